@@ -1,0 +1,30 @@
+"""The `ykshim` entry point."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from shim.cli import commands
+from shim.errors import UserError
+from shim.model.text import printable
+
+app = typer.Typer(
+    help="A YuniKorn-style Kubernetes batch scheduler.", no_args_is_help=True, pretty_exceptions_enable=False
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+
+
+@app.callback()
+def options() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="ykshim")
+    except UserError as error:
+        print(f"ykshim: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

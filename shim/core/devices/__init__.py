@@ -1,0 +1,1 @@
+"""Dynamic resource allocation: pools, selectors, the allocator and the ledger of claims."""

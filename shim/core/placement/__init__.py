@@ -1,0 +1,1 @@
+"""The rules that say which nodes a pod may use, and which it prefers."""

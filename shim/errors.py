@@ -1,0 +1,5 @@
+"""The one kind of failure that a command reports as a line of text instead of a traceback."""
+
+
+class UserError(Exception):
+    """Something that the person running ykshim can mend. The message names the cause."""

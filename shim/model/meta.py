@@ -1,0 +1,42 @@
+"""The base of every slim Kubernetes object: only the fields that ykshim reads are declared, and so decoded."""
+
+from datetime import datetime
+
+import msgspec
+
+
+class Slim(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
+    """Immutable and compared by value. Hashable when it holds tuples rather than lists and dicts."""
+
+
+class OwnerReference(Slim):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Slim):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the bare name of a cluster-wide object."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class KubeObject(Slim):
+    metadata: Metadata = Metadata()

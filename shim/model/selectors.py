@@ -1,0 +1,104 @@
+"""Label selectors, node selectors, taints and tolerations, with Kubernetes' matching rules."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from shim.model.meta import Slim
+from shim.model.quantity import INT64_MAX
+
+Labels = Mapping[str, str]
+
+_INTEGER = re.compile(r"[-+]?\d{1,64}", re.ASCII)
+
+
+def _int64(text: str) -> int | None:
+    return int(text) if _INTEGER.fullmatch(text) and -INT64_MAX - 1 <= int(text) <= INT64_MAX else None
+
+
+class Requirement(Slim):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                have, bound = _int64(value), _int64(self.values[0])
+                if have is None or bound is None:
+                    return False
+                return have > bound if self.operator == "Gt" else have < bound
+        return False
+
+
+class LabelSelector(Slim):
+    """Empty matches everything. Where a selector is optional, `None` matches nothing."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def requirements(self) -> tuple[Requirement, ...]:
+        """The same selector in a hashable form."""
+        equalities = (Requirement(key, "In", (value,)) for key, value in sorted(self.match_labels.items()))
+        return (*equalities, *self.match_expressions)
+
+    def matches(self, labels: Labels) -> bool:
+        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+
+class NodeSelectorTerm(Slim):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        """An empty term matches no node."""
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(requirement.matches(labels) for requirement in self.match_expressions)
+            and all(requirement.matches({"metadata.name": name}) for requirement in self.match_fields)
+        )
+
+
+class NodeSelector(Slim):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        return any(term.matches(name, labels) for term in self.node_selector_terms)
+
+
+class Taint(Slim):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+class Toleration(Slim):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return Requirement("", self.operator, (self.value,)).matches({"": taint.value})
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
+    return any(toleration.tolerates(taint) for toleration in tolerations)

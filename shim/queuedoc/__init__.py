@@ -1,0 +1,1 @@
+"""YuniKorn's queues.yaml: reading, validation and advice."""

@@ -1,0 +1,1 @@
+"""The scheduler interface (`si.v1`) and ykshim's own services (`ykshim.v1`)."""
