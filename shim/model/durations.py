@@ -1,0 +1,29 @@
+"""Go's durations, such as `1h30m` or `250ms`."""
+
+import re
+from fractions import Fraction
+
+from shim.model.quantity import INT64_MAX, MAX_LENGTH, NANO
+
+_UNIT_NANOS = {
+    "ns": 1,
+    "us": 10**3,
+    "\N{MICRO SIGN}s": 10**3,
+    "\N{GREEK SMALL LETTER MU}s": 10**3,
+    "ms": 10**6,
+    "s": NANO,
+    "m": 60 * NANO,
+    "h": 3600 * NANO,
+}
+_TERM = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNIT_NANOS)})")
+_FORM = re.compile(rf"[-+]?(?:0|(?:{_TERM.pattern})+)")
+
+
+def parse_duration(text: str) -> float:
+    """The duration in seconds."""
+    if len(text) > MAX_LENGTH or not _FORM.fullmatch(text):
+        raise ValueError(f"{text[:MAX_LENGTH]!r} is not a duration such as 30s, 5m or 1h30m")
+    nanos = sum(int(Fraction(number) * _UNIT_NANOS[unit]) for number, unit in _TERM.findall(text))
+    if nanos > INT64_MAX:
+        raise ValueError(f"{text!r} is longer than the longest duration, about 292 years")
+    return (-nanos if text.startswith("-") else nanos) / NANO

@@ -1,0 +1,39 @@
+"""The forms of queue, user and group names, and the patterns that filters match them with."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+import re2
+
+ROOT = "root"
+RECOVERY = "@recovery@"
+
+QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
+QUEUE_NAME_FORM = "1 to 64 letters, digits or _:#/@-"
+
+# By the key that lists them. ACLs take fewer characters than limits and filters do.
+NAMES = {
+    "users": re.compile(r"[_a-zA-Z][a-zA-Z0-9:#/_.@-]*\$?"),
+    "groups": re.compile(r"[_a-zA-Z][a-zA-Z0-9:_.-]*"),
+}
+NAME_FORMS = {
+    "users": "a letter or _, then letters, digits or :#/_.@-",
+    "groups": "a letter or _, then letters, digits or :_.-",
+}
+
+
+def is_full_path(name: str) -> bool:
+    return name == ROOT or name.startswith(f"{ROOT}.")
+
+
+@lru_cache(maxsize=1024)
+def searcher(pattern: str) -> Callable[[str], object]:
+    """An unanchored search in RE2's syntax, which is also Go's. Raises ValueError for a bad pattern."""
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        search: Callable[[str], object] = re2.compile(pattern, options).search
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace").partition(":")[0]) from None
+    return search
