@@ -9,14 +9,14 @@ class Slim(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=F
     """Immutable and compared by value. Hashable when it holds tuples rather than lists and dicts."""
 
 
-class OwnerReference(Slim):
+class OwnerReference(Slim, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
 
 
-class Metadata(Slim):
+class Metadata(Slim, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -38,5 +38,5 @@ class Metadata(Slim):
         return next((owner for owner in self.owner_references if owner.controller), None)
 
 
-class KubeObject(Slim):
+class KubeObject(Slim, frozen=True):
     metadata: Metadata = Metadata()

@@ -15,7 +15,7 @@ def _int64(text: str) -> int | None:
     return int(text) if _INTEGER.fullmatch(text) and -INT64_MAX - 1 <= int(text) <= INT64_MAX else None
 
 
-class Requirement(Slim):
+class Requirement(Slim, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Requirement(Slim):
         return False
 
 
-class LabelSelector(Slim):
+class LabelSelector(Slim, frozen=True):
     """Empty matches everything. Where a selector is optional, `None` matches nothing."""
 
     match_labels: dict[str, str] = {}
@@ -56,7 +56,7 @@ class LabelSelector(Slim):
         )
 
 
-class NodeSelectorTerm(Slim):
+class NodeSelectorTerm(Slim, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
@@ -69,14 +69,14 @@ class NodeSelectorTerm(Slim):
         )
 
 
-class NodeSelector(Slim):
+class NodeSelector(Slim, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
     def matches(self, name: str, labels: Labels) -> bool:
         return any(term.matches(name, labels) for term in self.node_selector_terms)
 
 
-class Taint(Slim):
+class Taint(Slim, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
@@ -85,7 +85,7 @@ class Taint(Slim):
         return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
 
 
-class Toleration(Slim):
+class Toleration(Slim, frozen=True):
     key: str = ""
     operator: str = ""
     value: str = ""

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTO_OUT ?= .
+
+.PHONY: demo test lint proto proto-check
+
+demo: .venv/ready
+	$(BIN)/ykshim demo
+
+test: .venv/ready
+	$(BIN)/pytest
+
+lint: .venv/ready proto-check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+proto: .venv/ready
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I. si_proto/*.proto \
+		--python_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) \
+		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet,only_async:$(PROTO_OUT)
+
+proto-check: .venv/ready
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(MAKE) -s proto PROTO_OUT="$$fresh" && \
+		diff -r -x '*.proto' -x '__*' -x py.typed si_proto "$$fresh/si_proto" || \
+		{ echo "si_proto is stale: run 'make proto'"; exit 1; }
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@

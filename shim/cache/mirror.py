@@ -1,0 +1,90 @@
+"""The objects that the core reads as they are: devices, claims, volumes and namespaces."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from shim.model.meta import KubeObject
+from si_proto import sync_pb2
+
+T = TypeVar("T", bound=KubeObject)
+Listener = Callable[[str], None]
+
+
+class Mirror:
+    """Fed by watches and by the replies to our own writes. Of the two, the newer version of an object stays."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+        self._objects: defaultdict[str, dict[str, KubeObject]] = defaultdict(dict)
+        self._listeners: defaultdict[str, dict[Listener, None]] = defaultdict(dict)
+        self._untold: dict[tuple[str, str], None] = {}
+        # Only for these is a watch event compared by version, so a restored API server cannot freeze the mirror.
+        self._ahead_of_watch: set[tuple[str, str]] = set()
+
+    def get(self, kind: str, key: str, of_type: type[T]) -> T | None:
+        found = self._objects[kind].get(key)
+        return found if isinstance(found, of_type) else None
+
+    def listen(self, kind: str, listener: Listener) -> Callable[[], None]:
+        """Call `listener` with the key after each change of that kind. Returns the way to stop."""
+        self._listeners[kind][listener] = None
+        return lambda: self._listeners[kind].pop(listener, None)
+
+    def watched(self, kind: str, key: str, current: KubeObject | None) -> None:
+        known = self._objects[kind].get(key)
+        if (kind, key) in self._ahead_of_watch:
+            if current and known and _version(current) < _version(known):
+                return
+            self._ahead_of_watch.discard((kind, key))
+        self._store(kind, key, current)
+
+    def replied(self, kind: str, current: KubeObject) -> None:
+        """The API server's answer to a write or read. It cannot bring back an object that the watch has removed."""
+        key = current.metadata.key
+        known = self._objects[kind].get(key)
+        if known and _version(current) > _version(known):
+            self._ahead_of_watch.add((kind, key))
+            self._store(kind, key, current)
+
+    def created(self, kind: str, current: KubeObject) -> None:
+        """The API server's answer to a create."""
+        key = current.metadata.key
+        if key not in self._objects[kind]:
+            self._ahead_of_watch.add((kind, key))
+            self._store(kind, key, current)
+
+    def forget_told(self) -> None:
+        self._untold = {(kind, key): None for kind, objects in self._objects.items() for key in objects}
+
+    def differences(self) -> Iterator[sync_pb2.Object]:
+        untold, self._untold = self._untold, {}
+        for kind, key in untold:
+            current = self._objects[kind].get(key)
+            yield sync_pb2.Object(kind=kind, key=key, json=msgspec.json.encode(current) if current else b"")
+
+    def _store(self, kind: str, key: str, current: KubeObject | None) -> None:
+        objects = self._objects[kind]
+        known = objects.get(key)
+        if current is None:
+            objects.pop(key, None)
+        else:
+            objects[key] = current
+        if _without_version(known) != _without_version(current):
+            self._untold[kind, key] = None
+            self._changed()
+            for listener in list(self._listeners[kind]):
+                listener(key)
+
+
+def _version(current: KubeObject) -> int:
+    """Versions of one resource are integers that rise with each write."""
+    return int(current.metadata.resource_version or 0)
+
+
+def _without_version(current: KubeObject | None) -> KubeObject | None:
+    if current is None:
+        return None
+    return msgspec.structs.replace(current, metadata=msgspec.structs.replace(current.metadata, resource_version=""))

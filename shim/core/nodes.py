@@ -1,0 +1,190 @@
+"""The nodes, as objects and as columns. A node keeps one index in every column for as long as it exists."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shim.core.asks import Ask
+from shim.core.wakes import NODE_OPENED, NODE_REMOVED, NODE_STANDING, NODE_TAINTS, Wakes, node_label
+from shim.model.quantity import INT64_MAX
+from shim.model.resources import Resources, add_into
+from shim.model.selectors import Labels, Taint
+
+Mask = NDArray[np.bool_]
+
+_FIRST_SIZE = 8
+
+
+class Readiness(IntEnum):
+    READY = 0
+    NOT_READY = 1
+    UNREACHABLE = 2
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    uid: str = ""
+    labels: Labels = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    readiness: Readiness = Readiness.READY
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    index: int
+    facts: NodeFacts
+    attributes: Mapping[str, str]
+    capacity: Resources
+    open: bool = False
+    used: dict[str, int] = field(default_factory=dict)  # by every scheduler's pods
+    asks: dict[str, Ask] = field(default_factory=dict)
+
+    def free(self, resource: str) -> int:
+        return self.capacity.get(resource, 0) - self.used.get(resource, 0)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class ChangeLog:
+    """Which node indexes changed since a version, at a cost that follows the changes."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self._last_change: dict[int, int] = {}
+
+    def touch(self, index: int) -> None:
+        self.version += 1
+        self._last_change.pop(index, None)
+        self._last_change[index] = self.version
+
+    def since(self, version: int) -> list[int]:
+        changed = []
+        for index, changed_at in reversed(self._last_change.items()):
+            if changed_at <= version:
+                break
+            changed.append(index)
+        return changed
+
+
+class NodeTable:
+    def __init__(self, wakes: Wakes) -> None:
+        self._wakes = wakes
+        self.by_name: dict[str, Node] = {}
+        self.slots: list[Node | None] = []  # every column has this length
+        self._vacant: list[int] = []
+        self.described = ChangeLog()  # a node came or went, or its facts or capacity changed
+        self.capacity: dict[str, int] = {}
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.open: Mask = np.zeros(0, np.bool_)
+        self.fullness: NDArray[np.float64] = np.zeros(0)  # the weighted mean of the used fractions
+        self._free: dict[str, NDArray[np.int64]] = {}
+        self._offering: dict[str, Mask] = {}
+        self._weights: Mapping[str, float] = {}
+        self._grow()
+
+    def at(self, index: int) -> Node:
+        node = self.slots[index]
+        assert node is not None
+        return node
+
+    def free(self, resource: str) -> NDArray[np.int64]:
+        column = self._free.get(resource)
+        return np.zeros(len(self.slots), np.int64) if column is None else column
+
+    def offering(self, resource: str) -> Mask:
+        """The nodes that have any of the resource, free or not."""
+        column = self._offering.get(resource)
+        return np.zeros(len(self.slots), np.bool_) if column is None else column
+
+    def add(self, name: str, capacity: Resources, facts: NodeFacts, attributes: Mapping[str, str]) -> Node:
+        """The node starts closed."""
+        if not self._vacant:
+            self._grow()
+        node = Node(name, self._vacant.pop(), facts, attributes, {})
+        self.by_name[name] = self.slots[node.index] = node
+        self.present[node.index] = True
+        self.resize(node, capacity)
+        return node
+
+    def remove(self, node: Node) -> None:
+        """The node must hold no ask."""
+        self.resize(node, {})
+        del self.by_name[node.name]
+        self.slots[node.index] = None
+        self.present[node.index] = self.open[node.index] = node.open = False
+        self._vacant.append(node.index)
+        self._wakes.announce(NODE_REMOVED)
+
+    def resize(self, node: Node, capacity: Resources) -> None:
+        before, node.capacity = node.capacity, capacity
+        add_into(self.capacity, before, -1)
+        add_into(self.capacity, capacity)
+        changed = {**before, **capacity}
+        for resource in changed:
+            self._free[resource], self._offering[resource] = self.free(resource), self.offering(resource)
+            self._offering[resource][node.index] = resource in capacity
+        self._refresh(node, changed)
+        self.described.touch(node.index)
+        self._wakes.announce_room(node)
+
+    def describe(self, node: Node, facts: NodeFacts) -> None:
+        before, node.facts = node.facts, facts
+        self.described.touch(node.index)
+        for key in {**before.labels, **facts.labels}:
+            if before.labels.get(key) != facts.labels.get(key):
+                self._wakes.announce(node_label(key))
+        if before.taints != facts.taints:
+            self._wakes.announce(NODE_TAINTS)
+        if (before.cordoned, before.readiness) != (facts.cordoned, facts.readiness):
+            self._wakes.announce(NODE_STANDING)
+
+    def set_open(self, node: Node, is_open: bool) -> None:
+        if is_open and not node.open:
+            self._wakes.announce(NODE_OPENED)
+        self.open[node.index] = node.open = is_open
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        if weights != self._weights:
+            self._weights = weights
+            for node in self.by_name.values():
+                self._refresh(node, {})
+
+    def occupy(self, node: Node, ask: Ask) -> None:
+        node.asks[ask.key] = ask
+        add_into(node.used, ask.resources)
+        self._refresh(node, ask.resources)
+
+    def vacate(self, node: Node, ask: Ask) -> None:
+        del node.asks[ask.key]
+        add_into(node.used, ask.resources, -1)
+        self._refresh(node, ask.resources)
+        self._wakes.announce_room(node)
+
+    def _refresh(self, node: Node, changed: Resources) -> None:
+        for resource in changed:
+            if (column := self._free.get(resource)) is not None:
+                column[node.index] = min(INT64_MAX, max(0, node.free(resource)))
+        total = weighted = 0.0
+        for resource, weight in self._weights.items():
+            if capacity := node.capacity.get(resource):
+                total += weight
+                weighted += weight * node.used.get(resource, 0) / capacity
+        self.fullness[node.index] = weighted / total if total else 0.0
+
+    def _grow(self) -> None:
+        size = len(self.slots)
+        extra = max(_FIRST_SIZE, size // 4)
+        self.slots += [None] * extra
+        self._vacant += reversed(range(size, size + extra))
+        self.present, self.open = np.pad(self.present, (0, extra)), np.pad(self.open, (0, extra))
+        self.fullness = np.pad(self.fullness, (0, extra))
+        self._free = {resource: np.pad(column, (0, extra)) for resource, column in self._free.items()}
+        self._offering = {resource: np.pad(column, (0, extra)) for resource, column in self._offering.items()}

@@ -1,0 +1,78 @@
+"""What the core has to say, gathered until the edge takes it."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from shim.core.asks import Ask
+from shim.model.text import shorten
+from shim.model.wire import Response, batches
+from si_proto import si_pb2, sync_pb2
+
+MAX_MESSAGE_LENGTH = 2000
+_ALLOCATION_FIELDS = {
+    si_pb2.Allocation: "new",
+    si_pb2.AllocationRelease: "released",
+    si_pb2.RejectedAllocation: "rejectedAllocations",
+}
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.accepted_nodes: list[si_pb2.AcceptedNode] = []
+        self.rejected_nodes: list[si_pb2.RejectedNode] = []
+        self.accepted_apps: list[si_pb2.AcceptedApplication] = []
+        self.rejected_apps: list[si_pb2.RejectedApplication] = []
+        self.updated_apps: list[si_pb2.UpdatedApplication] = []
+        # One list keeps their order: a key may be placed and then released, or the reverse.
+        self.allocations: list[si_pb2.Allocation | si_pb2.AllocationRelease | si_pb2.RejectedAllocation] = []
+        self._waiting: list[sync_pb2.Waiting] = []
+        self._notices: list[sync_pb2.Notice] = []
+        self._revocations: list[sync_pb2.Revocation] = []
+        self._stranded: list[sync_pb2.StrandedClaim] = []
+        self._refused: list[str] = []
+
+    def waiting(self, ask: Ask, quota: bool, message: str) -> None:
+        message = shorten(message, MAX_MESSAGE_LENGTH)
+        self._waiting.append(
+            sync_pb2.Waiting(allocation_key=ask.key, revision=ask.revision, quota=quota, message=message)
+        )
+
+    def notice(self, ask: Ask, reason: str, message: str, *, warning: bool = False) -> None:
+        message = shorten(message, MAX_MESSAGE_LENGTH)
+        self._notices.append(sync_pb2.Notice(allocation_key=ask.key, warning=warning, reason=reason, message=message))
+
+    def revoke(self, ask: Ask, message: str) -> None:
+        self._revocations.append(sync_pb2.Revocation(allocation_key=ask.key, revision=ask.revision, message=message))
+
+    def stranded_claim(self, key: str, uid: str, ask: Ask) -> None:
+        self._stranded.append(sync_pb2.StrandedClaim(key=key, uid=uid, allocation_key=ask.key))
+
+    def refuse(self, message: str) -> None:
+        """An object or a configuration was not applied. The shim logs this."""
+        self._refused.append(shorten(message, MAX_MESSAGE_LENGTH))
+
+    def take(self) -> list[Response]:
+        responses = list(self._responses())
+        for items in vars(self).values():
+            items.clear()
+        return responses
+
+    def _responses(self) -> Iterator[Response]:
+        yield from (si_pb2.NodeResponse(accepted=batch) for batch in batches(self.accepted_nodes))
+        yield from (si_pb2.NodeResponse(rejected=batch) for batch in batches(self.rejected_nodes))
+        yield from (si_pb2.ApplicationResponse(accepted=batch) for batch in batches(self.accepted_apps))
+        yield from (si_pb2.ApplicationResponse(rejected=batch) for batch in batches(self.rejected_apps))
+        yield from (si_pb2.ApplicationResponse(updated=batch) for batch in batches(self.updated_apps))
+        yield from self._allocation_responses()
+        yield from (sync_pb2.SyncResponse(waiting=batch) for batch in batches(self._waiting))
+        yield from (sync_pb2.SyncResponse(notices=batch) for batch in batches(self._notices))
+        yield from (sync_pb2.SyncResponse(revocations=batch) for batch in batches(self._revocations))
+        yield from (sync_pb2.SyncResponse(stranded_claims=batch) for batch in batches(self._stranded))
+        yield from (sync_pb2.SyncResponse(refused=[message]) for message in self._refused)
+
+    def _allocation_responses(self) -> Iterator[si_pb2.AllocationResponse]:
+        for kind, run in groupby(self.allocations, type):
+            for batch in batches(run):
+                response = si_pb2.AllocationResponse()
+                getattr(response, _ALLOCATION_FIELDS[kind]).extend(batch)
+                yield response

@@ -1,0 +1,37 @@
+"""A node must have room for everything that the pod asks for."""
+
+from functools import lru_cache
+
+from shim.core.asks import Ask
+from shim.core.nodes import Node
+from shim.core.placement.funnel import Funnel
+from shim.core.placement.rule import Rule
+from shim.core.verdicts import Cause
+from shim.core.wakes import ROOM
+from shim.model.resources import PODS, kubernetes_name
+
+
+@lru_cache(maxsize=256)
+def _shortage(resource: str) -> Cause:
+    text = "too many pods" if resource == PODS else f"insufficient {kubernetes_name(resource)}"
+    return Cause("insufficient-resource", text, (ROOM,))
+
+
+class Fit(Rule):
+    def narrow(self, ask: Ask, funnel: Funnel) -> None:
+        nodes, served = self.context.nodes, _served(ask)
+        for resource, amount in ask.resources.items():
+            fits = nodes.free(resource) >= amount
+            if resource in served:
+                fits |= ~nodes.offering(resource)
+            funnel.keep(fits, _shortage(resource))
+
+    def has_room(self, ask: Ask, node: Node) -> bool:
+        return all(
+            node.free(resource) >= amount or (resource not in node.capacity and resource in _served(ask))
+            for resource, amount in ask.resources.items()
+        )
+
+
+def _served(ask: Ask) -> list[str]:
+    return [resource for rule in ask.concerns for resource in rule.serves(ask)] if ask.rules.extended_requests else []

@@ -1,0 +1,90 @@
+"""What a placement rule is. To add one, subclass `Rule` in a module of its own and list it in `catalogue.py`."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from shim.core.asks import Ask
+from shim.core.nodes import Node, NodeTable
+from shim.core.outbox import Outbox
+from shim.core.placement.funnel import Funnel
+from shim.core.timers import Timers
+from shim.core.verdicts import Cause, Verdict
+from shim.core.wakes import Wakes
+from shim.model.meta import KubeObject
+from shim.model.resources import Resources
+from si_proto.extensions_pb2 import Options
+
+
+@dataclass(frozen=True)
+class Context:
+    """The parts of the core that rules may use."""
+
+    nodes: NodeTable
+    wakes: Wakes
+    timers: Timers
+    outbox: Outbox
+    options: Options
+    refile: Callable[[Ask], None]  # the ask's signature may have changed; harmless if it is not pending
+    recharge: Callable[[Ask, Resources], None]  # set what a placed ask's queues are charged for devices
+
+
+class Rule:
+    """Every hook is optional, and is called only for the asks that `concerns` accepts.
+
+    An ask's life is `track`, then any number of `place` and `lift` pairs, then `untrack`. Trials place and lift freely,
+    so each of the two must exactly undo the other, and neither may write to the outbox.
+    """
+
+    name: ClassVar[str] = ""  # the key of its grants, for a rule that makes any
+    grant_type: ClassVar[type] = object
+    kinds: ClassVar[Mapping[str, type[KubeObject]]] = {}  # the objects that it reads
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
+        """An object of one of `kinds` was added, changed or removed."""
+
+    def concerns(self, ask: Ask) -> bool:
+        """Asked once, so it may depend on the ask alone."""
+        return True
+
+    def track(self, ask: Ask) -> None:
+        """The ask is known, and not placed yet. Most asks arrive bound, so leave costly work for `narrow`."""
+
+    def untrack(self, ask: Ask) -> None:
+        pass
+
+    def signature(self, ask: Ask) -> Hashable:
+        """Whatever its answer depends on beyond the ask's resources, namespace and rules.
+
+        Pending asks that are equal in all of those wait as one, and only the first is tried.
+        """
+        return None
+
+    def serves(self, ask: Ask) -> tuple[str, ...]:
+        """The ask's resources that it provides on nodes which list none of their own."""
+        return ()
+
+    def narrow(self, ask: Ask, funnel: Funnel) -> None:
+        """Remove the nodes that the ask may not use."""
+
+    def prefer(self, ask: Ask, funnel: Funnel) -> None:
+        """Score the nodes that all rules have left."""
+
+    def grant(self, ask: Ask, node: Node, funnel: Funnel) -> Cause | object | None:
+        """Choose what the ask would get on a candidate node, or say why it cannot go there. Changes nothing."""
+        return None
+
+    def refused(self, ask: Ask, verdict: Verdict) -> None:
+        """The ask found no node, for real and not in a trial."""
+
+    def place(self, ask: Ask, node: Node) -> None:
+        """Count the ask, with `ask.grants.get(name)`. One that arrives bound has no grant, and may break the rule."""
+
+    def lift(self, ask: Ask, node: Node) -> None:
+        pass
+
+    def suppose_gone(self, ask: Ask, gone: bool) -> None:
+        """In a trial, after `lift`: suppose that controllers have also cleaned up after the pod. Or stop supposing."""

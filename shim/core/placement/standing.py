@@ -1,0 +1,62 @@
+"""Closed, cordoned and unready nodes. A pod may tolerate the last two, whether or not the node has the taint yet."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+
+import numpy as np
+
+from shim.core.asks import Ask
+from shim.core.columns import Column
+from shim.core.nodes import Node, Readiness
+from shim.core.placement.funnel import Funnel
+from shim.core.placement.rule import Context, Rule
+from shim.core.verdicts import Cause
+from shim.core.wakes import NODE_STANDING
+from shim.model.selectors import Taint, Toleration, tolerated
+
+CLOSED = Cause("node-closed", "not open for scheduling")
+NOT_REQUIRED = Cause("required-node", "not the node that the pod is pinned to")
+
+# The name of the taint that stands for the fact, its cause, and the nodes that are free of it.
+_FACTS: tuple[tuple[str, Cause, Callable[[Node], bool]], ...] = (
+    ("unschedulable", Cause("node-cordoned", "cordoned", (NODE_STANDING,)), lambda node: not node.facts.cordoned),
+    (
+        "not-ready",
+        Cause("node-not-ready", "not ready", (NODE_STANDING,)),
+        lambda node: node.facts.readiness != Readiness.NOT_READY,
+    ),
+    (
+        "unreachable",
+        Cause("node-not-ready", "unreachable", (NODE_STANDING,)),
+        lambda node: node.facts.readiness != Readiness.UNREACHABLE,
+    ),
+)
+
+
+@lru_cache(maxsize=1024)
+def _untolerated(tolerations: tuple[Toleration, ...]) -> list[Cause]:
+    return [
+        cause
+        for name, cause, _ in _FACTS
+        if not tolerated(Taint(f"node.kubernetes.io/{name}", "", "NoSchedule"), tolerations)
+    ]
+
+
+class Standing(Rule):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._free_of = {cause.text: Column(context.nodes, np.bool_, test) for _, cause, test in _FACTS}
+
+    def signature(self, ask: Ask) -> Hashable:
+        return ask.required_node
+
+    def narrow(self, ask: Ask, funnel: Funnel) -> None:
+        nodes = self.context.nodes
+        if ask.required_node:
+            required = np.zeros_like(nodes.open)
+            if node := nodes.by_name.get(ask.required_node):
+                required[node.index] = True
+            funnel.keep(required, NOT_REQUIRED)
+        funnel.keep(nodes.open, CLOSED)
+        for cause in _untolerated(ask.rules.tolerations):
+            funnel.keep(self._free_of[cause.text].values(), cause)

@@ -1,0 +1,1 @@
+"""Persistent volumes: where a pod's claims can be served, and by what."""

@@ -1,0 +1,61 @@
+"""Why a pod cannot run. Conditions, events and queries all read these values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from shim.core.asks import Ask
+from shim.core.wakes import Topic
+
+MAX_CAUSES_SHOWN = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """Pods that wait together share a cause, so its text names nothing that differs between them."""
+
+    code: str  # a stable name for the kind of cause, such as "insufficient-resource"
+    text: str  # reads well alone and after a count of nodes: "insufficient cpu"
+    waits: tuple[Topic, ...] = ()
+    claim: int | None = None  # which of `Ask.claims` it is about; its name is put before the text
+    quota: bool = False  # more nodes would not help
+
+    def describe(self, ask: Ask) -> str:
+        if self.claim is None:
+            return self.text
+        entry = ask.claims[self.claim]
+        return f"claim {entry.claim or entry.name}: {self.text}"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Either one `blocker` that rules out every node, or how many of the `nodes` each cause removed."""
+
+    blocker: Cause | None = None
+    nodes: int = 0
+    removed: tuple[tuple[Cause, int], ...] = ()
+    also_waits: tuple[Topic, ...] = field(default=(), compare=False)
+    preamble: str = ""
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        return (self.blocker,) if self.blocker else tuple(cause for cause, _ in self.removed)
+
+    @property
+    def quota(self) -> bool:
+        return any(cause.quota for cause in self.causes)
+
+    @property
+    def waits(self) -> tuple[Topic, ...]:
+        return (*self.also_waits, *(topic for cause in self.causes for topic in cause.waits))
+
+    def describe(self, ask: Ask) -> str:
+        if self.blocker:
+            return self.preamble + self.blocker.describe(ask)
+        if not self.nodes:
+            return self.preamble + "no nodes are available"
+        # The last causes are those of the nodes that came closest.
+        parts = [f"{count} {cause.describe(ask)}" for cause, count in self.removed[-MAX_CAUSES_SHOWN:]]
+        if others := sum(count for _, count in self.removed[:-MAX_CAUSES_SHOWN]):
+            parts.append(f"{others} for other causes")
+        return f"{self.preamble}0/{self.nodes} nodes are available: {', '.join(parts)}"

@@ -1,0 +1,39 @@
+"""Changes that could help a waiting pod. A refusal names the topics it waits on; whoever changes one announces it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shim.core.nodes import Node
+
+Topic = Hashable
+
+NODE_OPENED: Topic = "node opened"  # every pod that no node suits waits on this
+NODE_REMOVED: Topic = "node removed"
+NODE_TAINTS: Topic = "node taints"
+NODE_STANDING: Topic = "node cordon or readiness"
+ROOM: Topic = "room"  # wakes only the pods that now fit one of the nodes which gained room
+
+
+def node_label(key: str) -> Topic:
+    """Some node gained, lost or changed this label."""
+    return ("node label", key)
+
+
+class Wakes:
+    def __init__(self) -> None:
+        self.topics: dict[Topic, None] = {}
+        self.roomier: dict[Node, None] = {}
+
+    def announce(self, topic: Topic) -> None:
+        self.topics[topic] = None
+
+    def announce_room(self, node: Node) -> None:
+        self.roomier[node] = None
+
+    def take(self) -> tuple[dict[Topic, None], dict[Node, None]]:
+        taken = self.topics, self.roomier
+        self.topics, self.roomier = {}, {}
+        return taken

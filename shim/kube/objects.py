@@ -1,0 +1,100 @@
+"""Pods, nodes and the other core objects, cut down to the fields that scheduling reads."""
+
+from shim.model.meta import KubeObject, Slim
+from shim.model.rules import Affinity, HostPort, SpreadConstraint
+from shim.model.selectors import Taint, Toleration
+from shim.model.volumes import PodVolume
+
+Quantities = dict[str, str]
+
+
+class Named(Slim, frozen=True):
+    name: str = ""
+
+
+class Condition(Slim, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Requirements(Slim, frozen=True):
+    requests: Quantities = {}
+
+
+class Container(Slim, frozen=True):
+    name: str = ""
+    resources: Requirements = Requirements()
+    restart_policy: str = ""
+    ports: tuple[HostPort, ...] = ()
+
+
+class ContainerStatus(Slim, frozen=True):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: Quantities = {}
+
+
+class ClaimReference(Slim, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class PodSpec(Slim, frozen=True):
+    scheduler_name: str = ""
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements = Requirements()
+    overhead: Quantities = {}
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    scheduling_gates: tuple[Named, ...] = ()
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
+    resource_claims: tuple[ClaimReference, ...] = ()
+    image_pull_secrets: tuple[Named, ...] = ()
+
+
+class PodStatus(Slim, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[ClaimReference, ...] = ()
+    extended_resource_claim_status: ClaimReference | None = None
+
+
+class Pod(KubeObject, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+
+
+class NodeSpec(Slim, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Slim, frozen=True):
+    allocatable: Quantities = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(KubeObject, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class ConfigMap(KubeObject, frozen=True):
+    data: dict[str, str] = {}
+    binary_data: dict[str, bytes] = {}

@@ -1,0 +1,98 @@
+"""A pod's placement rules, in the shape of the pod's own spec."""
+
+from typing import NamedTuple
+
+from shim.model.meta import Slim
+from shim.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Toleration
+from shim.model.volumes import PodVolume
+
+
+class PreferredNodeTerm(Slim, frozen=True):
+    weight: int = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(
+    Slim,
+    frozen=True,
+    rename={
+        "required": "requiredDuringSchedulingIgnoredDuringExecution",
+        "preferred": "preferredDuringSchedulingIgnoredDuringExecution",
+    },
+):
+    required: NodeSelector | None = None
+    preferred: tuple[PreferredNodeTerm, ...] = ()
+
+
+class PodTerm(Slim, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PreferredPodTerm(Slim, frozen=True):
+    weight: int = 0
+    pod_affinity_term: PodTerm = PodTerm()
+
+
+class PodAffinity(
+    Slim,
+    frozen=True,
+    rename={
+        "required": "requiredDuringSchedulingIgnoredDuringExecution",
+        "preferred": "preferredDuringSchedulingIgnoredDuringExecution",
+    },
+):
+    required: tuple[PodTerm, ...] = ()
+    preferred: tuple[PreferredPodTerm, ...] = ()
+
+
+class Affinity(Slim, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Slim, frozen=True):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+
+class HostPort(Slim, frozen=True, rename={"port": "hostPort", "address": "hostIP"}):
+    port: int = 0
+    protocol: str = "TCP"
+    address: str = ""
+
+
+class ExtendedRequest(Slim, frozen=True):
+    """One container's request for a resource that a DeviceClass might serve."""
+
+    container: str
+    position: int  # among the init containers and then the containers
+    resource: str
+    count: int
+
+
+class PodRules(Slim, frozen=True):
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
+    extended_requests: tuple[ExtendedRequest, ...] = ()
+
+
+class PodClaim(NamedTuple):
+    name: str  # within the pod
+    claim: str  # the ResourceClaim in the pod's namespace; empty until it is made from the template
+    template: str = ""
