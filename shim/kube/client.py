@@ -1,0 +1,171 @@
+"""Requests to the API server: plain paths in, raw bytes out."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import Literal, Self
+
+import aiohttp
+import msgspec
+from kubernetes.aio.client.rest import RESTClientObject
+from multidict import CIMultiDict
+
+from shim import __version__
+from shim.errors import UserError
+from shim.kube.credentials import Credentials, Keeper, load_credentials
+from shim.kube.errors import ApiError, TransportError, refusal
+from shim.kube.transport import no_reply, open_transport
+
+PatchKind = Literal["merge", "strategic", "json"]
+
+CHECK_DEADLINE = 5.0
+WRITE_DEADLINE = 30.0
+# The server gives up on a request after a minute, and a page of a large list can need that long.
+READ_DEADLINE = 65.0
+
+_JSON = "application/json"
+_PATCH_TYPES: dict[PatchKind, str] = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+# Compression would cost both ends more CPU time than it saves on a cluster's network.
+_HEADERS = (("Accept", _JSON), ("Accept-Encoding", "identity"), ("User-Agent", f"ykshim/{__version__}"))
+_CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+
+
+async def connect(kubeconfig: str | None) -> "KubeClient":
+    """Load credentials, or raise UserError. Nothing is sent yet: see `KubeClient.check`."""
+    return KubeClient(kubeconfig, await load_credentials(kubeconfig))
+
+
+class KubeClient:
+    """Each call makes one attempt within a deadline and raises KubeError if it fails.
+
+    Only a 401 is tried again, once, with reloaded credentials. A body is anything that msgspec can encode as JSON.
+    """
+
+    def __init__(self, kubeconfig: str | None, credentials: Credentials) -> None:
+        self.server = credentials.endpoint.server
+        self._origin = credentials.origin
+        self._keeper = Keeper(kubeconfig, credentials)
+        self._endpoint = credentials.endpoint
+        self._transport = open_transport(credentials.endpoint)
+        self._retired_transport: RESTClientObject | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._keeper.close()
+        for transport in filter(None, (self._transport, self._retired_transport)):
+            await transport.close()
+
+    async def check(self) -> None:
+        """Raise UserError unless an API server answers and knows who we are."""
+        try:
+            # Every authenticated user may read this path, and no anonymous one.
+            reply = await self._request("GET", "/api", CHECK_DEADLINE)
+        except TransportError as error:
+            raise UserError(f"cannot reach the API server at {self.server}: {error}") from None
+        except ApiError as error:
+            if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                raise UserError(f"{self.server} refused the credentials of {self._origin}: {error}") from None
+            if error.status != HTTPStatus.TOO_MANY_REQUESTS:
+                raise UserError(f"{self.server} is not a working API server: {error}") from None
+        else:
+            if b'"APIVersions"' not in reply:
+                raise UserError(f"{self.server} answers, but not as a Kubernetes API server")
+
+    async def get(self, path: str) -> bytes:
+        return await self._request("GET", path, READ_DEADLINE)
+
+    async def post(self, path: str, body: object) -> bytes:
+        return await self._request("POST", path, WRITE_DEADLINE, body)
+
+    async def put(self, path: str, body: object) -> bytes:
+        return await self._request("PUT", path, WRITE_DEADLINE, body)
+
+    async def patch(self, path: str, body: object, kind: PatchKind = "merge") -> bytes:
+        return await self._request("PATCH", path, WRITE_DEADLINE, body, _PATCH_TYPES[kind])
+
+    async def delete(self, path: str, body: object = None) -> bytes:
+        return await self._request("DELETE", path, WRITE_DEADLINE, body)
+
+    @asynccontextmanager
+    async def stream(self, path: str, idle_deadline: float) -> AsyncIterator[AsyncIterator[bytes]]:
+        """A GET whose reply comes in pieces, each holding all that has arrived since the last."""
+        try:
+            async with asyncio.timeout(READ_DEADLINE):
+                response = await self._open("GET", path, None, _JSON)
+        except _NETWORK_ERRORS as error:
+            raise no_reply(error) from error
+        async with response:
+            yield _Pieces(response.content, idle_deadline)
+
+    async def _request(
+        self, method: str, path: str, deadline: float, body: object = None, content_type: str = _JSON
+    ) -> bytes:
+        # The transport encodes with the json module, which knows only built-in types.
+        plain = None if body is None else msgspec.json.decode(msgspec.json.encode(body))
+        try:
+            async with asyncio.timeout(deadline):
+                response = await self._open(method, path, plain, content_type)
+                return await response.read()
+        except _NETWORK_ERRORS as error:
+            raise no_reply(error) from error
+
+    async def _open(self, method: str, path: str, body: object, content_type: str) -> aiohttp.ClientResponse:
+        """A successful response, with its body still to be read."""
+        credentials = await self._keeper.current()
+        response = await self._send(credentials, method, path, body, content_type)
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            response.release()
+            response = await self._send(await self._keeper.replace(credentials), method, path, body, content_type)
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise refusal(await response.read(), response.status, response.headers.get("Retry-After"))
+        return response
+
+    async def _send(
+        self, credentials: Credentials, method: str, path: str, body: object, content_type: str
+    ) -> aiohttp.ClientResponse:
+        if credentials.endpoint is not self._endpoint:
+            await self._follow(credentials)
+        headers = CIMultiDict((*_HEADERS, *credentials.headers, ("Content-Type", content_type)))
+        reply = await self._transport.request(
+            method, self.server + path, headers, body, _request_timeout=_CONNECT_TIMEOUT
+        )
+        response: aiohttp.ClientResponse = reply.response
+        return response
+
+    async def _follow(self, credentials: Credentials) -> None:
+        """New certificates need new connections. The old ones finish their requests and last until the next change."""
+        previous, self._endpoint = self._endpoint, credentials.endpoint
+        if previous != self._endpoint:
+            oldest, self._retired_transport = self._retired_transport, self._transport
+            self._transport = open_transport(self._endpoint)
+            if oldest:
+                await oldest.close()
+
+
+class _Pieces(AsyncIterator[bytes]):
+    def __init__(self, content: aiohttp.StreamReader, idle_deadline: float) -> None:
+        self._content = content
+        self._idle_deadline = idle_deadline
+
+    async def __anext__(self) -> bytes:
+        try:
+            async with asyncio.timeout(self._idle_deadline):
+                piece = await self._content.readany()
+        except TimeoutError:
+            raise TransportError(f"the connection was silent for {self._idle_deadline:.0f} s") from None
+        except _NETWORK_ERRORS as error:
+            raise no_reply(error) from error
+        if not piece:
+            raise StopAsyncIteration
+        return piece

@@ -1,0 +1,194 @@
+"""Following one kind of object: list in pages, watch from there, and recover from whatever interrupts that."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Generic
+from urllib.parse import urlencode
+
+import structlog
+
+from shim.backoff import Backoff
+from shim.errors import UserError
+from shim.kube.client import KubeClient
+from shim.kube.errors import ApiError, KubeError, TransportError, refusal
+from shim.kube.framing import Event, EventSplitter, read_page
+from shim.kube.kinds import Kind
+from shim.kube.ledger import Ledger, T, identify
+
+log = structlog.get_logger()
+
+PAGE_SIZE = 500
+OBJECTS_PER_TURN = 100
+# The server sends a bookmark every minute, so a longer silence means a dead connection.
+IDLE_DEADLINE = 75.0
+# Random, so that watches which began together do not all reconnect together.
+WATCH_LIFETIME = (300, 600)
+# A watch that ends sooner counts as a failure, so that a server which hangs up at once is not hammered.
+SHORTEST_HEALTHY_WATCH = 1.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.2, 15.0
+UNSERVED_RECHECK_PERIOD = 180.0
+
+_DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+# These say nothing against the version that we watch from. After any other refusal only a new list is safe.
+_RESUMABLE = (*_DENIED, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+
+
+class Informer(Generic[T]):
+    """Calls `handler(key, object)` for each addition or update, and `handler(key, None)` for each deletion.
+
+    An object re-created under its name may arrive as an update with a new UID. One that cannot be decoded is skipped,
+    but its deletion is delivered.
+    """
+
+    def __init__(
+        self,
+        client: KubeClient,
+        kind: Kind,
+        type: type[T],
+        handler: Callable[[str, T | None], None],
+        *,
+        namespace: str = "",
+        field_selector: str = "",
+        optional: bool = False,
+    ) -> None:
+        self.kind = kind
+        self.synced = asyncio.Event()
+        self.served = True
+        self.last_contact = time.monotonic()
+        self._client = client
+        self._namespace = namespace
+        self._field_selector = field_selector
+        self._optional = optional
+        self._ledger = Ledger(kind.name, type, handler)
+        self._backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
+        self._served_kind = kind
+        self._version = ""  # Where the next watch starts; empty while a list is due.
+        self._has_watched = False
+
+    async def run(self) -> None:
+        """Runs until cancelled. Raises UserError if rights or a required API are missing from the start."""
+        while True:
+            verb = "watch" if self._version else "list"
+            try:
+                await (self._watch() if self._version else self._list_or_wait())
+            except KubeError as error:
+                await self._recover(verb, error)
+
+    async def _list_or_wait(self) -> None:
+        for kind in self.kind.versions():
+            try:
+                await self._list(kind)
+            except ApiError as error:
+                if not await self._is_unserved(kind, error):
+                    raise
+            else:
+                if not self.served:
+                    log.info("the server now has this API", resource=kind.resource, version=kind.group_version)
+                self._served_kind, self.served = kind, True
+                self.synced.set()
+                return
+        if not self._optional:
+            raise ApiError(HTTPStatus.NOT_FOUND, message=f"{self.kind.group_version} has no {self.kind.plural}")
+        if self.served:
+            log.info("the server lacks this API, so its feature is off", resource=self.kind.resource)
+        self.served = False
+        await self._remove_all_except(set())
+        self.synced.set()
+        await asyncio.sleep(UNSERVED_RECHECK_PERIOD)
+
+    async def _is_unserved(self, kind: Kind, error: ApiError) -> bool:
+        if error.status != HTTPStatus.FORBIDDEN or not self._optional:
+            return error.status == HTTPStatus.NOT_FOUND
+        # Rights are checked before existence, and nobody needs rights to an API that is not there.
+        try:
+            return f'"{kind.plural}"'.encode() not in await self._client.get(kind.root)
+        except ApiError as discovery_error:
+            if discovery_error.transient:
+                raise
+            return discovery_error.status == HTTPStatus.NOT_FOUND
+
+    async def _list(self, kind: Kind) -> None:
+        present: set[str] = set()
+        query = {"limit": str(PAGE_SIZE)}
+        while True:
+            page = read_page(await self._client.get(self._path(kind, query)))
+            self.last_contact = time.monotonic()
+            for count, item in enumerate(page.items or (), 1):
+                present.add(self._ledger.put(bytes(item)).key)
+                if count % OBJECTS_PER_TURN == 0:
+                    await asyncio.sleep(0)
+            if not page.metadata.next_page:
+                break
+            query["continue"] = page.metadata.next_page
+        await self._remove_all_except(present)
+        self._version = page.metadata.resource_version
+
+    async def _remove_all_except(self, present: set[str]) -> None:
+        for count, key in enumerate(self._ledger.keys_except(present), 1):
+            self._ledger.remove(key)
+            if count % OBJECTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+    async def _watch(self) -> None:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(random.randint(*WATCH_LIFETIME)),
+        }
+        splitter = EventSplitter()
+        async with self._client.stream(self._path(self._served_kind, query), IDLE_DEADLINE) as pieces:
+            self._has_watched = True
+            healthy_at = time.monotonic() + SHORTEST_HEALTHY_WATCH
+            try:
+                async for piece in pieces:
+                    await self._apply_all(splitter.feed(piece))
+            finally:
+                if healthy := time.monotonic() >= healthy_at:
+                    self._backoff.reset()
+        if not healthy:
+            raise TransportError("the watch ended as soon as it began")
+
+    async def _apply_all(self, events: list[Event]) -> None:
+        for count, event in enumerate(events, 1):
+            # A copy, so that an object with raw fields does not keep its whole piece of the stream alive.
+            self._apply(event.type, bytes(event.object))
+            if count % OBJECTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+    def _apply(self, change: str, raw: bytes) -> None:
+        if change == "ERROR":
+            raise refusal(raw)
+        metadata = self._ledger.put(raw) if change in ("ADDED", "MODIFIED") else identify(raw)
+        if change == "DELETED":
+            self._ledger.remove(metadata.key)
+        self._version = metadata.resource_version
+        self.last_contact = time.monotonic()
+
+    async def _recover(self, verb: str, error: KubeError) -> None:
+        status, retry_after = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, None)
+        if self.served and not self._has_watched:
+            self._raise_if_misconfigured(verb, status, error)
+        if not (isinstance(error, TransportError) or status in _RESUMABLE):
+            self._version = ""
+        pause = (retry_after or 0) + self._backoff.next()
+        report = log.debug if status == HTTPStatus.GONE or not self.served else log.warning
+        report(f"cannot {verb}; will retry", resource=self.kind.resource, cause=str(error), pause=round(pause, 1))
+        await asyncio.sleep(pause)
+
+    def _raise_if_misconfigured(self, verb: str, status: int, error: KubeError) -> None:
+        scope = f"in namespace {self._namespace}" if self._namespace else "cluster-wide"
+        failure = f"cannot {verb} {self.kind.resource} {scope}"
+        if status == HTTPStatus.FORBIDDEN:
+            raise UserError(f"{failure}: the user lacks the RBAC right to {verb} {self.kind.plural} ({error})")
+        if status == HTTPStatus.UNAUTHORIZED:
+            raise UserError(f"{failure}: the server refused the credentials ({error})")
+        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND) and verb == "list":
+            raise UserError(f"{failure}: {error}")
+
+    def _path(self, kind: Kind, query: dict[str, str]) -> str:
+        selector = {"fieldSelector": self._field_selector} if self._field_selector else {}
+        return f"{kind.path(self._namespace)}?{urlencode(query | selector)}"

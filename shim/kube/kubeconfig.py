@@ -1,0 +1,207 @@
+"""Finding, reading and merging kubeconfig files, down to the cluster and user of the current context.
+
+The `kubernetes` package's own reader skips a missing file, lets the last file choose the context (kubectl lets the
+first), and quotes the file, secrets included, in its errors.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from shim.errors import UserError
+
+MAX_FILE_BYTES = 4 * 2**20
+MAX_VALUES = 200_000
+MAX_DEPTH = 64
+
+
+class _Section(msgspec.Struct, rename="kebab", frozen=True, omit_defaults=True):
+    pass
+
+
+class Variable(_Section):
+    name: str
+    value: str = ""
+
+
+class Plugin(_Section, rename="camel"):
+    command: str
+    api_version: str
+    args: tuple[str, ...] = ()
+    env: tuple[Variable, ...] = ()
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+
+
+class Cluster(_Section):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+
+
+class User(_Section):
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    username: str = ""
+    password: str = ""
+    exec: Plugin | None = None
+    auth_provider: dict[str, Any] | None = None
+    act_as: str = msgspec.field(default="", name="as")
+    as_groups: tuple[str, ...] = ()
+
+
+class _Context(_Section):
+    cluster: str = ""
+    user: str = ""
+
+
+class _Entry(_Section):
+    name: str = ""
+    cluster: Cluster = Cluster()
+    user: User = User()
+    context: _Context = _Context()
+
+
+class _File(_Section):
+    current_context: str = ""
+    clusters: tuple[_Entry, ...] = ()
+    users: tuple[_Entry, ...] = ()
+    contexts: tuple[_Entry, ...] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Where to connect and as whom, with absolute file names. `origin` names the source for messages."""
+
+    origin: str
+    cluster: Cluster
+    user: User
+
+
+def current_profile(explicit: str | None) -> Profile:
+    """From the given path, else KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+    if listed := explicit or os.environ.get("KUBECONFIG"):
+        return _merge(_paths(listed))
+    if os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return _in_cluster()
+    default = Path("~/.kube/config").expanduser()
+    if not os.path.lexists(default):
+        raise UserError(f"no cluster to connect to: pass --kubeconfig, set KUBECONFIG or create {default}")
+    return _merge([default])
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read {what} {path}: {getattr(error, 'strerror', error)}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise UserError(f"{what} {path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    return content
+
+
+def _paths(listed: str) -> list[Path]:
+    """As with kubectl, a list may name files that do not exist, as long as one does."""
+    names = [listed] if os.path.lexists(listed) else filter(None, listed.split(os.pathsep))
+    paths = [Path(os.path.expanduser(name)) for name in names]  # noqa: PTH111 (Path's raises for an unknown user)
+    return [path for path in paths if os.path.lexists(path)] or paths or [Path(listed)]
+
+
+def _in_cluster() -> Profile:
+    from kubernetes.aio.config import incluster_config as pod
+
+    host, port = os.environ[pod.SERVICE_HOST_ENV_NAME], os.environ.get(pod.SERVICE_PORT_ENV_NAME) or "443"
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = Cluster(server, certificate_authority=pod.SERVICE_CERT_FILENAME)
+    return Profile("the pod's service account", cluster, User(token_file=pod.SERVICE_TOKEN_FILENAME))
+
+
+def _merge(paths: list[Path]) -> Profile:
+    """The first file to set a value or define a name wins."""
+    origin = f"kubeconfig {os.pathsep.join(map(str, paths))}"
+    files = [(path.absolute().parent, _parse(path)) for path in paths]
+
+    def find(section: str, name: str) -> tuple[Path, _Entry]:
+        for folder, file in files:
+            for entry in getattr(file, f"{section}s"):
+                if entry.name == name:
+                    return folder, entry
+        raise UserError(f"{origin} has no {section} named {name!r}")
+
+    current = next((file.current_context for _, file in files if file.current_context), "")
+    if not current:
+        raise UserError(f"{origin} sets no current-context")
+    context = find("context", current)[1].context
+    folder, entry = find("cluster", context.cluster)
+    cluster = _anchored(entry.cluster, folder, ["certificate_authority"])
+    if not cluster.server:
+        raise UserError(f"{origin} gives no server for cluster {context.cluster!r}")
+    if not context.user:
+        return Profile(origin, cluster, User())
+    folder, entry = find("user", context.user)
+    user = _anchored(entry.user, folder, ["token_file", "client_certificate", "client_key"])
+    if user.exec and os.sep in user.exec.command:
+        user = msgspec.structs.replace(user, exec=_anchored(user.exec, folder, ["command"]))
+    return Profile(origin, cluster, user)
+
+
+_S = TypeVar("_S", bound=_Section)
+
+
+def _anchored(section: _S, folder: Path, fields: Iterable[str]) -> _S:
+    """File names are relative to the kubeconfig that holds them."""
+    paths = {field: str(folder / name) for field in fields if (name := getattr(section, field))}
+    return msgspec.structs.replace(section, **paths)
+
+
+def _parse(path: Path) -> _File:
+    # Given bytes, PyYAML itself recognises UTF-8 and UTF-16 by their byte order marks.
+    content = read_file(path, "kubeconfig")
+    try:
+        document = msgspec.json.decode(content) if _is_json(content) else yaml.safe_load(content)
+        return msgspec.convert(_without_nulls(document or {}, iter(range(MAX_VALUES))), _File)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        problem = f"invalid YAML at line {mark.line + 1}, column {mark.column + 1}" if mark else "invalid YAML"
+    except yaml.YAMLError:
+        problem = "not UTF-8 or UTF-16 text"
+    except msgspec.ValidationError as error:
+        problem = str(error)
+    except RecursionError:
+        problem = f"nested more than {MAX_DEPTH} deep, or more than {MAX_VALUES} values"
+    except ValueError:
+        problem = "invalid date or number"
+    raise UserError(f"kubeconfig {path} is malformed: {problem}")
+
+
+def _is_json(content: bytes) -> bool:
+    """JSON indented with tabs is a valid kubeconfig, but not YAML to PyYAML."""
+    try:
+        msgspec.json.decode(content, type=msgspec.Raw)
+    except ValueError:
+        return False
+    return True
+
+
+def _without_nulls(value: object, budget: Iterator[int], depth: int = 0) -> object:
+    """kubectl writes `null` for what is unset. The budget stops YAML aliases from multiplying without end."""
+    if depth > MAX_DEPTH or next(budget, None) is None:
+        raise RecursionError
+    if isinstance(value, dict):
+        return {key: _without_nulls(item, budget, depth + 1) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item, budget, depth + 1) for item in value]
+    return value

@@ -1,0 +1,89 @@
+"""What an informer's handler has been told, so that only differences reach it."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+import structlog
+
+from shim.kube.framing import CUT, MAX_SALVAGED_DEPTH, GarbledError
+from shim.model.meta import KubeObject, Metadata, Slim
+from shim.model.text import printable, shorten
+
+log = structlog.get_logger()
+
+T = TypeVar("T", bound=KubeObject)
+
+
+class _Identity(Slim):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Identified(Slim):
+    metadata: _Identity
+
+
+_IDENTITIES = msgspec.json.Decoder(_Identified)
+
+
+def identify(raw: bytes) -> Metadata:
+    """Only the name and version, which can be read even where the rest of an object cannot."""
+    try:
+        found = _IDENTITIES.decode(raw).metadata
+    except (ValueError, RecursionError) as error:
+        raise GarbledError(f"an object has no readable name and version: {error}") from None
+    return Metadata(found.name, found.namespace, resource_version=found.resource_version)
+
+
+class Ledger(Generic[T]):
+    """Keeps each key's resource version. The objects themselves belong to the handler."""
+
+    def __init__(self, kind_name: str, type: type[T], handler: Callable[[str, T | None], None]) -> None:
+        self._kind_name = kind_name
+        self._decoder = msgspec.json.Decoder(type)
+        self._handler = handler
+        self._versions: dict[str, str] = {}
+        self._undecodable: set[str] = set()
+
+    def keys_except(self, present: set[str]) -> list[str]:
+        return [key for key in self._versions if key not in present]
+
+    def put(self, raw: bytes) -> Metadata:
+        try:
+            decoded = self._decode(raw)
+        except (ValueError, RecursionError) as error:
+            return self._skip(identify(raw), error)
+        metadata = decoded.metadata
+        key = metadata.key
+        if self._versions.get(key) != metadata.resource_version:
+            self._versions[key] = metadata.resource_version
+            self._undecodable.discard(key)
+            self._tell(key, decoded)
+        return metadata
+
+    def remove(self, key: str) -> None:
+        self._undecodable.discard(key)
+        if self._versions.pop(key, None) is not None:
+            self._tell(key, None)
+
+    def _decode(self, raw: bytes) -> T:
+        if CUT in raw:
+            raise ValueError(f"it is nested more than {MAX_SALVAGED_DEPTH} deep or holds invalid Unicode")
+        return self._decoder.decode(raw)
+
+    def _skip(self, metadata: Metadata, error: Exception) -> Metadata:
+        key = metadata.key
+        self._versions[key] = metadata.resource_version
+        if key not in self._undecodable:
+            self._undecodable.add(key)
+            cause = shorten(printable(str(error)), 300)
+            log.warning("skipping an object that cannot be decoded", kind=self._kind_name, key=key, cause=cause)
+        return metadata
+
+    def _tell(self, key: str, decoded: T | None) -> None:
+        try:
+            self._handler(key, decoded)
+        except Exception:
+            log.exception("failed to handle a change", kind=self._kind_name, key=key)

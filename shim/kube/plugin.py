@@ -1,0 +1,82 @@
+"""Running a kubeconfig's exec credential plugin.
+
+The `kubernetes` package's loader only logs a plugin's failure and carries on without credentials, and it cannot stop
+a plugin that hangs.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+from asyncio.subprocess import DEVNULL, PIPE
+from datetime import datetime
+
+import msgspec
+
+from shim.errors import UserError
+from shim.kube.kubeconfig import Cluster, Plugin
+from shim.model.meta import Slim
+from shim.model.text import shorten
+
+PLUGIN_DEADLINE = 30.0
+
+
+class Issued(Slim):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: datetime | None = None
+
+
+class _ExecCredential(Slim):
+    api_version: str
+    status: Issued
+
+
+async def run_plugin(plugin: Plugin, cluster: Cluster) -> Issued:
+    name = f"credential plugin {plugin.command}"
+    try:
+        reply = msgspec.json.decode(await _output(name, plugin, cluster), type=_ExecCredential)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{name} did not print an ExecCredential: {error}") from None
+    if reply.api_version != plugin.api_version:
+        raise UserError(f"{name} speaks {reply.api_version}, but the kubeconfig asks for {plugin.api_version}")
+    if not (reply.status.token or (reply.status.client_certificate_data and reply.status.client_key_data)):
+        raise UserError(f"{name} printed neither a token nor a client certificate with its key")
+    return reply.status
+
+
+async def _output(name: str, plugin: Plugin, cluster: Cluster) -> bytes:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            plugin.command,
+            *plugin.args,
+            env=_environment(plugin, cluster),
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise UserError(" ".join(f"cannot run {name}: {error.strerror}. {plugin.install_hint}".split())) from None
+    try:
+        async with asyncio.timeout(PLUGIN_DEADLINE):
+            output, complaints = await process.communicate()
+    except TimeoutError:
+        raise UserError(f"{name} gave no answer within {PLUGIN_DEADLINE:.0f} s") from None
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+    if process.returncode:
+        last_line = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UserError(f"{name} failed with status {process.returncode}: {shorten(last_line, 300) or 'no message'}")
+    return output
+
+
+def _environment(plugin: Plugin, cluster: Cluster) -> dict[str, str]:
+    spec = {"interactive": False, "cluster": cluster} if plugin.provide_cluster_info else {"interactive": False}
+    request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+    extra = {variable.name: variable.value for variable in plugin.env}
+    return {**os.environ, **extra, "KUBERNETES_EXEC_INFO": msgspec.json.encode(request).decode()}
