@@ -23,7 +23,7 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, (self.line and f"line {self.line}", self.queue and f"queue {self.queue}")))
+        place = ", ".join(f"{label} {value}" for label, value in (("line", self.line), ("queue", self.queue)) if value)
         return printable(f"{place}: {self.message}" if place else self.message)
 
 

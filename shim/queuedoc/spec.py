@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from shim.model.resources import Resources
 
 WILDCARD = "*"
+DEFAULT_PARTITION = "default"
+DEFAULT_WEIGHTS = {"vcore": 1.0, "memory": 1.0}
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class QueueSpec:
 
 @dataclass(frozen=True)
 class RuleFilter:
+    """Passes those it lists, or with `deny` all others."""
+
     deny: bool = False
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
@@ -62,7 +66,7 @@ class RuleFilter:
 class RuleSpec:
     name: str  # provided, user, fixed or tag
     create: bool = False
-    value: str = ""
+    value: str = ""  # lower case
     filter: RuleFilter | None = None
     parent: "RuleSpec | None" = None
 
@@ -75,7 +79,7 @@ class PartitionSpec:
     preemption: bool = True
     quota_preemption: bool = False
     node_sort: str = "fair"
-    resource_weights: dict[str, float] = field(default_factory=lambda: {"vcore": 1.0, "memory": 1.0})
+    resource_weights: dict[str, float] = field(default_factory=DEFAULT_WEIGHTS.copy)
     group_resolver: str = ""
 
 
@@ -89,4 +93,4 @@ class Document:
     @property
     def partition(self) -> PartitionSpec:
         """The one partition that is scheduled: `default`, or else the first."""
-        return next((each for each in self.partitions if each.name == "default"), self.partitions[0])
+        return next((each for each in self.partitions if each.name == DEFAULT_PARTITION), self.partitions[0])
