@@ -42,8 +42,9 @@ def whole(text: str) -> int:
 
 
 def round_up(amount_nanos: int, unit_nanos: int) -> int:
-    """Whole units, rounded up and held within an int64."""
-    return max(-INT64_MAX, min(INT64_MAX, -(-amount_nanos // unit_nanos)))
+    """Whole units, rounded away from zero and held within an int64."""
+    size = min(INT64_MAX, -(-abs(amount_nanos) // unit_nanos))
+    return -size if amount_nanos < 0 else size
 
 
 def spell(amount_nanos: int) -> str:

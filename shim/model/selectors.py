@@ -9,6 +9,7 @@ from shim.model.quantity import INT64_MAX
 Labels = Mapping[str, str]
 
 _INTEGER = re.compile(r"[-+]?\d{1,64}", re.ASCII)
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d*", re.ASCII)
 
 
 def _int64(text: str) -> int | None:
@@ -96,7 +97,8 @@ class Toleration(Slim, frozen=True):
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
         if self.operator in ("Gt", "Lt"):
-            return Requirement("", self.operator, (self.value,)).matches({"": taint.value})
+            plain = all(_PLAIN_INTEGER.fullmatch(value) for value in (self.value, taint.value))
+            return plain and Requirement("", self.operator, (self.value,)).matches({"": taint.value})
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 

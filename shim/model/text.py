@@ -9,4 +9,4 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    return text if len(text) <= limit else (text[: max(limit - 3, 0)] + "...")[:limit]
