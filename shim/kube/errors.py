@@ -41,11 +41,11 @@ class ApiError(KubeError):
         super().__init__(f"{status} {self.reason}: {message}" if message else f"{status} {self.reason}")
 
 
-class _Details(Slim):
+class _Details(Slim, frozen=True):
     retry_after_seconds: int = 0
 
 
-class _Status(Slim):
+class _Status(Slim, frozen=True):
     code: int = 0
     reason: str = ""
     message: str = ""

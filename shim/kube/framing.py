@@ -24,7 +24,7 @@ class GarbledError(KubeError):
     transient = True
 
 
-class ListMetadata(Slim):
+class ListMetadata(Slim, frozen=True):
     resource_version: str
     next_page: str = msgspec.field(default="", name="continue")
 

@@ -24,12 +24,12 @@ class _Section(msgspec.Struct, rename="kebab", frozen=True, omit_defaults=True):
     pass
 
 
-class Variable(_Section):
+class Variable(_Section, frozen=True):
     name: str
     value: str = ""
 
 
-class Plugin(_Section, rename="camel"):
+class Plugin(_Section, rename="camel", frozen=True):
     command: str
     api_version: str
     args: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class Plugin(_Section, rename="camel"):
     provide_cluster_info: bool = False
 
 
-class Cluster(_Section):
+class Cluster(_Section, frozen=True):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -47,7 +47,7 @@ class Cluster(_Section):
     proxy_url: str = ""
 
 
-class User(_Section):
+class User(_Section, frozen=True):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -62,19 +62,19 @@ class User(_Section):
     as_groups: tuple[str, ...] = ()
 
 
-class _Context(_Section):
+class _Context(_Section, frozen=True):
     cluster: str = ""
     user: str = ""
 
 
-class _Entry(_Section):
+class _Entry(_Section, frozen=True):
     name: str = ""
     cluster: Cluster = Cluster()
     user: User = User()
     context: _Context = _Context()
 
 
-class _File(_Section):
+class _File(_Section, frozen=True):
     current_context: str = ""
     clusters: tuple[_Entry, ...] = ()
     users: tuple[_Entry, ...] = ()

@@ -15,13 +15,13 @@ log = structlog.get_logger()
 T = TypeVar("T", bound=KubeObject)
 
 
-class _Identity(Slim):
+class _Identity(Slim, frozen=True):
     name: str = ""
     namespace: str = ""
     resource_version: str = ""
 
 
-class _Identified(Slim):
+class _Identified(Slim, frozen=True):
     metadata: _Identity
 
 

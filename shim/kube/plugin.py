@@ -21,14 +21,14 @@ from shim.model.text import shorten
 PLUGIN_DEADLINE = 30.0
 
 
-class Issued(Slim):
+class Issued(Slim, frozen=True):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
     expiration_timestamp: datetime | None = None
 
 
-class _ExecCredential(Slim):
+class _ExecCredential(Slim, frozen=True):
     api_version: str
     status: Issued
 
