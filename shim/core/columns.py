@@ -17,7 +17,7 @@ class Column(Generic[S]):
     """One value per node, computed when read and then again only for the nodes that changed. Zero where none is."""
 
     def __init__(
-        self, nodes: NodeTable, dtype: type[S], compute: Callable[[Node], object], *also_follows: ChangeLog
+        self, nodes: NodeTable, dtype: type[S], compute: Callable[[Node], float], *also_follows: ChangeLog
     ) -> None:
         self._nodes, self._compute = nodes, compute
         self._versions = dict.fromkeys((nodes.described, *also_follows), 0)
