@@ -148,7 +148,7 @@ def _read_allowance(owner: Section, resources: Section, bad_quantity: Severity) 
 
 def _in_effect(given: Allowance, resources: Section) -> Allowance:
     if given.max and not any(given.max.values()):
-        resources.warn("max", "a max of only zeros counts as no max; add a resource above zero, such as pods: 1")
+        resources.warn("max", "a max of only zeros counts as no max; to forbid these, also cap another resource")
     guaranteed, most = (amounts if any(amounts.values()) else {} for amounts in (given.guaranteed, given.max))
     return Allowance(guaranteed, most, given.max_applications, given.properties)
 
