@@ -1,0 +1,92 @@
+"""Compiled selectors, which remember their answers."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeVar
+
+from shim.core.devices.cel.errors import SelectorError
+from shim.core.devices.cel.view import DeviceView
+
+if TYPE_CHECKING:
+    from shim.core.devices.cel.engine import Program
+
+MAX_SOURCE_BYTES = 10 * 1024
+_MAX_SELECTORS = 1024
+_MAX_OUTCOMES = 100_000
+
+_Value = TypeVar("_Value")
+
+# An answer or an error's message, by selector and by what it read. One table gives all selectors one bound.
+_outcomes: dict[tuple[object, str], bool | str] = {}
+
+
+class Selector:
+    """Made by `compile_selector`."""
+
+    def __init__(self, program: "Program") -> None:
+        self._program = program
+        self._reads_known = program.reads.complete
+        self._attributes = _spellings(program.reads.attributes)
+        self._capacity = _spellings(program.reads.capacity)
+        # Stands for the selector among the outcomes without keeping its program alive.
+        self._token = object()
+
+    def matches(self, device: DeviceView) -> bool:
+        """Raises SelectorError if the expression fails for this device or gives no bool."""
+        key = (self._token, self._fingerprint(device) if self._reads_known else device.fingerprint)
+        outcome = _outcomes.get(key)
+        if outcome is None:
+            if len(_outcomes) >= _MAX_OUTCOMES:
+                _outcomes.clear()
+            outcome = _outcomes[key] = self._evaluate(device)
+        if isinstance(outcome, str):
+            raise SelectorError(outcome)
+        return outcome
+
+    def _fingerprint(self, device: DeviceView) -> str:
+        """As the view's own, but of just the values that the expression can read."""
+        attributes, capacity = map(device.attributes.get, self._attributes), map(device.capacity.get, self._capacity)
+        return repr([device.driver, device.allow_multiple_allocations, *attributes, *capacity])
+
+    def _evaluate(self, device: DeviceView) -> bool | str:
+        if self._reads_known:
+            attributes, capacity = _only(self._attributes, device.attributes), _only(self._capacity, device.capacity)
+            device = DeviceView(device.driver, attributes, capacity, device.allow_multiple_allocations)
+        try:
+            return self._program.evaluate(device)
+        except SelectorError as error:
+            return str(error)
+
+
+def compile_selector(expression: str) -> Selector:
+    """Raises SelectorError if the expression is malformed, calls a function that we lack, or passes a limit."""
+    try:
+        size = len(expression.encode())
+    except UnicodeEncodeError:
+        raise SelectorError("the selector is not valid Unicode") from None
+    if size > MAX_SOURCE_BYTES:
+        raise SelectorError(f"the selector has {size:,} bytes, and the limit is {MAX_SOURCE_BYTES:,}")
+    compiled = _compile(expression)
+    if isinstance(compiled, str):
+        raise SelectorError(compiled)
+    return compiled
+
+
+@lru_cache(maxsize=_MAX_SELECTORS)
+def _compile(expression: str) -> Selector | str:
+    # Imported here so that a cluster without selectors never loads the CEL library.
+    from shim.core.devices.cel.engine import Program
+
+    try:
+        return Selector(Program(expression))
+    except SelectorError as error:
+        return str(error)
+
+
+def _spellings(qualified_names: tuple[str, ...]) -> tuple[str, ...]:
+    """The keys under which a slice may give these values."""
+    return tuple(dict.fromkeys(key for name in qualified_names for key in (name, name.partition("/")[2])))
+
+
+def _only(names: tuple[str, ...], values: Mapping[str, _Value]) -> dict[str, _Value]:
+    return {name: values[name] for name in names if name in values}
