@@ -1,0 +1,64 @@
+"""The keys, certificate, admin token and kubeconfig files of one sandbox."""
+
+import secrets
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from pathlib import Path
+
+import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+LOOPBACK = "127.0.0.1"
+_NAME = "ykshim-sandbox"
+
+
+class Credentials:
+    """Fresh secrets, written into a folder that only its owner can read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.admin_token = secrets.token_urlsafe()
+        self.token_file = folder / "tokens.csv"
+        self.certificate = folder / "server.crt"
+        self.server_key = folder / "server.key"
+        self.service_account_key = folder / "service-account.key"
+        self.token_file.write_text(f"{self.admin_token},admin,admin,system:masters\n")
+        self.certificate.write_bytes(_self_signed(_write_key(self.server_key)).public_bytes(Encoding.PEM))
+        _write_key(self.service_account_key)
+
+    def write_kubeconfig(self, path: Path, url: str, token: str) -> None:
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": _NAME, "cluster": {"server": url, "certificate-authority": str(self.certificate)}}],
+            "users": [{"name": _NAME, "user": {"token": token}}],
+            "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
+            "current-context": _NAME,
+        }
+        path.touch(mode=0o600)
+        path.write_text(yaml.safe_dump(config))
+
+
+def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    key = ec.generate_private_key(ec.SECP256R1())
+    path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()))
+    return key
+
+
+def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, _NAME)])
+    hosts = x509.SubjectAlternativeName([x509.IPAddress(ip_address(LOOPBACK)), x509.DNSName("localhost")])
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))
+        .not_valid_after(now + timedelta(days=365))
+        .add_extension(hosts, critical=False)
+        .sign(key, hashes.SHA256())
+    )

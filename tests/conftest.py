@@ -1,0 +1,64 @@
+"""Fixtures for the tests that need a real control plane, and the settings of property tests."""
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+settings.register_profile("ykshim", derandomize=True, database=None, deadline=None)
+settings.load_profile("ykshim")
+
+FEATURE_GATES = (
+    "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
+    "DRADeviceTaints",
+    "DRAExtendedResource",
+    "DRAPartitionableDevices",
+    "DRAResourceClaimDeviceStatus",
+)
+
+
+@pytest.fixture(scope="session")
+def sandbox(pytestconfig):
+    """One control plane for the whole run, with the namespace `yunikorn` and no scheduler."""
+    from shim.sandbox import Sandbox, manifests
+    from shim.sandbox.binaries import find_binaries
+
+    with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+        find_binaries()  # Lets the progress of a first download be seen.
+    with Sandbox(FEATURE_GATES) as sandbox:
+        sandbox.api.create(manifests.namespace("yunikorn"))
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(sandbox):
+    from tests.support.cluster import Cluster
+
+    return Cluster(sandbox.api)
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """The sandbox's admin client with ways to wait. Whatever the test made is removed afterwards."""
+    yield shared_cluster
+    shared_cluster.wipe()
+
+
+@pytest.fixture
+def ykshim(sandbox, cluster):
+    """Starts `ykshim run` processes, which are stopped before the cluster is wiped."""
+    from tests.support.scheduler import Scheduler
+
+    started = []
+
+    def start(*extra_args, kubeconfig=None, wait=True):
+        scheduler = Scheduler(sandbox, kubeconfig or sandbox.kubeconfig, extra_args)
+        started.append(scheduler)
+        if wait:
+            scheduler.wait_ready()
+        return scheduler
+
+    yield start
+    for scheduler in started:
+        scheduler.kill()
+        print(scheduler.output())  # pytest shows this only if the test failed.
