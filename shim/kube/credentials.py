@@ -14,7 +14,7 @@ from kubernetes.aio.config import load_kube_config_from_dict
 
 from shim.errors import UserError
 from shim.kube.kubeconfig import Profile, User, current_profile, read_file
-from shim.kube.plugin import run_plugin
+from shim.kube.plugin import PLUGIN_DEADLINE, run_plugin
 from shim.kube.transport import Endpoint
 
 log = structlog.get_logger()
@@ -155,7 +155,11 @@ async def _authorization(user: User) -> str:
     }
     configuration = Configuration()
     try:
-        await load_kube_config_from_dict(document, client_configuration=configuration)
+        async with asyncio.timeout(PLUGIN_DEADLINE):
+            await load_kube_config_from_dict(document, client_configuration=configuration)
     except Exception as error:  # A provider fails in ways of its own, and its text may quote a secret.
         raise UserError(f"the user's auth-provider gave no token ({type(error).__name__})") from None
-    return str(configuration.api_key.get("BearerToken", ""))
+    authorization: str = configuration.api_key.get("BearerToken", "")
+    if user.auth_provider and not authorization:
+        raise UserError("the user's auth-provider gave no token (only oidc and gcp are known)")
+    return authorization

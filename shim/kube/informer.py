@@ -14,7 +14,7 @@ from shim.backoff import Backoff
 from shim.errors import UserError
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError, TransportError, refusal
-from shim.kube.framing import Event, EventSplitter, read_page
+from shim.kube.framing import Event, EventSplitter, Page, read_page
 from shim.kube.kinds import Kind
 from shim.kube.ledger import Ledger, T, identify
 
@@ -28,12 +28,21 @@ IDLE_DEADLINE = 75.0
 WATCH_LIFETIME = (300, 600)
 # A watch that ends sooner counts as a failure, so that a server which hangs up at once is not hammered.
 SHORTEST_HEALTHY_WATCH = 1.0
-FIRST_PAUSE, LONGEST_PAUSE = 0.2, 15.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.2, 10.0
 UNSERVED_RECHECK_PERIOD = 180.0
 
-_DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-# These say nothing against the version that we watch from. After any other refusal only a new list is safe.
-_RESUMABLE = (*_DENIED, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+_RESUMABLE = (
+    HTTPStatus.UNAUTHORIZED,
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.TOO_MANY_REQUESTS,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+)
+
+
+def _is_resumable(error: KubeError) -> bool:
+    """Whether it says nothing against the version that we read from. If it might, only a new list is safe."""
+    return isinstance(error, TransportError) or (isinstance(error, ApiError) and error.status in _RESUMABLE)
 
 
 class Informer(Generic[T]):
@@ -59,7 +68,7 @@ class Informer(Generic[T]):
         self.served = True
         self.last_contact = time.monotonic()
         self._client = client
-        self._namespace = namespace
+        self._namespace = namespace if kind.namespaced else ""
         self._field_selector = field_selector
         self._optional = optional
         self._ledger = Ledger(kind.name, type, handler)
@@ -114,7 +123,7 @@ class Informer(Generic[T]):
         present: set[str] = set()
         query = {"limit": str(PAGE_SIZE)}
         while True:
-            page = read_page(await self._client.get(self._path(kind, query)))
+            page = await self._page(kind, query)
             self.last_contact = time.monotonic()
             for count, item in enumerate(page.items or (), 1):
                 present.add(self._ledger.put(bytes(item)).key)
@@ -125,6 +134,16 @@ class Informer(Generic[T]):
             query["continue"] = page.metadata.next_page
         await self._remove_all_except(present)
         self._version = page.metadata.resource_version
+
+    async def _page(self, kind: Kind, query: dict[str, str]) -> Page:
+        """A later page is asked for again, since on a busy server a long list that started over might never end."""
+        while True:
+            try:
+                return read_page(await self._client.get(self._path(kind, query)))
+            except KubeError as error:
+                if not ("continue" in query and error.transient and _is_resumable(error)):
+                    raise
+                await self._recover("list", error)
 
     async def _remove_all_except(self, present: set[str]) -> None:
         for count, key in enumerate(self._ledger.keys_except(present), 1):
@@ -172,7 +191,7 @@ class Informer(Generic[T]):
         status, retry_after = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, None)
         if self.served and not self._has_watched:
             self._raise_if_misconfigured(verb, status, error)
-        if not (isinstance(error, TransportError) or status in _RESUMABLE):
+        if not _is_resumable(error):
             self._version = ""
         pause = (retry_after or 0) + self._backoff.next()
         report = log.debug if status == HTTPStatus.GONE or not self.served else log.warning

@@ -5,6 +5,7 @@ first), and quotes the file, secrets included, in its errors.
 """
 
 import os
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import yaml
+from kubernetes.aio.config import incluster_config as pod
 
 from shim.errors import UserError
 
@@ -94,7 +96,7 @@ def current_profile(explicit: str | None) -> Profile:
     """From the given path, else KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     if listed := explicit or os.environ.get("KUBECONFIG"):
         return _merge(_paths(listed))
-    if os.environ.get("KUBERNETES_SERVICE_HOST"):
+    if os.environ.get(pod.SERVICE_HOST_ENV_NAME):
         return _in_cluster()
     default = Path("~/.kube/config").expanduser()
     if not os.path.lexists(default):
@@ -121,8 +123,6 @@ def _paths(listed: str) -> list[Path]:
 
 
 def _in_cluster() -> Profile:
-    from kubernetes.aio.config import incluster_config as pod
-
     host, port = os.environ[pod.SERVICE_HOST_ENV_NAME], os.environ.get(pod.SERVICE_PORT_ENV_NAME) or "443"
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = Cluster(server, certificate_authority=pod.SERVICE_CERT_FILENAME)
@@ -168,15 +168,13 @@ def _anchored(section: _S, folder: Path, fields: Iterable[str]) -> _S:
 
 
 def _parse(path: Path) -> _File:
-    # Given bytes, PyYAML itself recognises UTF-8 and UTF-16 by their byte order marks.
     content = read_file(path, "kubeconfig")
     try:
-        document = msgspec.json.decode(content) if _is_json(content) else yaml.safe_load(content)
-        return msgspec.convert(_without_nulls(document or {}, iter(range(MAX_VALUES))), _File)
+        return msgspec.convert(_without_nulls(_document(content) or {}, iter(range(MAX_VALUES))), _File)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         problem = f"invalid YAML at line {mark.line + 1}, column {mark.column + 1}" if mark else "invalid YAML"
-    except yaml.YAMLError:
+    except (yaml.YAMLError, UnicodeError):
         problem = "not UTF-8 or UTF-16 text"
     except msgspec.ValidationError as error:
         problem = str(error)
@@ -187,13 +185,13 @@ def _parse(path: Path) -> _File:
     raise UserError(f"kubeconfig {path} is malformed: {problem}")
 
 
-def _is_json(content: bytes) -> bool:
-    """JSON indented with tabs is a valid kubeconfig, but not YAML to PyYAML."""
+def _document(content: bytes) -> object:
+    """JSON comes first, as PyYAML refuses it when it is indented with tabs."""
+    text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
     try:
-        msgspec.json.decode(content, type=msgspec.Raw)
-    except ValueError:
-        return False
-    return True
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return yaml.safe_load(text)
 
 
 def _without_nulls(value: object, budget: Iterator[int], depth: int = 0) -> object:

@@ -150,11 +150,13 @@ def _present_certificate(context: ssl.SSLContext, endpoint: Endpoint) -> None:
     """OpenSSL reads a key only from a file. The package would leave that file on disk until a clean exit."""
     if not (endpoint.certificate and endpoint.key):
         raise UserError("a client-certificate and a client-key must be given together")
-    with tempfile.TemporaryDirectory() as folder:
-        certificate, key = Path(folder, "certificate"), Path(folder, "key")
-        certificate.write_bytes(endpoint.certificate)
-        key.write_bytes(endpoint.key)
-        try:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            certificate, key = Path(folder, "certificate"), Path(folder, "key")
+            certificate.write_bytes(endpoint.certificate)
+            key.write_bytes(endpoint.key)
             context.load_cert_chain(certificate, key, password="")
-        except ssl.SSLError:
-            raise UserError("client-certificate and client-key are not a matching, unencrypted PEM pair") from None
+    except ssl.SSLError:
+        raise UserError("client-certificate and client-key are not a matching, unencrypted PEM pair") from None
+    except OSError as error:
+        raise UserError(f"a client certificate needs a writable temporary folder: {error.strerror}") from None
