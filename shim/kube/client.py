@@ -127,7 +127,7 @@ class KubeClient:
         if response.status == HTTPStatus.UNAUTHORIZED:
             response.release()
             response = await self._send(await self._keeper.replace(credentials), method, path, body, content_type)
-        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+        if response.status >= HTTPStatus.BAD_REQUEST:
             raise refusal(await response.read(), response.status, response.headers.get("Retry-After"))
         return response
 

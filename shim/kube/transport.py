@@ -6,6 +6,7 @@ import ssl
 import tempfile
 import urllib.request
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +16,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 from yarl import URL
 
 from shim.errors import UserError
-from shim.kube.errors import TransportError
+from shim.kube.errors import ApiError, TransportError
 from shim.kube.kubeconfig import Cluster
 
 MAX_CONNECTIONS = 256
@@ -101,11 +102,18 @@ def no_reply(error: Exception) -> TransportError:
 
 
 async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """On these errors aiohttp would send a PUT or DELETE again, and a write that succeeded would seem to conflict."""
+    """Stops aiohttp from sending a second request of its own accord.
+
+    A PUT that it repeated after a lost reply would seem to conflict, and a write redirected to a login page to succeed.
+    """
     try:
-        return await send(request)
+        response = await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
         raise no_reply(error) from error
+    if HTTPStatus.MULTIPLE_CHOICES <= response.status < HTTPStatus.BAD_REQUEST:
+        response.release()
+        raise ApiError(response.status, message="redirects are not followed")
+    return response
 
 
 def _in_words(error: OSError) -> str:

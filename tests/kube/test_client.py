@@ -5,6 +5,8 @@ import json
 import socket
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from shim.errors import UserError
 from shim.kube.client import CHECK_DEADLINE, WRITE_DEADLINE, connect
@@ -65,6 +67,18 @@ async def test_a_write_whose_reply_is_lost_is_not_sent_again(client, proxy, clus
         await client.put(MAP, {"metadata": {"name": "a"}, "data": {"applied": "yes"}})
     assert proxy.count("PUT") == 1
     assert cluster.get("ConfigMap", "a")["data"] == {"applied": "yes"}
+
+
+async def test_a_redirected_write_does_not_pass_for_a_success(write_kubeconfig):
+    async def reply(request):
+        return web.Response(status=200 if request.path == "/login" else 302, headers={"Location": "/login"})
+
+    async with (
+        RawTestServer(reply) as server,
+        await connect(write_kubeconfig({"server": str(server.make_url(""))}, {})) as client,
+    ):
+        with pytest.raises(ApiError, match="302 Found: redirects are not followed"):
+            await client.post(MAPS, EMPTY_MAP)
 
 
 async def test_a_stalled_write_meets_its_deadline(clock, client, proxy):
