@@ -14,6 +14,7 @@ from shim.errors import UserError
 from shim.sandbox.manifests import Manifest
 
 _TIMEOUT_SECONDS = 60
+_PROBE_SECONDS = 2
 _JSON = "application/json"
 _DISCOVERY = f"{_JSON};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _STRICT = "?fieldValidation=Strict"
@@ -46,7 +47,7 @@ class AdminClient:
     """Kinds are named as in manifests ("Pod"). A namespace is ignored where the kind has none."""
 
     def __init__(self, url: str, token: str, certificate: Path) -> None:
-        self._token = token
+        self._authorization = {"Authorization": f"Bearer {token}"}
         self._kinds: dict[str, ServedKind] = {}
         self._pool = urllib3.connection_from_url(
             url, ca_certs=str(certificate), timeout=_TIMEOUT_SECONDS, retries=False
@@ -97,14 +98,21 @@ class AdminClient:
 
     def is_ready(self) -> bool:
         try:
-            self._send("GET", "/readyz")
-        except AdminError:
+            reply = self._pool.urlopen("GET", "/readyz", headers=self._authorization, timeout=_PROBE_SECONDS)
+        except urllib3.exceptions.HTTPError:
             return False
-        return True
+        return reply.status == HTTPStatus.OK
 
     def request(self, method: str, path: str, body: Manifest | None = None, *, accept: str = _JSON) -> Manifest:
-        reply: Manifest = json.loads(self._send(method, path, body, accept))
-        return reply
+        content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
+        headers = {**self._authorization, "Accept": accept, "Content-Type": content_type}
+        try:
+            reply = self._pool.urlopen(method, path, None if body is None else json.dumps(body), headers)
+        except urllib3.exceptions.HTTPError as error:
+            raise AdminError(f"{method} {path} got no reply: {error}") from error
+        if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise AdminError(f"{method} {path} failed with {reply.status}: {_message(reply.data)}", reply.status)
+        return dict(reply.json())
 
     def discover(self) -> dict[str, ServedKind]:
         """Every kind that the server has now, in its preferred version."""
@@ -121,20 +129,6 @@ class AdminClient:
         if served is None:
             raise AdminError(f"the sandbox has no kind {kind!r}", HTTPStatus.NOT_FOUND)
         return served
-
-    def _send(self, method: str, path: str, body: Manifest | None = None, accept: str = _JSON) -> bytes:
-        headers = {
-            "Authorization": f"Bearer {self._token}",
-            "Accept": accept,
-            "Content-Type": "application/merge-patch+json" if method == "PATCH" else _JSON,
-        }
-        try:
-            reply = self._pool.urlopen(method, path, None if body is None else json.dumps(body), headers)
-        except urllib3.exceptions.HTTPError as error:
-            raise AdminError(f"{method} {path} got no reply: {error}") from error
-        if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise AdminError(f"{method} {path} failed with {reply.status}: {_message(reply.data)}", reply.status)
-        return reply.data
 
 
 def _kinds_of(group: dict[str, Any]) -> Iterator[ServedKind]:

@@ -58,7 +58,7 @@ async def download(packages: Sequence[str], folder: Path) -> Path:
                 client=client,
                 execute_link_scripts=False,
                 show_progress=False,
-                reporter=_ProgressBars(progress, records),
+                reporter=_ProgressBars(progress, records),  # type: ignore[abstract]  # The other methods are optional.
             )
     except (GatewayError, InstallerError, IoError, SolverError) as error:
         raise DownloadError(" ".join(str(error).split())) from error

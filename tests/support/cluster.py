@@ -3,7 +3,9 @@
 import time
 from http import HTTPStatus
 
-from shim.sandbox.api import AdminError
+import yaml
+
+from shim.sandbox.api import AdminClient, AdminError
 
 TIMEOUT_SECONDS = 30
 POLL_SECONDS = 0.05
@@ -18,6 +20,12 @@ def eventually(predicate, timeout=TIMEOUT_SECONDS, describe=None):
             raise AssertionError(f"after {timeout} s: {describe() if describe else f'still {value!r}'}")
         time.sleep(POLL_SECONDS)
     return value
+
+
+def client_for(kubeconfig):
+    config = yaml.safe_load(kubeconfig.read_text())
+    server = config["clusters"][0]["cluster"]
+    return AdminClient(server["server"], config["users"][0]["user"]["token"], server["certificate-authority"])
 
 
 class Cluster:

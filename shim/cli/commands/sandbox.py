@@ -1,0 +1,53 @@
+"""`ykshim sandbox`: a local cluster to play in."""
+
+import signal
+import time
+from typing import Annotated
+
+import typer
+
+_MAX_NODES = 5000
+_MAX_DEVICES_IN_SLICE = 128
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(sandbox)
+
+
+def sandbox(
+    cpu_nodes: Annotated[int, typer.Option(min=0, max=_MAX_NODES, help="Nodes with 8 CPUs and 32Gi.")] = 3,
+    gpu_nodes: Annotated[int, typer.Option(min=0, max=_MAX_NODES, help="Nodes with 32 CPUs, 256Gi and GPUs.")] = 2,
+    gpus_per_node: Annotated[int, typer.Option(min=1, max=_MAX_DEVICES_IN_SLICE, help="GPUs on each GPU node.")] = 4,
+    feature_gates: Annotated[
+        str, typer.Option(metavar="GATE,...", help="Kubernetes feature gates, each as Name or Name=false.")
+    ] = "",
+) -> None:
+    """Run a real Kubernetes control plane with fake nodes on this machine, until interrupted."""
+    _interrupt_on_signals()
+    try:
+        _serve(cpu_nodes, gpu_nodes, gpus_per_node, feature_gates.replace(",", " ").split())
+    except KeyboardInterrupt:
+        typer.echo("The sandbox is gone.", err=True)
+
+
+def _interrupt_on_signals() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _serve(cpu_nodes: int, gpu_nodes: int, gpus_per_node: int, feature_gates: list[str]) -> None:
+    from shim.sandbox import Sandbox, playground
+
+    typer.echo("Starting a Kubernetes control plane...", err=True)
+    with Sandbox(feature_gates, kube_scheduler=True) as cluster:
+        for manifest in playground.furniture(cpu_nodes, gpu_nodes, gpus_per_node):
+            cluster.api.create(manifest)
+        example = playground.write_example(cluster.kubeconfig.parent)
+        typer.echo(f"Ready at {cluster.url}. CPU nodes: {cpu_nodes}, GPU nodes: {gpu_nodes}.")
+        typer.echo(f"kubeconfig: {cluster.kubeconfig}\n\nIn another terminal:")
+        for command in playground.suggested_commands(cluster, example):
+            typer.secho(f"  {command}", bold=True)
+        typer.echo("\nCtrl-C stops the sandbox and deletes everything in it.")
+        while True:
+            cluster.check()
+            time.sleep(1)
