@@ -35,6 +35,9 @@ class Cluster:
 
     def __init__(self, api):
         self._api = api
+        # A default account that came after the snapshot would be wiped and put back forever.
+        namespaces = api.list("Namespace")
+        eventually(lambda: len(api.list("ServiceAccount", fields="metadata.name=default")) == len(namespaces))
         self._built_in = set(self._objects())
 
     def __getattr__(self, name):
