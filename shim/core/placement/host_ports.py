@@ -5,7 +5,7 @@ import numpy as np
 from shim.core.asks import Ask
 from shim.core.nodes import Node
 from shim.core.placement.funnel import Funnel
-from shim.core.placement.node_counts import NodeCounts
+from shim.core.placement.node_counts import KeyedCounts
 from shim.core.placement.rule import Context, Rule
 from shim.core.verdicts import Cause
 from shim.core.wakes import Topic
@@ -30,7 +30,7 @@ def _freed(port: str) -> Topic:
 class HostPorts(Rule):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._users: dict[str, dict[str, NodeCounts]] = {}  # by port, then by address
+        self._users: dict[str, KeyedCounts[str]] = {}  # by port, then by address
 
     def concerns(self, ask: Ask) -> bool:
         return bool(ask.rules.host_ports)
@@ -47,14 +47,11 @@ class HostPorts(Rule):
 
     def place(self, ask: Ask, node: Node) -> None:
         for port, address in _sockets(ask):
-            self._users.setdefault(port, {}).setdefault(address, NodeCounts()).add(node)
+            self._users.setdefault(port, KeyedCounts()).add(address, node)
 
     def lift(self, ask: Ask, node: Node) -> None:
         for port, address in _sockets(ask):
-            by_address = self._users[port]
-            if by_address[address].remove(node):
+            if self._users[port].remove(address, node):
                 self.context.wakes.announce(_freed(port))
-            if not by_address[address]:
-                del by_address[address]
-            if not by_address:
+            if not self._users[port]:
                 del self._users[port]

@@ -1,12 +1,16 @@
 """How many pods of some kind each node holds."""
 
 from array import array
+from collections.abc import Hashable
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shim.core.nodes import Mask, Node
 from shim.core.placement.node_index import Codes
+
+K = TypeVar("K", bound=Hashable)
 
 
 class NodeCounts:
@@ -58,3 +62,19 @@ class NodeCounts:
         totals = np.bincount(domains[self.indexes()], np.array(self._counts), domains.max() + 1)
         totals[0] = 0
         return totals.astype(np.float64, copy=False)
+
+
+class KeyedCounts(dict[K, NodeCounts]):
+    """A key lasts as long as it has a pod."""
+
+    def add(self, key: K, node: Node) -> None:
+        if key not in self:
+            self[key] = NodeCounts()
+        self[key].add(node)
+
+    def remove(self, key: K, node: Node) -> bool:
+        """Whether the pod was the node's last under that key."""
+        was_last = self[key].remove(node)
+        if not self[key]:
+            del self[key]
+        return was_last

@@ -113,7 +113,7 @@ class NodeLabels:
 
 
 class NodeMemo(Generic[K, V]):
-    """Values that depend on the nodes' facts alone, each kept until a node changes or one of its pods goes."""
+    """Values that depend on the nodes' facts alone, each kept until a node changes or it is forgotten."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self._log = nodes.described

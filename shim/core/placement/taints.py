@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from shim.core.asks import Ask
+from shim.core.columns import Shared
 from shim.core.nodes import Node, NodeTable
 from shim.core.placement.funnel import Funnel, Scores
 from shim.core.placement.node_index import NodeMemo, Partition
@@ -56,10 +57,15 @@ class Taints(Rule):
         super().__init__(context)
         self._barring = TaintIndex(context.nodes, BARRING)
         self._discouraging = TaintIndex(context.nodes, DISCOURAGING)
+        self._in_use: Shared[Tolerations, bool] = Shared()
+
+    def track(self, ask: Ask) -> None:
+        self._in_use.acquire(ask.rules.tolerations, lambda: True)
 
     def untrack(self, ask: Ask) -> None:
-        self._barring.forget(ask.rules.tolerations)
-        self._discouraging.forget(ask.rules.tolerations)
+        if self._in_use.release(ask.rules.tolerations):
+            self._barring.forget(ask.rules.tolerations)
+            self._discouraging.forget(ask.rules.tolerations)
 
     def narrow(self, ask: Ask, funnel: Funnel) -> None:
         if (counts := self._barring.untolerated(ask.rules.tolerations)) is not None:

@@ -1,0 +1,170 @@
+"""Who is where: for each selector that a known pod states, how many of the pods it selects each node holds.
+
+Pods are indexed by their features and selectors by one feature that they require, so that placing a pod visits only
+the selectors that may select it, and a new selector visits only the pods that it may select.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+from shim.core.asks import Ask
+from shim.core.columns import Shared
+from shim.core.nodes import Node
+from shim.core.placement.node_counts import KeyedCounts, NodeCounts
+from shim.core.placement.pod_queries import Feature, PodQuery, features
+from shim.core.wakes import Topic, Wakes
+from shim.model.selectors import Labels
+
+T = TypeVar("T")
+
+_NO_LABELS: Labels = {}
+
+
+class Change(Enum):
+    """With a group, the topic that its waiting pods name."""
+
+    COUNT = auto()  # any member was placed or lifted
+    NODE_ENTERED = auto()  # a node got its first member
+    NODE_LEFT = auto()  # a node lost its last member
+    BAN_LIFTED = auto()  # a node lost its last pod that bans the members
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """The pods that a query selects."""
+
+    query: PodQuery
+    members: NodeCounts | None = None  # counted only once somebody asks, as most selectors are those of bound pods
+    # The placed pods whose own terms select the group: by topology key, and for preferences by weight as well.
+    bans: KeyedCounts[str] = field(default_factory=KeyedCounts)
+    pulls: KeyedCounts[tuple[str, int]] = field(default_factory=KeyedCounts)
+
+    def topic(self, change: Change) -> Topic:
+        return (self, change)
+
+
+class _Postings(Generic[T]):
+    def __init__(self) -> None:
+        self._items: dict[Feature, dict[T, None]] = {}
+
+    def add(self, item: T, under: Iterable[Feature]) -> None:
+        for feature in under:
+            self._items.setdefault(feature, {})[item] = None
+
+    def remove(self, item: T, under: Iterable[Feature]) -> None:
+        for feature in under:
+            items = self._items[feature]
+            del items[item]
+            if not items:
+                del self._items[feature]
+
+    def find(self, under: Iterable[Feature]) -> list[T]:
+        return [item for feature in under for item in self._items.get(feature, ())]
+
+    def count(self, under: Iterable[Feature]) -> int:
+        return sum(len(self._items.get(feature, ())) for feature in under)
+
+
+class _GroupIndex:
+    def __init__(self) -> None:
+        self._postings: _Postings[Group] = _Postings()
+        self._anchors: dict[Group, list[Feature]] = {}
+
+    def add(self, group: Group) -> None:
+        # The least used, so that a label which all jobs share does not gather all their selectors.
+        self._anchors[group] = min(group.query.anchors(), key=self._postings.count)
+        self._postings.add(group, self._anchors[group])
+
+    def discard(self, group: Group) -> None:
+        self._postings.remove(group, self._anchors.pop(group, ()))
+
+    def selecting(self, ask: Ask, namespace_labels: Labels) -> list[Group]:
+        if not self._anchors:
+            return []
+        return [group for group in self._postings.find(features(ask)) if group.query.selects(ask, namespace_labels)]
+
+
+class Census:
+    def __init__(self, wakes: Wakes, refile: Callable[[Ask], None]) -> None:
+        self._wakes, self._refile = wakes, refile
+        self._namespaces: dict[str, Labels] = {}
+        self._pods: _Postings[Ask] = _Postings()
+        self._groups: Shared[PodQuery, Group] = Shared()
+        self._all = _GroupIndex()
+        self._counted = _GroupIndex()
+
+    def acquire(self, query: PodQuery) -> Group:
+        return self._groups.acquire(query, lambda: self._found(query))
+
+    def release(self, group: Group) -> None:
+        if self._groups.release(group.query):
+            self._all.discard(group)
+            self._counted.discard(group)
+
+    def members(self, group: Group) -> NodeCounts:
+        if group.members is None:
+            group.members = NodeCounts()
+            for ask in self._candidates(group):
+                if ask.node and self.includes(group, ask):
+                    group.members.add(ask.node)
+            self._counted.add(group)
+        return group.members
+
+    def includes(self, group: Group, ask: Ask) -> bool:
+        return group.query.selects(ask, self._labels_of(ask.namespace))
+
+    def groups_of(self, ask: Ask) -> list[Group]:
+        return self._all.selecting(ask, self._labels_of(ask.namespace))
+
+    def track(self, ask: Ask) -> None:
+        self._pods.add(ask, features(ask))
+
+    def untrack(self, ask: Ask) -> None:
+        self._pods.remove(ask, features(ask))
+
+    def place(self, ask: Ask, node: Node) -> None:
+        for group in self._counted.selecting(ask, self._labels_of(ask.namespace)):
+            self._wakes.announce(group.topic(Change.COUNT))
+            if self.members(group).add(node):
+                self._wakes.announce(group.topic(Change.NODE_ENTERED))
+
+    def lift(self, ask: Ask, node: Node) -> None:
+        for group in self._counted.selecting(ask, self._labels_of(ask.namespace)):
+            self._wakes.announce(group.topic(Change.COUNT))
+            if self.members(group).remove(node):
+                self._wakes.announce(group.topic(Change.NODE_LEFT))
+
+    def label_namespace(self, name: str, labels: Labels) -> None:
+        before = self._namespaces.pop(name, _NO_LABELS)
+        if labels:
+            self._namespaces[name] = labels
+        if labels == before:
+            return
+        for group in self._groups.values.values():
+            if group.query.covers(name, before) != group.query.covers(name, labels):
+                self._counted.discard(group)
+                group.members = None
+                for change in Change:
+                    self._wakes.announce(group.topic(change))
+                for ask in self._unplaced(group):
+                    if ask.namespace == name:
+                        self._refile(ask)
+
+    def _found(self, query: PodQuery) -> Group:
+        group = Group(query)
+        self._all.add(group)
+        for ask in self._unplaced(group):
+            if self.includes(group, ask):
+                self._refile(ask)
+        return group
+
+    def _candidates(self, group: Group) -> list[Ask]:
+        return self._pods.find(min(group.query.anchors(), key=self._pods.count))
+
+    def _unplaced(self, group: Group) -> Iterator[Ask]:
+        return (ask for ask in self._candidates(group) if not ask.node)
+
+    def _labels_of(self, namespace: str) -> Labels:
+        return self._namespaces.get(namespace, _NO_LABELS)

@@ -1,0 +1,112 @@
+"""Pod affinity and anti-affinity, required and preferred: a pod's own terms, and other pods' terms that select it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from shim.core.asks import Ask
+from shim.core.nodes import Node
+from shim.core.placement.census import Census, Change, Group
+from shim.core.placement.funnel import Funnel, Tier
+from shim.core.placement.node_counts import NodeCounts
+from shim.core.placement.node_index import NodeLabels
+from shim.core.placement.pod_queries import term_query
+from shim.core.placement.scores import BEST, POD_AFFINITY_WEIGHT
+from shim.core.verdicts import Cause
+from shim.core.wakes import Wakes, node_label
+from shim.model.rules import PodTerm
+
+REQUIRED_TERM_PULL = 1  # what a placed pod's required affinity weighs with the pods that it selects
+
+
+class Term(NamedTuple):
+    group: Group
+    key: str
+    weight: int = 0  # negative for anti-affinity
+
+
+class Terms:
+    """One pod's terms, resolved to groups. The pods of a job share them."""
+
+    def __init__(self, ask: Ask, census: Census) -> None:
+        def resolve(term: PodTerm, weight: int = 0) -> Term:
+            return Term(census.acquire(term_query([term], ask)), term.topology_key, weight)
+
+        near, apart = ask.rules.affinity.pod_affinity, ask.rules.affinity.pod_anti_affinity
+        # Only a pod that matches every required affinity term satisfies any of them.
+        self.company = census.acquire(term_query(near.required, ask)) if near.required else None
+        self.required = [resolve(term, REQUIRED_TERM_PULL) for term in near.required]
+        self.banned = [resolve(term) for term in apart.required]
+        self.preferred = [resolve(each.pod_affinity_term, each.weight) for each in near.preferred]
+        self.preferred += [resolve(each.pod_affinity_term, -each.weight) for each in apart.preferred]
+
+    def groups(self) -> list[Group]:
+        groups = [term.group for term in (*self.required, *self.banned, *self.preferred)]
+        return [*groups, self.company] if self.company else groups
+
+
+class PodAffinity:
+    def __init__(self, census: Census, labels: NodeLabels, wakes: Wakes) -> None:
+        self._census, self._labels, self._wakes = census, labels, wakes
+
+    def place(self, terms: Terms, node: Node) -> None:
+        for group, key, _ in terms.banned:
+            group.bans.add(key, node)
+        for group, key, weight in (*terms.required, *terms.preferred):
+            group.pulls.add((key, weight), node)
+
+    def lift(self, terms: Terms, node: Node) -> None:
+        for group, key, _ in terms.banned:
+            if group.bans.remove(key, node):
+                self._wakes.announce(group.topic(Change.BAN_LIFTED))
+        for group, key, weight in (*terms.required, *terms.preferred):
+            group.pulls.remove((key, weight), node)
+
+    def narrow(self, ask: Ask, terms: Terms | None, funnel: Funnel) -> None:
+        if terms:
+            self._keep_company(ask, terms, funnel)
+            for group, key, _ in terms.banned:
+                if members := self._census.members(group):
+                    text = f"sharing {key} with a pod matching {group.query}, against the pod's anti-affinity"
+                    cause = Cause("pod-anti-affinity", text, (group.topic(Change.NODE_LEFT), node_label(key)))
+                    funnel.keep(members.apart(self._labels.domains(key)), cause)
+        for group in self._census.groups_of(ask):
+            for key, banning in group.bans.items():
+                text = f"sharing {key} with a pod that has anti-affinity to {group.query}"
+                cause = Cause("existing-anti-affinity", text, (group.topic(Change.BAN_LIFTED), node_label(key)))
+                funnel.keep(banning.apart(self._labels.domains(key)), cause)
+
+    def prefer(self, ask: Ask, terms: Terms | None, funnel: Funnel) -> None:
+        pulls = [(*stance, pods) for group in self._census.groups_of(ask) for stance, pods in group.pulls.items()]
+        if terms:
+            pulls += [(key, weight, self._census.members(group)) for group, key, weight in terms.preferred]
+        if pulls:
+            self._score(pulls, funnel)
+
+    def _keep_company(self, ask: Ask, terms: Terms, funnel: Funnel) -> None:
+        if not (group := terms.company):
+            return
+        members, included = self._census.members(group), self._census.includes(group, ask)
+        keys = dict.fromkeys(term.key for term in terms.required)
+        near = {key: ~members.apart(self._labels.domains(key)) for key in keys}
+        # The first pod of a group that selects itself may start anywhere, as it would otherwise wait for ever.
+        is_first = included and not any(nodes.any() for nodes in near.values())
+        waits = (group.topic(Change.NODE_ENTERED), *map(node_label, keys))
+        if included:
+            waits += (group.topic(Change.NODE_LEFT),)
+        for key in keys:
+            missing = Cause("pod-affinity", f"without the label {key} that pod affinity needs", (node_label(key),))
+            funnel.keep(self._labels.domains(key) > 0, missing)
+            if not is_first:
+                text = f"not sharing {key} with a pod matching {group.query}, as pod affinity requires"
+                funnel.keep(near[key], Cause("pod-affinity", text, waits))
+
+    def _score(self, pulls: Iterable[tuple[str, int, NodeCounts]], funnel: Funnel) -> None:
+        sums = np.zeros(len(funnel.mask))
+        for key, weight, pods in pulls:
+            domains = self._labels.domains(key)
+            sums += (weight * pods.totals(domains))[domains]
+        left = sums[funnel.mask]
+        if span := left.max() - left.min():
+            funnel.prefer(Tier.PREFERENCE, POD_AFFINITY_WEIGHT * np.floor(BEST * ((sums - left.min()) / span)))

@@ -1,0 +1,118 @@
+"""Topology spread constraints: `DoNotSchedule` bounds the skew, and `ScheduleAnyway` prefers emptier domains."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from shim.core.asks import Ask
+from shim.core.nodes import Mask, NodeTable
+from shim.core.placement.census import Census, Change, Group
+from shim.core.placement.funnel import Funnel, Scores, Tier
+from shim.core.placement.node_affinity import node_filters
+from shim.core.placement.node_index import Codes, NodeLabels, NodeMemo
+from shim.core.placement.pod_queries import spread_query
+from shim.core.placement.scores import BEST, SPREAD_WEIGHT
+from shim.core.placement.taints import BARRING, TaintIndex
+from shim.core.verdicts import Cause
+from shim.core.wakes import NODE_REMOVED, NODE_TAINTS, Topic, node_label
+from shim.model.rules import PodRules, SpreadConstraint
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+class Constraint(NamedTuple):
+    spec: SpreadConstraint
+    group: Group
+
+
+class Constraints:
+    """One pod's constraints, resolved to groups. The pods of a job share them."""
+
+    def __init__(self, ask: Ask, census: Census) -> None:
+        self.hard: list[Constraint] = []
+        self.soft: list[Constraint] = []
+        for spec in ask.rules.topology_spread_constraints:
+            kind = self.soft if spec.when_unsatisfiable == "ScheduleAnyway" else self.hard
+            kind.append(Constraint(spec, census.acquire(spread_query(spec, ask))))
+
+    def groups(self) -> list[Group]:
+        return [constraint.group for constraint in (*self.hard, *self.soft)]
+
+
+class _Topology(NamedTuple):
+    """The nodes that take part in one constraint."""
+
+    domains: Codes  # zero for the nodes that take no part
+    codes: Codes  # the distinct domains
+    waits: tuple[Topic, ...]  # whatever changes them
+
+
+class Spread:
+    def __init__(self, census: Census, labels: NodeLabels, nodes: NodeTable) -> None:
+        self._census, self._labels = census, labels
+        self._taints = TaintIndex(nodes, BARRING)
+        self._topologies: NodeMemo[tuple[bytes, bool], list[_Topology]] = NodeMemo(nodes)
+
+    def forget(self, ask: Ask) -> None:
+        self._taints.forget(ask.rules.tolerations)
+        for hard in (True, False):
+            self._topologies.forget((ask.rules_json, hard))
+
+    def narrow(self, ask: Ask, constraints: Constraints, funnel: Funnel) -> None:
+        if not (hard := constraints.hard):
+            return
+        for spec, _ in hard:
+            key = spec.topology_key
+            missing = Cause("topology-spread", f"without the label {key} to spread over", (node_label(key),))
+            funnel.keep(self._labels.domains(key) > 0, missing)
+        topologies = self._topologies.get((ask.rules_json, True), lambda: self._survey(ask.rules, hard))
+        for (spec, group), topology in zip(hard, topologies, strict=True):
+            totals = self._census.members(group).totals(topology.domains)
+            too_few = len(topology.codes) < max(spec.min_domains, 1)
+            fewest = 0 if too_few else totals[topology.codes].min()
+            allowed = totals + self._census.includes(group, ask) - fewest <= spec.max_skew
+            text = f"where pods matching {group.query} would exceed maxSkew {spec.max_skew} over {spec.topology_key}"
+            if too_few:
+                text += f" (fewer than {spec.min_domains} domains exist)"
+            cause = Cause("topology-spread", text, (group.topic(Change.COUNT), *topology.waits))
+            funnel.keep(allowed[topology.domains], cause)
+
+    def prefer(self, ask: Ask, constraints: Constraints, funnel: Funnel) -> None:
+        if not (soft := constraints.soft):
+            return
+        ranked = funnel.mask & self._labels.having(spec.topology_key for spec, _ in soft)
+        if not ranked.any():
+            return
+        topologies = self._topologies.get((ask.rules_json, False), lambda: self._survey(ask.rules, soft))
+        crowding = sum(self._crowding(*pair, ranked) for pair in zip(soft, topologies, strict=True))
+        crowding = np.floor(crowding + 0.5)
+        least, most = crowding[ranked].min(), crowding[ranked].max()
+        scores = np.floor(BEST * (most + least - crowding) / most) if most else BEST
+        funnel.prefer(Tier.PREFERENCE, SPREAD_WEIGHT * np.where(ranked, scores, 0.0))
+
+    def _crowding(self, constraint: Constraint, topology: _Topology, ranked: Mask) -> Scores:
+        """A pod weighs more where there are more domains, and a larger `maxSkew` evens the scores out."""
+        spec, group = constraint
+        domains = np.arange(1, len(ranked) + 1) if spec.topology_key == HOSTNAME else topology.domains
+        weight = math.log(np.count_nonzero(np.bincount(domains[ranked])) + 2)
+        return self._census.members(group).totals(domains)[domains] * weight + (spec.max_skew - 1)
+
+    def _survey(self, rules: PodRules, constraints: list[Constraint]) -> list[_Topology]:
+        """A node that lacks the key of any of the constraints takes part in none of them."""
+        keys = [spec.topology_key for spec, _ in constraints]
+        return [self._topology(rules, spec, keys) for spec, _ in constraints]
+
+    def _topology(self, rules: PodRules, spec: SpreadConstraint, keys: list[str]) -> _Topology:
+        eligible = self._labels.having(keys)
+        waits = [NODE_REMOVED, *map(node_label, keys)]
+        if spec.node_affinity_policy == "Honor":
+            for allowed, cause in node_filters(rules, self._labels):
+                eligible &= allowed
+                waits += cause.waits
+        if spec.node_taints_policy == "Honor":
+            waits.append(NODE_TAINTS)
+            if (untolerated := self._taints.untolerated(rules.tolerations)) is not None:
+                eligible &= untolerated < 1
+        domains = self._labels.domains(spec.topology_key) * eligible
+        return _Topology(domains, np.flatnonzero(np.bincount(domains)[1:]) + 1, tuple(waits))
