@@ -12,7 +12,7 @@ MAX_COST = 20_000_000
 # The library's own limit, on all the loops of an evaluation together.
 MAX_ITERATIONS = 10_000
 _NODE_COST = 40
-_ENTRY_COST = 24
+_ENTRY_COST = 32
 
 
 def check_cost(node: Node, device: Size) -> None:
@@ -58,7 +58,8 @@ class _Estimate:
         # An accumulator is a scalar, or starts empty and gains at each step what it gains at the first.
         gain = self.size_of(node.step, inner, steps)
         total = gain.item.times(source.entries * gain.entries) if gain.counts else gain
-        self._charge(runs * total.entries * _ENTRY_COST)
+        # The library copies a list to append to it, and frees nothing until the evaluation ends.
+        self._charge(steps * total.entries * _ENTRY_COST // 2)
         return self.size_of(node.result, {**scope, tree.ACCUMULATOR: total}, runs)
 
     def _charge(self, cost: int) -> None:

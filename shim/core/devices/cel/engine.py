@@ -31,8 +31,7 @@ class Program:
     """A compiled expression. Raises SelectorError if it is malformed, unsupported or too costly for any device."""
 
     def __init__(self, expression: str) -> None:
-        resolved, self.reads = resolve_device(_parse(expression))
-        rewritten = _REWRITER.rewrite(resolved)
+        rewritten, self.reads = resolve_device(_REWRITER.rewrite(_parse(expression)))
         self._check_cost = lru_cache(maxsize=64)(partial(check_cost, rewritten))
         self._check_cost(SCALAR)
         try:
@@ -57,7 +56,7 @@ class Program:
         if missing := _MISSING_KEY.fullmatch(error):
             return self._explain_missing(missing[1], device)
         if mismatch := _NO_OVERLOAD.fullmatch(error):
-            return f"a value has the wrong type for {mismatch[1] or 'an operator'}"
+            return f"a value has the wrong type for {mismatch[1].lstrip('@') or 'an operator'}"
         if error == "Iteration budget exceeded":
             return f"the selector's loops pass the limit of {MAX_ITERATIONS:,} iterations"
         return error

@@ -49,21 +49,22 @@ def _list(*items: Size) -> Size:
     return largest(items).times(len(items))
 
 
+def _map(*keys_and_values: Size) -> Size:
+    return largest(keys_and_values).times(len(keys_and_values) // 2)
+
+
 def _sum(left: Size, right: Size) -> Size:
-    # Text grows only when strings are added, but a size cannot say which kind of value it bounds.
-    items = largest((left.item, right.item))
+    # A size does not say whether it bounds a string or a list, so both may grow.
+    chars = left.chars + right.chars
     if not (left.counts and right.counts):
-        return Size(left.chars + right.chars)
-    return Size(left.chars + right.chars, (left.entries + right.entries, *items.counts))
-
-
-def _inserted(mapping: Size, key: Size, value: Size) -> Size:
-    return largest((mapping.item, key, value)).times(mapping.entries + 1)
+        return Size(chars)
+    return Size(chars, (left.entries + right.entries, *largest((left.item, right.item)).counts))
 
 
 def _flattened(items: Size, depth: Size | None = None) -> Size:
-    deepest = max(items.counts[1:], default=0)
-    return Size(items.chars, (prod(max(1, count) for count in items.counts), *[deepest] * len(items.counts[1:])))
+    levels = 1 if depth is None else len(items.counts)
+    elements = largest(Size(items.chars, items.counts[level + 1 :]) for level in range(levels + 1))
+    return elements.times(prod(max(1, count) for count in items.counts[: levels + 1]))
 
 
 def _text(value: Size, *others: Size) -> Size:
@@ -122,6 +123,10 @@ def _callback(*args: Size) -> int:
     return _CALLBACK + _shallow(*args)
 
 
+def _address_callback(*args: Size) -> int:
+    return 20 * _callback(*args)
+
+
 def _callback_per_char(value: Size, *others: Size) -> int:
     return _CALLBACK * (value.chars + 1)
 
@@ -138,8 +143,9 @@ _TABLE: list[tuple[str, Container[int], Callable[..., Size], Callable[..., int]]
     (tree.ADD, [2], _sum, _shallow),
     (tree.CONDITIONAL, [3], _any_of, _shallow),
     (f"{tree.SELECT} {tree.INDEX} {tree.OPTIONAL_SELECT} {tree.OPTIONAL_INDEX}", [2], _item, _shallow),
-    (f"{tree.LIST} {tree.MAP}", _ANY_NUMBER, _list, _shallow),
-    (tree.MAP_INSERT, [3], _inserted, _shallow),
+    # A literal pays for all that it holds, so that sharing cannot build a value too large to compare or print.
+    (tree.LIST, _ANY_NUMBER, _list, _deep),
+    (tree.MAP, _ANY_NUMBER, _map, _deep),
     ("bool int uint double duration timestamp", [1], _scalar, _shallow),
     ("dyn bytes", [1], _first, _shallow),
     ("string", [1], _text, _callback),
@@ -185,9 +191,9 @@ _TABLE: list[tuple[str, Container[int], Callable[..., Size], Callable[..., int]]
     ("isQuantity sign .isInteger .asInteger .asApproximateFloat .major .minor .patch", [1], _scalar, _callback),
     (".compareTo .isLessThan .isGreaterThan", [2], _scalar, _callback),
     # Addresses.
-    ("ip .ip cidr .masked", [1], _text, _callback),
-    (f"isIP isCIDR ip.isCanonical .family .prefixLength {_ADDRESS_TESTS}", [1], _scalar, _callback),
-    (".containsIP .containsCIDR", [2], _scalar, _callback),
+    ("ip .ip cidr .masked", [1], _text, _address_callback),
+    (f"isIP isCIDR ip.isCanonical .family .prefixLength {_ADDRESS_TESTS}", [1], _scalar, _address_callback),
+    (".containsIP .containsCIDR", [2], _scalar, _address_callback),
     # Ends an evaluation with a message. Only our rewrites can spell it.
     (tree.FAIL, [1], _scalar, _callback),
 ]

@@ -26,7 +26,7 @@ def measure(value: Any) -> Size:
         case int():
             return SCALAR
         case str():
-            return Size(len(value.encode()))
+            return Size(len(value.encode(errors="replace")))
         case list():
             return largest(map(measure, value)).times(len(value))
         case dict():

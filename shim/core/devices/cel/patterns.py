@@ -1,5 +1,6 @@
 """Regular expression functions, metered as they run because a pattern's text says little about its cost."""
 
+import re
 from typing import Any
 
 import re2
@@ -7,11 +8,14 @@ import re2
 from shim.core.devices.cel import tree
 from shim.core.devices.cel.callbacks import Callback
 
-MAX_WORK = 20_000_000
+MAX_WORK = 10_000_000
 _MAX_PROGRAM_BYTES = 1 << 20
 # A unit of work is one instruction of a pattern run over one character.
-_WORK_TO_PARSE_CHAR = 1000
+_WORK_TO_PARSE_CHAR = 500
+_WORK_TO_PARSE_CLASS = 100_000
 _WORK_TO_COMPILE_INSTRUCTION = 100
+# A named class, or a range that ends beyond ASCII: either can stand for thousands of letters to fold and sort.
+_UNICODE_CLASS = re.compile(r"\\[pP]|-(?:\\x\{|[^\x00-\x7f])")
 
 
 class Patterns:
@@ -60,7 +64,8 @@ class Patterns:
 
     def _compile(self, pattern: str) -> Any:
         if pattern not in self._compiled:
-            self._charge(len(pattern) * _WORK_TO_PARSE_CHAR)
+            classes = len(_UNICODE_CLASS.findall(pattern))
+            self._charge(len(pattern) * _WORK_TO_PARSE_CHAR + classes * _WORK_TO_PARSE_CLASS)
             try:
                 program = re2.compile(pattern, self._options)
             except re2.error as error:

@@ -5,11 +5,14 @@ List functions cannot be Python callbacks: the library crashes when it converts 
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 from shim.core.devices.cel import tree
 from shim.core.devices.cel.errors import SelectorError
 from shim.core.devices.cel.functions import FUNCTIONS
-from shim.core.devices.cel.tree import Bind, Call, Constant, Loop, Name, Node, call
+from shim.core.devices.cel.tree import Bind, Call, Loop, Name, Node, call
+
+_MAX_NODES = 20_000
 
 _POSITIONS = "args[0].transformList(at, item, item == args[1], at)"
 
@@ -23,21 +26,32 @@ _DEFINITIONS = {
     (".max", 1): "args[0] == [] ? fail('max() of an empty list') : args[0].sort().last().value()",
     (".sum", 1): "args[0] == [] ? 0 : total(args[0][0] - args[0][0], args[0])",
 }
+
+# The library parses transformMap but cannot insert into a map, so the result is a literal with optional entries.
+_MAX_PAIRS = 64
+_ENTRIES = ", ".join(f"?args[0][?{at}][?0].orValue(0): args[0][?{at}][?1]" for at in range(_MAX_PAIRS))
+_MAP_OF_PAIRS = f"size(args[0]) > {_MAX_PAIRS} ? fail('a macro makes over {_MAX_PAIRS} map entries') : {{{_ENTRIES}}}"
+
 _VERDICT = "type(args[0]) == type(true) ? args[0] : fail('the result is not a bool')"
 
 
 class Rewriter:
     def __init__(self, parse: Callable[[str], Node]) -> None:
         self._definitions = {signature: _link(parse(source)) for signature, source in _DEFINITIONS.items()}
+        self._map_of_pairs = _link(parse(_MAP_OF_PAIRS))
         self._verdict = _link(parse(_VERDICT))
 
     def rewrite(self, node: Node) -> Node:
         """An expression that the library can run, and from which only a bool or an error comes back."""
-        return _apply(self._verdict, (self._expand(node),))
+        rewritten = _apply(self._verdict, (self._expand(node),))
+        if next(islice(tree.walk(rewritten), _MAX_NODES, None), None):
+            raise SelectorError(f"the selector's macros and functions expand to over {_MAX_NODES:,} operations")
+        return rewritten
 
     def _expand(self, node: Node) -> Node:
         if isinstance(node, Loop) and (step := _collecting_pairs(node.step)):
-            return self._expand(_map_of(replace(node, initial=call(tree.LIST), step=step)))
+            pair_lists = self._expand(replace(node, initial=call(tree.LIST), step=step))
+            return _apply(self._map_of_pairs, (call(".flatten", pair_lists),))
         expanded = tree.map_children(node, self._expand)
         if not isinstance(expanded, Call):
             return expanded
@@ -59,31 +73,28 @@ def _link(node: Node) -> Node:
         case Call("fail", args):
             return Call(tree.FAIL, args)
         case Call("total", (zero, items)):
-            return _fold("item", items, zero, call(tree.ADD, Name(tree.ACCUMULATOR), Name("item")))
+            total = Name(tree.ACCUMULATOR)
+            return Loop(("item",), items, zero, tree.TRUE, call(tree.ADD, total, Name("item")), total)
         case linked:
             return linked
 
 
-def _fold(variable: str, source: Node, initial: Node, step: Node) -> Loop:
-    return Loop((variable,), source, initial, tree.TRUE, step, Name(tree.ACCUMULATOR))
-
-
 def _collecting_pairs(step: Node) -> Node | None:
-    """For the step of transformMapEntry, which merges maps, one that lists their [key, value] pairs instead."""
+    """For a loop's step that inserts into a map, one that appends a list of [key, value] pairs instead."""
     match step:
         case Call(tree.CONDITIONAL, (condition, kept, skipped)) if collecting := _collecting_pairs(kept):
             return call(tree.CONDITIONAL, condition, collecting, skipped)
+        case Call(tree.MAP_INSERT, (accumulator, key, value)):
+            return _appended(accumulator, call(tree.LIST, call(tree.LIST, key, value)))
         case Call(tree.MAP_INSERT, (accumulator, entries)):
-            append = call(tree.ADD, accumulator, call(tree.LIST, call(tree.LIST, Name("key"), Name("value"))))
+            append = _appended(accumulator, call(tree.LIST, Name("key"), Name("value")))
             pairs = Loop(("key", "value"), entries, call(tree.LIST), tree.TRUE, append, accumulator)
-            return call(tree.ADD, accumulator, call(tree.LIST, pairs))
+            return _appended(accumulator, pairs)
     return None
 
 
-def _map_of(pair_lists: Node) -> Node:
-    key, value = (call(tree.INDEX, Name("pair"), Constant("int", at)) for at in (0, 1))
-    insert = call(tree.MAP_INSERT, Name(tree.ACCUMULATOR), key, value)
-    return _fold("pair", call(".flatten", pair_lists), call(tree.MAP), insert)
+def _appended(items: Node, item: Node) -> Node:
+    return call(tree.ADD, items, call(tree.LIST, item))
 
 
 def _check_supported(node: Call) -> None:

@@ -17,7 +17,7 @@ _MAX_OUTCOMES = 100_000
 _Value = TypeVar("_Value")
 
 # An answer or an error's message, by selector and by what it read. One table gives all selectors one bound.
-_outcomes: dict[tuple[object, str], bool | str] = {}
+_outcomes: dict[tuple[object, ...], bool | str] = {}
 
 
 class Selector:
@@ -33,7 +33,7 @@ class Selector:
 
     def matches(self, device: DeviceView) -> bool:
         """Raises SelectorError if the expression fails for this device or gives no bool."""
-        key = (self._token, self._fingerprint(device) if self._reads_known else device.fingerprint)
+        key = self._key(device)
         outcome = _outcomes.get(key)
         if outcome is None:
             if len(_outcomes) >= _MAX_OUTCOMES:
@@ -43,10 +43,16 @@ class Selector:
             raise SelectorError(outcome)
         return outcome
 
-    def _fingerprint(self, device: DeviceView) -> str:
-        """As the view's own, but of just the values that the expression can read."""
-        attributes, capacity = map(device.attributes.get, self._attributes), map(device.capacity.get, self._capacity)
-        return repr([device.driver, device.allow_multiple_allocations, *attributes, *capacity])
+    def _key(self, device: DeviceView) -> tuple[object, ...]:
+        """All that the answer can depend on. Attributes go in as text because Python takes True for 1."""
+        if not self._reads_known:
+            return self._token, device.fingerprint
+        key: list[object] = [self._token, device.driver, device.allow_multiple_allocations]
+        for name in self._attributes:
+            key.append(repr(device.attributes.get(name)))
+        for name in self._capacity:
+            key.append(device.capacity.get(name))
+        return tuple(key)
 
     def _evaluate(self, device: DeviceView) -> bool | str:
         if self._reads_known:

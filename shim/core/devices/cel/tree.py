@@ -1,6 +1,6 @@
 """The syntax tree of an expression, with its macros expanded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 DEVICE = "device"
@@ -77,6 +77,19 @@ def call(function: str, *args: Node) -> Call:
 
 def text(value: str) -> Constant:
     return Constant("string", value)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        match node:
+            case Call(_, args):
+                pending += args
+            case Bind(_, value, body):
+                pending += (value, body)
+            case Loop(_, source, initial, condition, step, result):
+                pending += (source, initial, condition, step, result)
 
 
 def map_children(node: Node, change: Callable[[Node], Node]) -> Node:

@@ -21,5 +21,5 @@ class DeviceView:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal only for views that no selector can tell apart. It is text because Python takes True for 1."""
+        """Equal only for views that no selector can tell apart."""
         return repr((self.driver, dict(self.attributes), dict(self.capacity), self.allow_multiple_allocations))
