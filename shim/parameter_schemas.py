@@ -1,0 +1,51 @@
+"""Reads the admin's file of JSON Schemas for driver parameters."""
+
+from pathlib import Path
+from typing import Any
+
+from shim.core.devices.parameters import ParameterSchemas
+from shim.errors import UserError
+from shim.model import yamltext
+from shim.model.text import printable, shorten
+
+FORMAT_VERSION = 1
+# What a ConfigMap can hold.
+MAX_FILE_BYTES = 2**20
+
+
+def read_parameter_schemas(path: Path) -> list[dict[str, object]]:
+    """The entries of all the file's documents, checked, as `ParameterSchemas` takes them."""
+    try:
+        documents = [document for document in yamltext.load_all(_read(path)) if document is not None]
+        if not documents:
+            raise ValueError(f"the file is empty; it needs 'version: {FORMAT_VERSION}' and a list of 'schemas'")
+        entries = [entry for document in documents for entry in _entries(document)]
+        ParameterSchemas(entries)
+    except OSError as error:
+        raise UserError(printable(f"cannot read {path}: {error.strerror}")) from None
+    except ValueError as error:
+        raise UserError(printable(f"{path}: {error}")) from None
+    return entries
+
+
+def _read(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return yamltext.decode(data)
+
+
+def _entries(document: object) -> list[Any]:
+    if not isinstance(document, dict) or "version" not in document:
+        raise ValueError(f"each document must be a mapping with 'version: {FORMAT_VERSION}' and a list of 'schemas'")
+    version = shorten(str(document["version"]), 80)
+    if version not in (f"{FORMAT_VERSION}", f"{FORMAT_VERSION}.0"):
+        raise ValueError(f"format version {version} is unknown; this ykshim reads version {FORMAT_VERSION}")
+    for key in document:
+        if key not in ("version", "schemas"):
+            raise ValueError(f"unknown key {shorten(key, 80)!r}: a document has only 'version' and 'schemas'")
+    entries = document.get("schemas")
+    if not isinstance(entries, list):
+        raise ValueError("'schemas' must be a list of entries, or [] for none")
+    return entries
