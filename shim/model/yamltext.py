@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import NoneType
 
 import yaml
 
@@ -31,7 +32,13 @@ _OCTAL = re.compile(r"[-+]?0[0-7]{1,64}")
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,64}|0[oO][0-7]{1,64}|0[bB][01]{1,64}|0|[1-9][0-9]{0,63})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _TAG = "tag:yaml.org,2002:"
-_TYPED_TAGS = frozenset(_TAG + name for name in ("null", "bool", "int", "float", "merge"))
+_TAG_TYPES: dict[str, tuple[type, ...]] = {
+    _TAG + "null": (NoneType,),
+    _TAG + "bool": (bool,),
+    _TAG + "int": (int,),
+    _TAG + "float": (float, int),
+    _TAG + "merge": (str,),
+}
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 # YAML starts with an ASCII character, so without a byte-order mark its zero bytes give the encoding away.
@@ -40,6 +47,12 @@ _ENCODINGS = (
     (re.compile(re.escape(codecs.BOM_UTF32_BE) + rb"|\0\0\0[^\0]"), "utf-32-be"),
     (re.compile(re.escape(codecs.BOM_UTF16_LE) + rb"|[^\0]\0"), "utf-16-le"),
     (re.compile(re.escape(codecs.BOM_UTF16_BE) + rb"|\0[^\0]"), "utf-16-be"),
+)
+
+_USUAL_MISTAKES = (
+    (re.compile(r"^ *\t"), "is indented with a tab, where YAML takes only spaces"),
+    (re.compile("\N{NO-BREAK SPACE}"), "has a no-break space in place of a plain one"),
+    (re.compile(r"^```"), "is a Markdown code fence"),
 )
 
 
@@ -69,8 +82,8 @@ class Scalar:
         digits = self.text.replace("_", "")
         if _OCTAL.fullmatch(digits):
             return int(digits, 8)
-        if _INTEGER.fullmatch(digits):
-            return int(digits, 0)
+        if _INTEGER.fullmatch(digits) and -(2**63) <= (integer := int(digits, 0)) < 2**64:
+            return integer
         return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else self.text
 
 
@@ -129,7 +142,7 @@ def parse(text: str, max_values: int = MAX_VALUES) -> Iterator[Node]:
     try:
         yield from _Composer(yaml.parse(source, _PARSER), max_values).documents()
     except yaml.MarkedYAMLError as error:
-        raise _explain(error) from None
+        raise _explain(error, text) from None
     except yaml.reader.ReaderError as error:
         line = source.count(b"\n", 0, error.position) + 1
         raise YamlError(f"not valid YAML: {error.reason}", line) from None
@@ -140,16 +153,23 @@ def _check_size(size: int) -> None:
         raise YamlError(f"the input is larger than the limit of {MAX_SIZE >> 20} MiB")
 
 
-def _explain(error: yaml.MarkedYAMLError) -> YamlError:
+def _explain(error: yaml.MarkedYAMLError, text: str) -> YamlError:
     reason = " ".join(filter(None, (error.problem, error.context)))
-    line = error.problem_mark.line + 1 if error.problem_mark else None
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
     if error.context_mark and error.context_mark.line + 1 != line:
         reason += f" that starts on line {error.context_mark.line + 1}"
-    if "scanning an alias" in reason:
-        reason += "; put a * in quotes: '*'"
-    elif "cannot start any token" in reason:
-        reason += "; indent with spaces, not tabs, and quote text that starts with @, % or `"
-    return YamlError(f"not valid YAML: {reason}", line)
+    hint = "; put a * in quotes: '*'" if "scanning an alias" in reason else _hint_near(text, line)
+    return YamlError(f"not valid YAML: {reason}{hint}", line)
+
+
+def _hint_near(text: str, line: int) -> str:
+    """Names a mistake that is hard to see, on the line where the parser gave up or just before it."""
+    lines = text.split("\n", line)[:line]
+    for number in range(len(lines), max(0, len(lines) - 2), -1):
+        for pattern, mistake in _USUAL_MISTAKES:
+            if pattern.search(lines[number - 1]):
+                return f"; line {number} {mistake}"
+    return ""
 
 
 class _Composer:
@@ -217,8 +237,12 @@ def _scalar(event: yaml.ScalarEvent, line: int) -> Scalar:
             return Scalar(line, base64.b64decode(event.value).decode(errors="replace"))
         except ValueError:
             raise YamlError("a !!binary value is not base64", line) from None
-    bare = not event.style if event.tag in (None, "!") else event.tag in _TYPED_TAGS
-    return Scalar(line, event.value, bare, literal=event.style == "|")
+    if event.tag in _TAG_TYPES:
+        scalar = Scalar(line, event.value, bare=True)
+        if type(scalar.value) not in _TAG_TYPES[event.tag]:
+            raise YamlError(f"{shorten(event.value, 80)!r} is not a !!{event.tag.removeprefix(_TAG)}", line)
+        return scalar
+    return Scalar(line, event.value, bare=not event.style and event.tag in (None, "!"), literal=event.style == "|")
 
 
 def _mapping(line: int, keys_and_values: list[Node]) -> Map:

@@ -63,7 +63,7 @@ def check_file(content: bytes) -> Verdict:
 
 def _find_sources(text: str, findings: Findings) -> list[_Source] | None:
     """The ConfigMaps that the file holds or would render; None if it is a queue document itself."""
-    documents = []
+    documents: list[Node] = []
     for document in yamltext.parse(text if text.strip() else "", MAX_VALUES):
         if _at(document, "partitions") and not _at(document, "kind") and not documents:
             return None
@@ -165,7 +165,7 @@ def _check_pair(defaults: _Source | None, configs: _Source, findings: Findings) 
     settings = merge(defaults, configs)
     values = (defaults.values if defaults else {}) | configs.values
     for key, value in values.items():
-        if advice := _advice_on_key(key, settings):
+        if findings.has_room(Severity.WARNING) and (advice := _advice_on_key(key, settings)):
             findings.add(Severity.WARNING, Problem(value.line, "", advice))
     key = settings.queue_key
     if key not in values:

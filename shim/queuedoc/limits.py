@@ -43,7 +43,7 @@ class LimitList:
     def _read_entry(self, entry: Section) -> Limit:
         description = entry.text("limit")
         names = {kind: entry.texts(kind) for kind in NAMES}
-        if not any(names.values()):
+        if not any(names.values()) and not entry.mistyped:
             entry.error("limit", "the limit names no user and no group")
         cap = self._read_cap(entry)
         for kind, listed in names.items():
@@ -60,7 +60,7 @@ class LimitList:
         amounts = entry.section("maxresources")
         cap = Cap(read_amounts(amounts), entry.count("maxapplications"))
         given = len(amounts.free_keys())
-        if not given and not cap.applications:
+        if not given and not cap.applications and not entry.mistyped:
             entry.error("limit", "the limit sets neither maxresources nor maxapplications")
         if given and given == len(cap.resources) and not any(cap.resources.values()):
             entry.error("maxresources", "maxresources is all zeros")

@@ -22,6 +22,8 @@ NAME_FORMS = {
     "groups": "a letter or _, then letters, digits or :_.-",
 }
 
+_ESCAPE = re.compile(r"\\.")
+
 
 def is_full_path(name: str) -> bool:
     return name == ROOT or name.startswith(f"{ROOT}.")
@@ -29,7 +31,9 @@ def is_full_path(name: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def searcher(pattern: str) -> Callable[[str], object]:
-    """An unanchored search in RE2's syntax, which is also Go's. Raises ValueError for a bad pattern."""
+    """An unanchored search in RE2's syntax, which but for \\C is also Go's. Raises ValueError for a bad pattern."""
+    if r"\C" in _ESCAPE.findall(pattern):
+        raise ValueError(r"\C is not supported")
     options = re2.Options()
     options.log_errors = False
     try:

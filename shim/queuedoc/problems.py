@@ -39,6 +39,10 @@ class Findings:
             problem = Problem(None, "", f"only the first {MAX_PROBLEMS} problems are listed")
         problems[problem] = None
 
+    def has_room(self, severity: Severity) -> bool:
+        """Whether one more problem would be noticed; suggestions are too slow to work out in vain."""
+        return len(self._problems[severity]) <= MAX_PROBLEMS
+
     def of(self, *severities: Severity) -> tuple[Problem, ...]:
         problems = (problem for severity in severities for problem in self._problems[severity])
         return tuple(sorted(problems, key=lambda problem: (problem.line is None, problem.line)))

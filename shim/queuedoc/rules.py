@@ -12,6 +12,7 @@ _KEYS = ("name", "create", "value", "filter", "parent")
 _RULES = ("provided", "user", "fixed", "tag")
 _RULE_NAME = re.compile(r"[_a-zA-Z][a-zA-Z0-9_]*")
 _PATTERN_CHARACTER = re.compile(r"[\^$*+?()\[{}|]")
+_MOST_QUEUES_TO_SUGGEST_FROM = 100
 
 _Chain = list[Section]  # a rule after its parent rules, the outermost first
 
@@ -122,6 +123,8 @@ def _fault_in_path(path: str, continues: bool, create: bool, top: dict[str, Outl
 
 
 def _near_miss(name: str, parent: Outline) -> str:
+    if len(parent.children) > _MOST_QUEUES_TO_SUGGEST_FROM:
+        return ""
     if any(name == written.lower() for written in parent.children):
         return f"; this check finds {quote(name)} only if the queue is named in lower case"
     return suggestion(name, parent.children)

@@ -22,9 +22,12 @@ class Section:
         self.findings = findings
         self.queue = queue
         self.data: dict[str, object] = {}  # what has been read, as plain data
+        self.mistyped = False  # if so, what looks absent may have been given
 
     def report(self, severity: Severity, at: str | Node, message: str) -> None:
         """Note a problem at a node, or at a key; for a key that is absent, at the start of the section."""
+        if severity is Severity.UNLOADABLE:
+            message = f"cannot be loaded: {message}"
         node = self.node.keys.get(at, self.node) if isinstance(at, str) else at
         self.findings.add(severity, Problem(node.line, self.queue, message))
 
@@ -32,14 +35,14 @@ class Section:
         self.report(Severity.ERROR, at, message)
 
     def refuse(self, at: str | Node, message: str) -> None:
-        self.report(Severity.UNLOADABLE, at, f"cannot be loaded: {message}")
+        self.report(Severity.UNLOADABLE, at, message)
 
     def warn(self, at: str | Node, message: str) -> None:
         self.report(Severity.WARNING, at, message)
 
     def expect(self, known: Collection[str]) -> "Section":
         for name, key in self.node.keys.items():
-            if name not in known and not is_null(key):
+            if name not in known and not is_null(key) and self.findings.has_room(Severity.ERROR):
                 hint = suggestion(name, known) or f"; the keys here are {', '.join(known)}"
                 self.error(key, f"unknown key {quote(name)}{hint}")
         self._check_repeats()
@@ -60,7 +63,7 @@ class Section:
             return default
         value = _FLAG_WORDS.get(scalar.text, scalar.value)
         if not isinstance(value, bool):
-            self.error(key, f"{key} must be true or false, without quotes, not {quote(scalar.text)}")
+            self._mistyped(key, f"{key} must be true or false, without quotes, not {quote(scalar.text)}")
             return default
         self.data[key] = value
         return value
@@ -70,7 +73,7 @@ class Section:
             return 0
         value = scalar.value
         if isinstance(value, bool) or not isinstance(value, int | float):
-            self.error(key, f"{key} must be a number, without quotes, not {quote(scalar.text)}")
+            self._mistyped(key, f"{key} must be a number, without quotes, not {quote(scalar.text)}")
             return 0
         if value:
             self.data[key] = value
@@ -78,11 +81,11 @@ class Section:
 
     def count(self, key: str) -> int:
         number = self.number(key)
-        # Go's reader lets a negative float wrap around, but not a negative integer.
+        # Go's reader refuses a negative integer, but lets a negative float wrap around to a huge count.
         if not number <= UINT64.stop or (isinstance(number, int) and number not in UINT64):
-            self.error(key, f"{key} must be a whole number from 0 to {UINT64[-1]}")
+            self._mistyped(key, f"{key} must be a whole number from 0 to {UINT64[-1]}")
             return 0
-        count = min(int(max(number, -(2**63))) % UINT64.stop if number < 0 else int(number), UINT64[-1])
+        count = UINT64[-1] if number <= -1 else min(int(number), UINT64[-1])
         if count != number:
             self.warn(key, f"{key} is not a count, and is read as {count}")
         self.data.pop(key, None)
@@ -115,6 +118,10 @@ class Section:
         self._check_repeats()
         return [name for name, key in self.node.keys.items() if not is_null(key)]
 
+    def _mistyped(self, at: str | Node, message: str) -> None:
+        self.mistyped = True
+        self.error(at, message)
+
     def _check_repeats(self) -> None:
         for key in self.node.repeated:
             self.error(key, f"the key {quote(key.text)} appears twice")
@@ -125,7 +132,7 @@ class Section:
             return None
         if isinstance(node, shape):
             return node
-        self.error(key, f"{key} must be {_SHAPE_NAMES[shape]}, not {_SHAPE_NAMES[type(node)]}")
+        self._mistyped(key, f"{key} must be {_SHAPE_NAMES[shape]}, not {_SHAPE_NAMES[type(node)]}")
         return None
 
     def _items(self, key: str, shape: type[Shape]) -> list[Shape]:
@@ -137,5 +144,5 @@ class Section:
             if isinstance(node, shape):
                 items.append(node)
             else:
-                self.error(node, f"each entry of {key} must be {_SHAPE_NAMES[shape]}, not {_SHAPE_NAMES[type(node)]}")
+                self._mistyped(node, f"each of {key} must be {_SHAPE_NAMES[shape]}, not {_SHAPE_NAMES[type(node)]}")
         return items
