@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -18,7 +19,13 @@ MAX_STEPS = 20_000
 _MAX_KEYWORD_DEPTH = 100
 _COMPARISONS_PER_STEP = 20
 
-_IDENTITY = ("driver", "apiVersion", "kind")
+_DOMAIN = r"[A-Za-z0-9](?:[-.A-Za-z0-9]{0,251}[A-Za-z0-9])?"
+# The keys that identify an entry, each with its form and an example.
+_IDENTITY = {
+    "driver": (_DOMAIN, "gpu.example.com"),
+    "apiVersion": (f"(?:{_DOMAIN}/)?{_DOMAIN}", "gpu.example.com/v1"),
+    "kind": (r"[A-Za-z][-A-Za-z0-9]*", "GpuConfig"),
+}
 _DEFAULT_DRAFT = "https://json-schema.org/draft/2020-12/schema"
 # Each would take jsonschema out of reach of our step limit and of RE2, or change what a $ref means.
 _UNSUPPORTED = ("$schema", "$id", "$dynamicRef", "$recursiveRef", "unevaluatedItems", "unevaluatedProperties")
@@ -92,8 +99,7 @@ class _Schema:
 
     def _metered(self, name: str, keyword: _Keyword) -> _Keyword:
         def run(validator: Any, setting: Any, value: Any, schema: Any) -> list[Any]:
-            compares_all = name == "uniqueItems" and setting and isinstance(value, list)
-            self._steps += 1 + (len(value) ** 2 // _COMPARISONS_PER_STEP if compares_all else 0)
+            self._steps += 1 + _comparisons(name, setting, value) // _COMPARISONS_PER_STEP
             self._depth += 1
             if self._steps > MAX_STEPS or self._depth > _MAX_KEYWORD_DEPTH:
                 raise ValueError(f"checking passes the limit of {MAX_STEPS:,} steps, {_MAX_KEYWORD_DEPTH} deep")
@@ -104,15 +110,21 @@ class _Schema:
         return run
 
 
+def _comparisons(keyword: str, setting: Any, value: object) -> int:
+    if keyword == "uniqueItems" and setting and isinstance(value, list):
+        return len(value) ** 2
+    return len(setting) if keyword == "enum" else 0
+
+
 def _identify(entry: object) -> tuple[str, str, str]:
     if not isinstance(entry, Mapping):
         raise ValueError("must be a mapping with driver, apiVersion, kind and schema")
     for key in entry:
         if key not in (*_IDENTITY, "schema"):
             raise ValueError(f"unknown key {key!r}: an entry has driver, apiVersion, kind and schema")
-    for key in _IDENTITY:
-        if not isinstance(entry.get(key), str) or entry[key].split() != [entry[key]]:
-            raise ValueError(f"{key} must be given as text without spaces")
+    for key, (form, example) in _IDENTITY.items():
+        if not isinstance(entry.get(key), str) or not re.fullmatch(form, entry[key]):
+            raise ValueError(f"{key} must be given as a name such as {example}")
     return entry["driver"], entry["apiVersion"], entry["kind"]
 
 

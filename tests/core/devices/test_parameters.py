@@ -104,6 +104,7 @@ def test_patterns_never_backtrack_even_behind_a_reference_to_the_root(dialect):
         ({"$ref": "#"}, {}),
         ({"properties": {"a": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]}}}, nested(25, "a")),
         ({"properties": {"a": {"uniqueItems": True}}}, {"a": [{}, *range(1500)]}),
+        ({"properties": {"a": {"items": {"enum": list(range(5000))}}}}, {"a": [0] * 2000}),
     ],
 )
 def test_endless_checks_are_cut_short(schema, fields):
@@ -115,7 +116,7 @@ def test_endless_checks_are_cut_short(schema, fields):
     [
         ("text", "entry 2: must be a mapping"),
         (entry(), f"entry 2 ({DRIVER} example.com/v1 Config): an earlier entry has the same"),
-        (entry(kind=""), "kind must be given as text"),
+        (entry(kind="Config."), "kind must be given as a name such as GpuConfig"),
         (entry(group="a"), "unknown key 'group'"),
     ],
 )
