@@ -81,6 +81,9 @@ def scheduling_volumes(volumes: Iterable[PodVolume]) -> tuple[PodVolume, ...]:
 class Size(Slim, frozen=True):
     storage: str = "0"
 
+    def __post_init__(self) -> None:
+        whole(self.storage)  # A malformed size fails the decoding, not a later decision.
+
 
 class Phase(Slim, frozen=True):
     phase: str = ""
@@ -237,7 +240,7 @@ class CsiNode(KubeObject, frozen=True):
 
     @property
     def migrated_plugins(self) -> list[str]:
-        return self.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
+        return [name for name in self.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",") if name]
 
 
 class CsiDriverSpec(Slim, frozen=True):
@@ -253,6 +256,10 @@ class StorageCapacity(KubeObject, frozen=True):
     node_topology: LabelSelector | None = None
     capacity: str | None = None
     maximum_volume_size: str | None = None
+
+    def __post_init__(self) -> None:
+        for size in filter(None, (self.capacity, self.maximum_volume_size)):
+            whole(size)
 
     @property
     def reach(self) -> Reach:

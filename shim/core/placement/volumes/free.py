@@ -1,0 +1,99 @@
+"""The volumes that no claim has, sorted for the kinds of claim that were matched most recently."""
+
+from typing import NamedTuple, Self
+
+from shim.core.placement.volumes import topics
+from shim.core.placement.volumes.index import Index
+from shim.core.placement.volumes.offers import Offers
+from shim.core.placement.volumes.reach import Topology
+from shim.core.wakes import Wakes
+from shim.model.selectors import Requirement
+from shim.model.volumes import PersistentVolume, VolumeClaim
+
+MAX_DEMANDS = 64
+
+
+class Demand(NamedTuple):
+    """All that a claim asks of a volume, apart from its size."""
+
+    class_name: str
+    volume_mode: str
+    attributes_class: str
+    access_modes: tuple[str, ...]
+    selector: tuple[Requirement, ...]
+
+    @classmethod
+    def of(cls, claim: VolumeClaim) -> Self:
+        spec = claim.spec
+        modes, selector = tuple(sorted(spec.access_modes)), spec.selector.requirements()
+        return cls(claim.class_name, spec.volume_mode, spec.volume_attributes_class_name, modes, selector)
+
+    def is_same_sort(self, volume: PersistentVolume) -> bool:
+        """All that is asked of a volume which is already meant for the claim."""
+        return (
+            self.class_name == volume.class_name
+            and self.volume_mode == volume.spec.volume_mode
+            and self.attributes_class == volume.spec.volume_attributes_class_name
+        )
+
+    def accepts(self, volume: PersistentVolume) -> bool:
+        return (
+            self.is_same_sort(volume)
+            and all(mode in volume.spec.access_modes for mode in self.access_modes)
+            and all(requirement.matches(volume.metadata.labels) for requirement in self.selector)
+        )
+
+
+class FreeVolumes:
+    def __init__(self, topology: Topology, wakes: Wakes) -> None:
+        self._topology, self._wakes = topology, wakes
+        self._volumes: dict[str, PersistentVolume] = {}
+        self._by_class: Index[str, str] = Index()
+        self._by_label: Index[tuple[str, str], str] = Index()
+        self._offers: dict[Demand, Offers] = {}  # the least recently used first
+
+    def update(self, name: str, volume: PersistentVolume | None) -> None:
+        """`None` if the volume is not free."""
+        before = self._volumes.get(name)
+        if before == volume:
+            return
+        if before:
+            self._remove(name, before)
+        if volume:
+            self._add(name, volume)
+
+    def offers(self, demand: Demand) -> Offers:
+        self._offers[demand] = self._offers.pop(demand) if demand in self._offers else self._gather(demand)
+        if len(self._offers) > MAX_DEMANDS:
+            del self._offers[next(iter(self._offers))]
+        return self._offers[demand]
+
+    def _gather(self, demand: Demand) -> Offers:
+        selected = [
+            self._by_label[each.key, each.values[0]]
+            for each in demand.selector
+            if each.operator == "In" and len(each.values) == 1
+        ]
+        offers = Offers(self._topology)
+        for name in min([self._by_class[demand.class_name], *selected], key=len):
+            if demand.accepts(volume := self._volumes[name]):
+                offers.add(name, volume.size, volume.reach)
+        return offers
+
+    def _add(self, name: str, volume: PersistentVolume) -> None:
+        self._volumes[name] = volume
+        self._by_class.add(volume.class_name, name)
+        for label in volume.metadata.labels.items():
+            self._by_label.add(label, name)
+        for demand, offers in self._offers.items():
+            if demand.accepts(volume):
+                offers.add(name, volume.size, volume.reach)
+        self._wakes.announce(topics.volume_freed(volume.class_name))
+
+    def _remove(self, name: str, volume: PersistentVolume) -> None:
+        del self._volumes[name]
+        self._by_class.remove(volume.class_name, name)
+        for label in volume.metadata.labels.items():
+            self._by_label.remove(label, name)
+        for offers in self._offers.values():
+            offers.discard(name)
