@@ -61,7 +61,11 @@ class _Postings(Generic[T]):
                 del self._items[feature]
 
     def find(self, under: Iterable[Feature]) -> list[T]:
-        return [item for feature in under for item in self._items.get(feature, ())]
+        found: list[T] = []
+        for feature in under:
+            if items := self._items.get(feature):
+                found += items
+        return found
 
     def count(self, under: Iterable[Feature]) -> int:
         return sum(len(self._items.get(feature, ())) for feature in under)

@@ -13,7 +13,6 @@ from shim.core.placement.pod_affinity import PodAffinity, Terms
 from shim.core.placement.rule import Context, Rule
 from shim.core.placement.spread import Constraints, Spread
 from shim.model.meta import KubeObject
-from shim.model.rules import PodRules, PodTerm
 
 
 class _Plan(NamedTuple):
@@ -22,17 +21,14 @@ class _Plan(NamedTuple):
     constraints: Constraints
 
 
-def _pod_terms(rules: PodRules) -> list[PodTerm]:
-    near, apart = rules.affinity.pod_affinity, rules.affinity.pod_anti_affinity
-    preferred = near.preferred + apart.preferred
-    return [*near.required, *apart.required, *[each.pod_affinity_term for each in preferred]]
-
-
 def _plan_key(ask: Ask) -> Hashable | None:
     """Equal for pods whose terms and constraints mean the same, and none for a pod that has neither."""
-    terms, constraints = _pod_terms(ask.rules), ask.rules.topology_spread_constraints
-    if not (terms or constraints):
+    near, apart = ask.rules.affinity.pod_affinity, ask.rules.affinity.pod_anti_affinity
+    required, preferred = near.required + apart.required, near.preferred + apart.preferred
+    constraints = ask.rules.topology_spread_constraints
+    if not (required or preferred or constraints):
         return None
+    terms = [*required, *(each.pod_affinity_term for each in preferred)]
     keys = [key for term in terms for key in term.match_label_keys + term.mismatch_label_keys]
     keys += [key for constraint in constraints for key in constraint.match_label_keys]
     return (ask.namespace, ask.rules_json, *map(ask.labels.get, keys))
