@@ -28,6 +28,9 @@ class Mirror:
         found = self._objects[kind].get(key)
         return found if isinstance(found, of_type) else None
 
+    def all(self, kind: str, of_type: type[T]) -> list[T]:
+        return [found for found in self._objects[kind].values() if isinstance(found, of_type)]
+
     def listen(self, kind: str, listener: Listener) -> Callable[[], None]:
         """Call `listener` with the key after each change of that kind. Returns the way to stop."""
         self._listeners[kind][listener] = None

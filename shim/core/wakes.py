@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from shim.core.nodes import Node
@@ -22,18 +22,26 @@ def node_label(key: str) -> Topic:
     return ("node label", key)
 
 
+class Announced(NamedTuple):
+    topics: dict[Topic, None]
+    roomier: dict[Node, None]
+
+
 class Wakes:
     def __init__(self) -> None:
-        self.topics: dict[Topic, None] = {}
-        self.roomier: dict[Node, None] = {}
+        self._announced = Announced({}, {})
 
     def announce(self, topic: Topic) -> None:
-        self.topics[topic] = None
+        self._announced.topics[topic] = None
 
     def announce_room(self, node: Node) -> None:
-        self.roomier[node] = None
+        self._announced.roomier[node] = None
 
-    def take(self) -> tuple[dict[Topic, None], dict[Node, None]]:
-        taken = self.topics, self.roomier
-        self.topics, self.roomier = {}, {}
+    def take(self) -> Announced:
+        taken, self._announced = self._announced, Announced({}, {})
         return taken
+
+    def put_back(self, earlier: Announced) -> None:
+        earlier.topics.update(self._announced.topics)
+        earlier.roomier.update(self._announced.roomier)
+        self._announced = earlier

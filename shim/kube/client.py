@@ -15,6 +15,7 @@ from shim import __version__
 from shim.errors import UserError
 from shim.kube.credentials import Credentials, Keeper, load_credentials
 from shim.kube.errors import ApiError, TransportError, refusal
+from shim.kube.pace import Pace
 from shim.kube.transport import no_reply, open_transport
 
 PatchKind = Literal["merge", "strategic", "json"]
@@ -54,6 +55,7 @@ class KubeClient:
         self._endpoint = credentials.endpoint
         self._transport = open_transport(credentials.endpoint)
         self._retired_transport: RESTClientObject | None = None
+        self._pace: Pace | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -81,6 +83,9 @@ class KubeClient:
         else:
             if b'"APIVersions"' not in reply:
                 raise UserError(f"{self.server} answers, but not as a Kubernetes API server")
+
+    def limit_writes(self, per_second: int | None, burst: int | None) -> None:
+        self._pace = Pace(per_second, burst or per_second) if per_second else None
 
     async def get(self, path: str) -> bytes:
         return await self._request("GET", path, READ_DEADLINE)
@@ -111,6 +116,8 @@ class KubeClient:
     async def _request(
         self, method: str, path: str, deadline: float, body: object = None, content_type: str = _JSON
     ) -> bytes:
+        if self._pace and method != "GET":
+            await self._pace.turn()
         # The transport encodes with the json module, which knows only built-in types.
         plain = None if body is None else msgspec.json.decode(msgspec.json.encode(body))
         try:

@@ -18,6 +18,12 @@ class KubeError(Exception):
     """A failed request. `transient` says whether the same request might succeed later."""
 
     transient = False
+    retry_after: float | None = None
+
+    @property
+    def pause(self) -> float:
+        """How long the server asked to be left alone."""
+        return self.retry_after or 0.0
 
     def __str__(self) -> str:
         return shorten(printable(super().__str__()), MAX_MESSAGE_LENGTH)

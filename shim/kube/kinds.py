@@ -68,3 +68,5 @@ DEVICE_TAINT_RULE = Kind(
     namespaced=False,
     fallbacks=("resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"),
 )
+
+BY_NAME = {kind.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)}

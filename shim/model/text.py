@@ -8,5 +8,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def natural_number(text: str | None) -> int | None:
+    """The value of plain digits that fit an int64."""
+    return int(text) if text and len(text) < 19 and text.isascii() and text.isdigit() else None
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else (text[: max(limit - 3, 0)] + "...")[:limit]

@@ -1,5 +1,6 @@
 """Names and small conversions that both ends of the scheduler interface use."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ Request = si_pb2.NodeRequest | si_pb2.ApplicationRequest | si_pb2.AllocationRequ
 Response = si_pb2.NodeResponse | si_pb2.ApplicationResponse | si_pb2.AllocationResponse | sync_pb2.SyncResponse
 
 DEFAULT_PARTITION = "default"
+ANONYMOUS_USER = "nobody"
+COMPLETING_SECONDS = 30.0  # how long an application outlives its last pod
 
 NAMESPACE_TAG = "kubernetes.io/meta/namespace"
 POD_NAME_TAG = "kubernetes.io/meta/podName"
@@ -28,7 +31,8 @@ GUARANTEE_TAG = "namespace.resourceguaranteed"
 MAX_APPS_TAG = "namespace.resourcemaxapps"
 PARENT_QUEUE_TAG = "namespace.parentqueue"
 
-# A batch stays well under gRPC's limit of 4 MiB a message, and takes the other end only milliseconds.
+MAX_MESSAGE_BYTES = 16 << 20
+# A batch stays well under the 4 MiB that gRPC clients accept by default, and takes the other end only milliseconds.
 BATCH_BYTES = 1 << 20
 BATCH_ITEMS = 500
 
@@ -38,7 +42,7 @@ M = TypeVar("M", bound=Message)
 def read_resources(resource: si_pb2.Resource) -> dict[str, int]:
     """In the order of their names, as a protobuf map has no order of its own."""
     amounts = resource.resources
-    return {name: value for name in sorted(amounts) if (value := amounts[name].value)}
+    return {sys.intern(name): value for name in sorted(amounts) if (value := amounts[name].value)}
 
 
 def write_resources(resources: Resources, into: si_pb2.Resource) -> None:

@@ -1,9 +1,11 @@
-"""Checking a file in any form that admins keep: a queues.yaml, ConfigMap manifests or Helm values."""
+"""Reading and checking a file in any form that admins keep: a queues.yaml, ConfigMap manifests or Helm values."""
 
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from shim.errors import UserError
 from shim.model import yamltext
 from shim.model.yamltext import Map, Node, Scalar, Seq, YamlError
 from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, SETTINGS, Settings, merge, plain_key
@@ -42,9 +44,7 @@ def check_file(content: bytes) -> Verdict:
     findings = Findings()
     checksums = []
     try:
-        if len(content) > MAX_FILE_SIZE:
-            raise YamlError(f"the file is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
-        text = yamltext.decode(content)
+        text = _decode(content)
         sources = _find_sources(text, findings)
     except YamlError as error:
         findings.add(Severity.ERROR, Problem(error.line, "", error.reason))
@@ -59,6 +59,31 @@ def check_file(content: bytes) -> Verdict:
         loadable=not findings.of(Severity.ERROR, Severity.UNLOADABLE),
         checksum=checksums[0] if len(checksums) == 1 else None,
     )
+
+
+def read_queue_file(path: Path) -> str:
+    """The queue document in a file of any of those forms, not yet validated. Raises UserError."""
+    try:
+        with path.open("rb") as stream:
+            text = _decode(stream.read(MAX_FILE_SIZE + 1))
+        sources = _find_sources(text, Findings())
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except YamlError as error:
+        raise UserError(f"{path}: {error}") from None
+    if sources is None:
+        return text
+    found = [settings for pair in _pairs(sources) if (settings := merge(*pair)).queue_text or settings.unreadable]
+    if len(found) != 1 or found[0].unreadable:
+        problem = found[0].unreadable if len(found) == 1 else f"it holds {len(found)} queue documents, not one"
+        raise UserError(f"{path}: {problem}")
+    return found[0].queue_text
+
+
+def _decode(content: bytes) -> str:
+    if len(content) > MAX_FILE_SIZE:
+        raise YamlError(f"the file is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
+    return yamltext.decode(content)
 
 
 def _find_sources(text: str, findings: Findings) -> list[_Source] | None:

@@ -10,10 +10,6 @@ from structlog.testing import capture_logs
 from shim.kube.client import connect
 from tests.support.proxy import Proxy, kubeconfig_of
 
-# freezegun visits every attribute of every module, which would import all of the kubernetes package's lazy models.
-# pytest and hypothesis keep the real clock for their own timings.
-freezegun.configure(extend_ignore_list=["kubernetes", "_pytest.timing", "hypothesis.internal.conjecture.junkdrawer"])
-
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):

@@ -8,11 +8,11 @@ from shim.core.asks import Ask
 from shim.core.nodes import Node, NodeTable
 from shim.core.outbox import Outbox
 from shim.core.placement.funnel import Funnel
-from shim.core.timers import Timers
 from shim.core.verdicts import Cause, Verdict
 from shim.core.wakes import Wakes
 from shim.model.meta import KubeObject
 from shim.model.resources import Resources
+from shim.timers import Timers
 from si_proto.extensions_pb2 import Options
 
 

@@ -1,8 +1,8 @@
-"""The core's sense of time, which moves only when it is told to."""
+"""Deadlines on a clock that moves only when it is told to."""
 
 from collections.abc import Callable, Hashable
 
-from shim.core.ranking import Ranking
+from shim.ranking import Ranking
 
 
 class Timers:

@@ -1,0 +1,124 @@
+"""Applications: made for their first pod, sent before their first ask, and removed a while after their last."""
+
+from collections.abc import Callable
+from functools import partial
+
+from shim.cache.actions import Actions
+from shim.cache.batch import Batch
+from shim.cache.machines import StateMachine
+from shim.cache.pod_facts import created_at
+from shim.cache.records import AppRecord, Refusal, Task
+from shim.cache.shared import Shared
+from shim.cache.states import APPLICATION, AppState
+from shim.cache.submission import Submission
+from shim.kube.objects import Pod
+from shim.model.wire import APP_CREATED_TAG, APP_FORCED_TAG, COMPLETING_SECONDS
+from si_proto import si_pb2
+
+
+class Applications:
+    def __init__(
+        self,
+        shared: Shared,
+        actions: Actions,
+        read_submission: Callable[[Pod], Submission],
+        reconsider: Callable[[Task], None],
+    ) -> None:
+        self._shared, self._actions = shared, actions
+        self._read_submission, self._reconsider = read_submission, reconsider
+        self._machine = StateMachine(APPLICATION, shared.observers)
+        self.by_id: dict[str, AppRecord] = {}
+        self._removed: list[str] = []
+
+    def for_pod(self, app_id: str, pod: Pod) -> AppRecord:
+        app = self.by_id.get(app_id)
+        if app and app.state == AppState.COMPLETING:
+            if self._read_submission(pod) == app.submission:
+                self._shared.timers.cancel(app)
+                self._machine.fire(app, "RunApplication", "a new pod joined it")
+            else:
+                self._complete(app, "its id was taken by a pod with another queue or user")
+        return self.by_id.get(app_id) or self.by_id.setdefault(app_id, AppRecord(app_id))
+
+    def leave(self, app: AppRecord, task: Task) -> None:
+        del app.tasks[task]
+        if app.tasks:
+            return
+        if app.state in (AppState.ACCEPTED, AppState.RUNNING):
+            self._machine.fire(app, "LastTaskGone", "its last pod is gone")
+            self._shared.timers.set(app, COMPLETING_SECONDS, partial(self._complete, app, "no new pod came"))
+        else:
+            self._complete(app, "its last pod is gone")
+
+    def complete_idle(self, cause: str) -> None:
+        for app in [app for app in self.by_id.values() if app.state == AppState.COMPLETING]:
+            self._complete(app, cause)
+
+    def ensure_submitted(self, app: AppRecord, batch: Batch) -> None:
+        if app.state != AppState.NEW:
+            return
+        if app.submission is None:
+            first = min(app.tasks, key=lambda task: created_at(task.pod))
+            app.submission, app.originator = self._read_submission(first.pod), first.uid
+            app.submitted = created_at(first.pod)
+            for reason, message in app.submission.warnings:
+                self._actions.event(first, reason, message, warning=True)
+        forced = any(task.node for task in app.tasks)
+        tags = {**app.submission.tags, APP_CREATED_TAG: str(app.submitted), APP_FORCED_TAG: str(forced).lower()}
+        user = si_pb2.UserGroupInformation(user=app.submission.user, groups=app.submission.groups)
+        batch.new_apps.append(
+            si_pb2.AddApplicationRequest(applicationID=app.name, queueName=app.submission.queue, ugi=user, tags=tags)
+        )
+        app.created_at = batch.first_sequence
+        self._machine.fire(app, "SubmitApplication", "sent to the core")
+
+    def accepted(self, app_id: str, sequence: int) -> None:
+        if app := self._current(app_id, sequence):
+            self._machine.fire(app, "AcceptApplication", "the core accepted it")
+
+    def rejected(self, app_id: str, sequence: int, reason: str) -> None:
+        if app := self._current(app_id, sequence):
+            self._machine.fire(app, "RejectApplication", reason)
+            app.created_at, app.failure = (
+                0,
+                Refusal("ApplicationRejected", f"application {app_id} was rejected: {reason}"),
+            )
+            for task in list(app.tasks):
+                task.told = None
+                self._reconsider(task)
+
+    def updated(self, update: si_pb2.UpdatedApplication) -> None:
+        app = self._current(update.applicationID, update.sequence)
+        if app and update.state == "Running" and app.state == AppState.ACCEPTED:
+            self._machine.fire(app, "RunApplication", "its first pod has a node")
+
+    def found_running(self, app: AppRecord) -> None:
+        """A bound pod must be counted, so its application is forced in even if it was turned away."""
+        if app.state == AppState.REJECTED:
+            self._machine.fire(app, "ResubmitApplication", "one of its pods is bound")
+            app.failure = None
+
+    def forget_told(self, cause: str) -> None:
+        self.complete_idle(cause)
+        self._removed.clear()
+        for app in self.by_id.values():
+            if app.created_at:
+                app.created_at, app.failure = 0, None
+                self._machine.fire(app, "ResubmitApplication", cause)
+
+    def differences(self, batch: Batch) -> None:
+        batch.removed_apps += [si_pb2.RemoveApplicationRequest(applicationID=app_id) for app_id in self._removed]
+        self._removed.clear()
+
+    def _current(self, app_id: str, sequence: int) -> AppRecord | None:
+        """The record that an answer is for, unless that was an earlier application of the same id."""
+        app = self.by_id.get(app_id)
+        return app if app and 0 < app.created_at <= sequence else None
+
+    def _complete(self, app: AppRecord, cause: str) -> None:
+        self._shared.timers.cancel(app)
+        self._machine.fire(app, "CompleteApplication", cause)
+        del self.by_id[app.name]
+        if app.created_at:
+            self._removed.append(app.name)
+            self._shared.changed()

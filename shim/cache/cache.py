@@ -1,0 +1,186 @@
+"""The cache as a whole. Start-up, a relist, a lost stream and a new core all take one path: send the difference."""
+
+import time
+from collections.abc import Callable
+
+import structlog
+
+from shim import __version__
+from shim.cache.actions import Actions
+from shim.cache.batch import Batch
+from shim.cache.decisions import WINDOW, Decisions
+from shim.cache.mirror import Mirror
+from shim.cache.nodes import Nodes
+from shim.cache.reader import PodReader
+from shim.cache.shared import Shared
+from shim.cache.tasks import Tasks
+from shim.kube.objects import Node, Pod
+from shim.model import devices, volumes
+from shim.model.meta import KubeObject
+from shim.model.wire import Request, Response
+from shim.queuedoc.configmaps import Settings
+from shim.timers import Timers
+from si_proto import si_pb2, sync_pb2
+from si_proto.extensions_pb2 import Options
+
+log = structlog.get_logger()
+
+# The kinds that the cache is fed, and the slim type of each.
+KINDS: dict[str, type[KubeObject]] = {
+    "Pod": Pod,
+    "Node": Node,
+    "PriorityClass": KubeObject,
+    "Namespace": KubeObject,
+    **devices.KINDS,
+    **volumes.KINDS,
+}
+
+
+class Cache:
+    def __init__(
+        self,
+        scheduler_name: str,
+        actions: Actions,
+        changed: Callable[[], None],
+        clock: Callable[[], float] = lambda: time.monotonic(),
+    ) -> None:
+        self._actions, self._clock = actions, clock
+        self.shared = Shared(Timers(clock()), changed)
+        self.mirror = Mirror(changed)
+        self.reader = PodReader(scheduler_name, self.mirror)
+        self.tasks = Tasks(self.shared, actions, self.reader, self._core_has_node)
+        self.nodes = Nodes(self.shared, self.tasks.recount)
+        self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks)
+        self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
+        self.rm_id = ""
+        self.synced = False  # the core has been told everything, and may decide
+        self._told_settings: Settings | None = None
+
+    def watched(self, kind: str, key: str, current: KubeObject | None) -> None:
+        self.tick()
+        if kind == "Pod":
+            self.tasks.watched(key, current if isinstance(current, Pod) else None)
+        elif kind == "Node":
+            self.nodes.watched(key, current if isinstance(current, Node) else None)
+        elif kind == "PriorityClass":
+            self._priority_class(key, current)
+        else:
+            self.mirror.watched(kind, key, current)
+
+    def configure(self, settings: Settings) -> None:
+        """Their queue document must be valid."""
+        if settings.queue_text != self.reader.settings.queue_text:
+            self.tasks.apps.complete_idle("the queue configuration changed")
+        self.reader.settings = settings
+        self.shared.changed()
+
+    def registration(self, options: Options) -> si_pb2.RegisterResourceManagerRequest:
+        settings = self._told_settings = self.reader.settings
+        self.rm_id = self.rm_id or settings.cluster_id
+        request = si_pb2.RegisterResourceManagerRequest(
+            rmID=self.rm_id,
+            version=__version__,
+            policyGroup=settings.policy_group,
+            buildInfo={"buildVersion": __version__, "rmId": self.rm_id},
+            config=settings.queue_text,
+            extraConfig=settings.extra,
+            options=options,
+        )
+        request.options.hold_until_synced, request.options.decision_window = True, WINDOW
+        return request
+
+    def registered(self, registration: str) -> None:
+        self.shared.registration = registration
+
+    def core_lost(self, cause: str) -> None:
+        self.shared.registration, self.shared.next_sequence, self.synced = "", 1, False
+        self.mirror.forget_told()
+        self.nodes.forget_told(cause)
+        self.tasks.forget_told(cause)
+        self.decisions.forget_told()
+
+    def tick(self) -> None:
+        self.shared.timers.advance(self._clock())
+
+    def idle_time(self) -> float | None:
+        """How long until a deadline passes."""
+        deadline = self.shared.timers.next_deadline
+        return None if deadline is None else max(0.0, deadline - self._clock())
+
+    def differences(self) -> list[Request]:
+        """What the core has yet to be told. The caller must deliver all of it, or else say `core_lost`."""
+        self.tick()
+        batch = Batch(self.shared.next_sequence)
+        if (settings := self.reader.settings) is not self._told_settings:
+            self._told_settings = settings
+            update = si_pb2.UpdateConfigurationRequest(
+                rmID=self.rm_id,
+                policyGroup=settings.policy_group,
+                config=settings.queue_text,
+                extraConfig=settings.extra,
+            )
+            batch.head = sync_pb2.SyncRequest(configuration=update)
+        batch.objects += self.mirror.differences()
+        self.tasks.differences(batch)
+        self.nodes.differences(batch)
+        if not self.synced and not self.nodes.unanswered:
+            self.synced = True
+            batch.tail = sync_pb2.SyncRequest(synced=True)
+        elif settled := self.decisions.acknowledgement():
+            batch.tail = sync_pb2.SyncRequest(settled=settled)
+        requests = batch.requests(self.rm_id, self.shared.registration)
+        self.shared.next_sequence += len(requests)
+        return requests
+
+    def receive(self, response: Response) -> None:
+        self.tick()
+        match response:
+            case si_pb2.AllocationResponse():
+                for allocation in response.new:
+                    self.decisions.arrived(allocation)
+                for rejection in response.rejectedAllocations:
+                    self.decisions.rejected(rejection)
+            case si_pb2.NodeResponse():
+                for accepted in response.accepted:
+                    self.nodes.accepted(accepted.nodeID, accepted.sequence)
+                for rejected in response.rejected:
+                    self.nodes.rejected(rejected.nodeID, rejected.sequence, rejected.reason)
+            case si_pb2.ApplicationResponse():
+                self._receive_applications(response)
+            case sync_pb2.SyncResponse():
+                self._receive_sync(response)
+
+    def _receive_applications(self, response: si_pb2.ApplicationResponse) -> None:
+        apps = self.tasks.apps
+        for accepted in response.accepted:
+            apps.accepted(accepted.applicationID, accepted.sequence)
+        for rejected in response.rejected:
+            apps.rejected(rejected.applicationID, rejected.sequence, rejected.reason)
+        for update in response.updated:
+            apps.updated(update)
+
+    def _receive_sync(self, response: sync_pb2.SyncResponse) -> None:
+        for waiting in response.waiting:
+            self.decisions.waiting(waiting)
+        for notice in response.notices:
+            if task := self.tasks.by_uid.get(notice.allocation_key):
+                self._actions.event(task, notice.reason, notice.message, warning=notice.warning)
+        for revocation in response.revocations:
+            self.decisions.revoked(revocation)
+        for claim in response.stranded_claims:
+            self._actions.release_claim(claim)
+        for message in response.refused:
+            log.warning("the core passed over something", cause=message)
+
+    def _priority_class(self, name: str, current: KubeObject | None) -> None:
+        annotations = self.reader.class_annotations
+        before = annotations.pop(name, {})
+        if current and current.metadata.annotations:
+            annotations[name] = current.metadata.annotations
+        if before != annotations.get(name, {}):
+            for task in [task for task in self.tasks.by_key.values() if task.pod.spec.priority_class_name == name]:
+                self.tasks.watched(task.name, task.pod)
+
+    def _core_has_node(self, name: str) -> bool:
+        record = self.nodes.by_name.get(name)
+        return record is not None and record.known_to_core

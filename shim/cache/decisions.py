@@ -1,0 +1,108 @@
+"""The core's decisions, from their arrival to their outcome, checked against the newest cache."""
+
+from shim.cache.actions import Actions
+from shim.cache.nodes import Nodes
+from shim.cache.records import Refusal, Task
+from shim.cache.shared import Shared
+from shim.cache.states import TaskState
+from shim.cache.tasks import Tasks
+from shim.model.resources import kubernetes_name
+from si_proto import si_pb2, sync_pb2
+
+# The core runs this far ahead of the writes: enough to keep them busy, and little enough that decisions stay fresh.
+WINDOW = 256
+
+
+class Decisions:
+    def __init__(self, shared: Shared, actions: Actions, nodes: Nodes, tasks: Tasks) -> None:
+        self._shared, self._actions, self._nodes, self._tasks = shared, actions, nodes, tasks
+        self._unsettled: set[Task] = set()
+        self._received = self._acknowledged = 0
+
+    def arrived(self, allocation: si_pb2.Allocation) -> None:
+        decision = allocation.decision
+        if decision.registration != self._shared.registration:
+            return
+        self._received += 1
+        task = self._asking(allocation.allocationKey, decision.revision)
+        if task:
+            self._unsettled.add(task)
+            self._tasks.allocated(task, allocation.nodeID, decision)
+        else:
+            self._shared.changed()
+
+    def rejected(self, rejection: si_pb2.RejectedAllocation) -> None:
+        """Most likely its application was turned away, and that answer is on its way by another stream."""
+        if task := self._asking(rejection.allocationKey, rejection.revision):
+            self._tasks.withdraw(task, f"the core rejected it: {rejection.reason}", stale=True)
+
+    def waiting(self, waiting: sync_pb2.Waiting) -> None:
+        if task := self._asking(waiting.allocation_key, waiting.revision):
+            task.refusal = Refusal("SchedulingSkipped" if waiting.quota else "Unschedulable", waiting.message)
+            self._actions.report(task)
+
+    def revoked(self, revocation: sync_pb2.Revocation) -> None:
+        task = self._tasks.by_uid.get(revocation.allocation_key)
+        if task is None or task.revision != revocation.revision:
+            return
+        if task.state == TaskState.ALLOCATED:
+            self._tasks.object_to(task, revocation.message)
+        elif task.state == TaskState.SCHEDULING:  # it overtook the decision
+            self._tasks.withdraw(task, revocation.message, stale=True)
+
+    def objection(self, task: Task) -> str:
+        """Why the task's decision no longer holds, if anything that the core had not seen says so."""
+        decision, node = task.decision, self._nodes.by_name.get(task.node)
+        assert decision
+        if task.objection:
+            return task.objection
+        if decision.registration != self._shared.registration:
+            return "the core that decided it is gone"
+        if node is None or node.facts.uid != decision.node_uid:
+            return f"node {task.node} is gone"
+        if node.changed_at > decision.sequence:
+            return f"node {task.node} has changed"
+        if task.told is None or task.told.facts != task.facts:
+            return "the pod has changed"
+        load = self._tasks.loads.by_node[task.node]
+        if (load.arrival_at if task.facts.minds_neighbours else load.repellent_at) > decision.sequence:
+            return f"another pod has arrived on {task.node}"
+        capacity = node.facts.capacity
+        for name in task.facts.size:
+            # A resource that the node does not list is served by devices.
+            if name in capacity and load.used[name] + load.occupied.get(name, 0) > capacity[name]:
+                return f"another pod has taken the {kubernetes_name(name)} on {task.node}"
+        return ""
+
+    def settle(self, task: Task) -> None:
+        """The task's decision no longer counts against the window."""
+        self._unsettled.discard(task)
+        if self._received - len(self._unsettled) - self._acknowledged >= WINDOW // 4:
+            self._shared.changed()
+
+    def bound(self, task: Task) -> None:
+        self.settle(task)
+        self._actions.event(task, "Scheduled", f"Successfully assigned {task.name} to {task.node}")
+        self._tasks.bound(task)
+
+    def not_bound(self, task: Task, cause: str, *, stale: bool) -> None:
+        self.settle(task)
+        if not stale:
+            self._actions.event(task, "PodBindFailure", cause, warning=True)
+        self._tasks.withdraw(task, cause, stale=stale)
+
+    def forget_told(self) -> None:
+        self._unsettled.clear()
+        self._received = self._acknowledged = 0
+
+    def acknowledgement(self) -> int:
+        """The count of settled decisions, if it is worth a message."""
+        settled = self._received - len(self._unsettled)
+        if settled - self._acknowledged < WINDOW // 4:
+            return 0
+        self._acknowledged = settled
+        return settled
+
+    def _asking(self, uid: str, revision: int) -> Task | None:
+        task = self._tasks.by_uid.get(uid)
+        return task if task and task.state == TaskState.SCHEDULING and task.told and task.revision == revision else None

@@ -1,0 +1,70 @@
+"""Runs a table of transitions for any number of objects, and logs each step."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+import structlog
+from transitions import Machine, MachineError
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: str
+    states: type[StrEnum]  # the first is the initial one
+    events: Mapping[str, tuple[tuple[StrEnum, ...], StrEnum]]  # event: (from any of these, to this)
+
+    def edges(self) -> Iterator[tuple[str, str, str]]:
+        return ((event, source, target) for event, (sources, target) in self.events.items() for source in sources)
+
+
+class Stateful(Protocol):
+    state: str
+
+    @property
+    def name(self) -> str: ...
+
+
+class Transition(NamedTuple):
+    kind: str
+    name: str
+    event: str
+    source: str
+    target: str
+    cause: str
+
+
+Observer = Callable[[Transition], None]
+
+
+class IllegalEvent(Exception):
+    pass
+
+
+class StateMachine:
+    """Objects are not registered with the `transitions` machine, as that costs more with each one."""
+
+    def __init__(self, table: Table, observers: list[Observer]) -> None:
+        self._kind, self._observers = table.kind, observers
+        states = [state.value for state in table.states]
+        self._machine = Machine(
+            model=None,
+            states=states,
+            initial=states[0],
+            transitions=[[event, str(source), str(target)] for event, source, target in table.edges()],
+            auto_transitions=False,
+        )
+
+    def fire(self, subject: Stateful, event: str, cause: str) -> None:
+        source = subject.state
+        try:
+            self._machine.events[event].trigger(subject)
+        except (MachineError, KeyError):
+            raise IllegalEvent(f"{self._kind} {subject.name}: {event} is illegal in state {source} ({cause})") from None
+        step = {"object": f"{self._kind}/{subject.name}", "_event": event, "from": source, "to": subject.state}
+        log.info("transition", **step, cause=cause)
+        for observe in self._observers:
+            observe(Transition(self._kind, subject.name, event, source, subject.state, cause))

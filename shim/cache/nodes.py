@@ -1,0 +1,183 @@
+"""The node cache: what Kubernetes says of each node, what runs on it, and how far the core has been told."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+
+from shim.backoff import Backoff
+from shim.cache.batch import Batch
+from shim.cache.machines import StateMachine
+from shim.cache.shared import Shared
+from shim.cache.states import NODE, OPEN_STATES, NodeState
+from shim.kube.objects import Node
+from shim.model.resources import Resources, from_quantities
+from shim.model.selectors import Taint
+from shim.model.wire import write_resources
+from si_proto import extensions_pb2
+from si_proto.si_pb2 import NodeInfo
+
+ANSWER_SECONDS = 30.0
+
+_READINESS = {"True": extensions_pb2.NodeFacts.READY, "Unknown": extensions_pb2.NodeFacts.UNREACHABLE}
+
+
+class NodeFacts(msgspec.Struct, frozen=True, gc=False):
+    uid: str
+    capacity: Resources
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    cordoned: bool
+    ready: str  # the status of the Ready condition; empty where there is none
+
+
+@dataclass(slots=True, eq=False)
+class NodeRecord:
+    name: str
+    facts: NodeFacts
+    changed_at: int
+    state: str = NodeState.NEW.value
+    told: NodeFacts | None = None  # set while the core may have the node
+    created_at: int = 0
+    backoff: Backoff = field(default_factory=lambda: Backoff(1.0, 60.0))
+
+    @property
+    def known_to_core(self) -> bool:
+        return self.state == NodeState.ACCEPTED or self.state in OPEN_STATES
+
+
+class Nodes:
+    def __init__(self, shared: Shared, recount: Callable[[str], None]) -> None:
+        """`recount` is called with the name of a node that the core has gained or lost."""
+        self._shared, self._recount = shared, recount
+        self._machine = StateMachine(NODE, shared.observers)
+        self.by_name: dict[str, NodeRecord] = {}
+        self._stale: dict[NodeRecord, None] = {}
+        self._decommissioned: list[str] = []
+        self.unanswered: set[NodeRecord] = set()
+
+    def watched(self, name: str, node: Node | None) -> None:
+        facts = _node_facts(node) if node else None
+        record = self.by_name.get(name)
+        if record and (facts is None or facts.uid != record.facts.uid):
+            self._remove(record, "replaced by a node of the same name" if facts else "deleted")
+            record = None
+        if facts is None or (record and record.facts == facts):
+            return
+        if record is None:
+            record = self.by_name[name] = NodeRecord(name, facts, 0)
+        record.facts, record.changed_at = facts, self._shared.next_sequence
+        if record.state in OPEN_STATES:
+            self._follow_standing(record)
+        self._touch(record)
+
+    def accepted(self, name: str, sequence: int) -> None:
+        if record := self._awaiting(name, sequence):
+            self._answered(record, "NodeAccepted", "the core accepted it")
+            record.backoff.reset()
+            self._recount(name)
+            self._touch(record)
+
+    def rejected(self, name: str, sequence: int, reason: str) -> None:
+        if record := self._awaiting(name, sequence):
+            self._reject(record, reason)
+
+    def forget_told(self, cause: str) -> None:
+        self._decommissioned.clear()
+        self.unanswered.clear()
+        for record in self.by_name.values():
+            self._shared.timers.cancel(record)
+            record.told, record.changed_at = None, 0
+            if record.state != NodeState.NEW:
+                self._machine.fire(record, "CoreLost", cause)
+            self._stale[record] = None
+
+    def differences(self, batch: Batch) -> None:
+        """The caller adds the pods of every accepted node to the same batch, which puts them before its opening."""
+        batch.nodes += [NodeInfo(nodeID=name, action=NodeInfo.DECOMISSION) for name in self._decommissioned]
+        self._decommissioned.clear()
+        stale, self._stale = self._stale, {}
+        for record in stale:
+            if record.state == NodeState.NEW:
+                self._create(record, batch)
+            elif record.known_to_core and record.told != record.facts:
+                batch.nodes.append(self._tell(record, NodeInfo.UPDATE))
+            if record.state == NodeState.ACCEPTED:
+                batch.opened_nodes.append(NodeInfo(nodeID=record.name, action=NodeInfo.DRAIN_TO_SCHEDULABLE))
+                self._follow_standing(record)
+
+    def _create(self, record: NodeRecord, batch: Batch) -> None:
+        if record.told:
+            batch.nodes.append(NodeInfo(nodeID=record.name, action=NodeInfo.DECOMISSION))
+        batch.nodes.append(self._tell(record, NodeInfo.CREATE_DRAIN))
+        record.created_at = batch.first_sequence
+        self.unanswered.add(record)
+        self._machine.fire(record, "RecoverNode", "sent to the core")
+        reason = f"the core did not answer in {ANSWER_SECONDS:g} s"
+        self._shared.timers.set(record, ANSWER_SECONDS, partial(self._reject, record, reason))
+
+    def _tell(self, record: NodeRecord, action: NodeInfo.ActionFromRM.ValueType) -> NodeInfo:
+        facts = record.told = record.facts
+        info = NodeInfo(nodeID=record.name, action=action)
+        info.attributes["si.io/hostname"], info.attributes["si.io/rackname"] = record.name, "/rack-default"
+        write_resources(facts.capacity, info.schedulableResource)
+        info.facts.uid, info.facts.cordoned = facts.uid, facts.cordoned
+        info.facts.readiness = _READINESS.get(facts.ready, extensions_pb2.NodeFacts.NOT_READY)
+        info.facts.labels.update(facts.labels)
+        for taint in facts.taints:
+            info.facts.taints.add(key=taint.key, value=taint.value, effect=taint.effect)
+        return info
+
+    def _follow_standing(self, record: NodeRecord) -> None:
+        """The state of an open node follows from its facts, so no order of events can lose a cordon."""
+        facts, state = record.facts, record.state
+        if facts.cordoned:
+            if state != NodeState.DRAINING:
+                self._machine.fire(record, "DrainNode", "cordoned")
+        elif facts.ready != "True":
+            if state != NodeState.NOT_READY:
+                self._machine.fire(record, "NodeNotReady", f"its Ready condition is {facts.ready or 'missing'}")
+        elif state == NodeState.DRAINING:
+            self._machine.fire(record, "RestoreNode", "uncordoned")
+        elif state != NodeState.HEALTHY:
+            cause = "its pods and claims are counted" if state == NodeState.ACCEPTED else "its Ready condition is True"
+            self._machine.fire(record, "NodeReady", cause)
+
+    def _awaiting(self, name: str, sequence: int) -> NodeRecord | None:
+        """The record that an answer is for, unless that was an earlier node or attempt."""
+        record = self.by_name.get(name)
+        return record if record and record in self.unanswered and sequence >= record.created_at else None
+
+    def _answered(self, record: NodeRecord, event: str, cause: str) -> None:
+        self.unanswered.discard(record)
+        self._shared.timers.cancel(record)
+        self._machine.fire(record, event, cause)
+        self._shared.changed()
+
+    def _reject(self, record: NodeRecord, reason: str) -> None:
+        self._answered(record, "NodeRejected", reason)
+        self._shared.timers.set(record, record.backoff.next(), partial(self._retry, record))
+
+    def _retry(self, record: NodeRecord) -> None:
+        self._machine.fire(record, "RetryNode", "its back-off is over")
+        self._touch(record)
+
+    def _remove(self, record: NodeRecord, cause: str) -> None:
+        del self.by_name[record.name]
+        self._stale.pop(record, None)
+        self._answered(record, "RemoveNode", cause)
+        if record.told:
+            self._decommissioned.append(record.name)
+        self._recount(record.name)
+
+    def _touch(self, record: NodeRecord) -> None:
+        self._stale[record] = None
+        self._shared.changed()
+
+
+def _node_facts(node: Node) -> NodeFacts:
+    capacity = {name: amount for name, amount in from_quantities(node.status.allocatable).items() if amount > 0}
+    ready = next((condition.status for condition in node.status.conditions if condition.type == "Ready"), "")
+    meta = node.metadata
+    return NodeFacts(meta.uid, capacity, meta.labels, node.spec.taints, node.spec.unschedulable, ready)

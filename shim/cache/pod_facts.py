@@ -1,0 +1,135 @@
+"""What the core is told of a pod, and the Allocation message that tells it."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import msgspec
+
+from shim.cache.pod_size import is_sidecar, pod_size
+from shim.kube.objects import Pod
+from shim.model.quantity import whole
+from shim.model.resources import Resources
+from shim.model.rules import ExtendedRequest, PodClaim, PodRules
+from shim.model.volumes import scheduling_volumes
+from shim.model.wire import (
+    CREATED_TAG,
+    FOREIGN_TAG,
+    LABEL_TAG_PREFIX,
+    NAMESPACE_TAG,
+    POD_NAME_TAG,
+    REQUIRED_NODE_TAG,
+    write_resources,
+)
+from si_proto import si_pb2
+
+ALLOW_PREEMPTION = "yunikorn.apache.org/allow-preemption"
+TASK_GROUP_NAME = "yunikorn.apache.org/task-group-name"
+
+_encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+class PodFacts(msgspec.Struct, frozen=True, gc=False):
+    """The core hears of a pod again only when these change."""
+
+    size: Resources
+    labels: Mapping[str, str]
+    rules: bytes
+    claims: tuple[PodClaim, ...]
+    terminating: bool
+    preemptible: bool
+    task_group: str
+    minds_neighbours: bool  # a pod that lands on its node may make that node wrong for it
+    repels: bool  # it may make its node wrong for any pod
+
+
+def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
+    """`class_annotations` are those of the pod's PriorityClass. Raises QuantityError."""
+    spec, annotations = pod.spec, pod.metadata.annotations
+    size = pod_size(pod)
+    running = (*filter(is_sidecar, spec.init_containers), *spec.containers)
+    rules = PodRules(
+        spec.node_selector,
+        spec.affinity,
+        spec.tolerations,
+        spec.topology_spread_constraints,
+        tuple([port for container in running for port in container.ports if port.port > 0]),
+        scheduling_volumes(spec.volumes) if spec.volumes else (),
+        _extended_requests(pod) if any("/" in name for name in size) else (),
+    )
+    allow = annotations.get(ALLOW_PREEMPTION)
+    repels = bool(spec.affinity.pod_anti_affinity.required)
+    return PodFacts(
+        size,
+        pod.metadata.labels,
+        _shared(_encode(rules)),
+        _claims(pod) if spec.resource_claims else (),
+        pod.metadata.deletion_timestamp is not None,
+        (allow if allow in ("true", "false") else class_annotations.get(ALLOW_PREEMPTION)) != "false",
+        annotations.get(TASK_GROUP_NAME, ""),
+        repels or bool(rules.host_ports or rules.volumes or rules.topology_spread_constraints),
+        repels,
+    )
+
+
+def created_at(pod: Pod) -> int:
+    created = pod.metadata.creation_timestamp
+    return int(created.timestamp()) if created else 0
+
+
+def write_ask(pod: Pod, facts: PodFacts, app_id: str | None) -> si_pb2.Allocation:
+    """With no application, it is another scheduler's pod."""
+    meta = pod.metadata
+    message = si_pb2.Allocation(allocationKey=meta.uid, priority=pod.spec.priority)
+    write_resources(facts.size, message.resourcePerAlloc)
+    tags = message.allocationTags
+    tags[NAMESPACE_TAG], tags[POD_NAME_TAG], tags[CREATED_TAG] = meta.namespace, meta.name, str(created_at(pod))
+    for key, value in facts.labels.items():
+        tags[LABEL_TAG_PREFIX + key] = value
+    owners = [owner.kind for owner in meta.owner_references]
+    if app_id is None:
+        tags[FOREIGN_TAG] = "static" if "Node" in owners else "default"
+    else:
+        message.applicationID, message.taskGroupName = app_id, facts.task_group
+        message.preemptionPolicy.allowPreemptSelf = facts.preemptible
+        message.preemptionPolicy.allowPreemptOther = pod.spec.preemption_policy != "Never"
+        if "DaemonSet" in owners and (node := _pinned_node(pod)):
+            tags[REQUIRED_NODE_TAG] = node
+    message.facts.rules, message.facts.terminating = facts.rules, facts.terminating
+    for entry in facts.claims:
+        message.facts.claims.add(name=entry.name, claim=entry.claim, template=entry.template)
+    return message
+
+
+@lru_cache(maxsize=4096)
+def _shared(rules: bytes) -> bytes:
+    """One copy for all the pods of a job."""
+    return rules
+
+
+def _claims(pod: Pod) -> tuple[PodClaim, ...]:
+    made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    return tuple(
+        PodClaim(entry.name, entry.resource_claim_name or made.get(entry.name, ""), entry.resource_claim_template_name)
+        for entry in pod.spec.resource_claims
+        # A status with no claim name says that none was needed.
+        if made.get(entry.name) != ""
+    )
+
+
+def _extended_requests(pod: Pod) -> tuple[ExtendedRequest, ...]:
+    return tuple(
+        ExtendedRequest(container.name, position, resource, count)
+        for position, container in enumerate(pod.spec.init_containers + pod.spec.containers)
+        for resource, amount in sorted(container.resources.requests.items())
+        if "/" in resource and (count := whole(amount)) > 0
+    )
+
+
+def _pinned_node(pod: Pod) -> str:
+    required = pod.spec.affinity.node_affinity.required
+    names = {
+        next((field.values for field in term.match_fields if field.operator == "In"), ())
+        for term in (required.node_selector_terms if required else ())
+    }
+    only = names.pop() if len(names) == 1 else ()
+    return only[0] if len(only) == 1 else ""

@@ -1,0 +1,67 @@
+"""The cache's record of a pod, and of the application that it belongs to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shim.backoff import Backoff
+from shim.cache.pod_facts import PodFacts
+from shim.cache.states import AppState, TaskState
+from shim.cache.submission import Submission
+from shim.kube.objects import Pod
+from si_proto.extensions_pb2 import Decision
+
+
+class View(NamedTuple):
+    """A pod as the core has it or should have it."""
+
+    facts: PodFacts
+    node: str  # empty while it is pending
+
+
+class Refusal(NamedTuple):
+    """What a pod's status should say: as a condition while it waits, or as the reason why it failed."""
+
+    reason: str
+    message: str
+
+
+@dataclass(slots=True, eq=False)
+class AppRecord:
+    name: str
+    state: str = AppState.NEW.value
+    tasks: dict[Task, None] = field(default_factory=dict)
+    submission: Submission | None = None  # from its first pod; later pods cannot change it
+    originator: str = ""
+    submitted: int = 0
+    created_at: int = 0  # the batch that added it; zero while the core does not have it
+    failure: Refusal | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """Another scheduler's pod has one only once it is bound, and has no application and no state of its own."""
+
+    pod: Pod
+    facts: PodFacts
+    app: AppRecord | None
+    state: str = TaskState.NEW.value
+    node: str = ""  # where it is bound, or is being bound
+    gone: bool = False
+    told: View | None = None
+    counted: View | None = None  # what it adds to its node's load
+    revision: int = 0
+    decision: Decision | None = None  # while it is Allocated
+    objection: str = ""  # why that decision must not be carried out
+    refusal: Refusal | None = None
+    setbacks: int = 0
+    backoff: Backoff | None = None
+
+    @property
+    def name(self) -> str:
+        return self.pod.metadata.key
+
+    @property
+    def uid(self) -> str:
+        return self.pod.metadata.uid

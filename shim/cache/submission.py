@@ -1,0 +1,119 @@
+"""Which application a pod belongs to, and what YuniKorn's labels and annotations say of that application."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from shim.kube.objects import Pod
+from shim.model.meta import Metadata
+from shim.model.resources import from_quantities
+from shim.model.text import natural_number
+from shim.model.wire import (
+    ANONYMOUS_USER,
+    APP_NAMESPACE_TAG,
+    GUARANTEE_TAG,
+    MAX_APPS_TAG,
+    PARENT_QUEUE_TAG,
+    QUOTA_TAG,
+)
+
+PREFIX = "yunikorn.apache.org/"
+APP_ID, QUEUE, USER_INFO = PREFIX + "app-id", PREFIX + "queue", PREFIX + "user.info"
+UNIQUE_SUFFIX = "-uniqueautogen"
+MAX_GENERATED_ID = 63
+
+
+class _UserInfo(msgspec.Struct):
+    user: str = ""
+    groups: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Submission:
+    queue: str
+    user: str
+    groups: tuple[str, ...]
+    tags: dict[str, str]
+    warnings: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # event reasons and messages
+
+
+def application_id(meta: Metadata, generate_unique: bool) -> str:
+    if named := _app_ids(meta):
+        return f"{named[0].removesuffix(UNIQUE_SUFFIX)}-{meta.uid}" if named[0].endswith(UNIQUE_SUFFIX) else named[0]
+    generated = f"{meta.namespace[:26]}-{meta.uid}" if generate_unique else f"yunikorn-{meta.namespace}-autogen"
+    return generated[:MAX_GENERATED_ID]
+
+
+def conflicts(meta: Metadata) -> list[str]:
+    """Labels and annotations that disagree. The first of each wins."""
+    return [
+        f"the pod names more than one {what} ({', '.join(values)}); {values[0]} is used"
+        for what, values in (("application id", _app_ids(meta)), ("queue", _queues(meta)))
+        if len(values) > 1
+    ]
+
+
+def submission(pod: Pod, namespace_annotations: Mapping[str, str]) -> Submission:
+    meta = pod.metadata
+    warnings: list[tuple[str, str]] = []
+    try:
+        info = msgspec.json.decode(meta.annotations.get(USER_INFO) or "{}", type=_UserInfo)
+    except (msgspec.DecodeError, RecursionError) as error:
+        warnings.append(("InvalidUserInfo", f"{USER_INFO} cannot be read, so the user is {ANONYMOUS_USER}: {error}"))
+        info = _UserInfo()
+    tags = {APP_NAMESPACE_TAG: meta.namespace, **_namespace_tags(namespace_annotations, warnings)}
+    queue = next(iter(_queues(meta)), "")
+    return Submission(queue, info.user or ANONYMOUS_USER, info.groups or (), tags, tuple(warnings))
+
+
+def _distinct(*values: str | None) -> list[str]:
+    return [value for value in dict.fromkeys(values) if value]
+
+
+def _app_ids(meta: Metadata) -> list[str]:
+    labels = meta.labels
+    named = _distinct(labels.get(APP_ID), meta.annotations.get(APP_ID), labels.get("applicationId"))
+    return named or _distinct(labels.get("spark-app-selector"))
+
+
+def _queues(meta: Metadata) -> list[str]:
+    return _distinct(meta.labels.get(QUEUE), meta.annotations.get(QUEUE), meta.labels.get("queue"))
+
+
+def _namespace_tags(annotations: Mapping[str, str], warnings: list[tuple[str, str]]) -> dict[str, str]:
+    tags = {}
+    older_quota = {
+        name: text for name in ("cpu", "memory") if (text := annotations.get(f"{PREFIX}namespace.max.{name}"))
+    }
+    for tag, annotation, read in (
+        (QUOTA_TAG, "namespace.quota", _resource_tag),
+        (GUARANTEE_TAG, "namespace.guaranteed", _resource_tag),
+        (MAX_APPS_TAG, "namespace.maxApps", _count_tag),
+        (PARENT_QUEUE_TAG, "parentqueue", str),
+    ):
+        text = annotations.get(PREFIX + annotation)
+        if not text and tag == QUOTA_TAG and older_quota:
+            text, annotation = msgspec.json.encode(older_quota).decode(), "namespace.max.*"
+        try:
+            if text:
+                tags[tag] = read(text)
+        except (ValueError, RecursionError) as error:
+            warnings.append(
+                ("InvalidNamespaceAnnotation", f"{PREFIX}{annotation} of the namespace is ignored: {error}")
+            )
+    return tags
+
+
+def _resource_tag(text: str) -> str:
+    quantities = msgspec.json.decode(text, type=dict[str, str | int])
+    amounts = from_quantities({name: str(quantity) for name, quantity in quantities.items()})
+    if any(amount < 0 for amount in amounts.values()):
+        raise ValueError("an amount is negative")
+    return msgspec.json.encode({"resources": {name: {"value": amount} for name, amount in amounts.items()}}).decode()
+
+
+def _count_tag(text: str) -> str:
+    if natural_number(text) is None:
+        raise ValueError(f"{text!r} is not a whole number")
+    return text

@@ -1,0 +1,206 @@
+"""Pods: what Kubernetes says of each, how far its scheduling has come, and what the core has been told."""
+
+from collections.abc import Callable
+from functools import partial
+
+from shim.backoff import Backoff
+from shim.cache.actions import Actions
+from shim.cache.applications import Applications
+from shim.cache.batch import Batch
+from shim.cache.loads import Loads
+from shim.cache.machines import StateMachine
+from shim.cache.pod_facts import write_ask
+from shim.cache.reader import PodReader
+from shim.cache.records import Refusal, Task, View
+from shim.cache.shared import Shared
+from shim.cache.states import TASK, TaskState
+from shim.cache.submission import conflicts
+from shim.kube.objects import Pod
+from si_proto import si_pb2
+from si_proto.extensions_pb2 import Decision
+
+FINISHED_PHASES = ("Succeeded", "Failed")
+# So many stale decisions in a row are retried at once. More suggest a disagreement that haste will not cure.
+FREE_RETRIES = 3
+
+
+class Tasks:
+    def __init__(self, shared: Shared, actions: Actions, reader: PodReader, counts_pods: Callable[[str], bool]) -> None:
+        """`counts_pods` says whether the core has a node of that name."""
+        self._shared, self._actions, self._reader, self._counts_pods = shared, actions, reader, counts_pods
+        self._machine = StateMachine(TASK, shared.observers)
+        self.apps = Applications(shared, actions, reader.submission, self.reconcile)
+        self.loads = Loads()
+        self.by_key: dict[str, Task] = {}
+        self.by_uid: dict[str, Task] = {}  # also has deleted pods whose writes are still in flight
+        self._stale: dict[Task, None] = {}
+        self._awaiting_namespace: dict[Task, None] = {}
+
+    def watched(self, key: str, pod: Pod | None) -> None:
+        ours = pod is not None and self._reader.is_ours(pod)
+        live = pod if pod and pod.status.phase not in FINISHED_PHASES and (ours or pod.spec.node_name) else None
+        facts = self._reader.facts(live) if live else None
+        task = self.by_key.get(key)
+        if task and (live is None or live.metadata.uid != task.uid):
+            del self.by_key[key]
+            task.gone, task.pod = True, pod if pod and pod.metadata.uid == task.uid else task.pod
+            self.reconcile(task)
+            task = None
+        if live is None or facts is None:
+            return
+        if task is None:
+            app = self.apps.for_pod(self._reader.application_id(live), live) if ours else None
+            task = self.by_key[key] = self.by_uid[live.metadata.uid] = Task(live, facts, app)
+            if app:
+                app.tasks[task] = None
+                for conflict in conflicts(live.metadata) if not live.spec.node_name else ():
+                    self._actions.event(task, "Scheduling", conflict, warning=True)
+        task.pod = live
+        if facts != task.facts:
+            task.facts = facts
+        self.reconcile(task)
+
+    def reconcile(self, task: Task) -> None:
+        """Bring the task's state in line with its pod. One that is being bound waits for the outcome."""
+        if task.state == TaskState.ALLOCATED:
+            if task.gone or task.facts.terminating or task.pod.spec.node_name not in ("", task.node):
+                self.object_to(task, "the pod was deleted, or bound by someone else")
+        elif task.gone:
+            self._complete(task)
+        elif task.pod.spec.node_name:
+            self._found_bound(task)
+        elif task.state != TaskState.BOUND:
+            self._keep_pending(task)
+        self.loads.count(task, self._shared.next_sequence)
+        self._touch(task)
+
+    def namespace_arrived(self) -> None:
+        waiting, self._awaiting_namespace = self._awaiting_namespace, {}
+        for task in waiting:
+            self._touch(task)
+
+    def recount(self, node: str) -> None:
+        """The core has a new node of that name or none, and either way has none of the pods that were on it."""
+        for task in self.loads.tasks_on(node):
+            if task.told and task.told.node == node:
+                task.told = None
+            self._touch(task)
+
+    def allocated(self, task: Task, node: str, decision: Decision) -> None:
+        assert task.told
+        task.node, task.decision, task.refusal, task.told = node, decision, None, View(task.told.facts, node)
+        self._machine.fire(task, "TaskAllocated", f"the core chose {node}")
+        self.loads.count(task, self._shared.next_sequence)
+        self._actions.bind(task)
+
+    def object_to(self, task: Task, objection: str) -> None:
+        task.objection = objection
+        self._actions.interrupt(task)
+
+    def bound(self, task: Task) -> None:
+        task.decision, task.objection = None, ""
+        self._machine.fire(task, "TaskBound", f"bound to {task.node}")
+        self.reconcile(task)
+
+    def withdraw(self, task: Task, cause: str, *, stale: bool) -> None:
+        """Back to pending. The core lets go of what it held when the pod is next sent, or released."""
+        task.node, task.decision, task.objection = "", None, ""
+        task.setbacks += 1
+        self._machine.fire(task, "WithdrawTask", cause)
+        if not stale or task.setbacks > FREE_RETRIES:
+            task.backoff = task.backoff or Backoff(0.5, 30.0)
+            self._shared.timers.set(task, task.backoff.next(), partial(self._touch, task))
+            task.refusal = Refusal("SchedulerError", cause)
+        self.reconcile(task)
+
+    def forget_told(self, cause: str) -> None:
+        self.apps.forget_told(cause)
+        self._stale = dict.fromkeys(self.by_uid.values())
+        for task in self._stale:
+            task.told = None
+            if task.state == TaskState.SCHEDULING:
+                self._machine.fire(task, "WithdrawTask", cause)
+
+    def differences(self, batch: Batch) -> None:
+        stale, self._stale = self._stale, {}
+        for task in stale:
+            wanted = self._wanted(task)
+            if wanted is None:
+                self._release(task, batch)
+            elif wanted != task.told or task.state == TaskState.PENDING:
+                self._tell(task, wanted, batch)
+        self.apps.differences(batch)
+
+    def _wanted(self, task: Task) -> View | None:
+        if task.node:
+            being_written = task.state == TaskState.ALLOCATED and task.told
+            return task.told if being_written else View(task.facts, task.node) if self._counts_pods(task.node) else None
+        if task.state not in (TaskState.PENDING, TaskState.SCHEDULING) or task.gone or _is_held(task):
+            return None
+        if not self._reader.knows_namespace(task.pod):
+            self._awaiting_namespace[task] = None  # whose annotations may hold its quota
+            return None
+        return None if task in self._shared.timers else View(task.facts, "")
+
+    def _tell(self, task: Task, view: View, batch: Batch) -> None:
+        app = task.app
+        message = write_ask(task.pod, view.facts, app.name if app else None)
+        task.told, task.revision = view, task.revision + 1
+        message.nodeID, message.facts.revision = view.node, task.revision
+        if task.decision:
+            message.facts.grants.update(task.decision.grants)
+        if app:
+            self.apps.ensure_submitted(app, batch)
+            message.originator = app.originator == task.uid
+        if task.state == TaskState.PENDING:
+            self._machine.fire(task, "SubmitTask", "sent to the core")
+        batch.allocations.append(message)
+
+    def _release(self, task: Task, batch: Batch) -> None:
+        if task.told:
+            task.told = None
+            batch.releases.append(
+                si_pb2.AllocationRelease(
+                    applicationID=task.app.name if task.app else "",
+                    allocationKey=task.uid,
+                    terminationType=si_pb2.STOPPED_BY_RM,
+                )
+            )
+
+    def _complete(self, task: Task) -> None:
+        task.node, task.refusal = "", None
+        del self.by_uid[task.uid]
+        self._shared.timers.cancel(task)
+        self._awaiting_namespace.pop(task, None)
+        if task.app:
+            phase = task.pod.status.phase
+            self._machine.fire(task, "CompleteTask", phase.lower() if phase in FINISHED_PHASES else "deleted")
+            self.apps.leave(task.app, task)
+
+    def _found_bound(self, task: Task) -> None:
+        task.node, task.refusal = task.pod.spec.node_name, None
+        if task.app:
+            self.apps.found_running(task.app)
+            if task.state != TaskState.BOUND:
+                self._machine.fire(task, "RecoverTask", f"found on {task.node}")
+
+    def _keep_pending(self, task: Task) -> None:
+        assert task.app
+        if task.state == TaskState.NEW:
+            self._machine.fire(task, "InitTask", "created")
+        if task.app.failure and task.state != TaskState.REJECTED:
+            task.refusal = task.app.failure
+            self._machine.fire(task, "TaskRejected", task.refusal.message)
+        elif task.state == TaskState.SCHEDULING and _is_held(task):
+            self._machine.fire(task, "WithdrawTask", "it is being deleted")
+        if task.refusal:
+            self._actions.report(task)
+
+    def _touch(self, task: Task) -> None:
+        if task.told is None or task.state != TaskState.BOUND or task.told != (task.facts, task.node):
+            self._stale[task] = None
+            self._shared.changed()
+
+
+def _is_held(task: Task) -> bool:
+    return task.facts.terminating or bool(task.pod.spec.scheduling_gates)

@@ -1,0 +1,99 @@
+"""`ykshim run`."""
+
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shim.addresses import LOOPBACK, Address
+from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
+
+DEFAULT_LISTEN = Address(LOOPBACK, 9080)
+
+
+class DevicePlacement(StrEnum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)
+
+
+def run(
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="The cluster to schedule.",
+            envvar="YKSHIM_KUBECONFIG",
+            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
+        ),
+    ] = None,
+    scheduler_name: Annotated[
+        str, typer.Option(help="Schedule the pods with this spec.schedulerName.", envvar="YKSHIM_SCHEDULER_NAME")
+    ] = "yunikorn",
+    namespace: Annotated[
+        str, typer.Option(help="Where the scheduler's ConfigMaps are.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"])
+    ] = "yunikorn",
+    queues: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Take the queue document from this file, and follow its changes.",
+            envvar="YKSHIM_QUEUES",
+        ),
+    ] = None,
+    core: Annotated[
+        Address | None, address_option("Use this `ykshim core` instead of the embedded one.", "YKSHIM_CORE")
+    ] = None,
+    listen: Annotated[
+        Address, address_option("Serve probes, REST and metrics here.", "YKSHIM_LISTEN")
+    ] = DEFAULT_LISTEN,
+    device_placement: Annotated[
+        DevicePlacement,
+        typer.Option(
+            help="Keep whole nodes free for large claims, or spread claims.", envvar="YKSHIM_DEVICE_PLACEMENT"
+        ),
+    ] = DevicePlacement.PACK,
+    parameter_schemas: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="JSON Schemas for drivers' opaque parameters.", envvar="YKSHIM_PARAMETER_SCHEMAS"
+        ),
+    ] = None,
+    device_binding_timeout: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            max=86_400,
+            help="How long to wait for a device's binding conditions.",
+            envvar="YKSHIM_DEVICE_BINDING_TIMEOUT",
+        ),
+    ] = 600,
+    log_level: LogLevelFlag = None,
+    log_format: LogFormatFlag = LogFormat.CONSOLE,
+) -> None:
+    """Schedule a cluster's pods until stopped."""
+    from shim import logs
+    from shim.scheduler import scheduler
+    from shim.scheduler.options import RunOptions
+    from shim.scheduler.process import run_until_stopped
+
+    logs.configure(log_level, as_json=log_format is LogFormat.JSON)
+    options = RunOptions(
+        kubeconfig=kubeconfig,
+        scheduler_name=scheduler_name,
+        namespace=namespace,
+        queues=queues,
+        core=core,
+        listen=listen,
+        log_level=log_level,
+        spread_devices=device_placement is DevicePlacement.SPREAD,
+        parameter_schemas=parameter_schemas,
+        device_binding_timeout=device_binding_timeout,
+    )
+    run_until_stopped(partial(scheduler.run, options))

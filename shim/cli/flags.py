@@ -1,0 +1,40 @@
+"""Flags that the long-running commands share. Each can also be set by its environment variable."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from shim.addresses import Address, parse_address
+
+
+class LogFormat(StrEnum):
+    CONSOLE = "console"
+    JSON = "json"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def address_option(help: str, envvar: str) -> Any:
+    return typer.Option(parser=_address, metavar="HOST:PORT", help=help, envvar=envvar)
+
+
+def _address(text: str | Address) -> Address:
+    try:
+        return text if isinstance(text, Address) else parse_address(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+LogLevelFlag = Annotated[
+    LogLevel | None,
+    typer.Option(
+        help="The least that is logged.", envvar="YKSHIM_LOG_LEVEL", case_sensitive=False, show_default="info"
+    ),
+]
+LogFormatFlag = Annotated[LogFormat, typer.Option(help="How log lines look.", envvar="YKSHIM_LOG_FORMAT")]

@@ -1,0 +1,150 @@
+"""Allocation requests: asks, pods that are already bound, other schedulers' pods, and releases."""
+
+import msgspec
+
+from shim.core.asks import Ask, Grants
+from shim.core.intake.asks import BadAsk, read_ask, write_allocation
+from shim.core.nodes import Node
+from shim.core.partition import Partition
+from shim.model.wire import FOREIGN_TAG
+from si_proto import si_pb2
+from si_proto.si_pb2 import EventRecord
+
+
+class AllocationIntake:
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+
+    def apply(self, request: si_pb2.AllocationRequest) -> None:
+        for message in request.allocations:
+            try:
+                self._put(message)
+            except BadAsk as error:
+                self._partition.events.counts["allocations rejected"] += 1
+                self._partition.outbox.allocations.append(
+                    si_pb2.RejectedAllocation(
+                        allocationKey=message.allocationKey,
+                        applicationID=message.applicationID,
+                        reason=str(error),
+                        revision=message.facts.revision,
+                    )
+                )
+        for release in request.releases.allocationsToRelease:
+            self._release(release)
+
+    def drop(self, ask: Ask, detail: EventRecord.ChangeDetail.ValueType, message: str, *, tell: bool = True) -> None:
+        """The ask is gone for good."""
+        partition, app, node = self._partition, ask.app, ask.node
+        self._forget(ask)
+        if app is None:
+            return
+        if node is None:
+            detail = EventRecord.REQUEST_CANCEL
+        else:
+            self._count_release(ask, node, message if tell else None)
+        partition.events.record(EventRecord.APP, EventRecord.REMOVE, detail, app.id, ask.key, ask.resources)
+        partition.apps.lost_an_ask(app)
+
+    def _put(self, message: si_pb2.Allocation) -> None:
+        partition = self._partition
+        before = partition.asks.get(message.allocationKey)
+        ask, node = self._read(message, before)
+        grants = self._read_grants(message)
+        was_on = before.node if before else None
+        if before:
+            if not node and not ask.revision:
+                node, grants = before.node, before.grants  # si.v1's way to resize
+            ask.placed_at = before.placed_at
+            self._forget(before)
+        self._enter(ask, node, grants)
+        if before and before.app and before.app is not ask.app:
+            partition.apps.lost_an_ask(before.app)
+        if ask.app and not before and not node:
+            partition.events.record(
+                EventRecord.APP, EventRecord.ADD, EventRecord.APP_REQUEST, ask.app.id, ask.key, ask.resources
+            )
+        if ask.app and node and node is not was_on:
+            partition.count_allocation(ask.app, ask, node)
+            if not ask.revision:
+                partition.outbox.allocations.append(write_allocation(ask, partition.qualified_name))
+
+    def _read(self, message: si_pb2.Allocation, before: Ask | None) -> tuple[Ask, Node | None]:
+        partition = self._partition
+        foreign = FOREIGN_TAG in message.allocationTags
+        app = None if foreign else partition.apps.active.get(message.applicationID)
+        node = partition.nodes.by_name.get(message.nodeID)
+        if not partition.is_named(message.partitionName):
+            raise BadAsk(f"partition {message.partitionName} is not scheduled: only {partition.name} is")
+        if not foreign and app is None:
+            raise BadAsk(f"application {message.applicationID} does not exist")
+        if (foreign or message.nodeID) and node is None:
+            raise BadAsk(f"node {message.nodeID} does not exist" if message.nodeID else "a foreign pod needs a node")
+        if before:
+            return read_ask(message, app, before.created, before.arrival), node
+        return read_ask(message, app, partition.timers.now, partition.next_arrival()), node
+
+    def _read_grants(self, message: si_pb2.Allocation) -> Grants:
+        sent = message.facts.grants
+        if not sent:
+            return {}
+        try:
+            rules = [rule for rule in self._partition.placer.rules if rule.name and rule.name in sent]
+            return {rule.name: msgspec.json.decode(sent[rule.name], type=rule.grant_type) for rule in rules}
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            raise BadAsk(f"its grants cannot be read: {error}") from None
+
+    def _enter(self, ask: Ask, node: Node | None, grants: Grants) -> None:
+        partition, app = self._partition, ask.app
+        partition.asks[ask.key] = ask
+        partition.placer.track(ask)
+        if app:
+            app.asks[ask.key] = ask
+            partition.apps.asked(app)
+        if node:
+            partition.ledger.place(ask, node, grants)
+        elif app:
+            partition.backlog.add(app, ask)
+
+    def _forget(self, ask: Ask) -> None:
+        partition, app = self._partition, ask.app
+        if ask.node:
+            partition.ledger.lift(ask)
+        elif app:
+            partition.backlog.remove(app, ask)
+        partition.placer.untrack(ask)
+        del partition.asks[ask.key]
+        if app:
+            del app.asks[ask.key]
+
+    def _release(self, release: si_pb2.AllocationRelease) -> None:
+        """An empty key releases a whole application; an empty application, a foreign pod."""
+        partition = self._partition
+        app = partition.apps.active.get(release.applicationID)
+        if release.allocationKey:
+            ask = partition.asks.get(release.allocationKey)
+            asks = [ask] if ask and (ask.app.id if ask.app else "") == release.applicationID else []
+        else:
+            asks = list(app.asks.values()) if app else []
+        for ask in asks:
+            # The other types confirm a release that the core asked for.
+            echo = release.terminationType in (si_pb2.STOPPED_BY_RM, si_pb2.UNKNOWN_TERMINATION_TYPE)
+            self.drop(ask, EventRecord.ALLOC_CANCEL, release.message, tell=echo and not ask.revision)
+
+    def _count_release(self, ask: Ask, node: Node, message: str | None) -> None:
+        partition, app = self._partition, ask.app
+        assert app
+        app.queue.releases += 1
+        partition.events.counts["allocations released"] += 1
+        partition.events.record(
+            EventRecord.NODE, EventRecord.REMOVE, EventRecord.NODE_ALLOC, node.name, ask.key, ask.resources
+        )
+        if message is not None:
+            partition.outbox.allocations.append(
+                si_pb2.AllocationRelease(
+                    partitionName=partition.qualified_name,
+                    applicationID=app.id,
+                    allocationKey=ask.key,
+                    terminationType=si_pb2.STOPPED_BY_RM,
+                    message=message,
+                )
+            )

@@ -1,0 +1,53 @@
+"""Application requests."""
+
+from shim.core.applications import Application
+from shim.core.intake.allocations import AllocationIntake
+from shim.core.partition import Partition
+from shim.core.queues.routing import Rejection, Submission
+from shim.model.text import natural_number
+from shim.model.wire import ANONYMOUS_USER, APP_CREATED_TAG
+from si_proto import si_pb2
+from si_proto.si_pb2 import EventRecord
+
+
+class ApplicationIntake:
+    def __init__(self, partition: Partition, allocations: AllocationIntake) -> None:
+        self._partition, self._allocations = partition, allocations
+
+    def apply(self, request: si_pb2.ApplicationRequest) -> None:
+        sequence = request.order.sequence
+        for addition in request.new:
+            try:
+                self._add(addition, sequence)
+            except Rejection as rejection:
+                self._partition.apps.reject(addition, sequence, str(rejection))
+        for removal in request.remove:
+            if app := self._partition.apps.active.get(removal.applicationID):
+                self._remove(app)
+
+    def _add(self, request: si_pb2.AddApplicationRequest, sequence: int) -> None:
+        partition = self._partition
+        if not request.applicationID:
+            raise Rejection("an application needs an id")
+        if request.applicationID in partition.apps.active:
+            raise Rejection(f"application {request.applicationID} already exists")
+        if not partition.is_named(request.partitionName):
+            raise Rejection(f"partition {request.partitionName} is not scheduled: only {partition.name} is")
+        user = request.ugi.user or ANONYMOUS_USER
+        tags = {key: request.tags[key] for key in sorted(request.tags)}
+        submission = Submission(request.queueName, user, tuple(request.ugi.groups) or (user,), tags)
+        queue = partition.queues.queue_for(submission)
+        submitted = natural_number(tags.get(APP_CREATED_TAG)) or partition.timers.now
+        app = Application(
+            request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
+        )
+        partition.apps.accept(app)
+        if not queue.managed:
+            # The namespace's tags may have raised the queue's caps.
+            partition.wakes.announce(queue.account)
+
+    def _remove(self, app: Application) -> None:
+        for ask in list(app.asks.values()):
+            self._allocations.drop(ask, EventRecord.ALLOC_CANCEL, f"application {app.id} was removed")
+        if app.id in self._partition.apps.active:
+            self._partition.apps.end(app)

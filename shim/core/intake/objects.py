@@ -1,0 +1,17 @@
+"""Kubernetes objects, passed to the rules that read them."""
+
+import msgspec
+
+from shim.core.partition import Partition
+from si_proto import sync_pb2
+
+
+def apply_object(partition: Partition, message: sync_pb2.Object) -> None:
+    """An object that cannot be read leaves the last good version in place."""
+    for rule in partition.placer.rules:
+        if model := rule.kinds.get(message.kind):
+            try:
+                current = msgspec.json.decode(message.json, type=model) if message.json else None
+                rule.apply(message.key, message.kind, current)
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
+                partition.outbox.refuse(f"{message.kind} {message.key} cannot be read: {error}")

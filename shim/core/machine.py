@@ -1,0 +1,101 @@
+"""The core as a machine: `receive` takes requests, `run` takes time, and `take` gives what it has to say."""
+
+from shim.core.events import DEFAULT_CAPACITY
+from shim.core.intake.allocations import AllocationIntake
+from shim.core.intake.applications import ApplicationIntake
+from shim.core.intake.nodes import NodeIntake
+from shim.core.intake.objects import apply_object
+from shim.core.partition import Partition
+from shim.core.scheduler import Scheduler
+from shim.model.text import natural_number
+from shim.model.wire import Request, Response
+from shim.queuedoc.load import InvalidDocument, load
+from si_proto import si_pb2, sync_pb2
+
+MAX_EVENT_CAPACITY = 10_000_000
+
+
+class Core:
+    """One registration of one resource manager. Equal inputs give equal outputs."""
+
+    def __init__(self, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float) -> None:
+        """Raises ValueError if the queue document or an option is invalid."""
+        self.request, self.registration, self.started = request, registration, now
+        self.partition = Partition(request.rmID, load(request.config), request.options, now)
+        self.scheduler = Scheduler(self.partition, registration)
+        self.extra_config: dict[str, str] = {}
+        self._set_extra_config(dict(request.extraConfig))
+        self._allocations = AllocationIntake(self.partition)
+        self._nodes = NodeIntake(self.partition, self._allocations)
+        self._applications = ApplicationIntake(self.partition, self._allocations)
+        self.synced = not request.options.hold_until_synced
+        self._mid_batch = False
+        self._settled = 0
+
+    def receive(self, request: Request, now: float) -> None:
+        """Numbered requests must come in their order."""
+        self.partition.timers.now = max(self.partition.timers.now, now)
+        if request.order.sequence:
+            self.scheduler.sequence, self._mid_batch = request.order.sequence, request.order.more
+        match request:
+            case si_pb2.NodeRequest():
+                self._nodes.apply(request)
+            case si_pb2.ApplicationRequest():
+                self._applications.apply(request)
+            case si_pb2.AllocationRequest():
+                self._allocations.apply(request)
+            case sync_pb2.SyncRequest():
+                self._sync(request)
+
+    def run(self, now: float, steps: int) -> bool:
+        """Fire the timers that are due and try up to `steps` asks. True if there is more to do at once."""
+        if self._holding:
+            return False
+        partition = self.partition
+        partition.timers.advance(now)
+        partition.backlog.set_cluster(partition.capacity())
+        while steps and self._may_decide and self.scheduler.step():
+            steps -= 1
+        self.scheduler.report_waiting()
+        return not steps
+
+    def take(self) -> list[Response]:
+        return self.partition.outbox.take()
+
+    @property
+    def next_deadline(self) -> float | None:
+        """When `run` next has work even if no request comes."""
+        return None if self._holding else self.partition.timers.next_deadline
+
+    @property
+    def _holding(self) -> bool:
+        return self._mid_batch or not self.synced
+
+    @property
+    def _may_decide(self) -> bool:
+        window = self.request.options.decision_window
+        return not window or self.scheduler.decisions - self._settled < window
+
+    def _sync(self, request: sync_pb2.SyncRequest) -> None:
+        if request.HasField("configuration"):
+            self._configure(request.configuration)
+        for message in request.objects:
+            apply_object(self.partition, message)
+        self.synced |= request.synced
+        self._settled = max(self._settled, request.settled)
+
+    def _configure(self, request: si_pb2.UpdateConfigurationRequest) -> None:
+        try:
+            document = load(request.config)
+        except InvalidDocument as error:
+            self.partition.outbox.refuse(f"the queue document is invalid, so the last good one stays: {error}")
+            return
+        self._set_extra_config(dict(request.extraConfig))
+        if document.checksum != self.partition.document.checksum:
+            self.partition.configure(document)
+
+    def _set_extra_config(self, extra: dict[str, str]) -> None:
+        self.extra_config = dict(sorted(extra.items()))
+        capacity = natural_number(extra.get("event.ringBufferCapacity")) or DEFAULT_CAPACITY
+        tracking = extra.get("event.trackingEnabled", "").lower() not in ("false", "f", "0")
+        self.partition.events.resize(min(capacity, MAX_EVENT_CAPACITY) if tracking else 0)

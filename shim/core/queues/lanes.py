@@ -1,0 +1,52 @@
+"""Pending asks that must get the same answer wait in one lane, so that a refusal costs the same for one as for many."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from shim.core.applications import Application
+from shim.core.asks import Ask
+from shim.core.queues.order import ask_rank
+from shim.core.queues.queue import Queue
+from shim.core.verdicts import Verdict
+from shim.ranking import Rank, Ranking
+
+
+class Lane:
+    def __init__(self, key: Hashable, queue: Queue) -> None:
+        self.key = key
+        self.queue = queue
+        self.apps: Ranking[Application] = Ranking()
+        self.asks: dict[Application, Ranking[Ask]] = {}
+        self.size = 0
+        self.verdict: Verdict | None = None  # the latest refusal
+        self.parked = False
+        self.tried: Ask | None = None  # the ask that the verdict was given for
+        self.reported: Verdict | None = None
+        self.reported_at = 0.0
+        self.newcomers: dict[Ask, None] = {}  # not yet told why they wait
+
+    def add(self, app: Application, ask: Ask) -> None:
+        if app not in self.asks:
+            self.asks[app] = Ranking()
+        self.asks[app].set(ask, ask_rank(ask))
+        self.newcomers[ask] = None
+        self.size += 1
+
+    def remove(self, app: Application, ask: Ask) -> None:
+        self.asks[app].discard(ask)
+        self.newcomers.pop(ask, None)
+        self.size -= 1
+        if not self.asks[app]:
+            del self.asks[app]
+            self.apps.discard(app)
+
+    def head(self) -> tuple[Application, Ask]:
+        app = self.apps.first()
+        return app, self.asks[app].first()
+
+    def rank(self) -> Rank:
+        return self.apps.first_rank() + self.asks[self.apps.first()].first_rank()
+
+    def __iter__(self) -> Iterator[Ask]:
+        return (ask for app in self.apps for ask in self.asks[app])

@@ -1,0 +1,1 @@
+"""The gRPC edge of the core, where the clock and all I/O are."""

@@ -1,0 +1,198 @@
+"""Carries decisions out, many at a time: their claims and volumes first, then the binding itself."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from http import HTTPStatus
+
+import msgspec
+import structlog
+
+from shim.backoff import Backoff
+from shim.cache.decisions import Decisions
+from shim.cache.records import Task
+from shim.dispatch.steps import BindFailure, Binding, StaleDecision, Step
+from shim.kube import kinds
+from shim.kube.client import KubeClient
+from shim.kube.errors import ApiError, KubeError
+from shim.kube.objects import Pod
+
+log = structlog.get_logger()
+
+WRITES_IN_FLIGHT = 32
+BIND_ATTEMPTS = 4
+
+
+class _Job:
+    def __init__(self) -> None:
+        self.has_slot = False
+        self.wait: asyncio.Timeout | None = None  # around the steps' waits, to cut them short
+        self.stepped_aside = False
+
+    def cut_short(self) -> None:
+        if self.wait and self.stepped_aside and not self.wait.expired():
+            self.wait.reschedule(0)
+
+
+class Binder:
+    def __init__(self, client: KubeClient, decisions: Decisions, steps: Sequence[Step]) -> None:
+        self._client, self._decisions, self._steps = client, decisions, steps
+        self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
+        self._jobs: dict[Task, _Job] = {}
+        self._running: set[asyncio.Task[None]] = set()
+        self._writing = 0
+        self._stopping = False
+        self.quiet = asyncio.Event()  # no decision is being written or waits to be
+        self.quiet.set()
+        self.on_bound: list[Callable[[float], None]] = []  # told the seconds from decision to binding
+
+    def bind(self, task: Task) -> None:
+        self._jobs[task] = job = _Job()
+        self._count_writing(1)
+        running = asyncio.create_task(self._run(task, job))
+        self._running.add(running)
+        running.add_done_callback(self._running.discard)
+
+    def interrupt(self, task: Task) -> None:
+        if job := self._jobs.get(task):
+            job.cut_short()
+
+    async def finish(self) -> None:
+        """Complete the writes that have begun, and drop the decisions whose writes have not."""
+        self._stopping = True
+        for job in self._jobs.values():
+            job.cut_short()
+        if self._running:
+            await asyncio.wait(self._running)
+
+    async def _run(self, task: Task, job: _Job) -> None:
+        decided = time.monotonic()
+        await self._slots.acquire()
+        job.has_slot = True
+        failure = await self._carry_out(task, job)
+        self._give_up_slot(job)
+        del self._jobs[task]
+        if failure is None:
+            self._decisions.bound(task)
+            for observe in self.on_bound:
+                observe(time.monotonic() - decided)
+        else:
+            self._decisions.not_bound(task, str(failure), stale=isinstance(failure, StaleDecision))
+
+    async def _carry_out(self, task: Task, job: _Job) -> Exception | None:
+        assert task.decision
+        binding = Binding(task.pod, task.node, partial(self._step_aside, task, job))
+        grants = task.decision.grants
+        begun: list[tuple[Step, bytes]] = []
+        try:
+            if self._stopping:
+                raise StaleDecision("the scheduler is stopping")
+            self._check(task)
+            for step in self._steps:
+                if step.name in grants:
+                    begun.append((step, grants[step.name]))
+                    await step.prepare(binding, grants[step.name])
+            if begun:
+                await self._settle(task, job, binding, begun)
+                self._check(task)
+            await self._write_binding(task)
+        except Exception as failure:
+            if not isinstance(failure, BindFailure | KubeError):
+                log.exception("binding failed unexpectedly", pod=task.name)
+            for step, grant in reversed(begun):
+                await self._undo(step, binding, grant)
+            return failure
+        return None
+
+    def _check(self, task: Task) -> None:
+        if objection := self._decisions.objection(task):
+            raise StaleDecision(objection)
+
+    async def _settle(self, task: Task, job: _Job, binding: Binding, begun: list[tuple[Step, bytes]]) -> None:
+        try:
+            async with asyncio.timeout(None) as job.wait:
+                for step, grant in begun:
+                    await step.settle(binding, grant)
+        except TimeoutError:
+            raise StaleDecision(task.objection or "the scheduler is stopping") from None
+        finally:
+            job.wait = None
+
+    def _step_aside(self, task: Task, job: _Job) -> None:
+        job.stepped_aside = True
+        self._give_up_slot(job)
+        self._decisions.settle(task)
+        if self._stopping or task.objection:
+            job.cut_short()
+
+    def _give_up_slot(self, job: _Job) -> None:
+        if job.has_slot:
+            job.has_slot = False
+            self._slots.release()
+            self._count_writing(-1)
+
+    def _count_writing(self, change: int) -> None:
+        self._writing += change
+        if self._writing:
+            self.quiet.clear()
+        else:
+            self.quiet.set()
+
+    async def _write_binding(self, task: Task) -> None:
+        """Returns once the pod is known to be on its node, and raises once it is known not to be."""
+        meta = task.pod.metadata
+        path = kinds.POD.path(meta.namespace, meta.name, "binding")
+        body = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": meta.name, "uid": meta.uid},
+            "target": {"kind": "Node", "name": task.node},
+        }
+        backoff = Backoff(0.1, 5.0)
+        for attempt in range(1, BIND_ATTEMPTS + 1):
+            try:
+                await self._client.post(path, body)
+                return
+            except KubeError as error:
+                if await self._is_bound(task, backoff):
+                    return
+                if not error.transient or attempt == BIND_ATTEMPTS:
+                    raise BindFailure(f"binding to {task.node} failed: {error}") from None
+                await asyncio.sleep(error.pause + backoff.next())
+                self._check(task)
+
+    async def _is_bound(self, task: Task, backoff: Backoff) -> bool:
+        """Reads the pod back, for as long as it takes: until then, what it may hold cannot be given to another."""
+        meta = task.pod.metadata
+        while not task.pod.spec.node_name and not task.gone:
+            try:
+                pod = msgspec.json.decode(await self._client.get(kinds.POD.path(meta.namespace, meta.name)), type=Pod)
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND:
+                    raise StaleDecision("the pod was deleted") from None
+                if not error.transient:
+                    return False
+                await asyncio.sleep(error.pause + backoff.next())
+            else:
+                return _is_on_its_node(task, pod)
+        return _is_on_its_node(task, task.pod)
+
+    async def _undo(self, step: Step, binding: Binding, grant: bytes) -> None:
+        backoff = Backoff(0.1, 5.0)
+        while True:
+            try:
+                return await step.undo(binding, grant)
+            except Exception as error:
+                if not (isinstance(error, KubeError) and error.transient):
+                    log.error("cannot undo a write", pod=binding.pod.metadata.key, step=step.name, cause=repr(error))
+                    return None
+                await asyncio.sleep(error.pause + backoff.next())
+
+
+def _is_on_its_node(task: Task, pod: Pod) -> bool:
+    if pod.metadata.uid == task.uid and pod.spec.node_name == task.node:
+        return True
+    if task.gone or pod.metadata.uid != task.uid or pod.spec.node_name or pod.metadata.deletion_timestamp:
+        raise StaleDecision("the pod was deleted, or bound by someone else")
+    return False

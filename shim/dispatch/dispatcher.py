@@ -1,0 +1,84 @@
+"""The cache, joined to the core on one side and to the API server's write paths on the other."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+
+import grpc
+import structlog
+
+from shim.cache.cache import Cache
+from shim.cache.records import Task
+from shim.dispatch.binder import Binder
+from shim.dispatch.claims import ClaimStep
+from shim.dispatch.events import Events
+from shim.dispatch.link import Link
+from shim.dispatch.statuses import Statuses
+from shim.dispatch.volumes import VolumeStep
+from shim.kube.client import KubeClient
+from shim.kube.objects import Pod
+from si_proto import sync_pb2
+from si_proto.extensions_pb2 import Options
+
+log = structlog.get_logger()
+
+
+class Dispatcher:
+    """It is the cache's `Actions`."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        channel: grpc.aio.Channel,
+        scheduler_name: str,
+        options: Options,
+        device_binding_timeout: float,
+    ) -> None:
+        changed = asyncio.Event()
+        self.cache = cache = Cache(scheduler_name, self, changed.set)
+        self.link = Link(channel, cache, changed, options)
+        self._claims = ClaimStep(client, cache.mirror, device_binding_timeout, self._pod_by_uid)
+        volumes = VolumeStep(client, cache.mirror, lambda: cache.reader.settings.volume_bind_timeout, self._node_labels)
+        self.binder = Binder(client, cache.decisions, (self._claims, volumes))
+        self.events = Events(client, scheduler_name, self.binder.quiet)
+        self._statuses = Statuses(client, self.events)
+        self._errands: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        """The cache must hold the whole cluster and a valid configuration."""
+        await self._claims.tidy(self.cache.reader.is_ours)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._statuses.run())
+            await self.link.run()
+
+    def bind(self, task: Task) -> None:
+        self.binder.bind(task)
+
+    def interrupt(self, task: Task) -> None:
+        self.binder.interrupt(task)
+
+    def report(self, task: Task) -> None:
+        self._statuses.report(task)
+
+    def event(self, task: Task, reason: str, message: str, *, warning: bool = False) -> None:
+        self.events.emit(task.pod.metadata, "Pod", reason, message, warning=warning)
+
+    def release_claim(self, claim: sync_pb2.StrandedClaim) -> None:
+        self._start(self._claims.release_stranded(claim.key, claim.uid, claim.allocation_key))
+
+    def _start(self, errand: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(errand)
+        self._errands.add(task)
+        task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._errands.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("a write failed", cause=repr(error))
+
+    def _pod_by_uid(self, uid: str) -> Pod | None:
+        task = self.cache.tasks.by_uid.get(uid)
+        return task.pod if task and not task.gone else None
+
+    def _node_labels(self, name: str) -> Mapping[str, str] | None:
+        node = self.cache.nodes.by_name.get(name)
+        return node.facts.labels if node else None

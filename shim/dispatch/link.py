@@ -1,0 +1,119 @@
+"""The gRPC link to the core: register, then send the cache's differences and hand it the answers, again and again."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterable
+from typing import Any
+
+import grpc
+import structlog
+
+from shim.backoff import Backoff
+from shim.cache.cache import Cache
+from shim.errors import UserError
+from shim.model.wire import MAX_MESSAGE_BYTES, Response
+from si_proto import si_pb2, si_pb2_grpc, sync_pb2, sync_pb2_grpc
+from si_proto.extensions_pb2 import Options
+
+log = structlog.get_logger()
+
+REGISTER_SECONDS = 60.0
+# A message costs far more than an item in it, so changes that follow closely on a batch wait for company.
+BATCH_PAUSE = 0.005
+
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2_000),
+    ("grpc.enable_http_proxy", 0),
+)
+
+Stream = grpc.aio.StreamStreamCall[Any, Any]
+
+
+class LinkLost(Exception):
+    pass
+
+
+def open_channel(address: str) -> grpc.aio.Channel:
+    return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+
+
+class Link:
+    """Nothing queues here. A change only marks its object in the cache, and a slow core slows the sending."""
+
+    def __init__(self, channel: grpc.aio.Channel, cache: Cache, changed: asyncio.Event, options: Options) -> None:
+        self._scheduler = si_pb2_grpc.SchedulerStub(channel)
+        self._cluster = sync_pb2_grpc.ClusterStub(channel)
+        self._cache, self._changed, self._options = cache, changed, options
+        self._backoff = Backoff(0.1, 5.0)
+        self.trouble = "not yet registered with the core"
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._converse()
+            except* (grpc.aio.AioRpcError, LinkLost) as errors:
+                error = errors.exceptions[0]
+                cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
+                trouble = f"the link to the core is down: {cause}"
+                if trouble != self.trouble:
+                    log.warning("the link to the core is down; will register again", cause=str(cause))
+                self.trouble = trouble
+            self._cache.core_lost("the link to the core was lost")
+            await asyncio.sleep(self._backoff.next())
+
+    async def _converse(self) -> None:
+        await self._register()
+        streams: dict[type, Stream] = {
+            si_pb2.NodeRequest: self._scheduler.UpdateNode(None),  # type: ignore[arg-type]
+            si_pb2.ApplicationRequest: self._scheduler.UpdateApplication(None),  # type: ignore[arg-type]
+            si_pb2.AllocationRequest: self._scheduler.UpdateAllocation(None),  # type: ignore[arg-type]
+            sync_pb2.SyncRequest: self._cluster.Sync(None),  # type: ignore[arg-type]
+        }
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for stream in streams.values():
+                    tasks.create_task(self._listen(stream))
+                await self._send(streams)
+        finally:
+            for stream in streams.values():
+                stream.cancel()
+
+    async def _register(self) -> None:
+        request = self._cache.registration(self._options)
+        try:
+            reply = await self._scheduler.RegisterResourceManager(request, timeout=REGISTER_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED):
+                raise UserError(f"the core refused the registration: {error.details()}") from None
+            raise
+        if not reply.registration:
+            raise UserError("the core is not ykshim's: it would ignore the pods' placement rules")
+        self._cache.registered(reply.registration)
+        self.trouble = ""
+
+    async def _send(self, streams: dict[type, Stream]) -> None:
+        while True:
+            requests = self._cache.differences()
+            self._changed.clear()
+            for request in requests:
+                try:
+                    await streams[type(request)].write(request)
+                except asyncio.InvalidStateError:
+                    raise LinkLost(await streams[type(request)].details()) from None
+            if requests:
+                await asyncio.sleep(BATCH_PAUSE)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._cache.idle_time()):
+                    await self._changed.wait()
+
+    async def _listen(self, stream: AsyncIterable[Response]) -> None:
+        async for response in stream:
+            self._cache.receive(response)
+            if isinstance(response, si_pb2.AllocationResponse):
+                self._backoff.reset()
+        raise LinkLost("the core closed a stream")

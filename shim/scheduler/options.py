@@ -1,0 +1,20 @@
+"""What `ykshim run` was asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shim.addresses import Address
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    kubeconfig: str | None
+    scheduler_name: str
+    namespace: str
+    queues: Path | None
+    core: Address | None
+    listen: Address
+    log_level: str | None  # where none is given, the ConfigMap's `log.level` counts
+    spread_devices: bool
+    parameter_schemas: Path | None
+    device_binding_timeout: float

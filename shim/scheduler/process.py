@@ -1,0 +1,39 @@
+"""A long-running command as a process: one event loop, stopped by SIGTERM or Ctrl-C."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Callable, Coroutine
+
+import uvloop
+
+from shim.errors import UserError
+
+# The caches are large and long-lived, so looking for cycles at Python's usual pace would cost more than scheduling.
+_GC_THRESHOLDS = (50_000, 20, 100)
+
+
+def run_until_stopped(main: Callable[[], Coroutine[None, None, None]]) -> None:
+    """A signal cancels `main`, which may then take its time to finish. A second signal cuts that short."""
+    gc.set_threshold(*_GC_THRESHOLDS)
+    try:
+        uvloop.run(_supervise(main))
+    except ExceptionGroup as group:
+        if mendable := _first_user_error(group):
+            raise mendable from None
+        raise
+
+
+async def _supervise(main: Callable[[], Coroutine[None, None, None]]) -> None:
+    task = asyncio.create_task(main())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
+def _first_user_error(error: BaseException) -> UserError | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_first_user_error, error.exceptions)), None)
+    return error if isinstance(error, UserError) else None

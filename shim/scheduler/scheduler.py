@@ -1,0 +1,131 @@
+"""Starts the parts of `ykshim run` in order, and stops them in order."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import grpc
+import msgspec
+import structlog
+
+from shim import logs
+from shim.admin import server as admin
+from shim.cache.cache import KINDS
+from shim.core.server.serve import serving
+from shim.dispatch.dispatcher import Dispatcher
+from shim.dispatch.link import open_channel
+from shim.kube import kinds
+from shim.kube.client import KubeClient, connect
+from shim.kube.informer import Informer
+from shim.kube.objects import ConfigMap
+from shim.parameter_schemas import read_parameter_schemas
+from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings
+from shim.scheduler.configuration import Configuration
+from shim.scheduler.options import RunOptions
+from si_proto.extensions_pb2 import Options
+
+log = structlog.get_logger()
+
+FINISH_SECONDS = 20.0
+
+
+async def run(options: RunOptions) -> None:
+    core_options = Options(spread_devices=options.spread_devices)
+    if options.parameter_schemas:
+        core_options.parameter_schemas = msgspec.json.encode(read_parameter_schemas(options.parameter_schemas))
+    async with await connect(options.kubeconfig) as client, _core_channel(options) as channel:
+        scheduler = Scheduler(options, client, channel, core_options)
+        async with admin.serving(options.listen, scheduler):
+            await client.check()
+            await scheduler.run()
+
+
+@contextlib.asynccontextmanager
+async def _core_channel(options: RunOptions) -> AsyncIterator[grpc.aio.Channel]:
+    async with contextlib.AsyncExitStack() as stack:
+        address = str(options.core)
+        if options.core is None:
+            # The folder is private to this user, and so is the socket in it.
+            address = f"unix:{stack.enter_context(tempfile.TemporaryDirectory(prefix='ykshim-'))}/core"
+            await stack.enter_async_context(serving(address))
+        yield await stack.enter_async_context(open_channel(address))
+
+
+class Scheduler:
+    def __init__(self, options: RunOptions, client: KubeClient, channel: grpc.aio.Channel, core: Options) -> None:
+        self._options, self._client = options, client
+        self.channel = channel
+        self.dispatcher = Dispatcher(client, channel, options.scheduler_name, core, options.device_binding_timeout)
+        self.configuration = Configuration(options.queues, self.dispatcher.events, self._apply)
+        self._config_informers = [self._config_informer(name) for name in (DEFAULTS_NAME, CONFIGS_NAME)]
+        self._informers = {name: self._informer(name) for name in KINDS}
+
+    @property
+    def informers(self) -> list[Informer[Any]]:
+        return [*self._config_informers, *self._informers.values()]
+
+    def not_ready(self) -> str:
+        """Why nothing can be scheduled now. Empty when it can."""
+        if self.configuration.problem and not self.configuration.current:
+            return f"the queue document is invalid: {self.configuration.problem}"
+        if unsynced := [informer.kind.plural for informer in self.informers if not informer.synced.is_set()]:
+            return f"still listing {', '.join(dict.fromkeys(unsynced))}"
+        return self.dispatcher.link.trouble or ("" if self.dispatcher.cache.synced else "still telling the core")
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.dispatcher.events.run())
+            await _sync(tasks, self._config_informers)
+            self.configuration.start()
+            tasks.create_task(self.configuration.follow_file())
+            await self.configuration.usable.wait()
+            # A pod is read in the light of the settings and of its priority class, so it comes after them.
+            informers = dict(self._informers)
+            await _sync(tasks, [informers.pop(kinds.PRIORITY_CLASS.name)])
+            await _sync(tasks, list(informers.values()))
+            cache = self.dispatcher.cache
+            log.info(
+                "scheduling", server=self._client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
+            )
+            try:
+                await self.dispatcher.run()
+            finally:
+                await self._finish()
+
+    async def _finish(self) -> None:
+        log.info("stopping")
+        try:
+            async with asyncio.timeout(FINISH_SECONDS):
+                await self.dispatcher.binder.finish()
+        except TimeoutError:
+            log.warning("some writes did not finish; the next start completes or undoes them")
+
+    def _apply(self, settings: Settings) -> None:
+        logs.set_level(self._options.log_level or settings.log_level)
+        self._client.limit_writes(settings.qps, settings.burst)
+        self.dispatcher.cache.configure(settings)
+
+    def _config_informer(self, name: str) -> Informer[ConfigMap]:
+        return Informer(
+            self._client,
+            kinds.CONFIG_MAP,
+            ConfigMap,
+            self.configuration.watched,
+            namespace=self._options.namespace,
+            field_selector=f"metadata.name={name}",
+        )
+
+    def _informer(self, name: str) -> Informer[Any]:
+        kind = kinds.BY_NAME[name]
+        handler = partial(self.dispatcher.cache.watched, name)
+        return Informer(self._client, kind, KINDS[name], handler, optional=bool(kind.group))
+
+
+async def _sync(tasks: asyncio.TaskGroup, informers: list[Informer[Any]]) -> None:
+    for informer in informers:
+        tasks.create_task(informer.run())
+    for informer in informers:
+        await informer.synced.wait()
