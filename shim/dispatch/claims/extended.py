@@ -1,0 +1,57 @@
+"""The claim that is made for a pod whose extended resources are served by a DeviceClass."""
+
+import secrets
+
+from shim.dispatch.claims import patches, pods
+from shim.dispatch.claims.store import ClaimStore
+from shim.dispatch.steps import StaleDecision
+from shim.kube.client import KubeClient
+from shim.kube.kinds import POD, RESOURCE_CLAIM
+from shim.kube.objects import Pod
+from shim.model.devices import CLAIM_FINALIZER, EXTENDED_CLAIM_ANNOTATION, ClaimGrant, ExtendedGrant
+
+# Keeps the whole name within 63 characters, like the names that Kubernetes generates.
+_STEM_LENGTH = 35
+
+
+def new_name(pod: Pod) -> str:
+    """Chosen here rather than by the server, so that the claim can be found again if the reply is lost."""
+    return f"{pod.metadata.name[:_STEM_LENGTH].rstrip('.-')}-extended-resources-{secrets.token_hex(4)}"
+
+
+class ExtendedClaims:
+    def __init__(self, client: KubeClient, store: ClaimStore) -> None:
+        self._client = client
+        self._store = store
+
+    async def create(self, pod: Pod, name: str, grant: ExtendedGrant) -> ClaimGrant:
+        """Create the claim, which is then allocated and reserved like any other."""
+        owner = {"apiVersion": POD.group_version, "kind": POD.name, "name": pod.metadata.name, "uid": pod.metadata.uid}
+        manifest = {
+            "apiVersion": RESOURCE_CLAIM.group_version,
+            "kind": RESOURCE_CLAIM.name,
+            "metadata": {
+                "name": name,
+                "annotations": {EXTENDED_CLAIM_ANNOTATION: "true"},
+                "finalizers": [CLAIM_FINALIZER],
+                "ownerReferences": [owner | {"controller": True}],
+            },
+            "spec": grant.spec,
+        }
+        claim = await self._store.create(f"{pod.metadata.namespace}/{name}", manifest)
+        if claim is None or claim.extended_for != pod.metadata.uid:
+            raise StaleDecision(f"claim {name} was deleted")
+        return ClaimGrant(name, claim.metadata.uid, grant.allocation, fresh=True)
+
+    async def discard(self, pod: Pod, name: str) -> None:
+        """Delete the claim and the pod's note of it, unless the pod is bound and uses it."""
+        current = await pods.reread(self._client, pod)
+        if current and pods.noted_claim(current) == name:
+            if current.spec.node_name:
+                return
+            # First, because after a crash only the claim would lead back to the pod.
+            await pods.erase_note(self._client, pod)
+        claim = await self._store.fetch(f"{pod.metadata.namespace}/{name}")
+        if claim and claim.extended_for == pod.metadata.uid:
+            await self._store.edit(claim, lambda latest: patches.toward_released(latest, pod.metadata.uid))
+            await self._store.delete(claim)

@@ -1,0 +1,56 @@
+"""Claims that no binding is working on, yet stand in the way: stranded, or half written before a restart."""
+
+from collections.abc import Callable
+
+import structlog
+
+from shim.dispatch.claims import patches, pods
+from shim.dispatch.claims.extended import ExtendedClaims
+from shim.dispatch.claims.patches import Patch, consumers
+from shim.dispatch.claims.reservations import Shared
+from shim.dispatch.claims.store import ClaimStore
+from shim.kube.client import KubeClient
+from shim.kube.objects import Pod
+from shim.model.devices import ResourceClaim
+
+log = structlog.get_logger()
+
+
+class Leftovers:
+    def __init__(self, client: KubeClient, store: ClaimStore, pod_by_uid: Callable[[str], Pod | None]) -> None:
+        self._client = client
+        self._store = store
+        self._pod_by_uid = pod_by_uid
+        self._extended = ExtendedClaims(client, store)
+
+    async def release(self, claim: ResourceClaim, shared: Shared, pod: Pod) -> None:
+        """Clear the allocation if nobody but the pod, which must be pending, has reserved it or is about to."""
+
+        def toward_released(current: ResourceClaim) -> Patch | None:
+            in_use = shared.applicants or consumers(current) - {pod.metadata.uid}
+            same = current.status.allocation in (claim.status.allocation, None)
+            return patches.toward_released(current, pod.metadata.uid) if same and not in_use else None
+
+        async with shared.turn:
+            if claim.extended_for == pod.metadata.uid:
+                await self._extended.discard(pod, claim.metadata.name)
+            elif not await pods.is_bound(self._client, pod):
+                released = await self._store.edit(claim, toward_released)
+                if released and released.status.allocation is None:
+                    log.info("released a stranded allocation", claim=claim.metadata.key, pod=pod.metadata.key)
+
+    async def tidy(self, claim: ResourceClaim, is_ours: Callable[[Pod], bool]) -> None:
+        """Leave the claim such that the next decision either completes it or finds it stranded."""
+        owner = self._pod_by_uid(claim.extended_for) if claim.extended_for else None
+        if owner is None:
+            await self._store.edit(claim, lambda current: self._toward_thinned(current, is_ours))
+        elif is_ours(owner) and not (owner.spec.node_name and pods.noted_claim(owner) == claim.metadata.name):
+            await self._extended.discard(owner, claim.metadata.name)
+
+    def _toward_thinned(self, claim: ResourceClaim, is_ours: Callable[[Pod], bool]) -> Patch | None:
+        """Pending pods that reserve one claim would each keep it from being released for the other."""
+        reservers = (self._pod_by_uid(consumer.uid) for consumer in claim.status.reserved_for)
+        pending = [pod.metadata.uid for pod in reservers if pod and not pod.spec.node_name and is_ours(pod)]
+        # The controller manager deallocates only when it drops the last reservation itself, so one must stay.
+        keep_one = len(pending) == len(claim.status.reserved_for) and not claim.metadata.deletion_timestamp
+        return patches.toward_unreserved(claim, pending[1:] if keep_one else pending)

@@ -1,0 +1,82 @@
+"""The next write on a claim's way to being reserved or released, worked out from the claim as it stands."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+
+from shim.dispatch.steps import StaleDecision
+from shim.model.devices import CLAIM_FINALIZER, MAX_RESERVATIONS, Allocation, ClaimGrant, Consumer, ResourceClaim
+
+
+@dataclass(frozen=True)
+class Patch:
+    values: Mapping[str, object]  # by JSON pointer
+    subresource: str = ""
+
+
+def consumers(claim: ResourceClaim) -> set[str]:
+    return {consumer.uid for consumer in claim.status.reserved_for}
+
+
+def is_allocated_as(claim: ResourceClaim, granted: Allocation) -> bool:
+    """Ignores the fields that the server fills in or respells."""
+    written = claim.status.allocation
+    return written is not None and _essence(written) == _essence(granted)
+
+
+def require_as_granted(claim: ResourceClaim, grant: ClaimGrant) -> None:
+    """Raise StaleDecision unless the claim has the granted allocation or can still be given it."""
+    if claim.metadata.deletion_timestamp:
+        raise StaleDecision(f"claim {grant.name} is being deleted")
+    if claim.status.allocation is None:
+        if not grant.fresh:
+            raise StaleDecision(f"claim {grant.name} has lost its allocation")
+    elif not is_allocated_as(claim, grant.allocation):
+        raise StaleDecision(f"claim {grant.name} was allocated by someone else")
+
+
+def toward_reserved(claim: ResourceClaim, grant: ClaimGrant, pod: Consumer, others: Iterable[Consumer]) -> Patch | None:
+    """Reserve the claim for `pod`, and in the same write for as many of `others` as it has room for."""
+    reserved = {consumer.uid: consumer for consumer in claim.status.reserved_for}
+    if pod.uid in reserved:
+        return None
+    if len(reserved) >= MAX_RESERVATIONS:
+        raise StaleDecision(f"claim {grant.name} is already reserved for {MAX_RESERVATIONS} pods")
+    reserved |= {consumer.uid: consumer for consumer in (pod, *others)}
+    status: dict[str, object] = {"/status/reservedFor": list(reserved.values())[:MAX_RESERVATIONS]}
+    if claim.status.allocation is None:
+        # The controller manager deallocates only claims with the finalizer, and a status write cannot add it.
+        if CLAIM_FINALIZER not in claim.metadata.finalizers:
+            return Patch({"/metadata/finalizers": [*claim.metadata.finalizers, CLAIM_FINALIZER]})
+        status["/status/allocation"] = _stamped(grant.allocation)
+    return Patch(status, "status")
+
+
+def toward_unreserved(claim: ResourceClaim, pod_uids: Collection[str]) -> Patch | None:
+    staying = [consumer for consumer in claim.status.reserved_for if consumer.uid not in pod_uids]
+    return Patch({"/status/reservedFor": staying}, "status") if len(staying) < len(claim.status.reserved_for) else None
+
+
+def toward_released(claim: ResourceClaim, pod_uid: str) -> Patch | None:
+    """Drop the pod's reservation and, if nobody else has one, the allocation and then the finalizer."""
+    if consumers(claim) - {pod_uid}:
+        return toward_unreserved(claim, {pod_uid})
+    if claim.status.allocation:
+        return Patch({"/status/allocation": None, "/status/reservedFor": [], "/status/devices": []}, "status")
+    if CLAIM_FINALIZER in claim.metadata.finalizers:
+        return Patch({"/metadata/finalizers": [name for name in claim.metadata.finalizers if name != CLAIM_FINALIZER]})
+    return None
+
+
+def _essence(allocation: Allocation) -> object:
+    results = allocation.devices.results
+    return allocation.node_selector, {(it.request, it.driver, it.pool, it.device, it.share_id) for it in results}
+
+
+def _stamped(allocation: Allocation) -> Allocation:
+    """The wait for binding conditions is timed from this stamp, so that a restart does not prolong it."""
+    if any(result.binding_conditions for result in allocation.devices.results):
+        return msgspec.structs.replace(allocation, allocation_timestamp=datetime.now(UTC))
+    return allocation

@@ -1,0 +1,184 @@
+"""The binding step for devices: allocate and reserve a pod's claims, await their devices, or take it all back."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import ClassVar
+
+import msgspec
+import structlog
+
+from shim.cache.mirror import Mirror
+from shim.dispatch.claims import conditions, extended, pods
+from shim.dispatch.claims.clashes import Clashes
+from shim.dispatch.claims.leftovers import Leftovers
+from shim.dispatch.claims.reservations import Reservation, Reservations
+from shim.dispatch.claims.store import ClaimStore
+from shim.dispatch.steps import BindFailure, Binding
+from shim.kube.client import KubeClient
+from shim.kube.errors import KubeError
+from shim.kube.kinds import RESOURCE_CLAIM
+from shim.kube.objects import Pod
+from shim.model.devices import DeviceGrant, ResourceClaim
+
+log = structlog.get_logger()
+
+_decode = msgspec.json.Decoder(DeviceGrant).decode
+
+
+@dataclass
+class _Attempt:
+    reservations: list[Reservation]
+    extended_claim: str = ""
+
+
+class ClaimStep:
+    name: ClassVar[str] = "devices"
+
+    def __init__(
+        self, client: KubeClient, mirror: Mirror, binding_timeout: float, pod_by_uid: Callable[[str], Pod | None]
+    ) -> None:
+        self._client = client
+        self._mirror = mirror
+        self._binding_timeout = binding_timeout
+        self._pod_by_uid = pod_by_uid
+        self._store = ClaimStore(client, mirror)
+        self._clashes = Clashes()
+        self._reservations = Reservations(self._store, self._clashes)
+        self._extended = extended.ExtendedClaims(client, self._store)
+        self._leftovers = Leftovers(client, self._store, pod_by_uid)
+        # By pod UID. A step is not told of success, so a settled attempt is kept until its pod is seen bound or gone.
+        self._unsettled: dict[str, _Attempt] = {}
+        self._settled: OrderedDict[str, _Attempt] = OrderedDict()
+        self._alarms: dict[str, set[asyncio.Event]] = {}
+        mirror.listen(RESOURCE_CLAIM.name, self._claim_changed)
+        for claim in mirror.all(RESOURCE_CLAIM.name, ResourceClaim):
+            self._claim_changed(claim.metadata.key)
+
+    async def prepare(self, binding: Binding, grant: bytes) -> None:
+        self._forget_finished()
+        pod, granted = binding.pod, _decode(grant)
+        attempt = self._unsettled.get(pod.metadata.uid) or self._begin(pod, granted)
+        self._unsettled[pod.metadata.uid] = attempt
+        for reservation in attempt.reservations:
+            await reservation.write()
+        if granted.extended:
+            attempt.extended_claim = name = attempt.extended_claim or extended.new_name(pod)
+            reservation = self._reservations.apply(pod, await self._extended.create(pod, name, granted.extended))
+            attempt.reservations.append(reservation)
+            await reservation.write()
+            await pods.note_claim(self._client, pod, name, granted.extended.request_mappings)
+
+    async def settle(self, binding: Binding, grant: bytes) -> None:
+        uid = binding.pod.metadata.uid
+        reservations = self._unsettled[uid].reservations
+        if self._time_left(reservations, waited=0) is not None:
+            binding.step_aside()
+            await self._await_devices(reservations)
+        for reservation in reservations:
+            reservation.stop_applying()
+        self._settled[uid] = self._unsettled.pop(uid)
+
+    async def undo(self, binding: Binding, grant: bytes) -> None:
+        uid = binding.pod.metadata.uid
+        attempt = self._unsettled.get(uid) or self._settled.pop(uid, None) or self._begin(binding.pod, _decode(grant))
+        self._unsettled[uid] = attempt
+        for reservation in attempt.reservations:
+            reservation.stop_applying()
+        will_repeat = False
+        try:
+            await self._take_back(binding.pod, attempt)
+        except KubeError as error:
+            will_repeat = error.transient
+            raise
+        finally:
+            if not will_repeat:
+                del self._unsettled[uid]
+
+    async def release_stranded(self, key: str, uid: str, pod_uid: str) -> None:
+        """Clear an allocation that keeps a pending pod from running, if nothing else uses it.
+
+        Raises KubeError, and is safe to repeat.
+        """
+        claim, pod = self._store.known(key, uid), self._pod_by_uid(pod_uid)
+        if claim and pod and pod_uid not in self._unsettled and pod_uid not in self._settled:
+            await self._leftovers.release(claim, self._reservations.shared(uid), pod)
+
+    async def tidy(self, is_ours: Callable[[Pod], bool]) -> None:
+        """Deal with what an earlier run left half written. Call once, after syncing and before anything is decided."""
+        for claim in self._mirror.all(RESOURCE_CLAIM.name, ResourceClaim):
+            try:
+                await self._leftovers.tidy(claim, is_ours)
+            except KubeError as error:
+                log.warning("cannot tidy a half-written claim", claim=claim.metadata.key, cause=str(error))
+
+    def _begin(self, pod: Pod, granted: DeviceGrant) -> _Attempt:
+        return _Attempt([self._reservations.apply(pod, claim) for claim in granted.claims])
+
+    def _forget_finished(self) -> None:
+        while self._settled:
+            oldest = self._pod_by_uid(next(iter(self._settled)))
+            if oldest and not oldest.spec.node_name:
+                return
+            self._settled.popitem(last=False)
+
+    async def _take_back(self, pod: Pod, attempt: _Attempt) -> None:
+        """One claim that cannot be written does not keep the others from being released."""
+        # A bound pod keeps its devices, whoever bound it.
+        held = [] if await pods.is_bound(self._client, pod) else attempt.reservations
+        chores = [reservation.withdraw for reservation in held]
+        if attempt.extended_claim:
+            chores.append(lambda: self._extended.discard(pod, attempt.extended_claim))
+        failures: list[KubeError] = []
+        for chore in chores:
+            try:
+                await chore()
+            except KubeError as error:
+                failures.append(error)
+        if failures:
+            raise max(failures, key=lambda error: error.transient)
+
+    async def _await_devices(self, reservations: Sequence[Reservation]) -> None:
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        with self._alarm({reservation.key for reservation in reservations}) as changed:
+            while (time_left := self._time_left(reservations, clock() - began)) is not None:
+                changed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(time_left):
+                        await changed.wait()
+
+    def _time_left(self, reservations: Sequence[Reservation], waited: float) -> float | None:
+        """None if the pod may be bound now. Raises BindFailure if there is no point in waiting."""
+        times_left = []
+        for reservation in reservations:
+            claim = reservation.verify()
+            try:
+                times_left.append(conditions.time_left(claim, self._binding_timeout, waited))
+            except BindFailure:
+                reservation.condemn()
+                raise
+        return min(filter(None, times_left), default=None)
+
+    @contextmanager
+    def _alarm(self, keys: set[str]) -> Iterator[asyncio.Event]:
+        """An event that is set whenever one of the claims changes or meets a clash."""
+        alarm = asyncio.Event()
+        for key in keys:
+            self._alarms.setdefault(key, set()).add(alarm)
+        try:
+            yield alarm
+        finally:
+            for key in keys:
+                self._alarms[key].remove(alarm)
+                if not self._alarms[key]:
+                    del self._alarms[key]
+
+    def _claim_changed(self, key: str) -> None:
+        claim = self._mirror.get(RESOURCE_CLAIM.name, key, ResourceClaim)
+        rivals = self._clashes.observe(key, claim.status.allocation if claim else None)
+        for affected in (key, *rivals):
+            for alarm in self._alarms.get(affected, ()):
+                alarm.set()
