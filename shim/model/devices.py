@@ -54,6 +54,10 @@ class Attribute(Slim, frozen=True, rename={"integer": "int", "flag": "bool"}):
     flag: bool | None = None
     string: str | None = None
     version: str | None = None
+    ints: tuple[int, ...] | None = None
+    bools: tuple[bool, ...] | None = None
+    strings: tuple[str, ...] | None = None
+    versions: tuple[str, ...] | None = None
 
 
 class ValidRange(Slim, frozen=True):

@@ -1,0 +1,210 @@
+"""Finds nodes and devices for what a pod wants, within its quotas. Changes nothing but its caches."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from shim.core.asks import Ask
+from shim.core.columns import Column
+from shim.core.devices.charges import caps_on, charge_of, device_room, least_charge_of
+from shim.core.devices.claim import Claim
+from shim.core.devices.demand import Demand, Refusal, UnmeetableError
+from shim.core.devices.extended import ExtendedClaim, Served, extended_claim
+from shim.core.devices.inventory import Inventory
+from shim.core.devices.ledger import freed
+from shim.core.devices.parameters import ParameterSchemas
+from shim.core.devices.problem import Caps
+from shim.core.devices.results import NODE_NAME_FIELD, allocation
+from shim.core.devices.shelves import label_topics, reaches
+from shim.core.devices.survey import OUT_OF_STEPS, Survey
+from shim.core.devices.wants import Wants
+from shim.core.nodes import Mask, Node, NodeTable
+from shim.core.placement.funnel import Funnel, Tier
+from shim.core.queues.accounts import DEVICE_QUOTA
+from shim.core.verdicts import Cause
+from shim.core.wakes import ROOM, Topic
+from shim.model.devices import ClaimGrant, DeviceGrant, ExtendedGrant
+from shim.model.resources import DEVICES_SUFFIX, Resources, add_into
+from shim.model.selectors import NodeSelector, Requirement
+
+DEVICES_CHANGED: Topic = "devices changed"  # a slice, a class or a taint rule
+SEARCH_AGAIN: Topic = "search for devices again"
+ALLOCATED_ELSEWHERE = "claim-allocated-elsewhere"
+
+# Surveys are kept while they cover at most this many nodes between them.
+_SURVEYED_NODES = 256_000
+_MAX_SURVEYS = 1024
+_MAX_PINS = 64
+
+
+class Allocator:
+    def __init__(self, nodes: NodeTable, inventory: Inventory, schemas: ParameterSchemas, spread: bool) -> None:
+        self._nodes, self._inventory, self._schemas, self._spread = nodes, inventory, schemas, spread
+        self._surveys: dict[Hashable, Survey | Refusal] = {}  # the least recently used first
+        self._pins: dict[NodeSelector, Column[np.bool_]] = {}
+
+    def narrow(self, ask: Ask, wants: Wants, funnel: Funnel) -> None:
+        """Also scores the nodes, as that falls out of the same search."""
+        own = self.survey(ask, wants, ())
+        if isinstance(own, Refusal):
+            funnel.block(_cause(wants, own, (DEVICES_CHANGED,)))
+            return
+        if room := device_room(funnel.headroom):
+            least = self.least_charge(ask, wants, ())
+            if spent := [resource for resource, left in room.items() if least.get(resource, 0) > left]:
+                funnel.block(_quota(spent[0], (DEVICES_CHANGED, *[claim.topic for claim in wants.allocated.values()])))
+                return
+        # A claim that could be released comes last, so that it is blamed only for nodes that nothing else rules out.
+        for entry, claim in sorted(wants.allocated.items(), key=lambda item: item[1].strands(ask)):
+            if claim.held and (selector := claim.held.node_selector):
+                waits = (claim.topic, *label_topics(selector))
+                funnel.keep(self._pinned(selector), Cause(ALLOCATED_ELSEWHERE, "is allocated elsewhere", waits, entry))
+        for among, served in wants.divide(funnel.mask, self._nodes):
+            if wants.open or served:
+                self._search(wants, self.survey(ask, wants, served), among, funnel)
+
+    def grant(self, ask: Ask, wants: Wants, node: Node, headroom: Resources) -> DeviceGrant | Cause | None:
+        served = wants.served_on(node)
+        grants = {
+            entry: ClaimGrant(claim.name, claim.uid, claim.held, claim.assumed)
+            for entry, claim in wants.allocated.items()
+            if claim.held
+        }
+        if not (wants.open or served):
+            return DeviceGrant(tuple(grants.values())) if grants else None
+        survey = self.survey(ask, wants, served)
+        if isinstance(survey, Refusal):
+            return _cause(wants, survey, (DEVICES_CHANGED,))
+        caps = self._caps(wants, survey, headroom)
+        if (picks := survey.picks(node, caps)) is None:
+            return self._causes(wants, survey, caps).at(node)
+        spell = partial(allocation, survey.demand, picks=picks, devices=survey.site(node).devices, node=node.name)
+        for number, (entry, claim) in enumerate(wants.open.items()):
+            grants[entry] = ClaimGrant(claim.name, claim.uid, spell(number, claim.uid or claim.key), fresh=True)
+        extended = None
+        if served:
+            made = extended_claim(ask.rules.extended_requests, served)
+            extended = ExtendedGrant(made.spec, spell(len(wants.open), ask.key), made.mappings)
+        return DeviceGrant(tuple([grants[entry] for entry in sorted(grants)]), extended)
+
+    def least_charge(self, ask: Ask, wants: Wants, served: Served) -> dict[str, int]:
+        total = self._unpaid(wants)
+        if isinstance(survey := self.survey(ask, wants, served), Survey):
+            add_into(total, least_charge_of(survey.demand, self._inventory))
+        return total
+
+    def survey(self, ask: Ask, wants: Wants, served: Served) -> Survey | Refusal:
+        """Of the open claims, followed by the claim for the `served` extended resources."""
+        claims: list[Claim | ExtendedClaim] = list(wants.open.values())
+        if served:
+            claims.append(extended_claim(ask.rules.extended_requests, served))
+        key = tuple([claim.spec_json for claim in claims])
+        survey = self._surveys.pop(key, None)
+        if survey is None:
+            try:
+                demand = Demand([claim.spec for claim in claims if claim.spec], self._inventory.classes, self._schemas)
+                survey = Survey(demand, self._nodes, self._inventory.shelves, self._spread)
+            except UnmeetableError as error:
+                survey = error.refusal
+            while len(self._surveys) > min(_MAX_SURVEYS, _SURVEYED_NODES // len(self._nodes.slots)):
+                del self._surveys[next(iter(self._surveys))]
+        self._surveys[key] = survey
+        return survey
+
+    def class_changed(self, name: str) -> None:
+        self._surveys = {
+            key: survey
+            for key, survey in self._surveys.items()
+            if isinstance(survey, Survey) and name not in survey.demand.class_names
+        }
+
+    def try_harder(self) -> None:
+        for survey in self._surveys.values():
+            if isinstance(survey, Survey):
+                survey.try_harder()
+
+    def _search(self, wants: Wants, survey: Survey | Refusal, among: Mask, funnel: Funnel) -> None:
+        if isinstance(survey, Refusal):
+            funnel.keep(~among, _cause(wants, survey, (DEVICES_CHANGED, ROOM)))
+            return
+        caps = self._caps(wants, survey, funnel.headroom)
+        fits, rank, waste = survey.read(among, caps)
+        funnel.keep(fits | ~among, self._causes(wants, survey, caps).at)
+        funnel.prefer(Tier.DEVICE_FIT, -waste * among)
+        if len(survey.demand.options) > len(survey.demand.requests):
+            funnel.prefer(Tier.DEVICE_ALTERNATIVE, -rank * among)
+
+    def _caps(self, wants: Wants, survey: Survey, headroom: Resources) -> Caps:
+        if not (room := device_room(headroom)):
+            return ()
+        unpaid = self._unpaid(wants)
+        return caps_on(survey.demand, {name: max(0, left - unpaid.get(name, 0)) for name, left in room.items()})
+
+    def _unpaid(self, wants: Wants) -> dict[str, int]:
+        """The charge of the allocated claims that nobody pays for yet."""
+        total: dict[str, int] = {}
+        for claim in wants.allocated.values():
+            if not claim.payer:
+                add_into(total, charge_of(claim, self._inventory))
+        return total
+
+    def _causes(self, wants: Wants, survey: Survey, caps: Caps) -> "_Causes":
+        return _Causes(wants, survey, caps, self._inventory.shelves.label_topics)
+
+    def _pinned(self, selector: NodeSelector) -> Mask:
+        match [(*term.match_fields, *term.match_expressions) for term in selector.node_selector_terms]:
+            case [(Requirement(key=key, operator="In", values=names),)] if key == NODE_NAME_FIELD:
+                mask = np.zeros_like(self._nodes.present)
+                for node in filter(None, map(self._nodes.by_name.get, names)):
+                    mask[node.index] = reaches(selector, node)
+                return mask
+        if selector not in self._pins:
+            if len(self._pins) == _MAX_PINS:
+                del self._pins[next(iter(self._pins))]
+            self._pins[selector] = Column(self._nodes, np.bool_, partial(reaches, selector))
+        return self._pins[selector].values()
+
+
+class _Causes:
+    """Why each node has no devices for the pod."""
+
+    def __init__(self, wants: Wants, survey: Survey, caps: Caps, labels: tuple[Topic, ...]) -> None:
+        self._wants, self._survey, self._caps, self._labels = wants, survey, caps, labels
+        self._made: dict[Refusal, Cause] = {}
+
+    def at(self, node: Node) -> Cause:
+        refusal = self._refusal(node)
+        if refusal not in self._made:
+            waits = tuple(self._waits(refusal))
+            is_quota = refusal.code == DEVICE_QUOTA
+            self._made[refusal] = _quota(refusal.text, waits) if is_quota else _cause(self._wants, refusal, waits)
+        return self._made[refusal]
+
+    def _refusal(self, node: Node) -> Refusal:
+        survey, caps = self._survey, self._caps
+        if not caps or survey.picks(node, ()) is None:
+            return survey.refusal(node)
+        if survey.gave_up(node, caps):
+            return OUT_OF_STEPS
+        binding = next((cap for cap in caps if survey.picks(node, (cap,)) is None), min(caps, key=lambda cap: cap[1]))
+        return Refusal(DEVICE_QUOTA, binding[0] + DEVICES_SUFFIX)
+
+    def _waits(self, refusal: Refusal) -> Iterator[Topic]:
+        yield from (DEVICES_CHANGED, *self._labels, *map(freed, self._survey.demand.class_names))
+        yield from (claim.topic for claim in self._wants.allocated.values())
+        if self._wants.served:
+            yield ROOM
+        if refusal == OUT_OF_STEPS:
+            yield SEARCH_AGAIN
+
+
+def _cause(wants: Wants, refusal: Refusal, waits: tuple[Topic, ...]) -> Cause:
+    entries = list(wants.open)
+    if refusal.claim < len(entries):
+        return Cause(refusal.code, refusal.text, waits, entries[refusal.claim])
+    return Cause(refusal.code, f"extended resources: {refusal.text}", waits)
+
+
+def _quota(resource: str, waits: tuple[Topic, ...]) -> Cause:
+    return Cause(DEVICE_QUOTA, resource, waits, quota=True)

@@ -1,0 +1,101 @@
+"""The devices within a node's reach, as one demand sees them. Nothing here depends on which are in use."""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from shim.core.devices.demand import Demand, Option
+from shim.core.devices.device import Device
+from shim.core.devices.pools import Pool, PoolState
+from shim.core.devices.shelves import Stock
+
+
+class Offer(NamedTuple):
+    """What there is for one option."""
+
+    selected: int = 0  # the devices that its class and selectors match
+    adequate: int = 0  # of those, the ones whose capacity would do
+    error: str = ""  # of a selector, on a device that therefore does not count
+    trouble: str = ""  # with a pool that could hold more matches
+
+
+def offers_of(demand: Demand, stock: Stock) -> tuple[Offer, ...]:
+    """One for each option, or none at all if the stock does not bear on the demand."""
+    offers = tuple([_offer(option, stock) for option in demand.options])
+    return offers if any(map(any, offers)) else ()
+
+
+def _offer(option: Option, stock: Stock) -> Offer:
+    device_class, judge = option.spec.device_class_name, option.selectors.judge
+    selected = adequate = 0
+    error = ""
+    for position, device in enumerate(stock.devices):
+        outcome = judge(device) if device_class in device.classes else device.class_errors.get(device_class, False)
+        if outcome is True:
+            selected |= 1 << position
+            if not (option.amounts or device.shareable) or device.share(option.amounts) is not None:
+                adequate |= 1 << position
+        elif outcome:
+            error = error or outcome
+    troubles = [_describe(pool) for pool in stock.troubled if _may_hold(pool, device_class)]
+    return Offer(selected, adequate, error, troubles[0] if troubles else "")
+
+
+def _may_hold(pool: Pool, device_class: str) -> bool:
+    """A pool is taken to be of another kind if it shows devices, and the class selects none of them."""
+    return not pool.named or any(device_class in device.classes for device in pool.devices())
+
+
+def _describe(pool: Pool) -> str:
+    return f"pool {pool} is " + (f"invalid: {pool.reason}" if pool.state == PoolState.INVALID else "incomplete")
+
+
+class Site:
+    """Devices go by their position in the stocks laid end to end."""
+
+    __slots__ = ("likeness", "offers", "stocks")
+
+    def __init__(self, demand: Demand, offered: dict[Stock, tuple[Offer, ...]]) -> None:
+        self.stocks = tuple(offered)
+        self.offers = tuple(offered.values())
+        devices = self.devices if demand.attributes or any(stock.partitioned for stock in offered) else []
+        counters = [counter for device in devices for counter in device.draws]
+        # Equal for sites that differ only in names, which therefore have the same answers.
+        self.likeness: Hashable = (
+            self.offers,
+            *[stock.shape for stock in offered],
+            *[_numbered([device.values(attribute) for device in devices]) for attribute in demand.attributes],
+            _numbered([counters, [counter.group for counter in counters]]) if counters else (),
+        )
+
+    @property
+    def devices(self) -> list[Device]:
+        return [device for stock in self.stocks for device in stock.devices]
+
+    def offer(self, number: int) -> Offer:
+        """For the demand's option of that number."""
+        total, start = Offer(), 0
+        for stock, offers in zip(self.stocks, self.offers, strict=True):
+            selected, adequate, error, trouble = offers[number]
+            total = Offer(
+                total.selected | selected << start,
+                total.adequate | adequate << start,
+                total.error or error,
+                total.trouble or trouble,
+            )
+            start += len(stock.devices)
+        return total
+
+    def neighbourhoods(self) -> list[tuple[int, tuple[int, ...]]]:
+        """For each device, those of its driver on its shelf, and its islands."""
+        found: list[tuple[int, tuple[int, ...]]] = []
+        for stock in self.stocks:
+            start = len(found)
+            for device, islands in zip(stock.devices, stock.islands, strict=True):
+                found.append((stock.kin[device.id.driver] << start, tuple(island << start for island in islands)))
+        return found
+
+
+def _numbered(rows: Iterable[Iterable[Hashable]]) -> tuple[tuple[int, ...], ...]:
+    """Each value replaced by the order of its first appearance."""
+    numbers: dict[Hashable, int] = {}
+    return tuple([tuple([numbers.setdefault(value, len(numbers)) for value in row]) for row in rows])

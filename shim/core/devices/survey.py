@@ -1,0 +1,194 @@
+"""One demand's answer on every node, worked out when asked for and kept until something that it rests on changes.
+
+Nodes that reach the same devices share a site, and sites that are alike and equally used share one search.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shim.core.devices.demand import Demand, Refusal
+from shim.core.devices.explain import explain
+from shim.core.devices.fitness import waste
+from shim.core.devices.problem import Caps, Pick, Problem
+from shim.core.devices.search import OutOfStepsError, Search
+from shim.core.devices.shelves import Shelves, Stock
+from shim.core.devices.site import Offer, Site, offers_of
+from shim.core.nodes import Mask, Node, NodeTable
+
+# A search may take `_FIRST_STEPS`, doubled on each retry. Once one reading has spent `_READING_SEARCHES` such budgets,
+# its other searches get only `_EASY_STEPS`, which no search is charged for.
+_FIRST_STEPS = 1000
+_MOST_STEPS = 16 * _FIRST_STEPS
+_READING_SEARCHES = 2
+_EASY_STEPS = 16
+_MAX_OUTCOMES = 4096
+_MAX_BOARDS = 8
+
+OUT_OF_STEPS = Refusal("search-budget", "the search for devices ran out of steps, and will be tried again")
+
+
+@dataclass(slots=True)
+class _Outcome:
+    picks: tuple[Pick, ...] | None = None
+    rank: int = 0
+    waste: int = 0
+    gave_up_after: int = 0
+    refusal: Refusal | None = None
+
+
+class Reading(NamedTuple):
+    """By node index, and good only for the nodes that were asked about."""
+
+    fits: Mask
+    rank: NDArray[np.float64]  # how far down their lists the chosen alternatives are
+    waste: NDArray[np.float64]
+
+
+class _Board:
+    """The outcome of each site under one set of caps."""
+
+    def __init__(self, size: int, version: int) -> None:
+        self.version = version
+        self.known: Mask = np.zeros(size, np.bool_)
+        self.fits: Mask = np.zeros(size, np.bool_)
+        self.rank, self.waste = np.zeros(size), np.zeros(size)
+        self.outcomes: dict[int, _Outcome] = {}
+
+    def post(self, site: int, outcome: _Outcome) -> None:
+        self.outcomes[site], self.known[site], self.fits[site] = outcome, True, outcome.picks is not None
+        self.rank[site], self.waste[site] = outcome.rank, outcome.waste
+
+
+class Survey:
+    def __init__(self, demand: Demand, nodes: NodeTable, shelves: Shelves, spread: bool) -> None:
+        self.demand = demand
+        self._nodes, self._shelves, self._spread = nodes, shelves, spread
+        self._outcomes: dict[Hashable, _Outcome] = {}
+        self._budget = _FIRST_STEPS
+        self._steps_left = _FIRST_STEPS
+        self._has_given_up = False
+        self._start_over()
+
+    def read(self, among: Mask, caps: Caps) -> Reading:
+        self._follow_stocks()
+        for index in np.flatnonzero(among & ~self._located).tolist():
+            self._site_number(self._nodes.at(index))
+        board, site_of = self._board(caps), self._site_of
+        self._steps_left = _READING_SEARCHES * self._budget
+        for number in dict.fromkeys(site_of[among & ~board.known[site_of]].tolist()):
+            board.post(number, self._outcome(self._sites[number], caps))
+        return Reading(board.fits[site_of], board.rank[site_of], board.waste[site_of])
+
+    def site(self, node: Node) -> Site:
+        self._follow_stocks()
+        return self._sites[self._site_number(node)]
+
+    def picks(self, node: Node, caps: Caps) -> tuple[Pick, ...] | None:
+        return self._at(node, caps).picks
+
+    def gave_up(self, node: Node, caps: Caps) -> bool:
+        return bool(self._at(node, caps).gave_up_after)
+
+    def refusal(self, node: Node) -> Refusal:
+        """Why the node would not do even without quotas."""
+        outcome = self._at(node, ())
+        if outcome.gave_up_after:
+            return OUT_OF_STEPS
+        outcome.refusal = outcome.refusal or explain(Problem(self.demand, self.site(node), (), self._spread))
+        return outcome.refusal
+
+    def try_harder(self) -> None:
+        if not self._has_given_up:
+            return
+        self._budget = min(2 * self._budget, _MOST_STEPS)
+        for board in self._boards.values():
+            board.known[[number for number, outcome in board.outcomes.items() if outcome.gave_up_after]] = False
+
+    def _at(self, node: Node, caps: Caps) -> _Outcome:
+        self._follow_stocks()
+        number, board = self._site_number(node), self._board(caps)
+        if not board.known[number]:
+            board.post(number, self._outcome(self._sites[number], caps))
+        return board.outcomes[number]
+
+    def _start_over(self) -> None:
+        self._site_of = np.zeros(len(self._nodes.slots), np.intp)
+        self._located: Mask = np.zeros(len(self._nodes.slots), np.bool_)
+        self._versions = {log: log.version for log in (self._nodes.described, self._shelves.restocked)}
+        self._offers: dict[Stock, tuple[Offer, ...]] = {}
+        self._sites = [Site(self.demand, {})]
+        self._numbers: dict[tuple[Stock, ...], int] = {(): 0}
+        self._sites_by_shelf: dict[int, list[int]] = {}
+        self._boards: dict[Caps, _Board] = {}
+
+    def _follow_stocks(self) -> None:
+        size = len(self._nodes.slots)
+        # Sites and offers that no node has any more are dropped all at once.
+        if size != len(self._site_of) or len(self._sites) > 2 * size or len(self._offers) > 3 * len(self._shelves) + 8:
+            self._start_over()
+        for log, version in self._versions.items():
+            if log.version != version:
+                self._located[log.since(version)] = False
+                self._versions[log] = log.version
+
+    def _site_number(self, node: Node) -> int:
+        if not self._located[node.index]:
+            self._site_of[node.index], self._located[node.index] = self._locate(node), True
+        return int(self._site_of[node.index])
+
+    def _locate(self, node: Node) -> int:
+        offered = {}
+        for shelf in self._shelves.at(node):
+            stock = shelf.stock
+            if stock not in self._offers:
+                self._offers[stock] = offers_of(self.demand, stock)
+            if self._offers[stock]:
+                offered[stock] = self._offers[stock]
+        number = self._numbers.setdefault(tuple(offered), len(self._sites))
+        if number == len(self._sites):
+            self._sites.append(Site(self.demand, offered))
+            for stock in offered:
+                self._sites_by_shelf.setdefault(stock.shelf.number, []).append(number)
+        return number
+
+    def _board(self, caps: Caps) -> _Board:
+        used = self._shelves.used
+        if caps not in self._boards:
+            if len(self._boards) == _MAX_BOARDS:
+                del self._boards[next(other for other in self._boards if other)]
+            self._boards[caps] = _Board(3 * len(self._site_of) + 1, used.version)
+        board = self._boards[caps]
+        if board.version != used.version:
+            for shelf in used.since(board.version):
+                for number in self._sites_by_shelf.get(shelf, ()):
+                    board.known[number] = False
+            board.version = used.version
+        return board
+
+    def _outcome(self, site: Site, caps: Caps) -> _Outcome:
+        key = (site.likeness, caps, *[stock.usage for stock in site.stocks])
+        budget = self._budget if self._steps_left > 0 else _EASY_STEPS
+        outcome = self._outcomes.get(key)
+        if outcome is None or 0 < outcome.gave_up_after < budget:
+            if len(self._outcomes) >= _MAX_OUTCOMES:
+                self._outcomes.clear()
+            outcome = self._outcomes[key] = self._search(Problem(self.demand, site, caps, self._spread), budget)
+        return outcome
+
+    def _search(self, problem: Problem, budget: int) -> _Outcome:
+        search = Search(problem, budget)
+        try:
+            picks = search.solve(self.demand.requests, self.demand.ties)
+        except OutOfStepsError:
+            self._has_given_up = True
+            return _Outcome(gave_up_after=budget)
+        finally:
+            self._steps_left -= max(0, search.steps - _EASY_STEPS)
+        if picks is None:
+            return _Outcome()
+        rank = sum(option.rank for option in dict.fromkeys(pick.option for pick in picks))
+        return _Outcome(picks, rank, waste(problem, picks))

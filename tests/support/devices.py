@@ -1,0 +1,124 @@
+"""Terse builders of DRA manifests, and what the API server would make of a decision."""
+
+from shim.sandbox import manifests
+
+DRIVER = manifests.GPU_DRIVER
+_TYPES = {bool: "bool", int: "int", str: "string"}
+
+
+def selectors(*expressions):
+    return [{"cel": {"expression": expression}} for expression in expressions]
+
+
+def has(attribute, value):
+    """A selector on an attribute of the driver."""
+    return f"device.attributes['{DRIVER}'].{attribute} == {value!r}"
+
+
+def device_class(name="gpu", *expressions, **spec):
+    return {"kind": "DeviceClass", "metadata": {"name": name}, "spec": {"selectors": selectors(*expressions), **spec}}
+
+
+def device(name, *, memory=None, draws=None, fields=None, **attributes):
+    """`draws` gives amounts by counter set and counter, and `fields` anything else."""
+    spec = {"name": name, "attributes": {key: {_TYPES[type(value)]: value} for key, value in attributes.items()}}
+    if memory:
+        spec["capacity"] = {"memory": memory if isinstance(memory, dict) else {"value": memory}}
+    if draws:
+        spec["consumesCounters"] = [{"counterSet": group, "counters": _amounts(of)} for group, of in draws.items()]
+    return spec | (fields or {})
+
+
+def gpus(count, prefix="g", **traits):
+    return [device(f"{prefix}{index}", **traits) for index in range(count)]
+
+
+def shareable(name, memory, **traits):
+    return device(name, memory=memory, fields={"allowMultipleAllocations": True}, **traits)
+
+
+def pool(name, devices, *, slice_name=None, generation=1, slices=1, counters=None, driver=DRIVER, **reach):
+    """One slice, on the node of the pool's name unless another reach is given."""
+    spec = {"driver": driver, "pool": {"name": name, "generation": generation, "resourceSliceCount": slices}}
+    if counters:
+        spec["sharedCounters"] = [{"name": group, "counters": _amounts(of)} for group, of in counters.items()]
+    spec |= {"devices": devices, **(reach or {"nodeName": name})}
+    return {"kind": "ResourceSlice", "metadata": {"name": slice_name or name}, "spec": spec}
+
+
+def want(count=1, *expressions, of="gpu", memory=None, **fields):
+    amount = {"allocationMode": "All"} if count == "all" else {"count": count}
+    capacity = {"capacity": {"requests": {"memory": memory}}} if memory else {}
+    return {"deviceClassName": of, "selectors": selectors(*expressions), **amount, **capacity, **fields}
+
+
+def claim(name, *wants, same=None, distinct=None, config=(), **metadata):
+    """Requests are named r0, r1 and so on. A list stands for alternatives, named a0, a1 and so on."""
+    requests = [
+        {"name": f"r{index}", "firstAvailable": [{"name": f"a{rank}", **each} for rank, each in enumerate(wanted)]}
+        if isinstance(wanted, list)
+        else {"name": f"r{index}", "exactly": wanted}
+        for index, wanted in enumerate(wants or [want()])
+    ]
+    kinds = {"matchAttribute": same, "distinctAttribute": distinct}
+    constraints = [{kind: f"{DRIVER}/{attribute}"} for kind, attribute in kinds.items() if attribute]
+    devices = {"requests": requests, "constraints": constraints, "config": list(config)}
+    metadata = {"name": name, "namespace": "default", **metadata}
+    return {"kind": "ResourceClaim", "metadata": metadata, "spec": {"devices": devices}}
+
+
+def allocated(manifest, node, *names, users=(), **result):
+    """The claim, holding these devices of the node's pool, and reserved for the pods of these UIDs."""
+    results = [{"request": "r0", "driver": DRIVER, "pool": node, "device": name, **result} for name in names]
+    pin = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]}
+    allocation = {"devices": {"results": results}, "nodeSelector": pin}
+    return manifest | {"status": {"allocation": allocation, "reservedFor": [_consumer(uid) for uid in users]}}
+
+
+def job(name, *wants, same=None, distinct=None, **pod):
+    """A pod, and a claim of the same name."""
+    return claim(name, *wants, same=same, distinct=distinct), manifests.pod(name, claims=[name], **pod)
+
+
+def cluster(**devices):
+    """The class `gpu` of all devices, and these nodes with their devices."""
+    return device_class(), *map(manifests.node, devices), *(pool(node, own) for node, own in devices.items())
+
+
+def allocations(rig, pod):
+    return [grant["allocation"] for grant in rig.grants(pod)["devices"]["claims"]]
+
+
+def results(rig, pod):
+    return [result for allocation in allocations(rig, pod) for result in allocation["devices"].get("results", [])]
+
+
+def granted(rig, pod):
+    return [result["device"] for result in results(rig, pod)]
+
+
+def carry_out(rig, pod):
+    """Write the claims of the pod's decision, and bind it."""
+    uid = rig.get("Pod", pod)["metadata"]["uid"]
+    for grant in rig.grants(pod)["devices"]["claims"]:
+        stored = rig.get("ResourceClaim", grant["name"])
+        users = [*stored.get("status", {}).get("reservedFor", []), _consumer(uid)]
+        rig.apply(stored | {"status": {"allocation": grant["allocation"], "reservedFor": users}})
+    rig.bind(pod)
+
+
+def deallocate(rig, name):
+    rig.apply(rig.get("ResourceClaim", name) | {"status": {}})
+
+
+def told(rig, field):
+    """All that the core has said under one field of its SyncResponses."""
+    return [item for response in rig.sync_responses for item in getattr(response, field)]
+
+
+def _consumer(uid):
+    return {"resource": "pods", "name": uid, "uid": uid}
+
+
+def _amounts(counters):
+    return {name: {"value": str(amount)} for name, amount in counters.items()}
