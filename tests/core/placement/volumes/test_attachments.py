@@ -86,3 +86,15 @@ def test_in_line_disks_conflict_unless_both_pods_only_read(rig, held, wanted, co
     assert rig.node_of("ours") == (None if conflict else "n0")
     rig.delete("Pod", "foreign")
     assert rig.node_of("ours") == "n0"
+
+
+def test_a_trial_of_eviction_supposes_the_victims_volumes_detached(rig):
+    rig.apply(csi_node("n0", 1), *seen_pair("a"), *seen_pair("b"), attachment("a", "n0"), pod("victim", "a", **FOREIGN))
+    rig.apply(pod("waiting", "b", **ON_N0))
+    partition = rig.core.partition
+    asks = {ask.name: ask for ask in partition.asks.values()}
+    with partition.ledger.trial():
+        partition.ledger.suppose_evicted(asks["victim"])
+        assert partition.placer.narrow(asks["waiting"], {}).mask.any()
+    rig.delete("Pod", "victim")
+    assert rig.node_of("waiting") is None
