@@ -98,14 +98,16 @@ class Census:
         self._groups: Shared[PodQuery, Group] = Shared()
         self._all = _GroupIndex()
         self._counted = _GroupIndex()
+        self._reading_namespaces: dict[Group, None] = {}
 
     def acquire(self, query: PodQuery) -> Group:
-        return self._groups.acquire(query, lambda: self._found(query))
+        return self._groups.acquire(query, lambda: self._form(query))
 
     def release(self, group: Group) -> None:
         if self._groups.release(group.query):
             self._all.discard(group)
             self._counted.discard(group)
+            self._reading_namespaces.pop(group, None)
 
     def members(self, group: Group) -> NodeCounts:
         if group.members is None:
@@ -146,7 +148,7 @@ class Census:
             self._namespaces[name] = labels
         if labels == before:
             return
-        for group in self._groups.values.values():
+        for group in self._reading_namespaces:
             if group.query.covers(name, before) != group.query.covers(name, labels):
                 self._counted.discard(group)
                 group.members = None
@@ -156,9 +158,11 @@ class Census:
                     if ask.namespace == name:
                         self._refile(ask)
 
-    def _found(self, query: PodQuery) -> Group:
+    def _form(self, query: PodQuery) -> Group:
         group = Group(query)
         self._all.add(group)
+        if any(scope.selector for scope in query.scopes):
+            self._reading_namespaces[group] = None
         for ask in self._unplaced(group):
             if self.includes(group, ask):
                 self._refile(ask)

@@ -10,10 +10,10 @@ from shim.core.nodes import Mask, NodeTable
 from shim.core.placement.census import Census, Change, Group
 from shim.core.placement.funnel import Funnel, Scores, Tier
 from shim.core.placement.node_affinity import node_filters
-from shim.core.placement.node_index import Codes, NodeLabels, NodeMemo
+from shim.core.placement.node_index import Codes, NodeLabels, NodeMemo, Partition
 from shim.core.placement.pod_queries import spread_query
 from shim.core.placement.scores import BEST, SPREAD_WEIGHT
-from shim.core.placement.taints import BARRING, TaintIndex
+from shim.core.placement.taints import BARRING, count_untolerated, taints_of
 from shim.core.verdicts import Cause
 from shim.core.wakes import NODE_REMOVED, NODE_TAINTS, Topic, node_label
 from shim.model.rules import PodRules, SpreadConstraint
@@ -51,11 +51,10 @@ class _Topology(NamedTuple):
 class Spread:
     def __init__(self, census: Census, labels: NodeLabels, nodes: NodeTable) -> None:
         self._census, self._labels = census, labels
-        self._taints = TaintIndex(nodes, BARRING)
+        self._taint_sets = Partition(nodes, taints_of)
         self._topologies: NodeMemo[tuple[bytes, bool], list[_Topology]] = NodeMemo(nodes)
 
     def forget(self, ask: Ask) -> None:
-        self._taints.forget(ask.rules.tolerations)
         for hard in (True, False):
             self._topologies.forget((ask.rules_json, hard))
 
@@ -112,7 +111,6 @@ class Spread:
                 waits += cause.waits
         if spec.node_taints_policy == "Honor":
             waits.append(NODE_TAINTS)
-            if (untolerated := self._taints.untolerated(rules.tolerations)) is not None:
-                eligible &= untolerated < 1
+            eligible &= count_untolerated(self._taint_sets, BARRING, rules.tolerations) < 1
         domains = self._labels.domains(spec.topology_key) * eligible
         return _Topology(domains, np.flatnonzero(np.bincount(domains)[1:]) + 1, tuple(waits))

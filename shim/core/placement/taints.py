@@ -1,13 +1,12 @@
 """Taints that keep a pod off a node, and those that only discourage it."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from shim.core.asks import Ask
 from shim.core.columns import Shared
-from shim.core.nodes import Node, NodeTable
+from shim.core.nodes import Mask, Node
 from shim.core.placement.funnel import Funnel, Scores
 from shim.core.placement.node_index import NodeMemo, Partition
 from shim.core.placement.rule import Context, Rule
@@ -19,44 +18,36 @@ from shim.model.selectors import Taint, Toleration, tolerated
 BARRING = ("NoSchedule", "NoExecute")
 DISCOURAGING = ("PreferNoSchedule",)
 
+# The commonest taints each get a mask, which counts their nodes at once. The rest are counted node by node.
+MAX_TAINT_MASKS = 4
+
 Tolerations = tuple[Toleration, ...]
+TaintSets = Partition[tuple[Taint, ...]]
+_Filter = tuple[Mask, Cause | Callable[[Node], Cause]]
 
 
-class TaintIndex:
-    """The nodes' taints of some effects."""
-
-    def __init__(self, nodes: NodeTable, effects: tuple[str, ...]) -> None:
-        self._effects = effects
-        self._partition = Partition(nodes, lambda node: self._taints(node) or None)
-        self._counts: NodeMemo[Tolerations, Scores | None] = NodeMemo(nodes)
-
-    def untolerated(self, tolerations: Tolerations) -> Scores | None:
-        """How many such taints each node has, unless no node has any."""
-        return self._counts.get(tolerations, lambda: self._count(tolerations))
-
-    def first_untolerated(self, tolerations: Tolerations, node: Node) -> Taint:
-        return next(_untolerated(self._taints(node), tolerations))
-
-    def forget(self, tolerations: Tolerations) -> None:
-        self._counts.forget(tolerations)
-
-    def _taints(self, node: Node) -> tuple[Taint, ...]:
-        return tuple(taint for taint in node.facts.taints if taint.effect in self._effects)
-
-    def _count(self, tolerations: Tolerations) -> Scores | None:
-        counts = self._partition.measure(lambda taints: len([*_untolerated(taints, tolerations)]))
-        return counts.astype(np.float64) if counts.any() else None
+def taints_of(node: Node) -> tuple[Taint, ...]:
+    return node.facts.taints
 
 
-def _untolerated(taints: tuple[Taint, ...], tolerations: Tolerations) -> Iterator[Taint]:
-    return (taint for taint in taints if not tolerated(taint, tolerations))
+def count_untolerated(taint_sets: TaintSets, effects: tuple[str, ...], tolerations: Tolerations) -> Scores:
+    return taint_sets.measure(lambda taints: len([*_untolerated(taints, effects, tolerations)])).astype(np.float64)
+
+
+def _untolerated(taints: tuple[Taint, ...], effects: tuple[str, ...], tolerations: Tolerations) -> Iterator[Taint]:
+    return (taint for taint in taints if taint.effect in effects and not tolerated(taint, tolerations))
+
+
+def _barred_by(taint: Taint) -> Cause:
+    return Cause("taint", f"with the untolerated taint {taint}", (NODE_TAINTS,))
 
 
 class Taints(Rule):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._barring = TaintIndex(context.nodes, BARRING)
-        self._discouraging = TaintIndex(context.nodes, DISCOURAGING)
+        self._taint_sets = Partition(context.nodes, taints_of)
+        self._filters: NodeMemo[Tolerations, list[_Filter]] = NodeMemo(context.nodes)
+        self._discouragements: NodeMemo[Tolerations, Scores | None] = NodeMemo(context.nodes)
         self._in_use: Shared[Tolerations, bool] = Shared()
 
     def track(self, ask: Ask) -> None:
@@ -64,17 +55,39 @@ class Taints(Rule):
 
     def untrack(self, ask: Ask) -> None:
         if self._in_use.release(ask.rules.tolerations):
-            self._barring.forget(ask.rules.tolerations)
-            self._discouraging.forget(ask.rules.tolerations)
+            self._filters.forget(ask.rules.tolerations)
+            self._discouragements.forget(ask.rules.tolerations)
 
     def narrow(self, ask: Ask, funnel: Funnel) -> None:
-        if (counts := self._barring.untolerated(ask.rules.tolerations)) is not None:
-            funnel.keep(counts < 1, partial(self._cause, ask.rules.tolerations))
+        tolerations = ask.rules.tolerations
+        for allowed, cause in self._filters.get(tolerations, lambda: self._make_filters(tolerations)):
+            funnel.keep(allowed, cause)
 
     def prefer(self, ask: Ask, funnel: Funnel) -> None:
-        if (counts := self._discouraging.untolerated(ask.rules.tolerations)) is not None:
+        tolerations = ask.rules.tolerations
+        counts = self._discouragements.get(tolerations, lambda: self._count_discouragements(tolerations))
+        if counts is not None:
             prefer_high(funnel, -TAINT_WEIGHT, counts)
 
-    def _cause(self, tolerations: Tolerations, node: Node) -> Cause:
-        taint = self._barring.first_untolerated(tolerations, node)
-        return Cause("taint", f"with the untolerated taint {taint}", (NODE_TAINTS,))
+    def _make_filters(self, tolerations: Tolerations) -> list[_Filter]:
+        """Each node is blamed on the first taint that bars the pod from it."""
+        numbers: dict[Taint, int] = {}
+
+        def number(taints: tuple[Taint, ...]) -> int:
+            taint = next(_untolerated(taints, BARRING, tolerations), None)
+            return 0 if taint is None else numbers.setdefault(taint, len(numbers) + 1)
+
+        def blame(node: Node) -> Cause:
+            return _barred_by(next(_untolerated(node.facts.taints, BARRING, tolerations)))
+
+        blamed = self._taint_sets.measure(number)
+        sizes = np.bincount(blamed, minlength=len(numbers) + 1).tolist()
+        ranked = sorted((taint for taint in numbers if sizes[numbers[taint]]), key=lambda taint: -sizes[numbers[taint]])
+        filters: list[_Filter] = [(blamed != numbers[taint], _barred_by(taint)) for taint in ranked[:MAX_TAINT_MASKS]]
+        if len(ranked) > MAX_TAINT_MASKS:
+            filters.append((blamed < 1, blame))
+        return filters
+
+    def _count_discouragements(self, tolerations: Tolerations) -> Scores | None:
+        counts = count_untolerated(self._taint_sets, DISCOURAGING, tolerations)
+        return counts if counts.any() else None

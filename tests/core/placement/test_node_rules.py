@@ -83,6 +83,12 @@ def test_a_taint_is_named_and_a_new_toleration_frees_the_pod(rig):
     assert rig.node_of("p") == "n1"
 
 
+def test_every_taint_is_named_however_many_there_are(rig):
+    rig.apply(*(node(f"n{team}", taints=[{"key": f"team{team}", "effect": "NoSchedule"}]) for team in range(7)))
+    rig.apply(pod("p"))
+    assert all(f"1 with the untolerated taint team{team}:NoSchedule" in rig.reason("p") for team in range(7))
+
+
 def test_preferred_terms_add_up_and_outrank_the_node_sort_policy(rig):
     rig.apply(node("one", labels={"a": ""}), node("two", labels={"b": "", "c": ""}), pod("busy", cpu=6, nodeName="two"))
     rig.apply(pod("p", affinity=preferring(a=50, b=30, c=30)))
