@@ -1,11 +1,16 @@
 """Fixtures for the tests that need a real control plane, and the settings of property tests."""
 
+import freezegun
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("ykshim", derandomize=True, database=None, deadline=None)
 settings.load_profile("ykshim")
+
+# freezegun visits every attribute of every module, which would import all of the kubernetes package's lazy models.
+# pytest and hypothesis keep the real clock for their own timings.
+freezegun.configure(extend_ignore_list=["kubernetes", "_pytest.timing", "hypothesis.internal.conjecture.junkdrawer"])
 
 FEATURE_GATES = (
     "DRAConsumableCapacity",

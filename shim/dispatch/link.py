@@ -69,10 +69,10 @@ class Link:
     async def _converse(self) -> None:
         await self._register()
         streams: dict[type, Stream] = {
-            si_pb2.NodeRequest: self._scheduler.UpdateNode(None),  # type: ignore[arg-type]
-            si_pb2.ApplicationRequest: self._scheduler.UpdateApplication(None),  # type: ignore[arg-type]
-            si_pb2.AllocationRequest: self._scheduler.UpdateAllocation(None),  # type: ignore[arg-type]
-            sync_pb2.SyncRequest: self._cluster.Sync(None),  # type: ignore[arg-type]
+            si_pb2.NodeRequest: self._scheduler.UpdateNode(),
+            si_pb2.ApplicationRequest: self._scheduler.UpdateApplication(),
+            si_pb2.AllocationRequest: self._scheduler.UpdateAllocation(),
+            sync_pb2.SyncRequest: self._cluster.Sync(),
         }
         try:
             async with asyncio.TaskGroup() as tasks:
