@@ -55,7 +55,10 @@ class VolumeStep:
             mirror.listen(kind.name, partial(self._wake, kind.name))
 
     async def prepare(self, binding: Binding, grant: bytes) -> None:
-        for choice in _choices(grant):
+        choices = _choices(grant)
+        for choice in choices:
+            self._start(choice, binding.node)  # A claim that gets bound pins the pod, so check all before writing any.
+        for choice in choices:
             if choice in self._started or self._start(choice, binding.node):
                 self._started.setdefault(choice, set()).add(binding.pod.metadata.uid)
             if not await self._write(partial(self._start, choice, binding.node)):
@@ -70,13 +73,17 @@ class VolumeStep:
             self._started.pop(choice, None)
 
     async def undo(self, binding: Binding, grant: bytes) -> None:
-        pod = binding.pod.metadata.uid
-        for choice in _choices(grant):
-            if self._started.get(choice) == {pod}:
+        choices = [choice for choice in _choices(grant) if choice in self._started]
+        for choice in choices:
+            self._started[choice].discard(binding.pod.metadata.uid)
+        for choice in choices:
+            if self._is_abandoned(choice):
                 await self._take_back(choice, binding.node)
-            self._started.get(choice, set()).discard(pod)
-            if not self._started.get(choice):
-                self._started.pop(choice, None)
+            if self._is_abandoned(choice):  # Another pod may have come to rely on it meanwhile.
+                del self._started[choice]
+
+    def _is_abandoned(self, choice: VolumeChoice) -> bool:
+        return self._started.get(choice) == set()
 
     def _start(self, choice: VolumeChoice, node: str) -> _Edit | None:
         """What is still to be written for the choice."""
@@ -104,6 +111,8 @@ class VolumeStep:
 
     def _reversal(self, choice: VolumeChoice, node: str) -> _Edit | None:
         """Nothing once the controller has begun to bind, which it does by moving the volume out of `Available`."""
+        if not self._is_abandoned(choice):
+            return None
         if choice.volume:
             volume = self._volume(choice.volume)
             reference = volume.spec.claim_ref if volume and volume.status.phase == "Available" else None
