@@ -5,6 +5,9 @@ from shim.sandbox import manifests
 
 ATTACHED, ATTACH_FAILED = "example.com/attached", "example.com/attach-failed"
 BINDING_CONDITIONS = {"bindingConditions": [ATTACHED], "bindingFailureConditions": [ATTACH_FAILED]}
+EXTENDED_RESOURCE = "example.com/gpu"
+MAPPINGS = [{"containerName": "main", "resourceName": EXTENDED_RESOURCE, "requestName": "gpu"}]
+UNTOUCHED = ([], [], False)  # the `state` of a new claim
 
 
 def allocation(*devices, node="n1", **result):
@@ -44,9 +47,6 @@ def state(cluster, name):
         sorted(reserver["name"] for reserver in claim["status"].get("reservedFor", ())),
         CLAIM_FINALIZER in claim["metadata"].get("finalizers", ()),
     )
-
-
-UNTOUCHED = ([], [], False)
 
 
 def report(cluster, name, condition, message=""):

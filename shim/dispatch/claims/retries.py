@@ -20,9 +20,8 @@ async def persist(request: Callable[[], Awaitable[bytes]], *expected: HTTPStatus
         try:
             return await request()
         except KubeError as error:
-            status, retry_after = (error.status, error.retry_after or 0) if isinstance(error, ApiError) else (0, 0)
-            if status in expected:
+            if isinstance(error, ApiError) and error.status in expected:
                 return None
-            if not error.transient or next(attempts) == ATTEMPTS or retry_after > LONGEST_PAUSE:
+            if not error.transient or next(attempts) == ATTEMPTS or error.pause > LONGEST_PAUSE:
                 raise
-        await asyncio.sleep(retry_after + backoff.next())
+            await asyncio.sleep(error.pause + backoff.next())

@@ -10,11 +10,13 @@ from typing import ClassVar
 import msgspec
 import structlog
 
+from shim.backoff import Backoff
 from shim.cache.mirror import Mirror
 from shim.dispatch.claims import conditions, extended, pods
 from shim.dispatch.claims.clashes import Clashes
 from shim.dispatch.claims.leftovers import Leftovers
 from shim.dispatch.claims.reservations import Reservation, Reservations
+from shim.dispatch.claims.retries import FIRST_PAUSE, LONGEST_PAUSE
 from shim.dispatch.claims.store import ClaimStore
 from shim.dispatch.steps import BindFailure, Binding
 from shim.kube.client import KubeClient
@@ -100,11 +102,18 @@ class ClaimStep:
     async def release_stranded(self, key: str, uid: str, pod_uid: str) -> None:
         """Clear an allocation that keeps a pending pod from running, if nothing else uses it.
 
-        Raises KubeError, and is safe to repeat.
+        The core asks only once, so this outlasts an outage of the API server.
         """
-        claim, pod = self._store.known(key, uid), self._pod_by_uid(pod_uid)
-        if claim and pod and pod_uid not in self._unsettled and pod_uid not in self._settled:
-            await self._leftovers.release(claim, self._reservations.shared(uid), pod)
+        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
+        while (claim := self._store.known(key, uid)) and (pod := self._pod_by_uid(pod_uid)):
+            if pod_uid in self._unsettled or pod_uid in self._settled:
+                return None
+            try:
+                return await self._leftovers.release(claim, self._reservations.shared(uid), pod)
+            except KubeError as error:
+                if not error.transient:
+                    raise
+                await asyncio.sleep(error.pause + backoff.next())
 
     async def tidy(self, is_ours: Callable[[Pod], bool]) -> None:
         """Deal with what an earlier run left half written. Call once, after syncing and before anything is decided."""

@@ -1,0 +1,53 @@
+"""The claim behind a pod's extended resources."""
+
+import pytest
+
+from shim.kube.errors import ApiError
+from shim.sandbox import manifests
+from tests.support.claims import MAPPINGS, allocation, noted_claim
+
+GRANT = {"spec": manifests.gpu_claim("c")["spec"], "allocation": allocation("gpu-0"), "requestMappings": MAPPINGS}
+
+
+@pytest.mark.parametrize("name", ["p", "p" * 34 + "." + "p" * 200])
+async def test_the_claim_is_made_for_the_pod_and_noted_in_its_status(bench, name):
+    await bench.decide(name, extended=GRANT).carry_out()
+    pod, claim = bench.cluster.pod(name), noted_claim(bench.cluster, name)
+    assert pod["status"]["extendedResourceClaimStatus"]["requestMappings"] == MAPPINGS
+    assert bench.state(claim) == (["n1/gpu-0"], [name], True)
+    assert bench.known(claim).extended_for == pod["metadata"]["uid"]
+    assert len(bench.proxy.requests) == 3
+
+
+async def test_a_lost_reply_makes_no_second_claim(bench):
+    lost = bench.proxy.drop_reply("POST .*/resourceclaims")
+    await bench.decide("p", extended=GRANT).carry_out()
+    names = [claim["metadata"]["name"] for claim in bench.cluster.list("ResourceClaim")]
+    assert (lost.hits, names) == (1, [noted_claim(bench.cluster, "p")])
+
+
+@pytest.mark.parametrize("write", ["POST", "PATCH .*/resourceclaims/", "PATCH .*/pods/"])
+async def test_a_refused_write_leaves_no_claim(bench, write):
+    bench.proxy.answer(write, 403)
+    decision = bench.decide("p", extended=GRANT)
+    with pytest.raises(ApiError):
+        await decision.prepare()
+    await decision.undo()
+    assert bench.cluster.list("ResourceClaim") == []
+
+
+async def test_a_failed_bind_leaves_no_claim_and_the_next_attempt_starts_afresh(bench):
+    decision = bench.decide("p", extended=GRANT)
+    await decision.carry_out()
+    await decision.undo()
+    assert (bench.cluster.list("ResourceClaim"), noted_claim(bench.cluster, "p")) == ([], None)
+    await bench.decide("p", extended=GRANT).carry_out()
+    assert bench.state(noted_claim(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
+
+
+async def test_a_pod_that_turns_out_to_be_bound_keeps_its_claim(bench):
+    decision = bench.decide("p", extended=GRANT)
+    await decision.carry_out()
+    bench.bind("p")
+    await decision.undo()
+    assert bench.state(noted_claim(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
