@@ -1,0 +1,1 @@
+"""Node groups: what provides them, and what grows and shrinks them."""

@@ -1,0 +1,156 @@
+"""What a provider of node groups offers to whoever scales them.
+
+Reads are synchronous, come from watched objects, and show our own writes as soon as those have returned. Writes look
+at the live objects again, so the bounds hold whatever the reads said.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Protocol
+
+from shim.autoscale.objects import CloudNode
+from shim.autoscale.specs import GroupSpec
+from shim.autoscale.templates import NodeTemplate
+from shim.errors import UserError
+from shim.model.meta import KubeObject
+
+
+class ScaleError(UserError):
+    """A group could not do what was asked. The message names the group and the cause."""
+
+
+class ScaleRefusedError(ScaleError):
+    """Nothing was written, as a bound or the group's state forbids it."""
+
+
+class InstanceState(StrEnum):
+    CREATING = "creating"
+    RUNNING = "running"
+    DELETING = "deleting"
+    """Named for deletion, terminating or failed: never usable capacity."""
+
+
+@dataclass(frozen=True)
+class OutOfResources:
+    """The cloud has refused to create an instance, for lack of quota or stock."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    """The Node's provider ID, or a placeholder until it has one."""
+    name: str
+    """Unique in its group, and the same from request to deletion."""
+    state: InstanceState
+    node_name: str = ""
+    """Empty until its Node has registered."""
+    created: datetime | None = None
+    error: OutOfResources | None = None
+
+
+@dataclass(frozen=True)
+class GroupOptions:
+    """Overrides of the scaler's defaults. Thresholds are fractions, times are seconds."""
+
+    utilization_threshold: float | None = None
+    gpu_utilization_threshold: float | None = None
+    unneeded_time: float | None = None
+    unready_time: float | None = None
+    provision_time: float | None = None
+
+
+@dataclass(frozen=True)
+class GroupStatus:
+    exists: bool = False
+    target_size: int = 0
+    """Includes requests that have no instance yet, and no instance that we have named for deletion."""
+    rolling: bool = False
+    """Its machines are being replaced, so it cannot shrink."""
+    frozen: bool = False
+    """No machines are being created, so it cannot grow."""
+    paused: bool = False
+    """Its controller is down, so it can do neither."""
+
+    @property
+    def growth_obstacle(self) -> str:
+        return self._obstacle or ("it is frozen" if self.frozen else "")
+
+    @property
+    def shrink_obstacle(self) -> str:
+        return self._obstacle or ("a rolling update is in progress" if self.rolling else "")
+
+    @property
+    def _obstacle(self) -> str:
+        if not self.exists:
+            return "it does not exist"
+        return "its machine controller has no available replica" if self.paused else ""
+
+
+class NodeGroup(Protocol):
+    """Every coroutine raises ScaleError if it fails."""
+
+    @property
+    def spec(self) -> GroupSpec: ...
+
+    def status(self) -> GroupStatus: ...
+
+    def options(self) -> GroupOptions: ...
+
+    def instances(self) -> list[Instance]:
+        """In order of name."""
+
+    def instance_of(self, node: CloudNode) -> Instance | None: ...
+
+    def template(self) -> NodeTemplate:
+        """Raises ScaleError if too little is known of the group's machines."""
+
+    async def claim(self) -> None:
+        """Become the group's only scaler until the provider stops. Every write below does so first."""
+
+    async def increase(self, count: int) -> None:
+        """Ask for `count` more nodes: all of them, or none."""
+
+    async def decrease(self, count: int) -> None:
+        """Withdraw `count` requests that no Node has fulfilled."""
+
+    async def delete(self, instances: Sequence[Instance]) -> list[Instance]:
+        """Remove these and lower the target, in one write that is safe to repeat.
+
+        Returns those that stay because they are protected from scale-down.
+        """
+
+
+class Provider(Protocol):
+    @property
+    def groups(self) -> Mapping[str, NodeGroup]:
+        """By id, in the order given. A group whose maximum is 0 is left out, and its nodes are not ours."""
+
+    @property
+    def gpu_label(self) -> str:
+        """The key of the label that names a node's kind of GPU."""
+
+    def group_of(self, node: CloudNode) -> NodeGroup | None:
+        """None for a node that is not ours."""
+
+    def trouble(self) -> str:
+        """Why reads may be incomplete or stale now. Empty when they are fresh."""
+
+    def on_change(self, callback: Callable[[], None]) -> None:
+        """Call back whenever a read may give a new answer. That is often, so the callback should only set a flag."""
+
+    def watched(self, kind: str, key: str, value: KubeObject | None) -> None:
+        """Take a change to a Node (as `CloudNode`), ResourceSlice or DaemonSet. The caller runs those informers."""
+
+    async def run(self) -> None:
+        """Follow the groups until cancelled, then give up all claims. Raises UserError if rights or APIs are missing."""
+
+    async def synced(self) -> None:
+        """Wait until `run` has listed everything once."""
+
+    async def refresh(self) -> None:
+        """Make up for whatever best-effort writes have failed. `run` also does so now and then."""

@@ -1,0 +1,33 @@
+"""What node groups read of the cluster that their nodes join, beyond what scheduling reads."""
+
+import msgspec
+
+from shim.kube.kinds import Kind
+from shim.kube.objects import Node, NodeSpec, NodeStatus, Pod, Quantities
+from shim.model.meta import KubeObject, Slim
+
+DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", namespaced=True)
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+
+class CloudNodeSpec(NodeSpec, frozen=True):
+    provider_id: str = msgspec.field(default="", name="providerID")
+
+
+class CloudNodeStatus(NodeStatus, frozen=True):
+    capacity: Quantities = {}
+
+
+class CloudNode(Node, frozen=True):
+    """Is a `Node`, so one informer can feed both the cache and a provider."""
+
+    spec: CloudNodeSpec = CloudNodeSpec()
+    status: CloudNodeStatus = CloudNodeStatus()
+
+
+class DaemonSetSpec(Slim, frozen=True):
+    template: Pod = Pod()
+
+
+class DaemonSet(KubeObject, frozen=True):
+    spec: DaemonSetSpec = DaemonSetSpec()
