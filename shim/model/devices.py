@@ -174,9 +174,14 @@ class Constraint(Slim, frozen=True):
 
 
 class DeviceClaim(Slim, frozen=True):
-    requests: tuple[DeviceRequest, ...] = ()
+    # The API server spells this list as null when it is empty.
+    listed: tuple[DeviceRequest, ...] | None = msgspec.field(default=None, name="requests")
     constraints: tuple[Constraint, ...] = ()
     config: tuple[Configuration, ...] = ()
+
+    @property
+    def requests(self) -> tuple[DeviceRequest, ...]:
+        return self.listed or ()
 
 
 class ClaimSpec(Slim, frozen=True):
@@ -227,7 +232,11 @@ class DeviceStatus(Slim, frozen=True, rename={"share_id": "shareID"}):
     pool: str = ""
     device: str = ""
     share_id: str = ""
-    conditions: tuple[DeviceCondition, ...] = ()
+    listed: tuple[DeviceCondition, ...] | None = msgspec.field(default=None, name="conditions")  # null when empty
+
+    @property
+    def conditions(self) -> tuple[DeviceCondition, ...]:
+        return self.listed or ()
 
 
 class ClaimStatus(Slim, frozen=True):

@@ -1,6 +1,20 @@
-"""Terse builders of DRA manifests, and what the API server would make of a decision."""
+"""Terse builders of DRA manifests, what the API server would make of a decision, and the device rule on its own."""
 
+import itertools
+
+import msgspec
+
+from shim.core.asks import Ask
+from shim.core.devices.rule import Devices
+from shim.core.nodes import NodeFacts, NodeTable
+from shim.core.outbox import Outbox
+from shim.core.placement.funnel import Funnel
+from shim.core.placement.rule import Context
+from shim.core.wakes import Wakes
+from shim.model.rules import PodClaim
 from shim.sandbox import manifests
+from shim.timers import Timers
+from si_proto.extensions_pb2 import Options
 
 DRIVER = manifests.GPU_DRIVER
 _TYPES = {bool: "bool", int: "int", str: "string"}
@@ -114,6 +128,63 @@ def deallocate(rig, name):
 def told(rig, field):
     """All that the core has said under one field of its SyncResponses."""
     return [item for response in rig.sync_responses for item in getattr(response, field)]
+
+
+class Bench:
+    """The device rule without the rest of the core. Asks are placed and lifted by hand, as trials do."""
+
+    def __init__(self, *manifests, **options):
+        wakes = Wakes()
+        self.nodes, self.outbox, self.charges = NodeTable(wakes), Outbox(), {}
+        self._arrivals = itertools.count(1)
+        context = Context(
+            self.nodes, wakes, Timers(0), self.outbox, Options(**options), lambda ask: None, self._recharge
+        )
+        self.rule = Devices(context)
+        self.apply(*manifests)
+
+    def apply(self, *manifests):
+        for manifest in manifests:
+            kind, name = manifest["kind"], manifest["metadata"]["name"]
+            if kind == "Node":
+                self.nodes.add(name, {}, NodeFacts(labels=manifest["metadata"]["labels"]), {})
+            else:
+                stored = manifest | {"metadata": {"uid": name, **manifest["metadata"]}}
+                current = msgspec.json.decode(msgspec.json.encode(stored), type=Devices.kinds[kind])
+                self.rule.apply(current.metadata.key, kind, current)
+
+    def ask(self, key, *claims, **fields):
+        """Each claim is a name or a PodClaim."""
+        entries = tuple(PodClaim(entry, entry) if isinstance(entry, str) else entry for entry in claims)
+        fields = {"app": object(), "arrival": next(self._arrivals), **fields}
+        ask = Ask(key, {}, namespace="default", name=key, claims=entries, **fields)
+        self.rule.track(ask)
+        return ask
+
+    def narrow(self, ask, headroom=None):
+        funnel = Funnel(self.nodes, headroom or {})
+        self.rule.narrow(ask, funnel)
+        return funnel
+
+    def find(self, ask, headroom=None):
+        """The best node and its grant, or None."""
+        funnel = self.narrow(ask, headroom)
+        node = None if funnel.blocker else next(funnel.candidates(fullest_first=False), None)
+        return node and (node.name, self.rule.grant(ask, node, funnel))
+
+    def place(self, ask, node, grant=None):
+        ask.node, ask.grants = self.nodes.by_name[node], {"devices": grant} if grant else {}
+        self.rule.place(ask, ask.node)
+        return ask
+
+    def lift(self, ask):
+        self.rule.lift(ask, ask.node)
+        ask.node, ask.grants = None, {}
+
+    def _recharge(self, ask, amounts):
+        self.charges.pop(ask.key, None)
+        if amounts:
+            self.charges[ask.key] = dict(amounts)
 
 
 def _consumer(uid):

@@ -1,35 +1,32 @@
 """Finds nodes and devices for what a pod wants, within its quotas. Changes nothing but its caches."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import partial
 
 import numpy as np
 
 from shim.core.asks import Ask
 from shim.core.columns import Column
+from shim.core.devices.causes import DEVICES_CHANGED, Causes, cause_of, quota_cause
 from shim.core.devices.charges import caps_on, charge_of, device_room, least_charge_of
 from shim.core.devices.claim import Claim
 from shim.core.devices.demand import Demand, Refusal, UnmeetableError
 from shim.core.devices.extended import ExtendedClaim, Served, extended_claim
 from shim.core.devices.inventory import Inventory
-from shim.core.devices.ledger import freed
 from shim.core.devices.parameters import ParameterSchemas
 from shim.core.devices.problem import Caps
 from shim.core.devices.results import NODE_NAME_FIELD, allocation
 from shim.core.devices.shelves import label_topics, reaches
-from shim.core.devices.survey import OUT_OF_STEPS, Survey
+from shim.core.devices.survey import Survey
 from shim.core.devices.wants import Wants
 from shim.core.nodes import Mask, Node, NodeTable
 from shim.core.placement.funnel import Funnel, Tier
-from shim.core.queues.accounts import DEVICE_QUOTA
 from shim.core.verdicts import Cause
-from shim.core.wakes import ROOM, Topic
+from shim.core.wakes import ROOM
 from shim.model.devices import ClaimGrant, DeviceGrant, ExtendedGrant
-from shim.model.resources import DEVICES_SUFFIX, Resources, add_into
+from shim.model.resources import Resources, add_into
 from shim.model.selectors import NodeSelector, Requirement
 
-DEVICES_CHANGED: Topic = "devices changed"  # a slice, a class or a taint rule
-SEARCH_AGAIN: Topic = "search for devices again"
 ALLOCATED_ELSEWHERE = "claim-allocated-elsewhere"
 
 # Surveys are kept while they cover at most this many nodes between them.
@@ -48,12 +45,14 @@ class Allocator:
         """Also scores the nodes, as that falls out of the same search."""
         own = self.survey(ask, wants, ())
         if isinstance(own, Refusal):
-            funnel.block(_cause(wants, own, (DEVICES_CHANGED,)))
+            funnel.block(cause_of(wants, own, (DEVICES_CHANGED,)))
             return
         if room := device_room(funnel.headroom):
             least = self.least_charge(ask, wants, ())
             if spent := [resource for resource, left in room.items() if least.get(resource, 0) > left]:
-                funnel.block(_quota(spent[0], (DEVICES_CHANGED, *[claim.topic for claim in wants.allocated.values()])))
+                funnel.block(
+                    quota_cause(spent[0], (DEVICES_CHANGED, *[claim.topic for claim in wants.allocated.values()]))
+                )
                 return
         # A claim that could be released comes last, so that it is blamed only for nodes that nothing else rules out.
         for entry, claim in sorted(wants.allocated.items(), key=lambda item: item[1].strands(ask)):
@@ -75,7 +74,7 @@ class Allocator:
             return DeviceGrant(tuple(grants.values())) if grants else None
         survey = self.survey(ask, wants, served)
         if isinstance(survey, Refusal):
-            return _cause(wants, survey, (DEVICES_CHANGED,))
+            return cause_of(wants, survey, (DEVICES_CHANGED,))
         caps = self._caps(wants, survey, headroom)
         if (picks := survey.picks(node, caps)) is None:
             return self._causes(wants, survey, caps).at(node)
@@ -119,18 +118,24 @@ class Allocator:
             if isinstance(survey, Survey) and name not in survey.demand.class_names
         }
 
-    def try_harder(self) -> None:
-        for survey in self._surveys.values():
-            if isinstance(survey, Survey):
-                survey.try_harder()
+    def resume(self) -> None:
+        """Go on with the unfinished searches of one demand, so that the pause stays short however many there are."""
+        for survey in reversed(self._surveys.values()):
+            if isinstance(survey, Survey) and survey.resume():
+                return
 
     def _search(self, wants: Wants, survey: Survey | Refusal, among: Mask, funnel: Funnel) -> None:
         if isinstance(survey, Refusal):
-            funnel.keep(~among, _cause(wants, survey, (DEVICES_CHANGED, ROOM)))
+            funnel.keep(~among, cause_of(wants, survey, (DEVICES_CHANGED, ROOM)))
             return
         caps = self._caps(wants, survey, funnel.headroom)
-        fits, rank, waste = survey.read(among, caps)
-        funnel.keep(fits | ~among, self._causes(wants, survey, caps).at)
+        fits, rank, waste, outcome = survey.read(among, caps)
+        causes = self._causes(wants, survey, caps)
+        if not (fits & among).any():
+            for cause, nodes in causes.grouped(among, outcome, self._nodes):
+                funnel.keep(~nodes, cause)
+            return
+        funnel.keep(fits | ~among, causes.at)
         funnel.prefer(Tier.DEVICE_FIT, -waste * among)
         if len(survey.demand.options) > len(survey.demand.requests):
             funnel.prefer(Tier.DEVICE_ALTERNATIVE, -rank * among)
@@ -149,8 +154,8 @@ class Allocator:
                 add_into(total, charge_of(claim, self._inventory))
         return total
 
-    def _causes(self, wants: Wants, survey: Survey, caps: Caps) -> "_Causes":
-        return _Causes(wants, survey, caps, self._inventory.shelves.label_topics)
+    def _causes(self, wants: Wants, survey: Survey, caps: Caps) -> Causes:
+        return Causes(wants, survey, caps, self._inventory.shelves.label_topics)
 
     def _pinned(self, selector: NodeSelector) -> Mask:
         match [(*term.match_fields, *term.match_expressions) for term in selector.node_selector_terms]:
@@ -164,47 +169,3 @@ class Allocator:
                 del self._pins[next(iter(self._pins))]
             self._pins[selector] = Column(self._nodes, np.bool_, partial(reaches, selector))
         return self._pins[selector].values()
-
-
-class _Causes:
-    """Why each node has no devices for the pod."""
-
-    def __init__(self, wants: Wants, survey: Survey, caps: Caps, labels: tuple[Topic, ...]) -> None:
-        self._wants, self._survey, self._caps, self._labels = wants, survey, caps, labels
-        self._made: dict[Refusal, Cause] = {}
-
-    def at(self, node: Node) -> Cause:
-        refusal = self._refusal(node)
-        if refusal not in self._made:
-            waits = tuple(self._waits(refusal))
-            is_quota = refusal.code == DEVICE_QUOTA
-            self._made[refusal] = _quota(refusal.text, waits) if is_quota else _cause(self._wants, refusal, waits)
-        return self._made[refusal]
-
-    def _refusal(self, node: Node) -> Refusal:
-        survey, caps = self._survey, self._caps
-        if not caps or survey.picks(node, ()) is None:
-            return survey.refusal(node)
-        if survey.gave_up(node, caps):
-            return OUT_OF_STEPS
-        binding = next((cap for cap in caps if survey.picks(node, (cap,)) is None), min(caps, key=lambda cap: cap[1]))
-        return Refusal(DEVICE_QUOTA, binding[0] + DEVICES_SUFFIX)
-
-    def _waits(self, refusal: Refusal) -> Iterator[Topic]:
-        yield from (DEVICES_CHANGED, *self._labels, *map(freed, self._survey.demand.class_names))
-        yield from (claim.topic for claim in self._wants.allocated.values())
-        if self._wants.served:
-            yield ROOM
-        if refusal == OUT_OF_STEPS:
-            yield SEARCH_AGAIN
-
-
-def _cause(wants: Wants, refusal: Refusal, waits: tuple[Topic, ...]) -> Cause:
-    entries = list(wants.open)
-    if refusal.claim < len(entries):
-        return Cause(refusal.code, refusal.text, waits, entries[refusal.claim])
-    return Cause(refusal.code, f"extended resources: {refusal.text}", waits)
-
-
-def _quota(resource: str, waits: tuple[Topic, ...]) -> Cause:
-    return Cause(DEVICE_QUOTA, resource, waits, quota=True)

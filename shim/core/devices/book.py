@@ -59,7 +59,7 @@ class ClaimBook:
     def devices_changed(self, devices: Iterable[Device]) -> None:
         payers: dict[Ask, None] = {}
         for device in devices:
-            if holders := self.ledger.holders(device.id):
+            if (holders := self.ledger.holders(device.id)) or device.in_use:
                 self.ledger.refresh(device.id)
                 payers.update((claim.payer, None) for claim in holders if claim.payer)
         for payer in payers:

@@ -81,7 +81,7 @@ class Device:
         """What constraints compare: values of different types differ, and so do two spellings of a version."""
         value = self.view.attributes.get(self._spelling(attribute, self.view.attributes))
         items = () if value is None else value if isinstance(value, tuple) else (value,)
-        return tuple({(type(item), str(item)): None for item in items})
+        return tuple(dict.fromkeys(map(repr, items)))
 
     def share(self, requested: Mapping[str, int]) -> dict[str, int] | None:
         """What a request would consume of a shareable device. None if even the unused device could not serve it."""

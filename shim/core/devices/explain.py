@@ -1,16 +1,31 @@
 """Why a demand has no answer on a site. The words name nothing that differs between like sites."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from shim.core.devices.bits import positions
 from shim.core.devices.demand import Option, Refusal, Tie
 from shim.core.devices.problem import Family, Gauge, Problem
-from shim.core.devices.search import OutOfStepsError, Request, Search, affordable
+from shim.core.devices.search import Request, Search, affordable
 from shim.model.devices import MAX_DEVICES_PER_CLAIM
 from shim.model.selectors import tolerated
 
-_STEPS = 500
+_STEPS = 200
 _SHORTAGES = {Gauge.COUNTER: ("counter-spent", "shared counter"), Gauge.CAPACITY: ("capacity-spent", "capacity")}
+
+
+class _Probe:
+    """Searches that share one small budget. One that is cut short does not count as failed."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._steps_left = _STEPS
+
+    def fails(self, requests: Sequence[Request], ties: Sequence[Tie]) -> bool:
+        search = Search(self.problem, requests, ties)
+        search.run(max(1, self._steps_left // 4))
+        self._steps_left -= search.steps
+        return search.finished and search.picks is None
 
 
 def explain(problem: Problem) -> Refusal:
@@ -19,12 +34,9 @@ def explain(problem: Problem) -> Refusal:
     for request in requests:
         if refusal := _alone(problem, request):
             return refusal
-    search = Search(problem, _STEPS)
-    failing = next(
-        (requests[:end] for end in range(1, len(requests)) if _fails(search, requests[:end], problem.demand.ties)),
-        requests,
-    )
-    return _together(problem, failing)
+    probe, ties = _Probe(problem), problem.demand.ties
+    last = bisect_left(range(1, len(requests)), True, key=lambda end: probe.fails(requests[:end], ties))
+    return _together(probe, requests[: last + 1])
 
 
 def _alone(problem: Problem, request: Request) -> Refusal | None:
@@ -76,29 +88,22 @@ def _shortage(family: Family) -> tuple[str, str]:
     return code, f"too little is left of the {noun} {family.name}"
 
 
-def _together(problem: Problem, requests: Sequence[Request]) -> Refusal:
-    last = requests[-1]
+def _together(probe: _Probe, requests: Sequence[Request]) -> Refusal:
+    problem, last = probe.problem, requests[-1]
     options = [option for request in requests for option in request]
     ties = list(dict.fromkeys(tie for option in reversed(options) for tie in option.ties))
     about = f"request {last[0].request}: "
     # Loosen one thing after another. The one that lets an answer through is what was in the way.
     for dropped, tie in enumerate(ties, 1):
         problem.waive(Family(Gauge.DISTINCT, tie))
-        if not _fails(Search(problem, _STEPS), requests, ties[dropped:]):
+        if not probe.fails(requests, ties[dropped:]):
             wanted = "distinct values" if tie.distinct else "the same value"
             text = f"too few free devices have {wanted} of {tie.attribute}"
             return Refusal("constraint", (about if tie.claim == last[0].claim else "") + text, tie.claim)
     problem.waive(Family(Gauge.COUNTER_SET))
     for family in dict.fromkeys(family for family in problem.families if family.gauge in _SHORTAGES):
         problem.waive(family)
-        if not _fails(Search(problem, _STEPS), requests, ()):
+        if not probe.fails(requests, ()):
             code, text = _shortage(family)
             return Refusal(code, about + text, last[0].claim)
     return Refusal("devices-held", f"{about}too few devices are left beside the pod's other requests", last[0].claim)
-
-
-def _fails(search: Search, requests: Sequence[Request], ties: Sequence[Tie]) -> bool:
-    try:
-        return search.solve(requests, ties) is None
-    except OutOfStepsError:
-        return False

@@ -71,7 +71,8 @@ class Inventory:
         left, joined = pool.update(name, part)
         for part in joined:
             for device in part.devices:
-                self.classes.classify(device, self.classes.by_name)
+                # A slice whose generation counts again still has its classes of old.
+                self.classes.classify(device, (*device.classes, *device.class_errors, *self.classes.by_name))
                 self._count(device.classes, 1)
             self.shelves.add(part, pool)
         for part in left:

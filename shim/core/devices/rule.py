@@ -1,14 +1,15 @@
 """Devices as a placement rule."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from shim.core.asks import Ask
-from shim.core.devices.allocator import ALLOCATED_ELSEWHERE, DEVICES_CHANGED, SEARCH_AGAIN, Allocator
+from shim.core.devices.allocator import ALLOCATED_ELSEWHERE, Allocator
 from shim.core.devices.bits import positions, union
 from shim.core.devices.book import ClaimBook
+from shim.core.devices.causes import DEVICES_CHANGED, SEARCH_AGAIN
 from shim.core.devices.device import Device
 from shim.core.devices.inventory import Inventory
 from shim.core.devices.ledger import overlapping
@@ -32,7 +33,7 @@ from shim.model.devices import (
 )
 from shim.model.meta import KubeObject
 
-RETRY_SECONDS = 5.0
+RETRY_SECONDS = 1.0
 
 
 class Devices(Rule):
@@ -91,14 +92,18 @@ class Devices(Rule):
         return wants.obstacle or self._allocator.grant(ask, wants, node, funnel.headroom)
 
     def refused(self, ask: Ask, verdict: Verdict) -> None:
+        self.retry_later(verdict.causes)
         for cause in verdict.causes:
-            if cause.code == OUT_OF_STEPS.code and SEARCH_AGAIN not in self.context.timers:
-                self.context.timers.set(SEARCH_AGAIN, RETRY_SECONDS, self._search_again)
-            elif cause.code in (ALLOCATED_ELSEWHERE, LEFTOVER) and not ask.placeholder:
+            if cause.code in (ALLOCATED_ELSEWHERE, LEFTOVER) and not ask.placeholder:
                 blamed = self._book.extended(ask) if cause.claim is None else [self._book.entries(ask)[cause.claim]]
                 for claim in blamed:
                     if claim and claim.strands(ask):
                         self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
+
+    def retry_later(self, causes: Iterable[Cause]) -> None:
+        """If a search ran out of steps, give it more after a while."""
+        if SEARCH_AGAIN not in self.context.timers and any(cause.code == OUT_OF_STEPS.code for cause in causes):
+            self.context.timers.set(SEARCH_AGAIN, RETRY_SECONDS, self._search_again)
 
     def place(self, ask: Ask, node: Node) -> None:
         grant = ask.grants.get(self.name)
@@ -165,7 +170,7 @@ class Devices(Rule):
         self.context.wakes.announce(DEVICES_CHANGED)
 
     def _search_again(self) -> None:
-        self._allocator.try_harder()
+        self._allocator.resume()
         self.context.wakes.announce(SEARCH_AGAIN)
 
 

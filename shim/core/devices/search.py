@@ -24,10 +24,6 @@ _PAIRS_PER_STEP = 16
 Request = tuple[Option, ...]
 
 
-class OutOfStepsError(Exception):
-    pass
-
-
 class _State(NamedTuple):
     needs: tuple[Need, ...]
     undecided: tuple[Request, ...]
@@ -38,33 +34,43 @@ class _State(NamedTuple):
 
 
 class Search:
-    def __init__(self, problem: Problem, budget: int) -> None:
-        self._problem, self._budget = problem, budget
-        self.steps = 0
+    """It can be continued later, as a problem does not change with the devices that it was made from."""
 
-    def solve(self, requests: Sequence[Request], ties: Sequence[Tie]) -> tuple[Pick, ...] | None:
-        """The picks, or None if there are none. Raises OutOfStepsError."""
-        problem = self._problem
+    def __init__(self, problem: Problem, requests: Sequence[Request], ties: Sequence[Tie]) -> None:
+        self.problem = problem
+        self.steps = 0
+        self.picks: tuple[Pick, ...] | None = None
+        self._stack: list[Iterator[_State]] = []
         viable = [self._viable(request) for request in requests]
-        if not all(viable):
-            return None
-        needs = tuple(problem.needs[request[0]] for request in viable if len(request) == 1)
-        undecided = tuple(request for request in viable if len(request) > 1)
-        stack = [iter([_State(needs, undecided, tuple(tie for tie in ties if not tie.distinct), problem.left)])]
-        while stack:
-            state = next(stack[-1], None)
+        if all(viable):
+            needs = tuple(problem.needs[request[0]] for request in viable if len(request) == 1)
+            undecided = tuple(request for request in viable if len(request) > 1)
+            loose = tuple(tie for tie in ties if not tie.distinct)
+            self._stack.append(iter([_State(needs, undecided, loose, problem.left)]))
+
+    @property
+    def finished(self) -> bool:
+        """If so, and there are no `picks`, then there is no answer."""
+        return not self._stack
+
+    def run(self, steps: int) -> None:
+        limit = self.steps + steps
+        while self._stack:
+            state = next(self._stack[-1], None)
             if state is None:
-                stack.pop()
-            elif not (state.needs or state.undecided):
-                return state.picks
+                self._stack.pop()
+            elif state.needs or state.undecided:
+                self._stack.append(self._branches(state))
+                if self.steps >= limit:
+                    return
+                self.steps += self._weight(state)
             else:
-                stack.append(self._branches(state))
-        return None
+                self.picks, self._stack = state.picks, []
 
     def _viable(self, request: Request) -> Request:
         viable = []
         for option in request:
-            need, offer = self._problem.needs[option], self._problem.offers[option]
+            need, offer = self.problem.needs[option], self.problem.offers[option]
             if need.missing <= min(need.mask.bit_count(), MAX_DEVICES_PER_CLAIM):
                 viable.append(option)
             elif offer.error and not offer.selected:
@@ -72,14 +78,13 @@ class Search:
         return tuple(viable)
 
     def _branches(self, state: _State) -> Iterator[_State]:
-        self._spend(state)
         state = self._tighten(state)
         matched = self._match(state) if self._within_claim_limit(state) else None
-        if matched is None or overdrawn(self._problem, state.needs, state.left):
+        if matched is None or overdrawn(self.problem, state.needs, state.left):
             return
         if state.undecided:
             for option in state.undecided[0]:
-                yield state._replace(needs=(*state.needs, self._problem.needs[option]), undecided=state.undecided[1:])
+                yield state._replace(needs=(*state.needs, self.problem.needs[option]), undecided=state.undecided[1:])
         elif state.loose:
             yield from self._island_branches(state)
         elif finished := self._take_all(state, matched):
@@ -87,15 +92,13 @@ class Search:
         else:
             slack = [need.mask.bit_count() - need.missing for need in state.needs]
             tightest = slack.index(min(slack))
-            position = min(matched[tightest], key=self._problem.order.index)
+            position = min(matched[tightest], key=self.problem.order.index)
             yield self._take(state, tightest, position)
             yield self._forbid(state, state.needs[tightest], position)
 
-    def _spend(self, state: _State) -> None:
-        if self.steps >= self._budget:
-            raise OutOfStepsError
-        pairs = sum(need.mask.bit_count() for need in state.needs) + len(self._problem.devices) * len(state.undecided)
-        self.steps += 1 + pairs // _PAIRS_PER_STEP
+    def _weight(self, state: _State) -> int:
+        pairs = sum(need.mask.bit_count() for need in state.needs) + len(self.problem.devices) * len(state.undecided)
+        return 1 + pairs // _PAIRS_PER_STEP
 
     def _within_claim_limit(self, state: _State) -> bool:
         if state.picks:
@@ -107,7 +110,7 @@ class Search:
 
     def _loosest(self, request: Request) -> Need:
         """A need that is met whenever one of the alternatives is."""
-        needs = [self._problem.needs[option] for option in request]
+        needs = [self.problem.needs[option] for option in request]
         return Need(request[0], min(need.missing for need in needs), union(need.mask for need in needs))
 
     def _tighten(self, state: _State) -> _State:
@@ -115,7 +118,7 @@ class Search:
         needs = state.needs
         if state.left:
             needs = tuple(
-                need._replace(mask=affordable(self._problem, need, state.left, state.opened)) for need in needs
+                need._replace(mask=affordable(self.problem, need, state.left, state.opened)) for need in needs
             )
         for tie in state.loose:
             needs = _confined(needs, tie, union(self._roomy_islands(needs, tie)))
@@ -126,9 +129,9 @@ class Search:
         usable, total = union(need.mask for need in tied), sum(need.missing for need in tied)
         return [
             island
-            for island in self._problem.islands[tie.attribute]
+            for island in self.problem.islands[tie.attribute]
             if all((need.mask & island).bit_count() >= need.missing for need in tied)
-            and ((usable & island).bit_count() >= total or usable & island & self._problem.shareable)
+            and ((usable & island).bit_count() >= total or usable & island & self.problem.shareable)
         ]
 
     def _match(self, state: _State) -> list[list[int]] | None:
@@ -137,8 +140,8 @@ class Search:
 
     def _seats(self, needs: Sequence[Need]) -> Iterator[tuple[int, list[int]]]:
         """Each device with the needs that compete for it. Sharers and admins do not compete."""
-        shareable = self._problem.shareable
-        for position in self._problem.order:
+        shareable = self.problem.shareable
+        for position in self.problem.order:
             rivals = []
             for taker, need in enumerate(needs):
                 if need.mask >> position & 1:
@@ -150,11 +153,14 @@ class Search:
                 yield position, rivals
 
     def _island_branches(self, state: _State) -> Iterator[_State]:
-        tie, settled = state.loose[0], state._replace(loose=state.loose[1:])
-        tied = [need for need in state.needs if tie in need.option.ties]
-        if not tied:
-            yield settled
+        """The tie over the most devices goes first. One over a single device binds nothing."""
+        sizes = {tie: sum(need.missing for need in state.needs if tie in need.option.ties) for tie in state.loose}
+        tie = max(sizes, key=sizes.__getitem__)
+        if sizes[tie] <= 1:
+            yield state._replace(loose=())
             return
+        settled = state._replace(loose=tuple(other for other in state.loose if other is not tie))
+        tied = [need for need in state.needs if tie in need.option.ties]
         tried: dict[Hashable, None] = {}
         islands = sorted(self._roomy_islands(state.needs, tie), key=lambda island: self._waste(tied, island))
         for island in islands:
@@ -164,7 +170,7 @@ class Search:
             tried[self._island_role(state, tie, island)] = None
 
     def _waste(self, tied: list[Need], island: int) -> tuple[int, float, int]:
-        problem = self._problem
+        problem = self.problem
         best = [
             problem.devices[position]
             for need in tied
@@ -176,7 +182,7 @@ class Search:
 
     def _island_role(self, state: _State, tie: Tie, island: int) -> Hashable:
         """Equal for islands that could swap places."""
-        problem = self._problem
+        problem = self.problem
         if any(island & other for other in problem.islands[tie.attribute] if other is not island):
             return island
         others = dict.fromkeys(other.attribute for other in state.loose if other.attribute != tie.attribute)
@@ -196,7 +202,7 @@ class Search:
     def _take(self, state: _State, taker: int, position: int) -> _State:
         pick, left, bit = Pick(state.needs[taker].option, position), list(state.left), 1 << position
         opened = self._pay(pick, left, state.opened)
-        exclusive = not (pick.option.spec.admin_access or self._problem.shareable & bit)
+        exclusive = not (pick.option.spec.admin_access or self.problem.shareable & bit)
         needs = []
         for need in state.needs:
             if need.option is pick.option:
@@ -208,13 +214,13 @@ class Search:
         return _State(tuple(need for need in needs if need.missing), (), (), left, opened, (*state.picks, pick))
 
     def _pay(self, pick: Pick, left: list[int], opened: int) -> int:
-        for meter, amount in self._problem.price(*pick, opened):
+        for meter, amount in self.problem.price(*pick, opened):
             left[meter] -= amount
         return opened if pick.option.spec.admin_access else opened | 1 << pick.position
 
     def _forbid(self, state: _State, failed: Need, position: int) -> _State:
         """The pick led nowhere, and so would any device like it, for any need like this one."""
-        role, costs = self._role(state, position), self._problem.costs
+        role, costs = self._role(state, position), self.problem.costs
         twins = mask_of(other for other in positions(failed.mask) if self._role(state, other) == role)
         needs = (
             need._replace(mask=need.mask & ~twins)
@@ -228,7 +234,7 @@ class Search:
 
     def _role(self, state: _State, position: int) -> Hashable:
         """Equal for devices that could swap places. A meter of a device's own matters only for what it has left."""
-        problem = self._problem
+        problem = self.problem
         return problem.shareable >> position & 1, *(
             tuple(
                 ((problem.families[meter], state.left[meter]) if self._private[meter] else meter, amount)
@@ -241,7 +247,7 @@ class Search:
 
     @cached_property
     def _private(self) -> list[bool]:
-        return self._problem.private_meters()
+        return self.problem.private_meters()
 
 
 def affordable(problem: Problem, need: Need, left: Sequence[int], opened: int) -> int:

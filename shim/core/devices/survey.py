@@ -5,6 +5,7 @@ Nodes that reach the same devices share a site, and sites that are alike and equ
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -14,29 +15,28 @@ from shim.core.devices.demand import Demand, Refusal
 from shim.core.devices.explain import explain
 from shim.core.devices.fitness import waste
 from shim.core.devices.problem import Caps, Pick, Problem
-from shim.core.devices.search import OutOfStepsError, Search
+from shim.core.devices.search import Search
 from shim.core.devices.shelves import Shelves, Stock
 from shim.core.devices.site import Offer, Site, offers_of
 from shim.core.nodes import Mask, Node, NodeTable
 
-# A search may take `_FIRST_STEPS`, doubled on each retry. Once one reading has spent `_READING_SEARCHES` such budgets,
-# its other searches get only `_EASY_STEPS`, which no search is charged for.
-_FIRST_STEPS = 1000
-_MOST_STEPS = 16 * _FIRST_STEPS
-_READING_SEARCHES = 2
-_EASY_STEPS = 16
+# One reading may take this many steps in all, beyond the few that every search gets.
+_READING_STEPS = 1000
+_FREE_STEPS = 16
+_MOST_STEPS = 100_000  # for one search, over all of its retries
 _MAX_OUTCOMES = 4096
 _MAX_BOARDS = 8
 
 OUT_OF_STEPS = Refusal("search-budget", "the search for devices ran out of steps, and will be tried again")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Outcome:
+    serial: int
     picks: tuple[Pick, ...] | None = None
     rank: int = 0
     waste: int = 0
-    gave_up_after: int = 0
+    paused: Search | None = None  # it ran out of steps
     refusal: Refusal | None = None
 
 
@@ -46,6 +46,7 @@ class Reading(NamedTuple):
     fits: Mask
     rank: NDArray[np.float64]  # how far down their lists the chosen alternatives are
     waste: NDArray[np.float64]
+    outcome: NDArray[np.int64]  # equal for nodes that share a search
 
 
 class _Board:
@@ -56,11 +57,12 @@ class _Board:
         self.known: Mask = np.zeros(size, np.bool_)
         self.fits: Mask = np.zeros(size, np.bool_)
         self.rank, self.waste = np.zeros(size), np.zeros(size)
+        self.serial = np.zeros(size, np.int64)
         self.outcomes: dict[int, _Outcome] = {}
 
     def post(self, site: int, outcome: _Outcome) -> None:
         self.outcomes[site], self.known[site], self.fits[site] = outcome, True, outcome.picks is not None
-        self.rank[site], self.waste[site] = outcome.rank, outcome.waste
+        self.rank[site], self.waste[site], self.serial[site] = outcome.rank, outcome.waste, outcome.serial
 
 
 class Survey:
@@ -68,9 +70,8 @@ class Survey:
         self.demand = demand
         self._nodes, self._shelves, self._spread = nodes, shelves, spread
         self._outcomes: dict[Hashable, _Outcome] = {}
-        self._budget = _FIRST_STEPS
-        self._steps_left = _FIRST_STEPS
-        self._has_given_up = False
+        self._serials = count()
+        self._steps_left = _READING_STEPS
         self._start_over()
 
     def read(self, among: Mask, caps: Caps) -> Reading:
@@ -78,10 +79,10 @@ class Survey:
         for index in np.flatnonzero(among & ~self._located).tolist():
             self._site_number(self._nodes.at(index))
         board, site_of = self._board(caps), self._site_of
-        self._steps_left = _READING_SEARCHES * self._budget
+        self._steps_left = _READING_STEPS
         for number in dict.fromkeys(site_of[among & ~board.known[site_of]].tolist()):
             board.post(number, self._outcome(self._sites[number], caps))
-        return Reading(board.fits[site_of], board.rank[site_of], board.waste[site_of])
+        return Reading(board.fits[site_of], board.rank[site_of], board.waste[site_of], board.serial[site_of])
 
     def site(self, node: Node) -> Site:
         self._follow_stocks()
@@ -91,22 +92,31 @@ class Survey:
         return self._at(node, caps).picks
 
     def gave_up(self, node: Node, caps: Caps) -> bool:
-        return bool(self._at(node, caps).gave_up_after)
+        return self._at(node, caps).paused is not None
 
     def refusal(self, node: Node) -> Refusal:
         """Why the node would not do even without quotas."""
         outcome = self._at(node, ())
-        if outcome.gave_up_after:
+        if outcome.paused:
             return OUT_OF_STEPS
         outcome.refusal = outcome.refusal or explain(Problem(self.demand, self.site(node), (), self._spread))
         return outcome.refusal
 
-    def try_harder(self) -> None:
-        if not self._has_given_up:
-            return
-        self._budget = min(2 * self._budget, _MOST_STEPS)
-        for board in self._boards.values():
-            board.known[[number for number, outcome in board.outcomes.items() if outcome.gave_up_after]] = False
+    def resume(self) -> bool:
+        """Spend another reading's worth of steps on the searches that ran out of them. False if there are none."""
+        paused = {
+            outcome: outcome.paused
+            for board in self._boards.values()
+            for site, outcome in board.outcomes.items()
+            if outcome.paused and outcome.paused.steps < _MOST_STEPS and board.known[site]
+        }
+        self._steps_left = _READING_STEPS
+        for outcome in sorted(paused, key=lambda outcome: paused[outcome].steps):
+            if self._steps_left > 0:
+                self._advance(outcome, paused[outcome])
+        for board in self._boards.values() if paused else ():
+            board.known[[site for site, outcome in board.outcomes.items() if outcome in paused]] = False
+        return bool(paused)
 
     def _at(self, node: Node, caps: Caps) -> _Outcome:
         self._follow_stocks()
@@ -171,24 +181,20 @@ class Survey:
 
     def _outcome(self, site: Site, caps: Caps) -> _Outcome:
         key = (site.likeness, caps, *[stock.usage for stock in site.stocks])
-        budget = self._budget if self._steps_left > 0 else _EASY_STEPS
         outcome = self._outcomes.get(key)
-        if outcome is None or 0 < outcome.gave_up_after < budget:
+        if outcome is None:
             if len(self._outcomes) >= _MAX_OUTCOMES:
                 self._outcomes.clear()
-            outcome = self._outcomes[key] = self._search(Problem(self.demand, site, caps, self._spread), budget)
+            outcome = self._outcomes[key] = _Outcome(next(self._serials))
+            problem = Problem(self.demand, site, caps, self._spread)
+            self._advance(outcome, Search(problem, self.demand.requests, self.demand.ties))
         return outcome
 
-    def _search(self, problem: Problem, budget: int) -> _Outcome:
-        search = Search(problem, budget)
-        try:
-            picks = search.solve(self.demand.requests, self.demand.ties)
-        except OutOfStepsError:
-            self._has_given_up = True
-            return _Outcome(gave_up_after=budget)
-        finally:
-            self._steps_left -= max(0, search.steps - _EASY_STEPS)
-        if picks is None:
-            return _Outcome()
-        rank = sum(option.rank for option in dict.fromkeys(pick.option for pick in picks))
-        return _Outcome(picks, rank, waste(problem, picks))
+    def _advance(self, outcome: _Outcome, search: Search) -> None:
+        before = search.steps
+        search.run(_FREE_STEPS + max(0, self._steps_left))
+        self._steps_left -= search.steps - before if before else max(0, search.steps - _FREE_STEPS)
+        outcome.paused = None if search.finished else search
+        if (picks := search.picks) is not None:
+            outcome.picks, outcome.waste = picks, waste(search.problem, picks)
+            outcome.rank = sum(option.rank for option in dict.fromkeys(pick.option for pick in picks))

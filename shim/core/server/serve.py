@@ -7,13 +7,13 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from shim.core.server import streams
+from shim.core.server import queries, claims, streams
 from shim.core.server.sessions import Sessions
 from shim.errors import UserError
 from shim.model.wire import MAX_MESSAGE_BYTES
 
 # Each has `add_to_server(server, sessions)` and `SERVICE_NAMES`.
-SERVICES = (streams,)
+SERVICES = (streams, queries, claims)
 
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second core would silently share the port

@@ -1,0 +1,124 @@
+import pytest
+
+from shim.model.resources import DEVICES_SUFFIX
+from shim.sandbox.manifests import pod
+from tests.support.devices import (
+    allocated,
+    carry_out,
+    claim,
+    cluster,
+    device_class,
+    gpus,
+    granted,
+    has,
+    job,
+    pool,
+    results,
+    shareable,
+    want,
+)
+from tests.support.rig import Rig
+
+GPU, H100 = "gpu" + DEVICES_SUFFIX, "h100" + DEVICES_SUFFIX
+QUEUES = f"""
+partitions:
+- name: default
+  placementrules: [{{name: provided}}]
+  queues:
+  - name: root
+    submitacl: '*'
+    queues:
+    - {{name: frugal, resources: {{max: {{{GPU}: 3, {H100}: 1}}}}}}
+    - {{name: free}}
+"""
+FRUGAL = {"applicationId": "frugal", "queue": "root.frugal"}
+FREE = {"applicationId": "free", "queue": "root.free"}
+STOCK = gpus(3, "h", model="h100") + gpus(1, "a", model="a100", memory="80Gi")
+
+
+@pytest.fixture
+def rig():
+    rig = Rig(QUEUES)
+    rig.apply(*cluster(n1=STOCK), device_class("h100", has("model", "h100")))
+    return rig
+
+
+def charged(rig, app):
+    allocated = rig.core.partition.apps.active[app].allocated
+    return allocated.get(GPU, 0), allocated.get(H100, 0)
+
+
+def waits_for_quota(rig, name):
+    return rig.task(name).refusal.reason == "SchedulingSkipped"
+
+
+def test_devices_are_chosen_within_the_quota_of_every_class(rig):
+    rig.apply(*job("p", want(2), labels=FRUGAL), *job("late", labels=FRUGAL))
+    assert (granted(rig, "p"), charged(rig, "frugal")) == (["h0", "a0"], (2, 1))
+    assert waits_for_quota(rig, "late")
+    assert f"root.frugal has too little left of its maximum of 1 {H100}" in rig.reason("late")
+
+
+def test_a_pod_that_waits_for_quota_takes_another_device_when_one_is_freed(rig):
+    rig.apply(*job("other", want(1, has("model", "a100")), labels=FREE), *job("p", labels=FRUGAL))
+    rig.apply(*job("late", labels=FRUGAL))
+    rig.delete("Pod", "other")
+    assert granted(rig, "late") == ["a0"]
+
+
+def test_a_later_alternative_is_taken_to_stay_within_quota(rig):
+    rig.apply(*job("p", [want(2, of="h100"), want(1, has("model", "a100"))], labels=FRUGAL))
+    assert results(rig, "p")[0]["request"] == "r0/a1"
+
+
+def test_quota_is_the_reason_even_when_no_node_has_the_devices(rig):
+    rig.apply(*job("over", want(9), labels=FRUGAL), *job("none", want(1, "false"), labels=FRUGAL))
+    assert (waits_for_quota(rig, "over"), waits_for_quota(rig, "none")) == (True, False)
+
+
+def test_a_shared_claim_is_charged_once_and_to_the_oldest_user_left(rig):
+    rig.apply(claim("c", want(of="h100")), pod("a", claims=["c"], labels=FREE))
+    rig.apply(pod("b", claims=["c"], labels=FRUGAL), pod("c", claims=["c"], labels=FRUGAL))
+    assert (charged(rig, "free"), charged(rig, "frugal")) == ((1, 1), (0, 0))
+    rig.delete("Pod", "a")
+    assert (charged(rig, "free"), charged(rig, "frugal")) == ((0, 0), (1, 1))
+    rig.delete("Pod", "b")
+    rig.delete("Pod", "c")
+    assert charged(rig, "frugal") == (0, 0)
+
+
+def test_an_allocated_claim_that_nobody_pays_for_must_fit_the_quota(rig):
+    rig.apply(allocated(claim("c", want(2)), "n1", "h0", "h1"), pod("p", claims=["c"], labels=FRUGAL))
+    assert waits_for_quota(rig, "p")
+    rig.apply(pod("payer", claims=["c"], labels=FREE))
+    assert rig.node_of("p") == "n1"
+
+
+def test_admin_access_is_free_and_each_share_counts_as_a_device(rig):
+    rig.apply(*job("admin", want("all", adminAccess=True), labels=FRUGAL))
+    assert (len(granted(rig, "admin")), charged(rig, "frugal")) == (4, (0, 0))
+    rig.apply(pool("n1", [shareable("s", "10", model="a100")]))
+    rig.apply(*job("p", want(memory="1"), want(memory="1"), labels=FRUGAL))
+    assert charged(rig, "frugal") == (2, 0)
+
+
+def test_charges_follow_classes_and_outlast_a_slice_and_a_restart(rig):
+    rig.apply(*job("p", labels=FRUGAL))
+    carry_out(rig, "p")
+    rig.restart_core()
+    assert charged(rig, "frugal") == (1, 1)
+    rig.apply(device_class("h100", "false"))
+    assert charged(rig, "frugal") == (1, 0)
+    rig.apply(device_class("h100"))
+    rig.delete("ResourceSlice", "n1")
+    assert charged(rig, "frugal") == (1, 1)
+    rig.restart_core()
+    assert charged(rig, "frugal") == (1, 0)
+
+
+def test_capacity_and_the_least_charge_count_every_covering_class(rig):
+    rig.apply(*job("sure", want(5, of="h100"), labels=FREE), *job("either", [want(6, of="h100"), want(5)], labels=FREE))
+    partition = rig.core.partition
+    least = {ask.name: partition.placer.devices.least_charge(ask) for ask in partition.asks.values()}
+    assert least == {"sure": {GPU: 5, H100: 5}, "either": {GPU: 5}}
+    assert partition.placer.devices.capacity() == {GPU: 4, H100: 3}
