@@ -133,7 +133,7 @@ def test_a_device_that_another_scheduler_takes_meanwhile_is_given_up(cluster, pr
     cluster.eventually(lambda: stalled.hits)
     cluster.create(allocated_claim("theirs", allocation("gpu-0")))
     # One watch carries both claims, so once this pod is bound the scheduler has seen the other.
-    cluster.create(gpu_claim("marker") | {"spec": {}})
+    cluster.create(allocated_claim("marker", allocation()))
     cluster.wait_bound(cluster.create(pod("marker", claims=["marker"])))
     proxy.heal()
     cluster.wait_pending("ours")

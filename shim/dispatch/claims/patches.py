@@ -1,6 +1,6 @@
 """The next write on a claim's way to being reserved or released, worked out from the claim as it stands."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -11,9 +11,24 @@ from shim.model.devices import CLAIM_FINALIZER, MAX_RESERVATIONS, Allocation, Cl
 
 
 @dataclass(frozen=True)
-class Patch:
-    values: Mapping[str, object]  # by JSON pointer
-    subresource: str = ""
+class SetFinalizers:
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class SetConsumers:
+    consumers: Sequence[Consumer]
+
+
+@dataclass(frozen=True)
+class SetAllocation:
+    """Replaces the whole status."""
+
+    allocation: Allocation | None
+    consumers: Sequence[Consumer] = ()
+
+
+Patch = SetFinalizers | SetConsumers | SetAllocation
 
 
 def consumers(claim: ResourceClaim) -> set[str]:
@@ -45,18 +60,18 @@ def toward_reserved(claim: ResourceClaim, grant: ClaimGrant, pod: Consumer, othe
     if len(reserved) >= MAX_RESERVATIONS:
         raise StaleDecision(f"claim {grant.name} is already reserved for {MAX_RESERVATIONS} pods")
     reserved |= {consumer.uid: consumer for consumer in (pod, *others)}
-    status: dict[str, object] = {"/status/reservedFor": list(reserved.values())[:MAX_RESERVATIONS]}
-    if claim.status.allocation is None:
-        # The controller manager deallocates only claims with the finalizer, and a status write cannot add it.
-        if CLAIM_FINALIZER not in claim.metadata.finalizers:
-            return Patch({"/metadata/finalizers": [*claim.metadata.finalizers, CLAIM_FINALIZER]})
-        status["/status/allocation"] = _stamped(grant.allocation)
-    return Patch(status, "status")
+    admitted = list(reserved.values())[:MAX_RESERVATIONS]
+    if claim.status.allocation:
+        return SetConsumers(admitted)
+    # The controller manager deallocates only claims with the finalizer, and a status write cannot add it.
+    if CLAIM_FINALIZER not in claim.metadata.finalizers:
+        return SetFinalizers([*claim.metadata.finalizers, CLAIM_FINALIZER])
+    return SetAllocation(_stamped(grant.allocation), admitted)
 
 
 def toward_unreserved(claim: ResourceClaim, pod_uids: Collection[str]) -> Patch | None:
     staying = [consumer for consumer in claim.status.reserved_for if consumer.uid not in pod_uids]
-    return Patch({"/status/reservedFor": staying}, "status") if len(staying) < len(claim.status.reserved_for) else None
+    return SetConsumers(staying) if len(staying) < len(claim.status.reserved_for) else None
 
 
 def toward_released(claim: ResourceClaim, pod_uid: str) -> Patch | None:
@@ -64,9 +79,9 @@ def toward_released(claim: ResourceClaim, pod_uid: str) -> Patch | None:
     if consumers(claim) - {pod_uid}:
         return toward_unreserved(claim, {pod_uid})
     if claim.status.allocation:
-        return Patch({"/status/allocation": None, "/status/reservedFor": [], "/status/devices": []}, "status")
+        return SetAllocation(None)
     if CLAIM_FINALIZER in claim.metadata.finalizers:
-        return Patch({"/metadata/finalizers": [name for name in claim.metadata.finalizers if name != CLAIM_FINALIZER]})
+        return SetFinalizers([name for name in claim.metadata.finalizers if name != CLAIM_FINALIZER])
     return None
 
 

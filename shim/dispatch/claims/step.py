@@ -107,9 +107,10 @@ class ClaimStep:
         backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         while (claim := self._store.known(key, uid)) and (pod := self._pod_by_uid(pod_uid)):
             if pod_uid in self._unsettled or pod_uid in self._settled:
-                return None
+                return
             try:
-                return await self._leftovers.release(claim, self._reservations.shared(uid), pod)
+                await self._leftovers.release(claim, self._reservations.shared(uid), pod)
+                return
             except KubeError as error:
                 if not error.transient:
                     raise

@@ -6,12 +6,14 @@ from http import HTTPStatus
 import msgspec
 
 from shim.cache.mirror import Mirror
-from shim.dispatch.claims.patches import Patch
+from shim.dispatch.claims import protobuf
+from shim.dispatch.claims.patches import Patch, SetAllocation, SetConsumers, SetFinalizers
 from shim.dispatch.claims.retries import persist
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError
 from shim.kube.kinds import RESOURCE_CLAIM
 from shim.model.devices import ResourceClaim
+from shim.model.meta import Metadata
 
 MAX_WRITES_PER_EDIT = 12
 
@@ -73,17 +75,36 @@ class ClaimStore:
         await persist(lambda: self._client.delete(path, options), HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
     async def _write(self, claim: ResourceClaim, patch: Patch) -> ResourceClaim | None:
-        metadata = claim.metadata
-        values = {"/metadata/uid": metadata.uid, "/metadata/resourceVersion": metadata.resource_version, **patch.values}
-        # A JSON patch, as a merge patch would strip the nulls from a driver's parameters.
-        body = [{"op": "add", "path": pointer, "value": value} for pointer, value in values.items()]
-        path = _path(metadata.key, patch.subresource)
-        reply = await persist(lambda: self._client.patch(path, body, "json"), HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+        reply = await persist(lambda: self._send(claim, patch), HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
         if reply is None:
-            return await self.refresh(metadata.key, metadata.uid)
+            return await self.refresh(claim.metadata.key, claim.metadata.uid)
         written = _decode(reply)
         self._mirror.replied(RESOURCE_CLAIM.name, written)
         return written
+
+    async def _send(self, claim: ResourceClaim, patch: Patch) -> bytes:
+        path = _path(claim.metadata.key, "" if isinstance(patch, SetFinalizers) else "status")
+        try:
+            return await self._client.patch(path, _as_json_patch(claim.metadata, patch), "json")
+        except ApiError as error:
+            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY or isinstance(patch, SetAllocation):
+                raise
+            # The server compares opaque parameters byte for byte, yet respells them on any trip through JSON. If their
+            # author left so much as a space, it takes a patch for a change of the immutable spec or allocation.
+            encoded = await self._client.get_protobuf(_path(claim.metadata.key))
+            return await self._client.put_protobuf(path, protobuf.patched(encoded, claim.metadata, patch))
+
+
+def _as_json_patch(guard: Metadata, patch: Patch) -> list[dict[str, object]]:
+    values: dict[str, object] = {"/metadata/uid": guard.uid, "/metadata/resourceVersion": guard.resource_version}
+    match patch:
+        case SetFinalizers(names):
+            values["/metadata/finalizers"] = names
+        case SetConsumers(consumers):
+            values["/status/reservedFor"] = consumers
+        case SetAllocation(allocation, consumers):
+            values["/status"] = {"allocation": allocation, "reservedFor": consumers}
+    return [{"op": "add", "path": pointer, "value": value} for pointer, value in values.items()]
 
 
 def _path(key: str, subresource: str = "") -> str:

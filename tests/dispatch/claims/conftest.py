@@ -110,6 +110,7 @@ async def bench(shared_cluster, proxy):
     proxy.heal()
     # Much quicker than wiping every kind. Claims go first, before any controller has reason to touch them.
     for claim in shared_cluster.list("ResourceClaim"):
-        shared_cluster.patch("ResourceClaim", claim["metadata"]["name"], {"metadata": {"finalizers": None}})
+        if "finalizers" in claim["metadata"]:
+            shared_cluster.patch("ResourceClaim", claim["metadata"]["name"], {"metadata": {"finalizers": None}})
     shared_cluster.request("DELETE", "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims")
     shared_cluster.request("DELETE", "/api/v1/namespaces/default/pods", {"gracePeriodSeconds": 0})

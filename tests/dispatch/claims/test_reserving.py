@@ -6,6 +6,7 @@ import pytest
 
 from shim.dispatch.steps import StaleDecision
 from shim.kube.errors import ApiError, KubeError
+from shim.kube.kinds import RESOURCE_CLAIM
 from shim.model.devices import CLAIM_FINALIZER, MAX_RESERVATIONS
 from shim.sandbox import manifests
 from tests.support.claims import UNTOUCHED, allocated_claim, allocation, consumer
@@ -39,6 +40,35 @@ async def test_the_allocation_is_written_as_granted_and_other_fields_stay(bench)
     after = bench.cluster.get("ResourceClaim", "c")
     assert (after["metadata"]["finalizers"], after["metadata"]["labels"]) == (["example.com/hold"], {"team": "a"})
     assert (after["spec"], after["status"]) == (created["spec"], {})
+
+
+@pytest.mark.parametrize("lost_replies", [0, 1])
+async def test_a_claim_whose_parameters_were_written_with_spaces_is_protected_and_released(bench, lost_replies):
+    claim = manifests.gpu_claim("c")
+    claim["metadata"]["labels"] = {"team": "a"}
+    claim["spec"]["devices"]["config"] = [{"opaque": {"driver": "d.io", "parameters": {"z": "<", "a": [1, 2]}}}]
+    created = bench.add(claim)
+    bench.proxy.drop_reply("PUT", times=lost_replies)
+    decision = bench.decide("p", c=GPU_0)
+    await decision.carry_out()
+    assert bench.state("c") == (["n1/gpu-0"], ["p"], True)
+    await decision.undo()
+    after = bench.cluster.get("ResourceClaim", "c")
+    assert (bench.state("c"), after["spec"], after["metadata"]["labels"]) == (UNTOUCHED, created["spec"], {"team": "a"})
+
+
+async def test_an_allocation_whose_parameters_were_written_with_spaces_is_shared(bench):
+    granted = allocation("gpu-0")
+    granted["devices"]["config"] = [{"source": "FromClass", "opaque": {"driver": "d.io", "parameters": {"a": 1}}}]
+    status = {"allocation": granted, "reservedFor": [consumer(bench.pod("user", nodeName="n1"))]}
+    path = RESOURCE_CLAIM.path("default", "c", "status")
+    bench.cluster.request("PUT", path, bench.claim("c") | {"status": status})
+    decision = bench.decide("p", c=granted, fresh=False)
+    await decision.carry_out()
+    assert bench.state("c")[1] == ["p", "user"]
+    await decision.undo()
+    assert bench.cluster.get("ResourceClaim", "c")["status"] == status
+    assert bench.proxy.count("PUT") == 2
 
 
 async def test_a_claim_without_requests_is_allocated_too(bench):
