@@ -1,34 +1,31 @@
 """The HTTP server."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Protocol
 
 import structlog
 from aiohttp import web
 
 from shim.addresses import Address
+from shim.admin import api
+from shim.admin.errors import refusals_as_json
+from shim.admin.metrics import Metrics
+from shim.admin.queries import Queries
+from shim.admin.sources import Scheduler
+from shim.admin.yunikorn import dumps, health, state
+from shim.admin.yunikorn.config import Config
+from shim.admin.yunikorn.events import Events
+from shim.admin.yunikorn.history import History
 from shim.errors import UserError
 
 log = structlog.get_logger()
 
 
-class Status(Protocol):
-    def not_ready(self) -> str: ...
-
-
 @asynccontextmanager
-async def serving(address: Address, status: Status) -> AsyncIterator[None]:
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        why = status.not_ready()
-        return web.Response(text=f"{why or 'ok'}\n", status=503 if why else 200)
-
-    app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+async def serving(address: Address, scheduler: Scheduler) -> AsyncIterator[None]:
+    app = _application(scheduler)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
@@ -41,3 +38,41 @@ async def serving(address: Address, status: Status) -> AsyncIterator[None]:
         yield
     finally:
         await runner.cleanup()
+
+
+def _application(scheduler: Scheduler) -> web.Application:
+    cache, link = scheduler.dispatcher.cache, scheduler.dispatcher.link
+    queries = Queries(scheduler.channel, lambda: cache.rm_id, lambda: link.trouble and scheduler.not_ready())
+    config, history = Config(queries), History(queries)
+
+    async def record_history(_: web.Application) -> AsyncIterator[None]:
+        recorder = asyncio.create_task(history.record())
+        yield
+        recorder.cancel()
+
+    app = web.Application(middlewares=[refusals_as_json])
+    app.cleanup_ctx.append(record_history)
+    for routes in (
+        _probes(scheduler),
+        api.routes(queries, cache),
+        Metrics(queries, scheduler).routes(),
+        state.routes(queries),
+        health.routes(queries, scheduler),
+        config.routes(),
+        history.routes(),
+        Events(queries).routes(),
+        dumps.routes(queries, config, history),
+    ):
+        app.add_routes(routes)
+    return app
+
+
+def _probes(scheduler: Scheduler) -> list[web.RouteDef]:
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        why = scheduler.not_ready()
+        return web.Response(text=f"{why or 'ok'}\n", status=503 if why else 200)
+
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz)]

@@ -7,7 +7,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from shim.core.server import queries, claims, streams
+from shim.core.server import claims, queries, streams
 from shim.core.server.sessions import Sessions
 from shim.errors import UserError
 from shim.model.wire import MAX_MESSAGE_BYTES

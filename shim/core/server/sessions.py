@@ -11,6 +11,7 @@ import structlog
 
 from shim.core.machine import Core
 from shim.core.server.groups import fill_in_groups
+from shim.core.server.timings import Timings
 from shim.model.wire import Request, Response
 from si_proto import si_pb2
 
@@ -33,6 +34,7 @@ class Session:
         self.core = Core(request, uuid.uuid4().hex, time.time())
         self.ended = ""  # why
         self.replaced = False
+        self.timings = Timings()
         self._next_sequence = 1
         self._unread: defaultdict[type, deque[Response]] = defaultdict(deque)
         self._work = asyncio.Event()
@@ -90,7 +92,7 @@ class Session:
             while True:
                 self._work.clear()
                 backed_up = len(self._unread[si_pb2.AllocationResponse]) >= MAX_UNREAD_DECISIONS
-                more = not backed_up and self.core.run(time.time(), STEPS_PER_TURN)
+                more = not backed_up and self._turn()
                 self._collect()
                 if more:
                     self.poke()
@@ -99,6 +101,12 @@ class Session:
                     await self._rest(None if backed_up else self.core.next_deadline)
         except Exception as error:
             self._fail(error)
+
+    def _turn(self) -> bool:
+        started, attempts = time.perf_counter(), self.core.scheduler.attempts
+        more = self.core.run(time.time(), STEPS_PER_TURN)
+        self.timings.observe_turn(time.perf_counter() - started, self.core.scheduler.attempts - attempts)
+        return more
 
     async def _rest(self, deadline: float | None) -> None:
         with contextlib.suppress(TimeoutError):

@@ -1,0 +1,34 @@
+"""Errors, in YuniKorn's form on every route."""
+
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import hdrs, web
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+JSON = "application/json; charset=UTF-8"
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode({"status_code": self.status, "message": str(self), "description": str(self)}) + b"\n"
+
+
+@web.middleware
+async def refusals_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    headers = {hdrs.CONTENT_TYPE: JSON}
+    try:
+        return await handler(request)
+    except Refusal as error:
+        refusal = error
+    except web.HTTPClientError as error:
+        refusal = Refusal(error.status, HTTPStatus(error.status).phrase)
+        if hdrs.ALLOW in error.headers:
+            headers[hdrs.ALLOW] = error.headers[hdrs.ALLOW]
+    return web.Response(status=refusal.status, body=refusal.encode(), headers=headers)

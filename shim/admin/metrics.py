@@ -1,0 +1,124 @@
+"""Prometheus metrics. Nearly all are read off the cache and the core when they are scraped."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from aiohttp import web
+from prometheus_client import Histogram, Metric, ProcessCollector, generate_latest
+
+from shim.admin.errors import Refusal
+from shim.admin.queries import Queries
+from shim.admin.replies import reply
+from shim.admin.sources import Scheduler
+from shim.cache.machines import Transition
+from shim.cache.states import NodeState, TaskState
+
+Sample = tuple[str, dict[str, str], float]
+
+CORE_SECONDS = 8.0  # under Prometheus's usual timeout, so that a stuck core costs only its own metrics
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+BIND_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
+
+# The type and the help text of each name, or pattern of names.
+_FAMILIES = {
+    "yunikorn_scheduler_container_allocation_attempt_total": ("counter", "Pods placed, released and refused."),
+    "yunikorn_scheduler_application_submission_total": ("counter", "Applications submitted."),
+    "yunikorn_scheduler_application_total": ("gauge", "Applications by state."),
+    "yunikorn_scheduler_node": ("gauge", "Nodes in the core."),
+    "yunikorn_queue_resource": ("gauge", "Amounts of each queue."),
+    "yunikorn_queue_app": ("gauge", "Applications of each leaf queue by state."),
+    # It counts, but prometheus-client would add `_total` to the name of a counter.
+    "yunikorn_*_queue_container": ("unknown", "Pods placed and released in the queue."),
+    "yunikorn_scheduler_*_node_usage_total": ("gauge", "Nodes by how much of the resource is allocated."),
+    "yunikorn_event_total_*": ("gauge", "Event records."),
+    "ykshim_ready": ("gauge", "Whether pods can be scheduled."),
+    "ykshim_core_up": ("gauge", "Whether the core answered this scrape."),
+    "ykshim_nodes": ("gauge", "Nodes by the state of their state machine."),
+    "ykshim_pods": ("gauge", "Our pods by the state of their state machine."),
+    "ykshim_transitions_total": ("counter", "Steps of the state machines."),
+    "ykshim_watch_age_seconds": ("gauge", "Time since the API server last spoke on the watch of a resource."),
+    "ykshim_devices": ("gauge", "Published devices by state."),
+    "ykshim_device_pools": ("gauge", "Device pools by state."),
+    "ykshim_configuration_valid": ("gauge", "Whether the latest queue document is valid."),
+    "ykshim_configuration_rejections_total": ("counter", "Queue documents that were invalid."),
+    "ykshim_kubernetes_events_dropped_total": ("counter", "Kubernetes events that were not written."),
+}
+
+
+class Metrics:
+    def __init__(self, queries: Queries, scheduler: Scheduler) -> None:
+        self._queries, self._scheduler = queries, scheduler
+        self._transitions: Counter[tuple[str, str]] = Counter()
+        self._process = ProcessCollector(registry=None)
+        self._binds = Histogram(
+            "ykshim_bind_duration_seconds", "Time from a decision to its binding.", buckets=BIND_BUCKETS, registry=None
+        )
+        scheduler.dispatcher.cache.shared.observers.append(self._count)
+        scheduler.dispatcher.binder.on_bound.append(self._binds.observe)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/metrics", self._scrape), web.get("/ws/v1/metrics", self._scrape)]
+
+    def _count(self, transition: Transition) -> None:
+        self._transitions[transition.kind, transition.event] += 1
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        try:
+            async with asyncio.timeout(CORE_SECONDS):
+                samples = await self._queries.all("metrics", tuple[str, dict[str, str], float])
+                timings = await self._queries.one("timings", str)
+        except (Refusal, TimeoutError):
+            samples, timings = [], ""
+        samples += [("ykshim_core_up", {}, bool(samples)), *self._of_shim()]
+        scrape = _Scrape(samples, [*self._binds.collect(), *self._process.collect()])
+        return reply(request, await asyncio.to_thread(generate_latest, scrape) + timings.encode(), CONTENT_TYPE)
+
+    def _of_shim(self) -> Iterator[Sample]:
+        scheduler = self._scheduler
+        cache = scheduler.dispatcher.cache
+        yield "ykshim_ready", {}, not scheduler.not_ready()
+        yield "ykshim_configuration_valid", {}, not scheduler.configuration.problem
+        yield "ykshim_configuration_rejections_total", {}, scheduler.configuration.rejections
+        yield "ykshim_kubernetes_events_dropped_total", {}, scheduler.dispatcher.events.dropped
+        yield from _by_state("ykshim_nodes", NodeState, Counter(node.state for node in cache.nodes.by_name.values()))
+        pods = Counter(task.state for task in cache.tasks.by_uid.values() if task.app)
+        yield from _by_state("ykshim_pods", TaskState, pods)
+        for (kind, event), count in self._transitions.items():
+            yield "ykshim_transitions_total", {"kind": kind, "event": event}, count
+        # Of two watches of one resource, the one that has been silent for longer counts.
+        watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: -each.last_contact)
+        for resource, contact in {each.kind.plural: each.last_contact for each in watches}.items():
+            yield "ykshim_watch_age_seconds", {"resource": resource}, time.monotonic() - contact
+
+
+def _by_state(name: str, states: Iterable[str], counts: Mapping[str, int]) -> Iterator[Sample]:
+    return ((name, {"state": str(state)}, counts[state]) for state in states)
+
+
+@dataclass
+class _Scrape:
+    samples: list[Sample]
+    finished: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        """Two queues or resources can come to one name once their punctuation is replaced. Their samples add up."""
+        values: dict[str, dict[tuple[tuple[str, str], ...], float]] = {}
+        for name, labels, value in self.samples:
+            series, key = values.setdefault(name, {}), tuple(labels.items())
+            series[key] = series.get(key, 0) + value
+        for name, series in values.items():
+            family = _family(name)
+            for key, value in series.items():
+                family.add_sample(name, dict(key), value)
+            yield family
+        yield from self.finished
+
+
+def _family(name: str) -> Metric:
+    described = (entry for pattern, entry in _FAMILIES.items() if fnmatchcase(name, pattern))
+    kind, documentation = next(described, ("unknown", ""))
+    return Metric(name.removesuffix("_total") if kind == "counter" else name, documentation, kind)

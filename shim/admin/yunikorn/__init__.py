@@ -1,0 +1,1 @@
+"""YuniKorn's REST API, under `/ws/v1`."""

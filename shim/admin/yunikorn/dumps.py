@@ -1,0 +1,67 @@
+"""The full state dump, and the stacks of the tasks."""
+
+import asyncio
+import io
+import time
+from contextlib import aclosing
+
+import msgspec
+from aiohttp import web
+
+from shim.admin.queries import Batches, Queries
+from shim.admin.replies import Parts, array, reply, streamed_reply
+from shim.admin.yunikorn.config import Config
+from shim.admin.yunikorn.history import History
+
+
+def routes(queries: Queries, config: Config, history: History) -> list[web.RouteDef]:
+    async def state(request: web.Request) -> web.StreamResponse:
+        return await streamed_reply(request, _state(queries, config, history))
+
+    return [
+        web.get("/debug/fullstatedump", state),
+        web.get("/debug/stack", _stack),
+        web.get("/ws/v1/{page:fullstatedump|stack}", _moved),
+    ]
+
+
+async def _moved(request: web.Request) -> web.Response:
+    raise web.HTTPMovedPermanently(f"/debug/{request.match_info['page']}")
+
+
+async def _stack(request: web.Request) -> web.Response:
+    text = io.StringIO()
+    for task in asyncio.all_tasks():
+        task.print_stack(file=text)
+    return reply(request, text.getvalue().encode(), "text/plain; charset=UTF-8")
+
+
+async def _state(queries: Queries, config: Config, history: History) -> Parts:
+    (cluster,) = await queries.all("yunikorn.clusters", dict[str, object])
+    partition = cluster["partition"]
+    small = {
+        "timestamp": time.time_ns(),
+        "clusterInfo": [cluster],
+        "partitions": await queries.all("yunikorn.partitions", msgspec.Raw),
+        "queues": await queries.all("yunikorn.queue", msgspec.Raw),
+        "placementRules": [{"partition": partition, "rules": await queries.all("yunikorn.rules", msgspec.Raw)}],
+        "config": await config.with_go_names(),
+        "appHistory": history.apps(),
+        "containerHistory": history.containers(),
+    }
+    yield msgspec.json.encode(small).removesuffix(b"}")
+    before_nodes = b',"nodes":[{"partitionName":%s,"nodesInfo":' % msgspec.json.encode(partition)
+    for section in (
+        array(queries.batches("yunikorn.nodes"), before_nodes, b"}]"),
+        array(_applications(queries), b',"applications":', b"}"),
+    ):
+        async with aclosing(section):
+            async for part in section:
+                yield part
+
+
+async def _applications(queries: Queries) -> Batches:
+    for state in ("active", "completed", "rejected"):
+        async with aclosing(queries.batches("yunikorn.applications", state=state)) as batches:
+            async for lines in batches:
+                yield lines

@@ -1,0 +1,71 @@
+"""Tables in kubectl's style, and the cells that go in them."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import typer
+
+from shim.model.resources import DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
+from shim.model.text import printable
+
+Item = Mapping[str, Any]
+
+NONE = "-"
+_GAP = "   "
+_COLOURS = {
+    **dict.fromkeys(("Active", "Healthy", "Running", "free"), "green"),
+    **dict.fromkeys(("Accepted", "Draining", "Recovering", "Resuming", "overlapped"), "yellow"),
+    **dict.fromkeys(("Failed", "Failing", "NotReady", "Rejected", "unusable"), "red"),
+}
+_BYTE_UNITS = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def render(self) -> str:
+        lines = [[printable(cell) for cell in row] for row in (self.headings, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        return "\n".join(self._line(line, widths, coloured) for line in lines)
+
+    def _line(self, cells: list[str], widths: list[int], coloured: bool) -> str:
+        padded = []
+        for heading, cell, width in zip(self.headings, cells, widths, strict=True):
+            colour = _COLOURS.get(cell) if coloured and heading == "STATE" else None
+            padded.append((typer.style(cell, fg=colour) if colour else cell) + " " * (width - len(cell)))
+        return _GAP.join(padded).rstrip()
+
+
+def resource_names(maps: Iterable[Mapping[str, int]], *, wide: bool) -> list[str]:
+    """CPU and memory first. Only a wide table has what every node offers and few pods ask for."""
+    names = {name for amounts in maps for name in amounts}
+    shown = (name for name in names if wide or name in (VCORE, MEMORY) or "/" in name)
+    return sorted(shown, key=lambda name: (name != VCORE, name != MEMORY, name != PODS, name))
+
+
+def resource_label(name: str) -> str:
+    """Devices go by the name of their class."""
+    return kubernetes_name(name).removesuffix(DEVICES_SUFFIX)
+
+
+def amount(name: str, value: int) -> str:
+    """Bytes are rounded to a tenth of their unit."""
+    if name == VCORE:
+        return f"{value / 1000:.3f}".rstrip("0").rstrip(".")
+    if value < 1024 or not (name in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-")):
+        return spell_amount(name, value)
+    power = min((value.bit_length() - 1) // 10, len(_BYTE_UNITS))
+    return f"{value / 1024**power:.1f}".removesuffix(".0") + _BYTE_UNITS[power - 1]
+
+
+def amounts(resources: Mapping[str, int], *, wide: bool) -> str:
+    names = resource_names([resources], wide=wide)
+    return listed(f"{resource_label(name)}={amount(name, resources[name])}" for name in names)
+
+
+def listed(texts: Iterable[str]) -> str:
+    return ",".join(texts) or NONE

@@ -1,0 +1,135 @@
+"""Applications, as YuniKorn shows them and as our own API does."""
+
+from collections.abc import Iterable, Iterator
+
+from shim.core.applications import Application, AppState
+from shim.core.lifecycle import EndedApplication
+from shim.core.machine import Core
+from shim.core.partition import Partition
+from shim.core.queues.order import INT32_MIN
+from shim.core.views.asks import allocation_record, request_record
+from shim.core.views.demand import app_demand, live_asks
+from shim.core.views.queues import named_queue
+from shim.core.views.spelling import filled, nanoseconds, rfc3339
+from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
+from shim.queuedoc.names import ROOT
+
+_ACTIVE_STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
+
+
+def yunikorn_applications(
+    core: Core, partition: str = "", queue: str = "", state: str = "active", status: str = ""
+) -> Records:
+    home = named_partition(core, partition)
+    apps = named_queue(home, queue).apps if queue else home.apps.active
+    states = ("active",) if queue else ("active", "rejected", "completed")
+    state, status = state.lower(), status.lower()
+    if state not in states:
+        raise Invalid(f"Only following application states are allowed: {', '.join(states)}")
+    if state != "active":
+        for ended in list(home.apps.ended):
+            rejected = ended.state_log[-1][1] is AppState.REJECTED
+            yield _ended_record(home, ended) if rejected == (state == "rejected") else None
+        return
+    if status and status not in _ACTIVE_STATUSES:
+        raise Invalid(f"Only following active statuses are allowed: {','.join(_ACTIVE_STATUSES)}")
+    for app in _live(home, apps.values()):
+        yield (yield from _active_record(home, app)) if status in ("", app.state.lower()) else None
+
+
+def yunikorn_application(core: Core, partition: str, application: str, queue: str = "") -> Records:
+    home = named_partition(core, partition)
+    app = (named_queue(home, queue).apps if queue else home.apps.active).get(application)
+    if app is None:
+        raise NotFound("Application not found")
+    yield (yield from _active_record(home, app))
+
+
+def app_summaries(core: Core, queue: str = "", ended: bool = False) -> Records:
+    """Those in the queue or below it."""
+    partition = core.partition
+    top = named_queue(partition, queue or ROOT)
+    for past in list(partition.apps.ended) if ended else ():
+        within = top.parent is None or f"{past.queue}.".startswith(f"{top.path}.")
+        yield _summary(past, past.queue) | {"message": past.message} if within else None
+    for app in _live(partition, partition.apps.active.values()):
+        yield (yield from _active_summary(partition, app)) if top in app.queue.lineage else None
+
+
+def _live(partition: Partition, apps: Iterable[Application]) -> Iterator[Application]:
+    return (app for app in list(apps) if partition.apps.active.get(app.id) is app)
+
+
+def _active_record(partition: Partition, app: Application) -> Work[Record]:
+    asks = list(app.asks.values())
+    demand = yield from app_demand(partition, app)
+    requests = yield from encoded(
+        None if ask.node else request_record(partition, ask) for ask in live_asks(partition, asks)
+    )
+    allocations = yield from encoded(
+        allocation_record(partition, ask) if ask.node else None for ask in live_asks(partition, asks)
+    )
+    return _record(partition, app, app.queue.path) | filled(
+        usedResource=app.allocated,
+        pendingResource=demand.pending,
+        requests=requests,
+        allocations=allocations,
+        maxRequestPriority=max((ask.priority for ask in app.asks.values() if not ask.node), default=INT32_MIN),
+    )
+
+
+def _ended_record(partition: Partition, ended: EndedApplication) -> Record:
+    return _record(partition, ended, ended.queue) | filled(
+        finishedTime=nanoseconds(ended.state_log[-1][0]), rejectedMessage=ended.message, maxRequestPriority=INT32_MIN
+    )
+
+
+def _record(partition: Partition, app: Application | EndedApplication, queue: str) -> Record:
+    started = next((time for time, state in app.state_log if state is AppState.RUNNING), 0)
+    return {
+        "applicationID": app.id,
+        "partition": partition.name,
+        "queueName": queue,
+        "applicationState": app.state_log[-1][1],
+        "stateLog": [{"time": nanoseconds(time), "applicationState": state} for time, state in app.state_log],
+        "resourceHistory": {},
+    } | filled(
+        user=app.user,
+        groups=app.groups,
+        maxUsedResource=app.peak,
+        submissionTime=nanoseconds(app.submitted),
+        startTime=int(started * 1000),  # YuniKorn gives this one in milliseconds
+    )
+
+
+def _active_summary(partition: Partition, app: Application) -> Work[Record]:
+    demand = yield from app_demand(partition, app)
+    reasons = (ask.reported for ask in app.asks.values() if not ask.node and ask.reported)
+    return _summary(app, app.queue.path) | {
+        "allocated": app.allocated,
+        "pending": demand.pending,
+        "placedPods": demand.placed,
+        "waitingPods": demand.waiting,
+        "message": next(reasons, ""),
+    }
+
+
+def _summary(app: Application | EndedApplication, queue: str) -> Record:
+    return {
+        "id": app.id,
+        "queue": queue,
+        "user": app.user,
+        "state": app.state_log[-1][1],
+        "submitted": rfc3339(app.submitted),
+        "allocated": {},
+        "pending": {},
+        "placedPods": 0,
+        "waitingPods": 0,
+    }
+
+
+VIEWS = {
+    "yunikorn.applications": yunikorn_applications,
+    "yunikorn.application": yunikorn_application,
+    "apps": app_summaries,
+}

@@ -1,0 +1,52 @@
+"""Asks, as YuniKorn's requests and allocations."""
+
+from shim.core.asks import Ask
+from shim.core.intake.asks import all_tags
+from shim.core.partition import Partition
+from shim.core.views.demand import size_of
+from shim.core.views.spelling import filled, nanoseconds
+from shim.core.views.view import Record
+from shim.model.wire import FOREIGN_TAG
+
+
+def request_record(partition: Partition, ask: Ask) -> Record:
+    return _owned(partition, ask) | filled(
+        requiredNodeId=ask.required_node,
+        allocationLog=ask.reported and [{"message": ask.reported, "count": 1}],
+        schedulingAttempted=bool(ask.reported),
+    )
+
+
+def allocation_record(partition: Partition, ask: Ask) -> Record:
+    return _owned(partition, ask) | filled(
+        nodeId=ask.node and ask.node.name,
+        allocationTime=nanoseconds(ask.placed_at),
+        allocationDelay=nanoseconds(max(0.0, ask.placed_at - ask.created)),
+    )
+
+
+def foreign_record(partition: Partition, ask: Ask) -> Record:
+    return _common(partition, ask) | filled(
+        nodeId=ask.node and ask.node.name,
+        allocationTime=nanoseconds(ask.created),
+        preemptable=ask.tags.get(FOREIGN_TAG) != "static",
+    )
+
+
+def _owned(partition: Partition, ask: Ask) -> Record:
+    return _common(partition, ask) | filled(
+        applicationId=ask.app and ask.app.id,
+        requestTime=nanoseconds(ask.created),
+        placeholder=ask.placeholder,
+        taskGroupName=ask.task_group,
+        originator=ask.originator,
+    )
+
+
+def _common(partition: Partition, ask: Ask) -> Record:
+    return filled(
+        allocationKey=ask.key,
+        allocationTags=all_tags(ask),
+        resource=size_of(partition, ask),
+        priority=str(ask.priority),
+    )

@@ -1,0 +1,69 @@
+"""What applications and queues are waiting for, devices included."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from shim.core.applications import Application
+from shim.core.asks import Ask
+from shim.core.partition import Partition
+from shim.core.queues.queue import Queue
+from shim.core.views.view import Work
+from shim.model.resources import Resources
+
+
+@dataclass
+class Demand:
+    placed: int = 0
+    waiting: int = 0
+    pending: Counter[str] = field(default_factory=Counter)
+    preempting: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Demand") -> None:
+        self.placed += other.placed
+        self.waiting += other.waiting
+        self.pending.update(other.pending)
+        self.preempting.update(other.preempting)
+
+
+def live_asks(partition: Partition, asks: Iterable[Ask]) -> Iterator[Ask]:
+    """Those that the core still has when their turn comes."""
+    return (ask for ask in list(asks) if partition.asks.get(ask.key) is ask)
+
+
+def size_of(partition: Partition, ask: Ask) -> Resources:
+    """With the devices that it is charged, or will be at the least."""
+    devices = ask.device_charge if ask.node else partition.placer.devices.least_charge(ask)
+    return {**ask.resources, **devices} if devices else ask.resources
+
+
+def app_demand(partition: Partition, app: Application) -> Work[Demand]:
+    demand = Demand()
+    for ask in live_asks(partition, app.asks.values()):
+        if ask.node:
+            demand.placed += 1
+        else:
+            demand.waiting += 1
+            demand.pending.update(size_of(partition, ask))
+        yield None
+    return demand
+
+
+def queue_demands(partition: Partition, top: Queue) -> Work[defaultdict[Queue, Demand]]:
+    """Of `top` and each queue below it."""
+    demands: defaultdict[Queue, Demand] = defaultdict(Demand)
+    for queue in subtree(top):
+        own = Demand()
+        for app in list(queue.apps.values()):
+            own.add((yield from app_demand(partition, app)))
+        for above in queue.lineage:
+            demands[above].add(own)
+        yield None
+    return demands
+
+
+def subtree(top: Queue) -> Iterator[Queue]:
+    """Parents first, and siblings by name."""
+    yield top
+    for _, child in sorted(top.children.items()):
+        yield from subtree(child)

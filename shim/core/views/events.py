@@ -1,0 +1,47 @@
+"""The recent events, as YuniKorn's batches of records."""
+
+from itertools import islice
+
+from shim.core.events import Event, Events
+from shim.core.machine import Core
+from shim.core.views.spelling import filled, nanoseconds
+from shim.core.views.view import Record, Records, encoded
+
+
+def yunikorn_events(core: Core, start: int = 0, count: int = 0) -> Records:
+    """There are no records where `start` is not the id of an event that is still kept."""
+    events = core.partition.events
+    lowest, recorded = events.recorded - len(events.recent), events.recorded
+    chosen = _between(events, start, min(start + count, recorded)) if lowest <= start < recorded else []
+    yield {
+        "InstanceUUID": core.registration,
+        "LowestID": lowest,
+        "HighestID": max(0, recorded - 1),
+        "EventRecords": (yield from encoded(map(_record, chosen))) or None,
+    }
+
+
+def event_settings(core: Core) -> Records:
+    yield {"tracking": bool(core.partition.events.recent.maxlen), "settings": core.extra_config}
+
+
+def _between(events: Events, start: int, end: int) -> list[Event]:
+    """Counted from the newest, where those who follow the events read."""
+    return list(islice(reversed(events.recent), events.recorded - end, events.recorded - start))[::-1]
+
+
+def _record(event: Event) -> Record:
+    amounts = {name: filled(value=amount) for name, amount in (event.resources or {}).items()}
+    return filled(
+        type=event.type,
+        objectID=event.subject,
+        message=event.message,
+        timestampNano=nanoseconds(event.time),
+        eventChangeType=event.change,
+        eventChangeDetail=event.detail,
+        referenceID=event.reference,
+        resource=filled(resources=amounts),
+    )
+
+
+VIEWS = {"yunikorn.events": yunikorn_events, "event-settings": event_settings}

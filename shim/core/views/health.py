@@ -1,0 +1,80 @@
+"""YuniKorn's checks of the core's books. Each object is checked between two yields, so change cannot fail one."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from shim.core.asks import Ask
+from shim.core.machine import Core
+from shim.core.partition import Partition
+from shim.core.queues.queue import Queue
+from shim.core.views.demand import live_asks, subtree
+from shim.core.views.nodes import live_nodes
+from shim.core.views.view import Record, Records, Work
+from shim.model.resources import Resources
+
+MAX_NAMED = 20
+
+
+def yunikorn_health(core: Core) -> Records:
+    partition = core.partition
+    negative, unbalanced = [], []
+    for queue in subtree(partition.queues.root):
+        if any(amount < 0 for amount in (*queue.account.allocated.values(), *queue.pending.values())):
+            negative.append(queue.path)
+        if not _balanced(queue):
+            unbalanced.append(queue.path)
+        yield None
+    yield _check("Negative resources", "No queue has a negative amount", negative)
+    yield _check("Consistency of data", "Each queue uses the sum of its children and applications", unbalanced)
+    yield from _node_checks(partition)
+    orphans = yield from _orphans_of_apps(partition)
+    yield _check("Orphan allocation on app check", "Each placed pod of an application is on its node", orphans)
+
+
+def _node_checks(partition: Partition) -> Records:
+    overfull, unbalanced, orphans = [], [], []
+    for node in live_nodes(partition):
+        if any(node.free(resource) < 0 for resource in node.capacity):
+            overfull.append(node.name)
+        if _sum(ask.resources for ask in node.asks.values()) != Counter(node.used):
+            unbalanced.append(node.name)
+        orphans += [repr(ask) for ask in node.asks.values() if not _owned(partition, ask)]
+        yield None
+    yield _check("Negative resources", "No node holds more than its capacity", overfull)
+    yield _check("Consistency of data", "Each node uses the sum of its pods", unbalanced)
+    yield _check("Orphan allocation on node check", "Each of our pods on a node is in its application", orphans)
+
+
+def _orphans_of_apps(partition: Partition) -> Work[list[str]]:
+    orphans = []
+    for ask in live_asks(partition, partition.asks.values()):
+        node = ask.node
+        if node and (partition.nodes.by_name.get(node.name) is not node or node.asks.get(ask.key) is not ask):
+            orphans.append(repr(ask))
+        yield None
+    return orphans
+
+
+def _owned(partition: Partition, ask: Ask) -> bool:
+    app = ask.app
+    return app is None or (partition.apps.active.get(app.id) is app and app.asks.get(ask.key) is ask)
+
+
+def _balanced(queue: Queue) -> bool:
+    below = _sum(child.account.allocated for child in queue.children.values())
+    return below + _sum(app.allocated for app in queue.apps.values()) == Counter(queue.account.allocated)
+
+
+def _sum(parts: Iterable[Resources]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return total
+
+
+def _check(name: str, description: str, culprits: list[str]) -> Record:
+    diagnosis = f"{len(culprits)} found: {', '.join(culprits[:MAX_NAMED])}" if culprits else "None found"
+    return {"Name": name, "Succeeded": not culprits, "Description": description, "DiagnosisMessage": diagnosis}
+
+
+VIEWS = {"yunikorn.health": yunikorn_health}

@@ -1,0 +1,98 @@
+"""Nodes and their utilisation, as YuniKorn shows them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from shim.core.machine import Core
+from shim.core.nodes import Node
+from shim.core.partition import Partition
+from shim.core.views.asks import allocation_record, foreign_record
+from shim.core.views.devices import Tally, node_tallies
+from shim.core.views.spelling import filled, percentages
+from shim.core.views.view import NotFound, Record, Records, Work, named_partition
+
+BUCKETS = 10
+
+
+def live_nodes(partition: Partition) -> Iterator[Node]:
+    """Those that the core still has when their turn comes."""
+    by_name = partition.nodes.by_name
+    return (by_name[name] for name in sorted(by_name) if name in by_name)
+
+
+def schedulable(node: Node) -> bool:
+    return node.open and not node.facts.cordoned
+
+
+def yunikorn_nodes(core: Core, partition: str = "") -> Records:
+    state = named_partition(core, partition)
+    tallies = yield from node_tallies(state)
+    for node in live_nodes(state):
+        yield _record(state, node, tallies[node.name])
+
+
+def yunikorn_node(core: Core, partition: str, node: str) -> Records:
+    state = named_partition(core, partition)
+    tallies = yield from node_tallies(state)
+    if node not in state.nodes.by_name:
+        raise NotFound("Node not found")
+    yield _record(state, state.nodes.by_name[node], tallies[node])
+
+
+def usage_buckets(partition: Partition) -> Work[dict[str, list[list[str]]]]:
+    """For each resource, the nodes of which our pods use up to 10%, up to 20%, and so on."""
+    tallies = yield from node_tallies(partition)
+    buckets: dict[str, list[list[str]]] = defaultdict(lambda: [[] for _ in range(BUCKETS)])
+    for node in live_nodes(partition):
+        tally = tallies[node.name]
+        capacity = {**node.capacity, **tally.capacity}
+        used = percentages(_allocated(node) + tally.allocated, capacity)
+        for resource in capacity:
+            buckets[resource][min(BUCKETS - 1, max(0, used.get(resource, 0) - 1) // 10)].append(node.name)
+        yield None
+    return buckets
+
+
+def yunikorn_utilizations(core: Core) -> Records:
+    partition = core.partition
+    utilizations = [
+        {"type": resource, "utilization": [_bucket(step, names) for step, names in enumerate(buckets)]}
+        for resource, buckets in (yield from usage_buckets(partition)).items()
+    ]
+    yield filled(clusterId=partition.rm_id, partition=partition.name, utilizations=utilizations)
+
+
+def _bucket(step: int, names: list[str]) -> Record:
+    return filled(bucketName=f"{step * 10}-{step * 10 + 10}%", numOfNodes=len(names), nodeNames=names)
+
+
+def _allocated(node: Node) -> Counter[str]:
+    allocated = Counter(node.used)
+    for ask in node.asks.values():
+        if not ask.app:
+            allocated.subtract(ask.resources)
+    return +allocated
+
+
+def _record(partition: Partition, node: Node, devices: Tally) -> Record:
+    capacity, ours = {**node.capacity, **devices.capacity}, _allocated(node)
+    allocated, occupied = ours + devices.allocated, Counter(node.used) - ours + devices.blocked
+    return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": False} | filled(
+        hostName=node.attributes.get("si.io/hostname"),
+        rackName=node.attributes.get("si.io/rackname"),
+        attributes={**node.facts.labels, **node.attributes},
+        capacity=capacity,
+        allocated=allocated,
+        occupied=occupied,
+        available={name: amount - allocated[name] - occupied[name] for name, amount in capacity.items()},
+        utilized=percentages(allocated, capacity),
+        allocations=[allocation_record(partition, ask) for ask in node.asks.values() if ask.app],
+        foreignAllocations=[foreign_record(partition, ask) for ask in node.asks.values() if not ask.app],
+    )
+
+
+VIEWS = {
+    "yunikorn.nodes": yunikorn_nodes,
+    "yunikorn.node": yunikorn_node,
+    "yunikorn.utilizations": yunikorn_utilizations,
+}

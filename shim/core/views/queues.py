@@ -1,0 +1,137 @@
+"""Queues, as YuniKorn shows them and as our own API does."""
+
+from collections.abc import Mapping
+
+from shim.core.machine import Core
+from shim.core.partition import Partition
+from shim.core.queues.order import INT32_MIN
+from shim.core.queues.queue import Queue
+from shim.core.views.demand import Demand, queue_demands, subtree
+from shim.core.views.spelling import filled, go_duration, percentages
+from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
+from shim.model.resources import Resources
+from shim.queuedoc.names import QUEUE_NAME, ROOT
+from shim.queuedoc.spec import Allowance
+
+_BAD_NAME = (
+    "invalid queue name, max 64 characters consisting of alphanumeric characters "
+    "and '-', '_', '#', '@', '/', ':' allowed"
+)
+
+
+def named_queue(partition: Partition, path: str) -> Queue:
+    if not all(QUEUE_NAME.fullmatch(name) for name in path.split(".")):
+        raise Invalid(_BAD_NAME)
+    if queue := partition.queues.by_path.get(path.lower()):
+        return queue
+    raise NotFound("Queue not found")
+
+
+def ceiling(queue: Queue, cluster: Resources) -> Resources:
+    """The queue's own max. Root's is the cluster."""
+    return queue.account.max if queue.parent else cluster
+
+
+def yunikorn_queue(core: Core, partition: str = "", queue: str = ROOT, subtree: bool = True) -> Records:
+    state = named_partition(core, partition)
+    top = named_queue(state, queue)
+    demands = yield from queue_demands(state, top)
+    yield (yield from _tree(state, top, demands, state.capacity(), deep=subtree))
+
+
+def queue_summaries(core: Core) -> Records:
+    partition = core.partition
+    demands = yield from queue_demands(partition, partition.queues.root)
+    cluster = partition.capacity()
+    for queue in subtree(partition.queues.root):
+        demand = demands[queue]
+        yield {
+            "path": queue.path,
+            "state": _state(queue),
+            "leaf": queue.is_leaf,
+            "dynamic": not queue.managed,
+            "guaranteed": queue.guaranteed,
+            "max": ceiling(queue, cluster),
+            "allocated": queue.account.allocated,
+            "pending": demand.pending,
+            "runningApps": len(queue.account.running),
+            "maxApps": queue.account.max_applications,
+            "placedPods": demand.placed,
+            "waitingPods": demand.waiting,
+        }
+
+
+def _tree(
+    partition: Partition, queue: Queue, demands: Mapping[Queue, Demand], cluster: Resources, *, deep: bool
+) -> Work[Record]:
+    children = []
+    for _, child in sorted(queue.children.items()) if deep else ():
+        record = yield from _tree(partition, child, demands, cluster, deep=True)
+        children += yield from encoded([record])
+    return _usage(partition, queue, demands[queue], cluster) | _policies(queue) | filled(children=children)
+
+
+def _usage(partition: Partition, queue: Queue, demand: Demand, cluster: Resources) -> Record:
+    account, priority = queue.account, partition.backlog.priority(queue)
+    return {
+        "queuename": queue.path,
+        "status": _state(queue),
+        "partition": partition.name,
+        "isLeaf": queue.is_leaf,
+        "isManaged": queue.managed,
+        "currentPriority": INT32_MIN if priority is None else priority,
+    } | filled(
+        parent=queue.parent and queue.parent.path,
+        childNames=sorted(child.path for child in queue.children.values()),
+        maxResource=ceiling(queue, cluster),
+        guaranteedResource=queue.guaranteed,
+        allocatedResource=account.allocated,
+        pendingResource=demand.pending,
+        preemptingResource=demand.preempting,
+        headroom=_headroom(queue, cluster),
+        absUsedCapacity=percentages(account.allocated, ceiling(queue, cluster)),
+        maxRunningApps=account.max_applications,
+        runningApps=len(account.running),
+    )
+
+
+def _policies(queue: Queue) -> Record:
+    properties = queue.properties
+    return {
+        "sortingPolicy": "fair" if properties.fair or not queue.is_leaf else "fifo",
+        "prioritySorting": properties.sort_by_priority,
+        "preemptionEnabled": properties.preemption_policy != "disabled",
+        "isPreemptionFence": properties.preemption_policy == "fence",
+        "preemptionDelay": go_duration(properties.preemption_delay),
+        "quotaPreemptionDelay": go_duration(properties.quota_preemption_delay),
+        "isPriorityFence": properties.priority_fence,
+    } | filled(
+        priorityOffset=properties.priority_offset,
+        properties=queue.raw_properties,
+        template=queue.template and _template(queue.template),
+    )
+
+
+def _template(template: Allowance) -> Record:
+    return filled(
+        maxApplications=template.max_applications,
+        maxResource=template.max,
+        guaranteedResource=template.guaranteed,
+        properties=template.properties,
+    )
+
+
+def _headroom(queue: Queue, cluster: Resources) -> dict[str, int]:
+    room: dict[str, int] = {}
+    for above in queue.lineage:
+        for name, most in ceiling(above, cluster).items():
+            left = most - above.account.allocated.get(name, 0)
+            room[name] = min(left, room.get(name, left))
+    return room
+
+
+def _state(queue: Queue) -> str:
+    return "Draining" if queue.draining else "Active"
+
+
+VIEWS = {"yunikorn.queue": yunikorn_queue, "queues": queue_summaries}
