@@ -1,0 +1,184 @@
+"""TLS for ykshim's own ports, from PEM files that may be rotated while it runs."""
+
+import ipaddress
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+import structlog
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from shim.addresses import Address
+from shim.errors import UserError
+from shim.model.text import printable
+
+log = structlog.get_logger()
+
+MAX_FILE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    cert: Path
+    key: Path
+    ca: Path | None = None
+    """The authorities that the peer's certificate must come from. A server without them asks clients for none."""
+
+
+@dataclass(frozen=True)
+class _Pems:
+    cert: bytes
+    key: bytes
+    ca: bytes | None
+
+
+def tls_files(cert: Path | None, key: Path | None, ca: Path | None, *, mutual: bool) -> TlsFiles | None:
+    """From the flags --tls-cert, --tls-key and --tls-ca. None if none is given."""
+    if cert and key and (ca or not mutual):
+        return TlsFiles(cert, key, ca)
+    if cert or key or ca:
+        needed = "--tls-cert, --tls-key and --tls-ca" if mutual else "--tls-cert and --tls-key"
+        raise UserError(f"TLS needs {needed} together")
+    return None
+
+
+def require_protection(address: Address, files: TlsFiles | None, insecure: bool) -> None:
+    if files is None and not insecure and not _is_loopback(address.host):
+        raise UserError(
+            f"{address} is not a loopback address, so it needs TLS (--tls-cert, --tls-key, --tls-ca) "
+            "or an explicit --insecure"
+        )
+
+
+def grpc_server_credentials(files: TlsFiles) -> grpc.ServerCredentials:
+    """Each new connection is served from the files as they are then."""
+    rotation = _Rotation(files)
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        pems = rotation.current
+        return grpc.ssl_server_certificate_configuration([(pems.key, pems.cert)], pems.ca)
+
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(),
+        lambda: configuration() if rotation.advance() else None,  # type: ignore[arg-type, return-value]
+        require_client_authentication=files.ca is not None,
+    )
+
+
+def grpc_channel_credentials(files: TlsFiles) -> grpc.ChannelCredentials:
+    """From the files as they are now: after a rotation, open a new channel."""
+    pems = _check(files, _read(files))
+    return grpc.ssl_channel_credentials(pems.ca, pems.key, pems.cert)
+
+
+def http_server_context(files: TlsFiles) -> ssl.SSLContext:
+    """Each new connection is served from the files as they are then."""
+    rotation = _Rotation(files)
+    listening = latest = _server_context(files)
+
+    # OpenSSL calls this in every handshake, also when the client names no server.
+    def choose_context(connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _context: object) -> None:
+        nonlocal latest
+        try:
+            if rotation.advance():
+                latest = _server_context(files)
+        except UserError as error:
+            _keep_old(error)
+        connection.context = latest
+
+    listening.sni_callback = choose_context
+    return listening
+
+
+class _Rotation:
+    """The last usable contents of the files. Half-way through a rotation they do not fit together."""
+
+    def __init__(self, files: TlsFiles) -> None:
+        self._files = files
+        self._complaint = ""
+        self.current = _check(files, _read(files))
+
+    def advance(self) -> bool:
+        try:
+            pems = _read(self._files)
+            if pems == self.current:
+                return False
+            self.current, self._complaint = _check(self._files, pems), ""
+        except UserError as error:
+            if str(error) != self._complaint:
+                self._complaint = str(error)
+                _keep_old(error)
+            return False
+        log.info("loaded new TLS files", cert=str(self._files.cert))
+        return True
+
+
+def _keep_old(error: UserError) -> None:
+    log.warning("keeping the old TLS files", cause=str(error))
+
+
+def _server_context(files: TlsFiles) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    # A resumed session would outlive the removal of its authority.
+    context.options |= ssl.OP_NO_TICKET
+    context.num_tickets = 0
+    try:
+        context.load_cert_chain(files.cert, files.key, password="")
+        if files.ca:
+            context.load_verify_locations(files.ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except OSError as error:
+        raise _bad(files.cert, f"cannot be used: {error}") from None
+    return context
+
+
+def _read(files: TlsFiles) -> _Pems:
+    return _Pems(_contents(files.cert), _contents(files.key), _contents(files.ca) if files.ca else None)
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(printable(f"cannot read {path}: {error.strerror}")) from None
+    if len(data) > MAX_FILE_BYTES:
+        raise _bad(path, f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return data
+
+
+def _check(files: TlsFiles, pems: _Pems) -> _Pems:
+    """gRPC would only say that it cannot listen, or that a handshake failed."""
+    certificate = _certificates(files.cert, pems.cert)[0]
+    try:
+        key = load_pem_private_key(pems.key, password=None)
+    except TypeError:
+        raise _bad(files.key, "is encrypted; give the key without a passphrase") from None
+    except (ValueError, UnsupportedAlgorithm):
+        raise _bad(files.key, "holds no private key in PEM form") from None
+    if key.public_key() != certificate.public_key():
+        raise _bad(files.key, f"is not the key of the first certificate in {files.cert}")
+    if files.ca and pems.ca is not None:
+        _certificates(files.ca, pems.ca)
+    return pems
+
+
+def _certificates(path: Path, data: bytes) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(data)
+    except ValueError:
+        raise _bad(path, "holds no certificate in PEM form") from None
+
+
+def _bad(path: Path, problem: str) -> UserError:
+    return UserError(printable(f"{path} {problem}"))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
