@@ -147,7 +147,7 @@ class Provider(Protocol):
         """Take a change to a Node (as `CloudNode`), ResourceSlice or DaemonSet. The caller runs those informers."""
 
     async def run(self) -> None:
-        """Follow the groups until cancelled, then give up all claims. Raises UserError if rights or APIs are missing."""
+        """Follow the groups until cancelled, then give up all claims. Raises UserError for a missing right or API."""
 
     async def synced(self) -> None:
         """Wait until `run` has listed everything once."""

@@ -67,7 +67,8 @@ class Ownership:
         async with self._turn:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
-                    return await self._claim()
+                    await self._claim()
+                    return
                 except KubeError as error:
                     if not (attempts_left and isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT):
                         raise ScaleError(f"cannot take the Lease of node group {self._spec.id}: {error}") from None

@@ -1,0 +1,1 @@
+"""Node groups on Gardener's machine-controller-manager (MCM): one group is one MachineDeployment."""

@@ -1,0 +1,122 @@
+"""Changing a MachineDeployment's size: fetch, decide, and write once, guarded by the version that was fetched."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+import msgspec
+
+from shim.autoscale.groups import ScaleError, ScaleRefusedError
+from shim.autoscale.mcm.changes import Change
+from shim.autoscale.mcm.deletions import DeletionFormat, with_listed
+from shim.autoscale.mcm.index import Indexed, T
+from shim.autoscale.mcm.inventory import Inventory
+from shim.autoscale.mcm.objects import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Machine, MachineDeployment, MachineSet
+from shim.autoscale.mcm.view import GroupView
+from shim.autoscale.specs import GroupSpec
+from shim.backoff import Backoff
+from shim.kube.client import KubeClient
+from shim.kube.errors import ApiError, KubeError
+from shim.kube.framing import read_page
+from shim.kube.kinds import Kind
+from shim.kube.ledger import Ledger
+
+# Together the pauses stay within the 5 s that cluster-autoscaler gives a call.
+ATTEMPTS = 8
+FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
+
+Decide = Callable[[GroupView], Change]
+
+
+class Resizer:
+    """`saw` is told of each version of the MachineDeployment that is fetched or written."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        spec: GroupSpec,
+        watched: Inventory,
+        deletion_format: DeletionFormat,
+        saw: Callable[[MachineDeployment], None],
+    ) -> None:
+        self._client, self._spec, self._watched = client, spec, watched
+        self._deletion_format, self._saw = deletion_format, saw
+        self._path = MACHINE_DEPLOYMENT.path(spec.namespace, spec.name)
+
+    async def resize(self, decide: Decide, *, shrinks: bool) -> Change:
+        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
+        unconfirmed: tuple[int, Change] | None = None  # A write that may have landed, with the size before it.
+        for _ in range(ATTEMPTS):
+            try:
+                view = await self._fetch(with_machines=shrinks)
+                if unconfirmed and self._has_landed(*unconfirmed, view):
+                    return unconfirmed[1]
+                change = self._decide(decide, view)
+                try:
+                    return await self._write(view.deployment, change)
+                except KubeError as error:
+                    if error.transient and not _has_status(error, HTTPStatus.TOO_MANY_REQUESTS):
+                        unconfirmed = view.deployment.spec.replicas, change
+                    raise
+            except KubeError as error:
+                failure = error
+            if _has_status(failure, HTTPStatus.NOT_FOUND):
+                raise ScaleRefusedError(self._cannot("it does not exist"))
+            if not (failure.transient or _has_status(failure, HTTPStatus.CONFLICT)):
+                break
+            await asyncio.sleep(failure.pause + backoff.next())
+        raise ScaleError(self._cannot(failure))
+
+    def _has_landed(self, before: int, change: Change, view: GroupView) -> bool:
+        replicas = view.deployment.spec.replicas
+        if replicas not in (before, before + change.delta):
+            raise ScaleError(self._cannot("a write got no reply, and another writer has changed the size since"))
+        return replicas != before
+
+    def _decide(self, decide: Decide, view: GroupView) -> Change:
+        try:
+            return decide(view)
+        except ValueError as reason:
+            raise ScaleRefusedError(self._cannot(reason)) from None
+
+    async def _fetch(self, with_machines: bool) -> GroupView:
+        """The machines are read last. MCM ends a machine before it prunes its entry, so one or the other shows."""
+        deployment = self._decode(await self._client.get(self._path))
+        if not with_machines:
+            return GroupView(deployment, self._watched)
+        fresh = Inventory(self._spec.namespace, self._watched.target)
+        fresh.controllers = self._watched.controllers
+        await self._list(MACHINE_SET, MachineSet, fresh.sets)
+        await self._list(MACHINE, Machine, fresh.machines)
+        return GroupView(deployment, fresh)
+
+    async def _list(self, kind: Kind, type: type[T], into: Indexed[T]) -> None:
+        ledger = Ledger(kind.name, type, into.put)
+        for item in read_page(await self._client.get(kind.path(self._spec.namespace))).items or ():
+            ledger.put(bytes(item))
+
+    async def _write(self, deployment: MachineDeployment, change: Change) -> Change:
+        if change.delta:
+            metadata: dict[str, object] = {"resourceVersion": deployment.metadata.resource_version}
+            if names := [victim.name for victim in change.victims]:
+                annotations = deployment.metadata.annotations
+                metadata["annotations"] = with_listed(annotations, names, self._deletion_format, datetime.now(UTC))
+            spec = {"replicas": max(0, deployment.spec.replicas) + change.delta}
+            self._decode(await self._client.patch(self._path, {"metadata": metadata, "spec": spec}))
+        return change
+
+    def _decode(self, raw: bytes) -> MachineDeployment:
+        try:
+            deployment = msgspec.json.decode(raw, type=MachineDeployment)
+        except (ValueError, RecursionError) as error:
+            raise ScaleError(self._cannot(f"its MachineDeployment cannot be read: {error}")) from None
+        self._saw(deployment)
+        return deployment
+
+    def _cannot(self, cause: object) -> str:
+        return f"cannot resize node group {self._spec.id}: {cause}"
+
+
+def _has_status(error: KubeError, status: HTTPStatus) -> bool:
+    return isinstance(error, ApiError) and error.status == status

@@ -1,0 +1,110 @@
+"""A group's template, from its MachineClass, from our settings, and from what its live nodes have shown."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from shim.autoscale import room
+from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
+from shim.autoscale.objects import CloudNode, DaemonSet
+from shim.autoscale.settings import GroupSettings
+from shim.autoscale.templates import NodeTemplate
+from shim.kube.objects import Quantities
+from shim.model.devices import ResourceSlice, SliceSpec
+from shim.model.quantity import nanos
+from shim.model.selectors import Taint
+
+GPU_RESOURCE = "nvidia.com/gpu"
+DEFAULT_PODS = "110"
+# Taints that a node sheds once it has started, or bears only for a while.
+_PASSING_TAINTS = tuple(f"{kind}-taint.cluster-autoscaler.kubernetes.io/" for kind in ("startup", "ignore", "status"))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a Ready node of the class had."""
+
+    class_name: str
+    capacity: Quantities
+    allocatable: Quantities
+    slices: tuple[SliceSpec, ...]
+
+    @property
+    def completeness(self) -> tuple[int, int]:
+        """A node that is starting or ending lacks some of its devices, and must not displace one that had them all."""
+        return sum(len(spec.devices) for spec in self.slices), len(self.capacity)
+
+
+def sample_of(class_name: str, node: CloudNode, slices: Sequence[ResourceSlice]) -> Sample | None:
+    if not any((condition.type, condition.status) == ("Ready", "True") for condition in node.status.conditions):
+        return None
+    allocatable = node.status.allocatable
+    capacity = {name: amount for name, amount in (allocatable | node.status.capacity).items() if nanos(amount) > 0}
+    return Sample(class_name, capacity, allocatable, tuple(map(_as_new, _in_complete_pools(slices))))
+
+
+def build_template(
+    deployment: MachineDeployment,
+    described: ClassTemplate | None,
+    sample: Sample | None,
+    settings: GroupSettings,
+    daemon_sets: Iterable[DaemonSet],
+) -> NodeTemplate:
+    """Raises ValueError."""
+    if described is None and sample is None:
+        raise ValueError(f"MachineClass {deployment.spec.class_name!r} is missing or has no nodeTemplate")
+    described = described or ClassTemplate()
+    node = deployment.spec.template.spec.node_template
+    labels = (node.metadata.labels or {}) | _well_known_labels(described)
+    taints = tuple(taint for taint in node.spec.taints if _lasts(taint))
+    capacity = _capacity(described, sample)
+    allocatable = room.at_most(room.less(capacity, settings.reserved), sample.allocatable if sample else {})
+    allocatable = room.less(allocatable, room.daemon_requests(daemon_sets, labels, taints))
+    return NodeTemplate(labels, taints, capacity, allocatable, settings.slices or (sample.slices if sample else ()))
+
+
+def _capacity(described: ClassTemplate, sample: Sample | None) -> Quantities:
+    capacity = {"pods": DEFAULT_PODS} | {name: str(amount) for name, amount in described.capacity.items()}
+    gpus = capacity.pop("gpu", "0")
+    # A node that was seen with DRA devices offers its GPUs that way, unless it lists the resource too.
+    if nanos(gpus) > 0 and not (sample and sample.slices):
+        capacity[GPU_RESOURCE] = gpus
+    capacity |= {name: str(amount) for name, amount in described.virtual_capacity.items()}
+    capacity |= sample.capacity if sample else {}
+    for name in ("cpu", "memory"):
+        if name not in capacity:
+            raise ValueError(f"the nodeTemplate of its MachineClass has no capacity for {name}")
+    return {name: amount for name, amount in capacity.items() if nanos(amount) > 0}
+
+
+def _well_known_labels(described: ClassTemplate) -> dict[str, str]:
+    spellings = {
+        ("kubernetes.io/arch", "beta.kubernetes.io/arch"): described.architecture or "amd64",
+        ("kubernetes.io/os", "beta.kubernetes.io/os"): "linux",
+        ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"): described.instance_type,
+        ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"): described.region,
+        ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"): described.zone,
+    }
+    return {key: value for keys, value in spellings.items() if value for key in keys}
+
+
+def _lasts(taint: Taint) -> bool:
+    return not taint.key.startswith(_PASSING_TAINTS)
+
+
+def _in_complete_pools(slices: Sequence[ResourceSlice]) -> list[SliceSpec]:
+    specs = [one.spec for one in sorted(slices, key=lambda one: one.metadata.name)]
+    newest: dict[tuple[str, str], int] = {}
+    for spec in specs:
+        pool = spec.driver, spec.pool.name
+        newest[pool] = max(newest.get(pool, 0), spec.pool.generation)
+    current = [spec for spec in specs if spec.pool.generation == newest[spec.driver, spec.pool.name]]
+    sizes = Counter((spec.driver, spec.pool.name) for spec in current)
+    return [spec for spec in current if sizes[spec.driver, spec.pool.name] == spec.pool.resource_slice_count]
+
+
+def _as_new(spec: SliceSpec) -> SliceSpec:
+    """A taint tells of one device's health, not of the next node's."""
+    return replace(spec, node_name="", devices=tuple(replace(device, taints=()) for device in spec.devices))
