@@ -1,0 +1,105 @@
+"""Answers reviews from what it follows of the cluster: the two ConfigMaps and the namespaces' annotations."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import structlog
+
+from shim import logs
+from shim.admission.mutation import Mutation
+from shim.admission.options import AdmissionOptions
+from shim.admission.policy import Policy, read_policy
+from shim.admission.reviews import Consent, Request
+from shim.admission.validation import merged, validate
+from shim.kube import kinds
+from shim.kube.client import KubeClient
+from shim.kube.errors import KubeError
+from shim.kube.informer import Informer
+from shim.kube.objects import ConfigMap
+from shim.model.meta import KubeObject
+from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings
+
+log = structlog.get_logger()
+
+LOOKUP_SECONDS = 1.0
+
+
+class Reviewer:
+    def __init__(self, client: KubeClient, options: AdmissionOptions) -> None:
+        self._client, self._options = client, options
+        self._maps: dict[str, ConfigMap | None] = {}
+        self._namespaces: dict[str, Mapping[str, str]] = {}
+        self._settings: Settings | None = None
+        self._policy = Policy()
+        self._informers: list[Informer[Any]] = [
+            Informer(client, kinds.NAMESPACE, KubeObject, self._namespace_changed),
+            *map(self._config_informer, (DEFAULTS_NAME, CONFIGS_NAME)),
+        ]
+
+    def not_ready(self) -> str:
+        return "" if self._settings else "still listing namespaces and configmaps"
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers:
+                tasks.create_task(informer.run())
+            for informer in self._informers:
+                await informer.synced.wait()
+            self._apply(merged(self._maps))
+
+    async def mutate(self, request: Request) -> Consent:
+        if request.namespace == self._options.namespace:  # The scheduler cannot be the one to place itself.
+            return Consent()
+        annotations = await self._annotations(request.namespace)
+        return Mutation(request, self._policy, annotations, self._options.scheduler_name).review()
+
+    async def validate(self, request: Request) -> Consent:
+        if request.namespace != self._options.namespace:
+            return Consent()
+        # A large document takes seconds, during which pods must still be answered.
+        return await asyncio.to_thread(validate, request, dict(self._maps))
+
+    async def _annotations(self, namespace: str) -> Mapping[str, str]:
+        """A namespace's first pod can arrive before the watch has told of the namespace."""
+        if namespace in self._namespaces or not namespace:
+            return self._namespaces.get(namespace, {})
+        try:
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                reply = await self._client.get(kinds.NAMESPACE.path(name=namespace))
+            return msgspec.json.decode(reply, type=KubeObject).metadata.annotations
+        except (KubeError, TimeoutError, msgspec.DecodeError) as error:
+            log.warning("cannot read a namespace, so only its name counts", namespace=namespace, cause=repr(error))
+            return {}
+
+    def _namespace_changed(self, name: str, namespace: KubeObject | None) -> None:
+        if namespace:
+            self._namespaces[name] = namespace.metadata.annotations
+        else:
+            self._namespaces.pop(name, None)
+
+    def _config_changed(self, key: str, config_map: ConfigMap | None) -> None:
+        self._maps[key.rpartition("/")[2]] = config_map
+        if self._settings and (settings := merged(self._maps)) != self._settings:
+            if self._settings.hot_refresh or settings.hot_refresh:
+                self._apply(settings)
+            else:
+                log.info("the configuration changed, but service.enableConfigHotRefresh is off")
+
+    def _apply(self, settings: Settings) -> None:
+        self._settings, self._policy = settings, read_policy(settings)
+        logs.set_level(self._options.log_level or settings.log_level)
+        for key, fault in self._policy.faults.items():
+            log.warning("a setting has a bad value", cause=f"{key}: ignored, as {fault}")
+        log.info("configuration loaded")
+
+    def _config_informer(self, name: str) -> Informer[ConfigMap]:
+        return Informer(
+            self._client,
+            kinds.CONFIG_MAP,
+            ConfigMap,
+            self._config_changed,
+            namespace=self._options.namespace,
+            field_selector=f"metadata.name={name}",
+        )

@@ -1,0 +1,76 @@
+"""`ykshim admission`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shim.addresses import LOOPBACK, Address
+from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
+
+DEFAULT_LISTEN = Address(LOOPBACK, 9089)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(admission)
+
+
+def admission(
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="The cluster to serve.",
+            envvar="YKSHIM_KUBECONFIG",
+            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
+        ),
+    ] = None,
+    scheduler_name: Annotated[
+        str, typer.Option(help="Route pods to this spec.schedulerName.", envvar="YKSHIM_SCHEDULER_NAME")
+    ] = "yunikorn",
+    namespace: Annotated[
+        str,
+        typer.Option(
+            help="Where the scheduler's ConfigMaps and the Secret are.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
+        ),
+    ] = "yunikorn",
+    listen: Annotated[
+        Address, address_option("Serve reviews and probes here, over HTTPS.", "YKSHIM_ADMISSION_LISTEN")
+    ] = DEFAULT_LISTEN,
+    name: Annotated[
+        str,
+        typer.Option(help="The name of the Secret and of both webhook configurations.", envvar="YKSHIM_ADMISSION_NAME"),
+    ] = "ykshim-admission",
+    tls_cert: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Serve this certificate, and follow its changes, instead of issuing one.",
+            envvar="YKSHIM_ADMISSION_TLS_CERT",
+        ),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="That certificate's key.", envvar="YKSHIM_ADMISSION_TLS_KEY")
+    ] = None,
+    log_level: LogLevelFlag = None,
+    log_format: LogFormatFlag = LogFormat.CONSOLE,
+) -> None:
+    """Run the webhook that routes pods to the scheduler, records their users and checks the queue ConfigMaps."""
+    from shim import logs
+    from shim.admission import webhook
+    from shim.admission.options import AdmissionOptions
+    from shim.scheduler.process import run_until_stopped
+    from shim.tls import tls_files
+
+    logs.configure(log_level, as_json=log_format is LogFormat.JSON)
+    options = AdmissionOptions(
+        kubeconfig=kubeconfig,
+        scheduler_name=scheduler_name,
+        namespace=namespace,
+        listen=listen,
+        name=name,
+        tls=tls_files(tls_cert, tls_key, None, mutual=False),
+        log_level=log_level,
+    )
+    run_until_stopped(partial(webhook.run, options))
