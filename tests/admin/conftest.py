@@ -1,0 +1,57 @@
+"""The real HTTP server and query service, over the rig's cache and core."""
+
+from types import SimpleNamespace
+
+import aiohttp
+import grpc
+import pytest
+
+from shim.addresses import LOOPBACK, Address
+from shim.admin.server import serving
+from shim.core.server import queries
+from shim.core.server.timings import Timings
+from shim.dispatch.link import open_channel
+from shim.sandbox.control_plane import free_port
+from tests.support.rig import Rig
+from tests.support.views import QUEUES, busy_cluster
+
+
+@pytest.fixture
+def rig():
+    rig = Rig(QUEUES)
+    rig.apply(*busy_cluster())
+    return rig
+
+
+@pytest.fixture
+async def core(rig):
+    def find(_):
+        return SimpleNamespace(core=rig.core, ended="", timings=Timings())
+
+    server = grpc.aio.server()
+    queries.add_to_server(server, SimpleNamespace(find=find))
+    port = server.add_insecure_port(f"{LOOPBACK}:0")
+    await server.start()
+    async with open_channel(f"{LOOPBACK}:{port}") as channel:
+        yield SimpleNamespace(channel=channel, stop=lambda: server.stop(None))
+    await server.stop(None)
+
+
+@pytest.fixture
+async def http(rig, core):
+    dispatcher = SimpleNamespace(
+        cache=rig.cache,
+        link=SimpleNamespace(trouble=""),
+        binder=SimpleNamespace(on_bound=[]),
+        events=SimpleNamespace(dropped=0),
+    )
+    scheduler = SimpleNamespace(
+        channel=core.channel,
+        dispatcher=dispatcher,
+        configuration=SimpleNamespace(problem="", rejections=0),
+        informers=[],
+        not_ready=lambda: "",
+    )
+    address = Address(LOOPBACK, free_port())
+    async with serving(address, scheduler), aiohttp.ClientSession(f"http://{address}") as session:
+        yield session
