@@ -22,6 +22,17 @@ def selects_unlabelled_namespaces(pod):
     return any(term.get("namespaceSelector") and selects(term["namespaceSelector"], {}) for term in terms)
 
 
+def falls_back_on_all_devices(rig, pod):
+    """kube-scheduler 1.34 mixes up the selectors of such an alternative with those of the one before it."""
+    claims = [each["resourceClaimName"] for each in pod["spec"].get("resourceClaims", ())]
+    return any(
+        alternative["allocationMode"] == "All"
+        for claim in claims
+        for request in rig.get("ResourceClaim", claim, pod["metadata"]["namespace"])["spec"]["devices"]["requests"]
+        for alternative in request.get("firstAvailable", ())[1:]
+    )
+
+
 def mirrored(cluster):
     served = cluster.discover()
     rig = Rig(QUEUES)
@@ -34,7 +45,7 @@ def compare(rig, pod, feasible, message):
     for node, refusal in refusals(rig, pod).items():
         if (refusal is None) == (node in feasible):
             yield "both refuse" if refusal else "both allow", None
-        elif selects_unlabelled_namespaces(pod) or GAVE_UP in message:
+        elif selects_unlabelled_namespaces(pod) or falls_back_on_all_devices(rig, pod) or GAVE_UP in message:
             yield "differ on purpose", None
         else:
             yield "disagree", f"{name_of(pod)} on {node}: ykshim says {refusal or 'yes'}; kube-scheduler says {message}"
