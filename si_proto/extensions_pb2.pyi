@@ -56,6 +56,7 @@ class Options(_message.Message):
     DECISION_WINDOW_FIELD_NUMBER: _builtins.int
     SPREAD_DEVICES_FIELD_NUMBER: _builtins.int
     PARAMETER_SCHEMAS_FIELD_NUMBER: _builtins.int
+    DELETE_VICTIMS_FIELD_NUMBER: _builtins.int
     hold_until_synced: _builtins.bool
     """Decide nothing until a SyncRequest says `synced`."""
     decision_window: _builtins.int
@@ -64,6 +65,8 @@ class Options(_message.Message):
     """Spread device claims over nodes instead of packing them."""
     parameter_schemas: _builtins.bytes
     """JSON: a list of {driver, apiVersion, kind, schema} that opaque device parameters must satisfy."""
+    delete_victims: _builtins.bool
+    """Victims are deleted rather than evicted, so disruption budgets do not protect them."""
     def __init__(
         self,
         *,
@@ -71,10 +74,11 @@ class Options(_message.Message):
         decision_window: _builtins.int = ...,
         spread_devices: _builtins.bool = ...,
         parameter_schemas: _builtins.bytes = ...,
+        delete_victims: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_window", b"decision_window", "hold_until_synced", b"hold_until_synced", "parameter_schemas", b"parameter_schemas", "spread_devices", b"spread_devices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_window", b"decision_window", "delete_victims", b"delete_victims", "hold_until_synced", b"hold_until_synced", "parameter_schemas", b"parameter_schemas", "spread_devices", b"spread_devices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -232,11 +236,14 @@ class AskFacts(_message.Message):
     CLAIMS_FIELD_NUMBER: _builtins.int
     TERMINATING_FIELD_NUMBER: _builtins.int
     GRANTS_FIELD_NUMBER: _builtins.int
+    NOMINATED_NODE_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Rises each time the key is sent. With a revision, an Allocation that has no nodeID is pending, even if it was placed."""
     rules: _builtins.bytes
     """JSON: the pod's placement rules, as docs/protocol.md lists them."""
     terminating: _builtins.bool
+    nominated_node: _builtins.str
+    """Where room was being kept for it. Read only before `synced`."""
     @_builtins.property
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodClaim]: ...
     @_builtins.property
@@ -251,10 +258,11 @@ class AskFacts(_message.Message):
         claims: _abc.Iterable[Global___PodClaim] | None = ...,
         terminating: _builtins.bool = ...,
         grants: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
+        nominated_node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "grants", b"grants", "revision", b"revision", "rules", b"rules", "terminating", b"terminating"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "terminating", b"terminating"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -319,3 +327,48 @@ class Decision(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Decision: _TypeAlias = Decision  # noqa: Y015
+
+@_typing.final
+class GangProgress(_message.Message):
+    """How many members of each task group have succeeded, and so need no replacement."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SucceededEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    SUCCEEDED_FIELD_NUMBER: _builtins.int
+    application_id: _builtins.str
+    @_builtins.property
+    def succeeded(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        application_id: _builtins.str = ...,
+        succeeded: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "succeeded", b"succeeded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GangProgress: _TypeAlias = GangProgress  # noqa: Y015

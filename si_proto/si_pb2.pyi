@@ -181,6 +181,7 @@ class ApplicationRequest(_message.Message):
     REMOVE_FIELD_NUMBER: _builtins.int
     RMID_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     rmID: _builtins.str
     @_builtins.property
     def new(self) -> _containers.RepeatedCompositeFieldContainer[Global___AddApplicationRequest]: ...
@@ -188,6 +189,8 @@ class ApplicationRequest(_message.Message):
     def remove(self) -> _containers.RepeatedCompositeFieldContainer[Global___RemoveApplicationRequest]: ...
     @_builtins.property
     def order(self) -> _extensions_pb2.Order: ...
+    @_builtins.property
+    def progress(self) -> _containers.RepeatedCompositeFieldContainer[_extensions_pb2.GangProgress]: ...
     def __init__(
         self,
         *,
@@ -195,10 +198,11 @@ class ApplicationRequest(_message.Message):
         remove: _abc.Iterable[Global___RemoveApplicationRequest] | None = ...,
         rmID: _builtins.str = ...,
         order: _extensions_pb2.Order | None = ...,
+        progress: _abc.Iterable[_extensions_pb2.GangProgress] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["new", b"new", "order", b"order", "remove", b"remove", "rmID", b"rmID"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["new", b"new", "order", b"order", "progress", b"progress", "remove", b"remove", "rmID", b"rmID"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -550,11 +554,14 @@ class AddApplicationRequest(_message.Message):
     EXECUTIONTIMEOUTMILLISECONDS_FIELD_NUMBER: _builtins.int
     PLACEHOLDERASK_FIELD_NUMBER: _builtins.int
     GANGSCHEDULINGSTYLE_FIELD_NUMBER: _builtins.int
+    TASK_GROUPS_FIELD_NUMBER: _builtins.int
     applicationID: _builtins.str
     queueName: _builtins.str
     partitionName: _builtins.str
     executionTimeoutMilliSeconds: _builtins.int
     gangSchedulingStyle: _builtins.str
+    task_groups: _builtins.bytes
+    """JSON, as docs/protocol.md lists it. With it, the core keeps the gang's room itself and needs no placeholder asks."""
     @_builtins.property
     def ugi(self) -> Global___UserGroupInformation: ...
     @_builtins.property
@@ -572,10 +579,11 @@ class AddApplicationRequest(_message.Message):
         executionTimeoutMilliSeconds: _builtins.int = ...,
         placeholderAsk: Global___Resource | None = ...,
         gangSchedulingStyle: _builtins.str = ...,
+        task_groups: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["placeholderAsk", b"placeholderAsk", "ugi", b"ugi"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applicationID", b"applicationID", "executionTimeoutMilliSeconds", b"executionTimeoutMilliSeconds", "gangSchedulingStyle", b"gangSchedulingStyle", "partitionName", b"partitionName", "placeholderAsk", b"placeholderAsk", "queueName", b"queueName", "tags", b"tags", "ugi", b"ugi"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applicationID", b"applicationID", "executionTimeoutMilliSeconds", b"executionTimeoutMilliSeconds", "gangSchedulingStyle", b"gangSchedulingStyle", "partitionName", b"partitionName", "placeholderAsk", b"placeholderAsk", "queueName", b"queueName", "tags", b"tags", "task_groups", b"task_groups", "ugi", b"ugi"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

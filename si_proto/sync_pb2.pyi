@@ -59,6 +59,8 @@ class SyncRequest(_message.Message):
     CONFIGURATION_FIELD_NUMBER: _builtins.int
     SYNCED_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
+    REFUSED_VICTIMS_FIELD_NUMBER: _builtins.int
+    DROPPED_VICTIMS_FIELD_NUMBER: _builtins.int
     rm_id: _builtins.str
     synced: _builtins.bool
     """The configuration and every node, bound pod and claim have been sent."""
@@ -70,6 +72,12 @@ class SyncRequest(_message.Message):
     def objects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Object]: ...
     @_builtins.property
     def configuration(self) -> _si_pb2.UpdateConfigurationRequest: ...
+    @_builtins.property
+    def refused_victims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of victims whose eviction was refused, and of those left alone because another of their plan was."""
+
+    @_builtins.property
+    def dropped_victims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -79,10 +87,12 @@ class SyncRequest(_message.Message):
         configuration: _si_pb2.UpdateConfigurationRequest | None = ...,
         synced: _builtins.bool = ...,
         settled: _builtins.int = ...,
+        refused_victims: _abc.Iterable[_builtins.str] | None = ...,
+        dropped_victims: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "order", b"order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "objects", b"objects", "order", b"order", "rm_id", b"rm_id", "settled", b"settled", "synced", b"synced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "dropped_victims", b"dropped_victims", "objects", b"objects", "order", b"order", "refused_victims", b"refused_victims", "rm_id", b"rm_id", "settled", b"settled", "synced", b"synced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,6 +215,56 @@ class StrandedClaim(_message.Message):
 Global___StrandedClaim: _TypeAlias = StrandedClaim  # noqa: Y015
 
 @_typing.final
+class Preemption(_message.Message):
+    """Pods to evict, all or none. A client that numbers nothing is sent releases of type PREEMPTED_BY_SCHEDULER instead."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_KEYS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    """For whom, and on what grounds."""
+    @_builtins.property
+    def allocation_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        allocation_keys: _abc.Iterable[_builtins.str] | None = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_keys", b"allocation_keys", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Preemption: _TypeAlias = Preemption  # noqa: Y015
+
+@_typing.final
+class Nomination(_message.Message):
+    """Room is kept for the ask on this node. Empty when it no longer is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_KEY_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    allocation_key: _builtins.str
+    node: _builtins.str
+    def __init__(
+        self,
+        *,
+        allocation_key: _builtins.str = ...,
+        node: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_key", b"allocation_key", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Nomination: _TypeAlias = Nomination  # noqa: Y015
+
+@_typing.final
 class SyncResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -213,6 +273,8 @@ class SyncResponse(_message.Message):
     REVOCATIONS_FIELD_NUMBER: _builtins.int
     STRANDED_CLAIMS_FIELD_NUMBER: _builtins.int
     REFUSED_FIELD_NUMBER: _builtins.int
+    PREEMPTIONS_FIELD_NUMBER: _builtins.int
+    NOMINATIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___Waiting]: ...
     @_builtins.property
@@ -225,6 +287,10 @@ class SyncResponse(_message.Message):
     def refused(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Objects and configurations that were not applied, each with its cause."""
 
+    @_builtins.property
+    def preemptions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Preemption]: ...
+    @_builtins.property
+    def nominations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Nomination]: ...
     def __init__(
         self,
         *,
@@ -233,10 +299,12 @@ class SyncResponse(_message.Message):
         revocations: _abc.Iterable[Global___Revocation] | None = ...,
         stranded_claims: _abc.Iterable[Global___StrandedClaim] | None = ...,
         refused: _abc.Iterable[_builtins.str] | None = ...,
+        preemptions: _abc.Iterable[Global___Preemption] | None = ...,
+        nominations: _abc.Iterable[Global___Nomination] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["notices", b"notices", "refused", b"refused", "revocations", b"revocations", "stranded_claims", b"stranded_claims", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nominations", b"nominations", "notices", b"notices", "preemptions", b"preemptions", "refused", b"refused", "revocations", b"revocations", "stranded_claims", b"stranded_claims", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

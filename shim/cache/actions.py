@@ -18,4 +18,10 @@ class Actions(Protocol):
 
     def event(self, task: Task, reason: str, message: str, *, warning: bool = False) -> None: ...
 
+    def evict(self, victims: list[Task], message: str) -> None:
+        """Evict all or none, and tell the cache's `victims_stay` of any that stay."""
+
+    def nominate(self, task: Task) -> None:
+        """Bring the pod's `nominatedNodeName` in line with `task.nominated`."""
+
     def release_claim(self, claim: sync_pb2.StrandedClaim) -> None: ...

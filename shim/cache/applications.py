@@ -1,19 +1,22 @@
 """Applications: made for their first pod, sent before their first ask, and removed a while after their last."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
 from shim.cache.actions import Actions
 from shim.cache.batch import Batch
 from shim.cache.machines import StateMachine
-from shim.cache.pod_facts import created_at
+from shim.cache.pod_facts import TASK_GROUP_NAME, created_at
 from shim.cache.records import AppRecord, Refusal, Task
 from shim.cache.shared import Shared
 from shim.cache.states import APPLICATION, AppState
 from shim.cache.submission import Submission
+from shim.cache.succeeded import SucceededMembers
 from shim.kube.objects import Pod
 from shim.model.wire import APP_CREATED_TAG, APP_FORCED_TAG, COMPLETING_SECONDS
 from si_proto import si_pb2
+from si_proto.extensions_pb2 import GangProgress
 
 
 class Applications:
@@ -29,16 +32,31 @@ class Applications:
         self._machine = StateMachine(APPLICATION, shared.observers)
         self.by_id: dict[str, AppRecord] = {}
         self._removed: list[str] = []
+        self._progressed: dict[AppRecord, None] = {}
+        self._succeeded = SucceededMembers()
 
     def for_pod(self, app_id: str, pod: Pod) -> AppRecord:
         app = self.by_id.get(app_id)
         if app and app.state == AppState.COMPLETING:
-            if self._read_submission(pod) == app.submission:
+            if app.submission and not app.submission.gang and self._read_submission(pod) == app.submission:
                 self._shared.timers.cancel(app)
                 self._machine.fire(app, "RunApplication", "a new pod joined it")
             else:
-                self._complete(app, "its id was taken by a pod with another queue or user")
+                self._complete(app, "its id was taken by a pod of another queue, user or gang")
         return self.by_id.get(app_id) or self.by_id.setdefault(app_id, AppRecord(app_id))
+
+    def forget_success(self, key: str) -> None:
+        self._succeeded.discard(key)
+
+    def note_success(self, app_id: str, pod: Pod) -> None:
+        group = pod.metadata.annotations.get(TASK_GROUP_NAME)
+        if not group:
+            return
+        self._succeeded.add(pod.metadata.key, app_id, pod.metadata.uid, group)
+        app = self.by_id.get(app_id)
+        if app and app.created_at and pod.metadata.uid not in app.succeeded:
+            app.succeeded[pod.metadata.uid] = group
+            self._progressed[app] = None
 
     def leave(self, app: AppRecord, task: Task) -> None:
         del app.tasks[task]
@@ -66,9 +84,15 @@ class Applications:
         forced = any(task.node for task in app.tasks)
         tags = {**app.submission.tags, APP_CREATED_TAG: str(app.submitted), APP_FORCED_TAG: str(forced).lower()}
         user = si_pb2.UserGroupInformation(user=app.submission.user, groups=app.submission.groups)
-        batch.new_apps.append(
-            si_pb2.AddApplicationRequest(applicationID=app.name, queueName=app.submission.queue, ugi=user, tags=tags)
+        request = si_pb2.AddApplicationRequest(
+            applicationID=app.name, queueName=app.submission.queue, ugi=user, tags=tags
         )
+        if gang := app.submission.gang:
+            gang.write(request)
+            # Pods that succeeded under this id belong to an earlier run, unless this one is under way.
+            app.succeeded |= self._succeeded.of(app.name) if forced else {}
+            self._progressed[app] = None
+        batch.new_apps.append(request)
         app.created_at = batch.first_sequence
         self._machine.fire(app, "SubmitApplication", "sent to the core")
 
@@ -91,12 +115,18 @@ class Applications:
         app = self._current(update.applicationID, update.sequence)
         if app and update.state == "Running" and app.state == AppState.ACCEPTED:
             self._machine.fire(app, "RunApplication", "its first pod has a node")
+        elif app and update.state == "Failing":
+            self._machine.fire(app, "FailApplication", update.message)
+            app.failure = Refusal("ResourceReservationTimeout", update.message)
+            for task in list(app.tasks):
+                self._reconsider(task)
 
     def found_running(self, app: AppRecord) -> None:
         """A bound pod must be counted, so its application is forced in even if it was turned away."""
-        if app.state == AppState.REJECTED:
+        if app.failure:
             self._machine.fire(app, "ResubmitApplication", "one of its pods is bound")
-            app.failure = None
+            self._removed += [app.name] if app.created_at else []
+            app.created_at, app.failure = 0, None
 
     def forget_told(self, cause: str) -> None:
         self.complete_idle(cause)
@@ -109,6 +139,10 @@ class Applications:
     def differences(self, batch: Batch) -> None:
         batch.removed_apps += [si_pb2.RemoveApplicationRequest(applicationID=app_id) for app_id in self._removed]
         self._removed.clear()
+        for app in self._progressed:
+            if app.succeeded and self.by_id.get(app.name) is app:
+                batch.progress.append(GangProgress(application_id=app.name, succeeded=Counter(app.succeeded.values())))
+        self._progressed.clear()
 
     def _current(self, app_id: str, sequence: int) -> AppRecord | None:
         """The record that an answer is for, unless that was an earlier application of the same id."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from shim.model.wire import Request, batches
 from si_proto import si_pb2, sync_pb2
-from si_proto.extensions_pb2 import Order
+from si_proto.extensions_pb2 import GangProgress, Order
 
 
 @dataclass
@@ -16,9 +16,10 @@ class Batch:
     nodes: list[si_pb2.NodeInfo] = field(default_factory=list)
     removed_apps: list[si_pb2.RemoveApplicationRequest] = field(default_factory=list)
     new_apps: list[si_pb2.AddApplicationRequest] = field(default_factory=list)
+    progress: list[GangProgress] = field(default_factory=list)
     allocations: list[si_pb2.Allocation] = field(default_factory=list)
     opened_nodes: list[si_pb2.NodeInfo] = field(default_factory=list)
-    tail: sync_pb2.SyncRequest | None = None  # synced, and the count of settled decisions
+    tail: sync_pb2.SyncRequest | None = None  # synced, and what became of decisions
 
     def requests(self, rm_id: str, registration: str) -> list[Request]:
         requests: list[Request] = [
@@ -31,6 +32,7 @@ class Batch:
             *(si_pb2.NodeRequest(nodes=some) for some in batches(self.nodes)),
             *(si_pb2.ApplicationRequest(remove=some) for some in batches(self.removed_apps)),
             *(si_pb2.ApplicationRequest(new=some) for some in batches(self.new_apps)),
+            *(si_pb2.ApplicationRequest(progress=some) for some in batches(self.progress)),
             *(si_pb2.AllocationRequest(allocations=some) for some in batches(self.allocations)),
             *(si_pb2.NodeRequest(nodes=some) for some in batches(self.opened_nodes)),
             *([self.tail] if self.tail else []),

@@ -15,7 +15,7 @@ from shim.cache.reader import PodReader
 from shim.cache.shared import Shared
 from shim.cache.tasks import Tasks
 from shim.kube.objects import Node, Pod
-from shim.model import devices, volumes
+from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
 from shim.model.wire import Request, Response
 from shim.queuedoc.configmaps import Settings
@@ -31,6 +31,7 @@ KINDS: dict[str, type[KubeObject]] = {
     "Node": Node,
     "PriorityClass": KubeObject,
     "Namespace": KubeObject,
+    **budgets.KINDS,
     **devices.KINDS,
     **volumes.KINDS,
 }
@@ -123,11 +124,10 @@ class Cache:
         batch.objects += self.mirror.differences()
         self.tasks.differences(batch)
         self.nodes.differences(batch)
+        news = self.decisions.news()
         if not self.synced and not self.nodes.unanswered:
-            self.synced = True
-            batch.tail = sync_pb2.SyncRequest(synced=True)
-        elif settled := self.decisions.acknowledgement():
-            batch.tail = sync_pb2.SyncRequest(settled=settled)
+            self.synced = news.synced = True
+        batch.tail = news if news.ByteSize() else None
         requests = batch.requests(self.rm_id, self.shared.registration)
         self.shared.next_sequence += len(requests)
         return requests
@@ -167,6 +167,10 @@ class Cache:
                 self._actions.event(task, notice.reason, notice.message, warning=notice.warning)
         for revocation in response.revocations:
             self.decisions.revoked(revocation)
+        for nomination in response.nominations:
+            self.decisions.nominated(nomination)
+        for preemption in response.preemptions:
+            self.decisions.preempt(preemption)
         for claim in response.stranded_claims:
             self._actions.release_claim(claim)
         for message in response.refused:

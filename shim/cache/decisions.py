@@ -18,6 +18,7 @@ class Decisions:
         self._shared, self._actions, self._nodes, self._tasks = shared, actions, nodes, tasks
         self._unsettled: set[Task] = set()
         self._received = self._acknowledged = 0
+        self._news = sync_pb2.SyncRequest()
 
     def arrived(self, allocation: si_pb2.Allocation) -> None:
         decision = allocation.decision
@@ -49,6 +50,21 @@ class Decisions:
             self._tasks.object_to(task, revocation.message)
         elif task.state == TaskState.SCHEDULING:  # it overtook the decision
             self._tasks.withdraw(task, revocation.message, stale=True)
+
+    def nominated(self, nomination: sync_pb2.Nomination) -> None:
+        task = self._tasks.by_uid.get(nomination.allocation_key)
+        if task and not task.node:
+            task.nominated = nomination.node
+            self._actions.nominate(task)
+
+    def preempt(self, preemption: sync_pb2.Preemption) -> None:
+        victims = [task for key in preemption.allocation_keys if (task := self._tasks.by_uid.get(key)) and task.app]
+        self._actions.evict(victims, preemption.message)
+
+    def victims_stay(self, refused: list[Task], dropped: list[Task]) -> None:
+        self._news.refused_victims.extend(task.uid for task in refused)
+        self._news.dropped_victims.extend(task.uid for task in dropped)
+        self._shared.changed()
 
     def objection(self, task: Task) -> str:
         """Why the task's decision no longer holds, if anything that the core had not seen says so."""
@@ -95,13 +111,13 @@ class Decisions:
         self._unsettled.clear()
         self._received = self._acknowledged = 0
 
-    def acknowledgement(self) -> int:
-        """The count of settled decisions, if it is worth a message."""
+    def news(self) -> sync_pb2.SyncRequest:
+        """What has become of the core's decisions, as far as that is worth a message."""
+        news, self._news = self._news, sync_pb2.SyncRequest()
         settled = self._received - len(self._unsettled)
-        if settled - self._acknowledged < WINDOW // 4:
-            return 0
-        self._acknowledged = settled
-        return settled
+        if settled - self._acknowledged >= WINDOW // 4:
+            news.settled = self._acknowledged = settled
+        return news
 
     def _asking(self, uid: str, revision: int) -> Task | None:
         task = self._tasks.by_uid.get(uid)

@@ -30,7 +30,8 @@ class PodReader:
 
     def submission(self, pod: Pod) -> Submission:
         namespace = self._namespace(pod)
-        return submission(pod, namespace.metadata.annotations if namespace else {})
+        annotations = namespace.metadata.annotations if namespace else {}
+        return submission(pod, annotations, gangs=not self.settings.disable_gang_scheduling)
 
     def _namespace(self, pod: Pod) -> KubeObject | None:
         return self._mirror.get("Namespace", pod.metadata.namespace, KubeObject)

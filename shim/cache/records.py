@@ -37,6 +37,7 @@ class AppRecord:
     submitted: int = 0
     created_at: int = 0  # the batch that added it; zero while the core does not have it
     failure: Refusal | None = None
+    succeeded: dict[str, str] = field(default_factory=dict)  # the task group of each such member, by UID
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +56,7 @@ class Task:
     decision: Decision | None = None  # while it is Allocated
     objection: str = ""  # why that decision must not be carried out
     refusal: Refusal | None = None
+    nominated: str = ""  # the node on which room is kept for it
     setbacks: int = 0
     backoff: Backoff | None = None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from shim.cache.task_groups import GangDefinition, gang_definition
 from shim.kube.objects import Pod
 from shim.model.meta import Metadata
 from shim.model.resources import from_quantities
@@ -22,6 +23,8 @@ PREFIX = "yunikorn.apache.org/"
 APP_ID, QUEUE, USER_INFO = PREFIX + "app-id", PREFIX + "queue", PREFIX + "user.info"
 UNIQUE_SUFFIX = "-uniqueautogen"
 MAX_GENERATED_ID = 63
+# What keeps room for a member to come has these labels of the first pod, as YuniKorn's placeholders do.
+_MEMBER_LABELS = (APP_ID, QUEUE, "applicationId", "queue", "spark-app-selector")
 
 
 class _UserInfo(msgspec.Struct):
@@ -35,6 +38,7 @@ class Submission:
     user: str
     groups: tuple[str, ...]
     tags: dict[str, str]
+    gang: GangDefinition | None = None
     warnings: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # event reasons and messages
 
 
@@ -54,7 +58,7 @@ def conflicts(meta: Metadata) -> list[str]:
     ]
 
 
-def submission(pod: Pod, namespace_annotations: Mapping[str, str]) -> Submission:
+def submission(pod: Pod, namespace_annotations: Mapping[str, str], *, gangs: bool = True) -> Submission:
     meta = pod.metadata
     warnings: list[tuple[str, str]] = []
     try:
@@ -64,7 +68,11 @@ def submission(pod: Pod, namespace_annotations: Mapping[str, str]) -> Submission
         info = _UserInfo()
     tags = {APP_NAMESPACE_TAG: meta.namespace, **_namespace_tags(namespace_annotations, warnings)}
     queue = next(iter(_queues(meta)), "")
-    return Submission(queue, info.user or ANONYMOUS_USER, info.groups or (), tags, tuple(warnings))
+    mistakes: list[str] = []
+    member_labels = {key: meta.labels[key] for key in _MEMBER_LABELS if key in meta.labels}
+    gang = gang_definition(meta.annotations, member_labels, mistakes) if gangs else None
+    warnings += [("TaskGroupsError", "; ".join(mistakes))] if mistakes else []
+    return Submission(queue, info.user or ANONYMOUS_USER, info.groups or (), tags, gang, tuple(warnings))
 
 
 def _distinct(*values: str | None) -> list[str]:

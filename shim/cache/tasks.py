@@ -41,6 +41,9 @@ class Tasks:
         live = pod if pod and pod.status.phase not in FINISHED_PHASES and (ours or pod.spec.node_name) else None
         facts = self._reader.facts(live) if live else None
         task = self.by_key.get(key)
+        self.apps.forget_success(key)
+        if pod and ours and pod.status.phase == "Succeeded":
+            self.apps.note_success(self._reader.application_id(pod), pod)
         if task and (live is None or live.metadata.uid != task.uid):
             del self.by_key[key]
             task.gone, task.pod = True, pod if pod and pod.metadata.uid == task.uid else task.pod
@@ -51,6 +54,7 @@ class Tasks:
         if task is None:
             app = self.apps.for_pod(self._reader.application_id(live), live) if ours else None
             task = self.by_key[key] = self.by_uid[live.metadata.uid] = Task(live, facts, app)
+            task.nominated = live.status.nominated_node_name
             if app:
                 app.tasks[task] = None
                 for conflict in conflicts(live.metadata) if not live.spec.node_name else ():
@@ -115,6 +119,7 @@ class Tasks:
 
     def forget_told(self, cause: str) -> None:
         self.apps.forget_told(cause)
+        self.loads.forget_told()
         self._stale = dict.fromkeys(self.by_uid.values())
         for task in self._stale:
             task.told = None
@@ -147,6 +152,8 @@ class Tasks:
         message = write_ask(task.pod, view.facts, app.name if app else None)
         task.told, task.revision = view, task.revision + 1
         message.nodeID, message.facts.revision = view.node, task.revision
+        if not view.node:
+            message.facts.nominated_node = task.nominated
         if task.decision:
             message.facts.grants.update(task.decision.grants)
         if app:
@@ -182,6 +189,7 @@ class Tasks:
         if task.app:
             self.apps.found_running(task.app)
             if task.state != TaskState.BOUND:
+                task.told = task.told and View(task.told.facts, "")  # whatever the core had chosen, it must hear this
                 self._machine.fire(task, "RecoverTask", f"found on {task.node}")
 
     def _keep_pending(self, task: Task) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from shim.core.asks import Ask
 
 if TYPE_CHECKING:
+    from shim.core.gangs.gang import Gang
     from shim.core.queues.accounts import Account
     from shim.core.queues.queue import Queue
 
@@ -37,6 +38,7 @@ class Application:
     arrival: int
     sequence: int = 0  # of the request that added it; zero for a client that numbers nothing
 
+    gang: Gang | None = None
     state: AppState = AppState.NEW
     state_log: list[tuple[float, AppState]] = field(default_factory=list)
     asks: dict[str, Ask] = field(default_factory=dict)  # pending and placed

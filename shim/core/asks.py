@@ -37,6 +37,8 @@ class Ask:
     priority: int = 0
     task_group: str = ""
     placeholder: bool = False
+    stand_in: bool = False  # a placeholder that the core made itself, and of which no client is told
+    nominated_node: str = ""
     originator: bool = False
     may_preempt: bool = False
     preemptible: bool = False
@@ -50,6 +52,12 @@ class Ask:
     concerns: tuple[Rule, ...] = ()
     device_charge: Resources = field(default_factory=dict)
     reported: str = ""  # the last reason for waiting that was sent
+    urgent: bool = False  # it mends a running gang, so it goes before other work
+    preempted: bool = False
+
+    @property
+    def stays(self) -> bool:
+        return not (self.terminating or self.preempted)
 
     def __repr__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.name else self.key

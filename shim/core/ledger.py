@@ -43,6 +43,13 @@ class Ledger:
             rule.suppose_gone(ask, True)
             self.on_undo(partial(rule.suppose_gone, ask, False))
 
+    def suppose_back(self, ask: Ask, node: Node, grants: Grants) -> None:
+        """Takes back `suppose_evicted`, later in the same trial."""
+        for rule in reversed(ask.concerns):
+            rule.suppose_gone(ask, False)
+            self.on_undo(partial(rule.suppose_gone, ask, True))
+        self.place(ask, node, grants)
+
     def recharge(self, ask: Ask, devices: Resources) -> None:
         if ask.app and devices != ask.device_charge:
             self._charge(ask.app, ask.device_charge, -1)

@@ -90,6 +90,7 @@ class Lifecycle:
         """It must have no asks left."""
         self.move(app, AppState.FAILED if app.state is AppState.FAILING else AppState.COMPLETED)
         del self.active[app.id]
+        app.queue.outcomes[app.state] += 1
         self._queues.remove(app)
         log = tuple(app.state_log)
         self._remember(EndedApplication(app.id, app.queue.path, app.user, app.groups, app.submitted, log, app.peak))

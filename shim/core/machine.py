@@ -81,7 +81,13 @@ class Core:
             self._configure(request.configuration)
         for message in request.objects:
             apply_object(self.partition, message)
-        self.synced |= request.synced
+        for key in request.refused_victims:
+            self.scheduler.keeper.eviction_refused(key)
+        for key in request.dropped_victims:
+            self.scheduler.keeper.eviction_dropped(key)
+        if request.synced and not self.synced:
+            self.synced = True
+            self.scheduler.recover()
         self._settled = max(self._settled, request.settled)
 
     def _configure(self, request: si_pb2.UpdateConfigurationRequest) -> None:
@@ -92,7 +98,7 @@ class Core:
             return
         self._set_extra_config(dict(request.extraConfig))
         if document.checksum != self.partition.document.checksum:
-            self.partition.configure(document)
+            self.scheduler.configure(document)
 
     def _set_extra_config(self, extra: dict[str, str]) -> None:
         self.extra_config = dict(sorted(extra.items()))

@@ -81,6 +81,7 @@ class NodeTable:
         self.slots: list[Node | None] = []  # every column has this length
         self._vacant: list[int] = []
         self.described = ChangeLog()  # a node came or went, or its facts or capacity changed
+        self.occupancy = ChangeLog()  # a pod came or went
         self.capacity: dict[str, int] = {}
         self.present: Mask = np.zeros(0, np.bool_)
         self.open: Mask = np.zeros(0, np.bool_)
@@ -159,11 +160,13 @@ class NodeTable:
 
     def occupy(self, node: Node, ask: Ask) -> None:
         node.asks[ask.key] = ask
+        self.occupancy.touch(node.index)
         add_into(node.used, ask.resources)
         self._refresh(node, ask.resources)
 
     def vacate(self, node: Node, ask: Ask) -> None:
         del node.asks[ask.key]
+        self.occupancy.touch(node.index)
         add_into(node.used, ask.resources, -1)
         self._refresh(node, ask.resources)
         self._wakes.announce_room(node)

@@ -29,6 +29,8 @@ class Outbox:
         self._notices: list[sync_pb2.Notice] = []
         self._revocations: list[sync_pb2.Revocation] = []
         self._stranded: list[sync_pb2.StrandedClaim] = []
+        self._preemptions: list[sync_pb2.Preemption] = []
+        self._nominations: list[sync_pb2.Nomination] = []
         self._refused: list[str] = []
 
     def waiting(self, ask: Ask, quota: bool, message: str) -> None:
@@ -46,6 +48,29 @@ class Outbox:
 
     def stranded_claim(self, key: str, uid: str, ask: Ask) -> None:
         self._stranded.append(sync_pb2.StrandedClaim(key=key, uid=uid, allocation_key=ask.key))
+
+    def evict(self, victims: list[Ask], message: str, partition: str) -> None:
+        message = shorten(message, MAX_MESSAGE_LENGTH)
+        if keys := [ask.key for ask in victims if ask.revision]:
+            self._preemptions.append(sync_pb2.Preemption(allocation_keys=keys, message=message))
+        for ask in victims:
+            if not ask.revision:
+                self.release(ask, si_pb2.PREEMPTED_BY_SCHEDULER, message, partition)
+
+    def release(self, ask: Ask, kind: si_pb2.TerminationType.ValueType, message: str, partition: str) -> None:
+        app_id = ask.app.id if ask.app else ""
+        self.allocations.append(
+            si_pb2.AllocationRelease(
+                partitionName=partition,
+                applicationID=app_id,
+                allocationKey=ask.key,
+                terminationType=kind,
+                message=message,
+            )
+        )
+
+    def nominate(self, ask: Ask, node: str) -> None:
+        self._nominations.append(sync_pb2.Nomination(allocation_key=ask.key, node=node))
 
     def refuse(self, message: str) -> None:
         """An object or a configuration was not applied. The shim logs this."""
@@ -68,6 +93,9 @@ class Outbox:
         yield from (sync_pb2.SyncResponse(notices=batch) for batch in batches(self._notices))
         yield from (sync_pb2.SyncResponse(revocations=batch) for batch in batches(self._revocations))
         yield from (sync_pb2.SyncResponse(stranded_claims=batch) for batch in batches(self._stranded))
+        # Nominations go first: a restart between the two must find them written, or it would evict a second set.
+        yield from (sync_pb2.SyncResponse(nominations=batch) for batch in batches(self._nominations))
+        yield from (sync_pb2.SyncResponse(preemptions=batch) for batch in batches(self._preemptions))
         yield from (sync_pb2.SyncResponse(refused=[message]) for message in self._refused)
 
     def _allocation_responses(self) -> Iterator[si_pb2.AllocationResponse]:

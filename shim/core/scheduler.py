@@ -1,80 +1,152 @@
 """The scheduling pass: wake what may have been helped, take the next ask, place it or park its lane."""
 
+from functools import partial
+
 import msgspec
 
 from shim.core.applications import Application
 from shim.core.asks import Ask
+from shim.core.attempts import Attempts, Refused
+from shim.core.gangs.seating import Seating
+from shim.core.holds import Holder, holder_of
 from shim.core.intake.asks import write_allocation
+from shim.core.nodes import Node
 from shim.core.partition import Partition
+from shim.core.preemption.keeper import Keeper
+from shim.core.preemption.preemptor import Preemptor
+from shim.core.preemption.recovery import restore_holds
+from shim.core.preemption.shrinking import Shrinking
 from shim.core.queues.lanes import Lane
-from shim.core.verdicts import Verdict
-from shim.core.wakes import ROOM
+from shim.core.reporter import Reporter
+from shim.core.wakes import ANY_CHANGE, ROOM, room_on
+from shim.queuedoc.spec import Document
 
-# Where only the counts of nodes have changed, a long lane is told at most this often.
-RECOUNT_SECONDS = 60.0
-LONG_LANE = 100
 # With more roomier nodes than this, trying the ask is cheaper than checking each.
 MAX_ROOM_CHECKS = 32
+# A gang that was refused after placing this many seats rests in proportion, so that it cannot take all the time.
+COSTLY_TRIES = 50
+REST_PER_TRY = 0.001
 
 
 class Scheduler:
+    """It is the partition's `Watcher`."""
+
     def __init__(self, partition: Partition, registration: str) -> None:
         self._partition, self._registration = partition, registration
+        partition.watcher = self
+        self.placing = Attempts(partition)
+        self.seating = Seating(partition)
+        self.keeper = Keeper(partition)
+        self.preemptor = Preemptor(partition, self.placing.fitting, self.keeper)
+        self._shrinking = Shrinking(partition, self.keeper)
+        self._reporter = Reporter(partition)
+        self._searched_last = False
         self.sequence = 0  # of the last request applied
         self.decisions = 0
         self.attempts = 0
 
     def step(self) -> bool:
-        """Try one ask. False if none is worth trying."""
+        """Try one ask, or take a search for room a little further; the two take turns. False if there is neither."""
         partition = self._partition
+        self.seating.review()
         self._wake()
         lane = partition.backlog.next(partition.queues.root)
-        if lane is None:
-            return False
-        self.attempts += 1
-        app, ask = lane.head()
-        found = partition.find(app, ask)
-        if isinstance(found, Verdict):
-            partition.backlog.park(lane, ask, found)
-            for rule in ask.concerns:
-                rule.refused(ask, found)
-        else:
-            partition.ledger.place(ask, *found)
-            self._announce(app, ask)
-        return True
+        self._searched_last = self.preemptor.busy and (lane is None or not self._searched_last)
+        if self._searched_last:
+            self.preemptor.step()
+        elif lane:
+            self._try(lane)
+        return self._searched_last or lane is not None
 
     def report_waiting(self) -> None:
-        backlog, now = self._partition.backlog, self._partition.timers.now
-        backlog.settle()
-        for lane in backlog.unreported:
-            verdict = lane.verdict
-            assert verdict
-            everyone = _worth_telling(lane, verdict, now)
-            if everyone:
-                lane.reported, lane.reported_at = verdict, now
-            for ask in lane if everyone else lane.newcomers:
-                self._report(ask, verdict)
-            lane.newcomers.clear()
-        backlog.unreported.clear()
+        self._reporter.report()
 
-    def _report(self, ask: Ask, verdict: Verdict) -> None:
-        message = verdict.describe(ask)
-        if message != ask.reported:
-            ask.reported = message
-            self._partition.outbox.waiting(ask, verdict.quota, message)
+    def configure(self, document: Document) -> None:
+        self.preemptor.reconsider_all()
+        self._partition.configure(document)
+        self._shrinking.review()
+
+    def recover(self) -> None:
+        """The whole cluster has been told."""
+        self.seating.review()
+        restore_holds(self._partition, self.keeper)
+        self._shrinking.review()
+
+    def entered(self, ask: Ask) -> None:
+        self.seating.entered(ask)
+
+    def leaving(self, ask: Ask) -> None:
+        self.preemptor.holder_changed(holder_of(ask))
+        self.seating.left(ask)
+
+    def gone(self, ask: Ask) -> None:
+        self.keeper.gone(ask)
+
+    def regrouped(self, app: Application) -> None:
+        if app.gang:
+            self.seating.review_later(app)
+            outdated: list[Holder] = [*app.asks] if app.gang.waiting else [app]
+            for holder in outdated:
+                self._close_hold(holder, served=app.gang.admitted)
+
+    def node_leaving(self, node: Node) -> None:
+        self.preemptor.interrupt()
+        for ask in list(node.asks.values()):
+            if hold := self._partition.holds.by_stand_in.get(ask):
+                self.keeper.close(hold)
+
+    def _try(self, lane: Lane) -> None:
+        self.attempts += 1
+        app, ask = lane.head()
+        holder = holder_of(ask)
+        outcome = self.placing.attempt(app, ask)
+        if isinstance(outcome, Refused):
+            self._refused(lane, app, ask, outcome)
+            return
+        self._close_hold(holder, served=True)
+        for placed in outcome.asks:
+            self._announce(app, placed)
+        self.seating.placed(app, outcome.asks, outcome.replaced)
+
+    def _refused(self, lane: Lane, app: Application, ask: Ask, refusal: Refused) -> None:
+        partition, misfit = self._partition, refusal.misfit
+        partition.backlog.park(lane, ask, refusal.verdict)
+        if misfit.tries >= COSTLY_TRIES:
+            lane.rests_until = partition.timers.now + misfit.tries * REST_PER_TRY
+        for rule in misfit.seat.concerns:
+            rule.refused(misfit.seat, misfit.verdict)
+        if app.gang and app.gang.waiting:
+            self.seating.refused(app, app.gang, misfit)
+        self.preemptor.refused(lane, ask, refusal)
+
+    def _close_hold(self, holder: Holder, *, served: bool) -> None:
+        holds = self._partition.holds.by_holder
+        if holder in holds:
+            self.preemptor.holder_changed(holder)
+        if hold := holds.get(holder):
+            self.keeper.close(hold, served=served)
 
     def _wake(self) -> None:
         partition = self._partition
-        backlog = partition.backlog
+        waitlist = partition.backlog.waitlist
         topics, roomier = partition.wakes.take()
-        for topic in topics:
-            for lane in backlog.waitlist.waiting_on(topic):
-                backlog.wake(lane)
+        if not (topics or roomier):
+            return
+        for topic in (*topics, *map(room_on, roomier), ANY_CHANGE):
+            for lane in waitlist.waiting_on(topic):
+                self._wake_lane(lane)
         has_room = partition.placer.fit.has_room
-        for lane in backlog.waitlist.waiting_on(ROOM) if roomier else ():
+        for lane in waitlist.waiting_on(ROOM) if roomier else ():
             ask = lane.tried
             if not ask or len(roomier) > MAX_ROOM_CHECKS or any(node.open and has_room(ask, node) for node in roomier):
-                backlog.wake(lane)
+                self._wake_lane(lane)
+
+    def _wake_lane(self, lane: Lane) -> None:
+        backlog, timers = self._partition.backlog, self._partition.timers
+        if lane.rests_until > timers.now:
+            timers.set(("rest", lane), lane.rests_until - timers.now, partial(backlog.wake, lane))
+        else:
+            backlog.wake(lane)
 
     def _announce(self, app: Application, ask: Ask) -> None:
         """The ask has been placed for good."""
@@ -82,6 +154,9 @@ class Scheduler:
         assert node
         partition.backlog.remove(app, ask)
         partition.count_allocation(app, ask, node)
+        self.preemptor.placed(ask)
+        if ask.stand_in:
+            return
         message = write_allocation(ask, partition.qualified_name)
         if ask.revision:
             self.decisions += 1
@@ -95,9 +170,3 @@ class Scheduler:
             for name, grant in ask.grants.items():
                 decision.grants[name] = msgspec.json.encode(grant)
         partition.outbox.allocations.append(message)
-
-
-def _worth_telling(lane: Lane, verdict: Verdict, now: float) -> bool:
-    if lane.reported is None or lane.reported.causes != verdict.causes:
-        return True
-    return lane.reported != verdict and (lane.size < LONG_LANE or now - lane.reported_at >= RECOUNT_SECONDS)

@@ -15,6 +15,11 @@ NODE_REMOVED: Topic = "node removed"
 NODE_TAINTS: Topic = "node taints"
 NODE_STANDING: Topic = "node cordon or readiness"
 ROOM: Topic = "room"  # wakes only the pods that now fit one of the nodes which gained room
+ANY_CHANGE: Topic = "any change"
+
+
+def room_on(node: Node) -> Topic:
+    return ("room on", node)
 
 
 def node_label(key: str) -> Topic:

@@ -11,6 +11,7 @@ from shim.cache.records import Task
 from shim.dispatch.binder import Binder
 from shim.dispatch.claims import ClaimStep
 from shim.dispatch.events import Events
+from shim.dispatch.evictor import Evictor
 from shim.dispatch.link import Link
 from shim.dispatch.statuses import Statuses
 from shim.dispatch.volumes import VolumeStep
@@ -38,9 +39,10 @@ class Dispatcher:
         self.link = Link(channel, cache, changed, options)
         self._claims = ClaimStep(client, cache.mirror, device_binding_timeout, self._pod_by_uid)
         volumes = VolumeStep(client, cache.mirror, lambda: cache.reader.settings.volume_bind_timeout, self._node_labels)
-        self.binder = Binder(client, cache.decisions, (self._claims, volumes))
+        self.binder = Binder(client, cache.decisions, (volumes, self._claims))
         self.events = Events(client, scheduler_name, self.binder.quiet)
         self._statuses = Statuses(client, self.events)
+        self._evictor = Evictor(client, cache.decisions, self.events, delete=options.delete_victims)
         self._errands: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -61,6 +63,12 @@ class Dispatcher:
 
     def event(self, task: Task, reason: str, message: str, *, warning: bool = False) -> None:
         self.events.emit(task.pod.metadata, "Pod", reason, message, warning=warning)
+
+    def evict(self, victims: list[Task], message: str) -> None:
+        self._start(self._evictor.evict(victims, message))
+
+    def nominate(self, task: Task) -> None:
+        self._start(self._evictor.nominate(task))
 
     def release_claim(self, claim: sync_pb2.StrandedClaim) -> None:
         self._start(self._claims.release_stranded(claim.key, claim.uid, claim.allocation_key))

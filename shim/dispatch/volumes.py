@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
@@ -39,7 +39,7 @@ class _Edit(NamedTuple):
 class VolumeStep:
     """Only ever starts a binding. Kubernetes' volume controller, or the class's provisioner, completes it."""
 
-    name = "volumes"
+    name: ClassVar[str] = "volumes"
 
     def __init__(
         self,

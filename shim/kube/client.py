@@ -26,13 +26,14 @@ WRITE_DEADLINE = 30.0
 READ_DEADLINE = 65.0
 
 _JSON = "application/json"
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
 _PATCH_TYPES: dict[PatchKind, str] = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
     "json": "application/json-patch+json",
 }
 # Compression would cost both ends more CPU time than it saves on a cluster's network.
-_HEADERS = (("Accept", _JSON), ("Accept-Encoding", "identity"), ("User-Agent", f"ykshim/{__version__}"))
+_HEADERS = (("Accept-Encoding", "identity"), ("User-Agent", f"ykshim/{__version__}"))
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
@@ -96,6 +97,13 @@ class KubeClient:
     async def put(self, path: str, body: object) -> bytes:
         return await self._request("PUT", path, WRITE_DEADLINE, body)
 
+    async def get_protobuf(self, path: str) -> bytes:
+        return await self._request("GET", path, READ_DEADLINE, content_type=_PROTOBUF)
+
+    async def put_protobuf(self, path: str, body: bytes) -> bytes:
+        """The reply is JSON."""
+        return await self._request("PUT", path, WRITE_DEADLINE, body, _PROTOBUF)
+
     async def patch(self, path: str, body: object, kind: PatchKind = "merge") -> bytes:
         return await self._request("PATCH", path, WRITE_DEADLINE, body, _PATCH_TYPES[kind])
 
@@ -119,7 +127,7 @@ class KubeClient:
         if self._pace and method != "GET":
             await self._pace.turn()
         # The transport encodes with the json module, which knows only built-in types.
-        plain = None if body is None else msgspec.json.decode(msgspec.json.encode(body))
+        plain = body if isinstance(body, bytes | None) else msgspec.json.decode(msgspec.json.encode(body))
         try:
             async with asyncio.timeout(deadline):
                 response = await self._open(method, path, plain, content_type)
@@ -143,7 +151,8 @@ class KubeClient:
     ) -> aiohttp.ClientResponse:
         if credentials.endpoint is not self._endpoint:
             await self._follow(credentials)
-        headers = CIMultiDict((*_HEADERS, *credentials.headers, ("Content-Type", content_type)))
+        accept = content_type if method == "GET" else _JSON
+        headers = CIMultiDict((*_HEADERS, *credentials.headers, ("Accept", accept), ("Content-Type", content_type)))
         reply = await self._transport.request(
             method, self.server + path, headers, body, _request_timeout=_CONNECT_TIMEOUT
         )

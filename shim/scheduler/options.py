@@ -18,3 +18,4 @@ class RunOptions:
     spread_devices: bool
     parameter_schemas: Path | None
     device_binding_timeout: float
+    delete_victims: bool

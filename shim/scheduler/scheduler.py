@@ -33,7 +33,7 @@ FINISH_SECONDS = 20.0
 
 
 async def run(options: RunOptions) -> None:
-    core_options = Options(spread_devices=options.spread_devices)
+    core_options = Options(spread_devices=options.spread_devices, delete_victims=options.delete_victims)
     if options.parameter_schemas:
         core_options.parameter_schemas = msgspec.json.encode(read_parameter_schemas(options.parameter_schemas))
     async with await connect(options.kubeconfig) as client, _core_channel(options) as channel:

@@ -32,7 +32,7 @@ class Rig:
         self.now = START
         self.options = Options(**options)
         self.manifests = {}
-        self.sync_responses, self.events, self.decided = [], [], []
+        self.sync_responses, self.events, self.decided, self.evicted = [], [], [], []
         self._versions = itertools.count(1)
         self._changed = False
         self.cache = Cache("yunikorn", _Recorder(self), self._note_change, lambda: self.now)
@@ -164,6 +164,14 @@ class _Recorder:
 
     def event(self, task, reason, message, *, warning=False):
         self._rig.events.append((task.pod.metadata.name, reason, message))
+
+    def evict(self, victims, message):
+        for task in victims:
+            self._rig.evicted.append(task.pod.metadata.name)
+            self.event(task, "Preempted", message)
+
+    def nominate(self, task):
+        pass
 
     def release_claim(self, claim):
         pass

@@ -18,6 +18,11 @@ class DevicePlacement(StrEnum):
     SPREAD = "spread"
 
 
+class PreemptBy(StrEnum):
+    EVICTION = "eviction"
+    DELETE = "delete"
+
+
 def register(app: typer.Typer) -> None:
     app.command()(run)
 
@@ -74,6 +79,10 @@ def run(
             envvar="YKSHIM_DEVICE_BINDING_TIMEOUT",
         ),
     ] = 600,
+    preempt_by: Annotated[
+        PreemptBy,
+        typer.Option(help="Evict victims within their disruption budgets, or delete them.", envvar="YKSHIM_PREEMPT_BY"),
+    ] = PreemptBy.EVICTION,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
@@ -95,5 +104,6 @@ def run(
         spread_devices=device_placement is DevicePlacement.SPREAD,
         parameter_schemas=parameter_schemas,
         device_binding_timeout=device_binding_timeout,
+        delete_victims=preempt_by is PreemptBy.DELETE,
     )
     run_until_stopped(partial(scheduler.run, options))

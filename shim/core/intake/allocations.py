@@ -35,8 +35,9 @@ class AllocationIntake:
     def drop(self, ask: Ask, detail: EventRecord.ChangeDetail.ValueType, message: str, *, tell: bool = True) -> None:
         """The ask is gone for good."""
         partition, app, node = self._partition, ask.app, ask.node
-        self._forget(ask)
-        if app is None:
+        partition.remove_ask(ask)
+        partition.watcher.gone(ask)
+        if app is None or ask.stand_in:
             return
         if node is None:
             detail = EventRecord.REQUEST_CANCEL
@@ -54,9 +55,11 @@ class AllocationIntake:
         if before:
             if not node and not ask.revision:
                 node, grants = before.node, before.grants  # si.v1's way to resize
-            ask.placed_at = before.placed_at
-            self._forget(before)
-        self._enter(ask, node, grants)
+            ask.placed_at, ask.preempted = before.placed_at, before.preempted and node is not None
+            partition.remove_ask(before)
+        partition.add_ask(ask, node, grants)
+        if node and before and not was_on:
+            partition.watcher.gone(before)  # as a waiting ask: someone else has bound it
         if before and before.app and before.app is not ask.app:
             partition.apps.lost_an_ask(before.app)
         if ask.app and not before and not node:
@@ -93,29 +96,6 @@ class AllocationIntake:
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             raise BadAsk(f"its grants cannot be read: {error}") from None
 
-    def _enter(self, ask: Ask, node: Node | None, grants: Grants) -> None:
-        partition, app = self._partition, ask.app
-        partition.asks[ask.key] = ask
-        partition.placer.track(ask)
-        if app:
-            app.asks[ask.key] = ask
-            partition.apps.asked(app)
-        if node:
-            partition.ledger.place(ask, node, grants)
-        elif app:
-            partition.backlog.add(app, ask)
-
-    def _forget(self, ask: Ask) -> None:
-        partition, app = self._partition, ask.app
-        if ask.node:
-            partition.ledger.lift(ask)
-        elif app:
-            partition.backlog.remove(app, ask)
-        partition.placer.untrack(ask)
-        del partition.asks[ask.key]
-        if app:
-            del app.asks[ask.key]
-
     def _release(self, release: si_pb2.AllocationRelease) -> None:
         """An empty key releases a whole application; an empty application, a foreign pod."""
         partition = self._partition
@@ -139,12 +119,4 @@ class AllocationIntake:
             EventRecord.NODE, EventRecord.REMOVE, EventRecord.NODE_ALLOC, node.name, ask.key, ask.resources
         )
         if message is not None:
-            partition.outbox.allocations.append(
-                si_pb2.AllocationRelease(
-                    partitionName=partition.qualified_name,
-                    applicationID=app.id,
-                    allocationKey=ask.key,
-                    terminationType=si_pb2.STOPPED_BY_RM,
-                    message=message,
-                )
-            )
+            partition.outbox.release(ask, si_pb2.STOPPED_BY_RM, message, partition.qualified_name)

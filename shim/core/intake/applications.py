@@ -2,11 +2,13 @@
 
 from shim.core.applications import Application
 from shim.core.intake.allocations import AllocationIntake
+from shim.core.intake.gangs import check_admission, read_gang
 from shim.core.partition import Partition
 from shim.core.queues.routing import Rejection, Submission
 from shim.model.text import natural_number
 from shim.model.wire import ANONYMOUS_USER, APP_CREATED_TAG
 from si_proto import si_pb2
+from si_proto.extensions_pb2 import GangProgress
 from si_proto.si_pb2 import EventRecord
 
 
@@ -21,6 +23,8 @@ class ApplicationIntake:
                 self._add(addition, sequence)
             except Rejection as rejection:
                 self._partition.apps.reject(addition, sequence, str(rejection))
+        for progress in request.progress:
+            self._progress(progress)
         for removal in request.remove:
             if app := self._partition.apps.active.get(removal.applicationID):
                 self._remove(app)
@@ -36,15 +40,26 @@ class ApplicationIntake:
         user = request.ugi.user or ANONYMOUS_USER
         tags = {key: request.tags[key] for key in sorted(request.tags)}
         submission = Submission(request.queueName, user, tuple(request.ugi.groups) or (user,), tags)
+        gang = read_gang(request)
         queue = partition.queues.queue_for(submission)
+        partition.queues.sweep_later(queue)
+        if partition.queues.apply_namespace_tags(queue, tags):
+            partition.backlog.reconsider(queue)
+        if not submission.forced:
+            check_admission(request, queue)
         submitted = natural_number(tags.get(APP_CREATED_TAG)) or partition.timers.now
         app = Application(
             request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
         )
+        app.gang = gang
         partition.apps.accept(app)
-        if not queue.managed:
-            # The namespace's tags may have raised the queue's caps.
-            partition.wakes.announce(queue.account)
+
+    def _progress(self, progress: GangProgress) -> None:
+        app = self._partition.apps.active.get(progress.application_id)
+        if app and app.gang:
+            for name, group in app.gang.groups.items():
+                group.succeeded = progress.succeeded.get(name, 0)
+            self._partition.watcher.regrouped(app)
 
     def _remove(self, app: Application) -> None:
         for ask in list(app.asks.values()):

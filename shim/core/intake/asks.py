@@ -64,6 +64,7 @@ def read_ask(message: si_pb2.Allocation, app: Application | None, now: float, ar
         priority=message.priority,
         task_group=message.taskGroupName,
         placeholder=message.placeholder,
+        nominated_node=facts.nominated_node,
         originator=message.originator,
         may_preempt=policy.allowPreemptOther,
         preemptible=policy.allowPreemptSelf,

@@ -78,6 +78,7 @@ class NodeIntake:
         )
 
     def _remove(self, node: Node) -> None:
+        self._partition.watcher.node_leaving(node)
         for ask in list(node.asks.values()):
             self._allocations.drop(ask, EventRecord.ALLOC_NODEREMOVED, f"node {node.name} was removed")
         self._partition.nodes.remove(node)

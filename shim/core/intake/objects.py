@@ -3,12 +3,15 @@
 import msgspec
 
 from shim.core.partition import Partition
+from shim.core.placement.rule import Rule
+from shim.core.preemption.budgets import Budgets
 from si_proto import sync_pb2
 
 
 def apply_object(partition: Partition, message: sync_pb2.Object) -> None:
     """An object that cannot be read leaves the last good version in place."""
-    for rule in partition.placer.rules:
+    readers: list[Rule | Budgets] = [*partition.placer.rules, partition.budgets]
+    for rule in readers:
         if model := rule.kinds.get(message.kind):
             try:
                 current = msgspec.json.decode(message.json, type=model) if message.json else None

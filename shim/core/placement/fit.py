@@ -2,9 +2,11 @@
 
 from functools import lru_cache
 
+import numpy as np
+
 from shim.core.asks import Ask
 from shim.core.nodes import Node
-from shim.core.placement.funnel import Funnel
+from shim.core.placement.funnel import Counts, Funnel
 from shim.core.placement.rule import Rule
 from shim.core.verdicts import Cause
 from shim.core.wakes import ROOM
@@ -25,6 +27,12 @@ class Fit(Rule):
             if resource in served:
                 fits |= ~nodes.offering(resource)
             funnel.keep(fits, _shortage(resource))
+
+    def limit_copies(self, ask: Ask, copies: Counts) -> None:
+        nodes, served = self.context.nodes, _served(ask)
+        for resource, amount in ask.resources.items():
+            counted = nodes.offering(resource) if resource in served else True
+            np.minimum(copies, nodes.free(resource) // amount, out=copies, where=counted)
 
     def has_room(self, ask: Ask, node: Node) -> bool:
         return all(

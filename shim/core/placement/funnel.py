@@ -13,6 +13,7 @@ from shim.core.wakes import NODE_OPENED
 from shim.model.resources import Resources
 
 Scores = NDArray[np.float64]
+Counts = NDArray[np.int64]
 
 
 class Tier(IntEnum):

@@ -3,17 +3,24 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+import numpy as np
+
 from shim.core.asks import Ask, Grants
 from shim.core.devices.rule import Devices
 from shim.core.nodes import Mask, Node
 from shim.core.placement.catalogue import AFTER_FIT, BEFORE_FIT
 from shim.core.placement.fit import Fit
-from shim.core.placement.funnel import Funnel
+from shim.core.placement.funnel import Counts, Funnel
 from shim.core.placement.rule import Context, Rule
 from shim.core.placement.standing import Standing
 from shim.core.placement.volumes.rule import Volumes
 from shim.core.verdicts import Cause, Verdict
+from shim.model.gangs import MAX_GANG_SIZE
 from shim.model.resources import Resources
+
+Confinement = tuple[Mask, Cause]  # the only nodes to consider, and the cause for the others
+
+_ELSEWHERE = Cause("other-node", "not the node in question")
 
 
 class Placement(NamedTuple):
@@ -51,7 +58,7 @@ class Placer:
         own = [rule.signature(ask) for rule in ask.concerns]
         return (ask.namespace, ask.rules_json, *ask.resources.items(), *own)
 
-    def narrow(self, ask: Ask, headroom: Resources, within: tuple[Mask, Cause] | None = None) -> Funnel:
+    def narrow(self, ask: Ask, headroom: Resources, within: Confinement | None = None) -> Funnel:
         funnel = Funnel(self._nodes, headroom)
         if within:
             funnel.keep(*within)
@@ -61,13 +68,34 @@ class Placer:
                 break
         return funnel
 
-    def find(self, ask: Ask, headroom: Resources, within: tuple[Mask, Cause] | None = None) -> Placement | Verdict:
+    def only(self, node: Node) -> Confinement:
+        mask = np.zeros_like(self._nodes.present)
+        mask[node.index] = self._nodes.slots[node.index] is node
+        return mask, _ELSEWHERE
+
+    def could_ever(self, ask: Ask) -> Mask:
+        """The nodes that suit the ask whatever runs on them."""
+        funnel = Funnel(self._nodes, {})
+        for rule in ask.concerns[: ask.concerns.index(self.fit)]:
+            rule.narrow(ask, funnel)
+        return funnel.mask
+
+    def copies(self, ask: Ask) -> Counts:
+        """At most how many such asks each node could take now."""
+        copies = self.could_ever(ask) * MAX_GANG_SIZE
+        for rule in ask.concerns:
+            rule.limit_copies(ask, copies)
+        return copies
+
+    def find(
+        self, ask: Ask, headroom: Resources, within: Confinement | None = None, *, pack: bool = False
+    ) -> Placement | Verdict:
         """The best place for the ask as things stand. Changes nothing."""
         funnel = self.narrow(ask, headroom, within)
         if not funnel.blocker and funnel.mask.any():
             for rule in ask.concerns:
                 rule.prefer(ask, funnel)
-            for node in funnel.candidates(self.fullest_first):
+            for node in funnel.candidates(pack or self.fullest_first):
                 grants = self._grants(ask, node, funnel)
                 if not isinstance(grants, Cause):
                     return Placement(node, grants)

@@ -7,7 +7,7 @@ from typing import ClassVar
 from shim.core.asks import Ask
 from shim.core.nodes import Node, NodeTable
 from shim.core.outbox import Outbox
-from shim.core.placement.funnel import Funnel
+from shim.core.placement.funnel import Counts, Funnel
 from shim.core.verdicts import Cause, Verdict
 from shim.core.wakes import Wakes
 from shim.model.meta import KubeObject
@@ -69,6 +69,9 @@ class Rule:
 
     def narrow(self, ask: Ask, funnel: Funnel) -> None:
         """Remove the nodes that the ask may not use."""
+
+    def limit_copies(self, ask: Ask, copies: Counts) -> None:
+        """Lower, in place, the most asks like this one that each node could take. It orders a gang's domains."""
 
     def prefer(self, ask: Ask, funnel: Funnel) -> None:
         """Score the nodes that all rules have left."""

@@ -35,6 +35,7 @@ class Backlog:
         self.lane_of: dict[Ask, Lane | None] = {}
         self.waitlist = Waitlist()
         self.unreported: dict[Lane, None] = {}  # parked, with a new verdict or new asks
+        self._urgent: Ranking[Lane | Queue] = Ranking()
         self._cluster: Resources = {}
         self._apps: dict[Application, _AppLine] = {}
         self._queues: dict[Queue, _QueueLine] = {}
@@ -68,13 +69,16 @@ class Backlog:
             self._cluster = capacity
             self._stale_queues.update(dict.fromkeys(self._queues))
 
-    def reconsider_all(self) -> None:
-        """After a change of configuration, when any order and any verdict may be out of date."""
-        for ask in self.lane_of:
-            self.refile(ask)
-        for lane in self.lanes.values():
-            self.wake(lane)
-        self._stale_apps.update(dict.fromkeys(self._apps))
+    def reconsider(self, queue: Queue) -> None:
+        """After a change of its configuration, when any order and any verdict within it may be out of date."""
+        for app in queue.apps.values():
+            self._stale_apps[app] = None
+            for ask in app.asks.values():
+                self.refile(ask)
+                if lane := self.lane_of.get(ask):
+                    self.wake(lane)
+        for child in queue.children.values():
+            self.reconsider(child)
 
     def park(self, lane: Lane, tried: Ask, verdict: Verdict) -> None:
         if lane.parked:
@@ -92,7 +96,7 @@ class Backlog:
 
     def next(self, root: Queue) -> Lane | None:
         self.settle()
-        first: Lane | Queue = root
+        first = self._urgent.first() if self._urgent else root
         while isinstance(first, Queue):
             line = self._queues.get(first)
             if not line or not line.ready:
@@ -137,7 +141,7 @@ class Backlog:
                 return
             self._leave(before, app, ask)
         if key not in self.lanes:
-            self.lanes[key] = Lane(key, app.queue)
+            self.lanes[key] = Lane(key, app.queue, ask.urgent)
         lane = self.lane_of[ask] = self.lanes[key]
         lane.add(app, ask)
         line = self._apps[app]
@@ -182,7 +186,7 @@ class Backlog:
 
     def _rank_lane(self, lane: Lane) -> None:
         self._stale_queues[lane.queue] = None
-        ready = self._line(lane.queue).ready
+        ready = self._urgent if lane.urgent else self._line(lane.queue).ready
         if lane.size and not lane.parked:
             ready.set(lane, lane.rank())
         else:

@@ -13,14 +13,17 @@ from shim.ranking import Rank, Ranking
 
 
 class Lane:
-    def __init__(self, key: Hashable, queue: Queue) -> None:
+    def __init__(self, key: Hashable, queue: Queue, urgent: bool) -> None:
         self.key = key
         self.queue = queue
+        self.urgent = urgent
         self.apps: Ranking[Application] = Ranking()
         self.asks: dict[Application, Ranking[Ask]] = {}
         self.size = 0
         self.verdict: Verdict | None = None  # the latest refusal
+        self.obstacle: Verdict | None = None  # the same, or for a gang that of the seat which found no node
         self.parked = False
+        self.rests_until = 0.0  # after a costly attempt
         self.tried: Ask | None = None  # the ask that the verdict was given for
         self.reported: Verdict | None = None
         self.reported_at = 0.0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from shim.core.applications import Application
+from collections import Counter
+
+from shim.core.applications import Application, AppState
 from shim.core.queues.accounts import Account
 from shim.model.resources import Resources
 from shim.queuedoc.properties import parse_properties
@@ -31,6 +33,8 @@ class Queue:
         self.users: dict[str, Account] = {}
         self.groups: dict[str, Account] = {}
         self.pending: dict[str, int] = {}
+        self.leaving: dict[str, int] = {}  # what pods that are on their way out are still charged
+        self.outcomes: Counter[AppState] = Counter()
         self.allocations = self.releases = 0
 
     @property

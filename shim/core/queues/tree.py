@@ -55,9 +55,18 @@ class QueueTree:
         names = path.split(".")[1:]
         for depth, name in enumerate(names, 1):
             queue = queue.children.get(name) or self._create_dynamic(name, queue, is_leaf=depth == len(names))
-        if not queue.managed and path != RECOVERY_QUEUE:
-            _apply_namespace_tags(queue, submission.tags)
         return queue
+
+    def apply_namespace_tags(self, queue: Queue, tags: Mapping[str, str]) -> bool:
+        """They count only for a dynamic queue. True if they changed it."""
+        if queue.managed or queue.path == RECOVERY_QUEUE:
+            return False
+        account = queue.account
+        before = (account.max, queue.guaranteed, account.max_applications)
+        account.max = _resources_in(tags.get(QUOTA_TAG)) or account.max
+        queue.guaranteed = _resources_in(tags.get(GUARANTEE_TAG)) or queue.guaranteed
+        account.max_applications = natural_number(tags.get(MAX_APPS_TAG)) or account.max_applications
+        return before != (account.max, queue.guaranteed, account.max_applications)
 
     def add(self, app: Application) -> None:
         app.queue.apps[app.id] = app
@@ -134,15 +143,6 @@ class QueueTree:
         for queue in app.queue.lineage:
             queue.leave(app.user, app.group)
         app.accounts = ()
-
-
-def _apply_namespace_tags(queue: Queue, tags: Mapping[str, str]) -> None:
-    if quota := _resources_in(tags.get(QUOTA_TAG)):
-        queue.account.max = quota
-    if guarantee := _resources_in(tags.get(GUARANTEE_TAG)):
-        queue.guaranteed = guarantee
-    if most := natural_number(tags.get(MAX_APPS_TAG)):
-        queue.account.max_applications = most
 
 
 def _resources_in(tag: str | None) -> dict[str, int]:

@@ -1,0 +1,109 @@
+"""One try at placing what is next in line: an ask, or the whole gang that it waits with."""
+
+from dataclasses import dataclass, replace
+
+from shim.core.applications import Application, AppState
+from shim.core.asks import Ask
+from shim.core.gangs.fitting import Fitting, Kept, Misfit
+from shim.core.holds import Hold, holder_of
+from shim.core.partition import Partition
+from shim.core.verdicts import Cause, Verdict
+from shim.core.wakes import ANY_CHANGE, room_on
+
+GANG_FAILED = Verdict(Cause("gang-failed", "its gang did not fit in time, and has failed", quota=True))
+
+
+@dataclass(slots=True)
+class Placed:
+    asks: list[Ask]
+    replaced: Ask | None = None  # the gang's stand-in whose room it took
+
+
+@dataclass(slots=True)
+class Refused:
+    verdict: Verdict  # as the waiting pods are told it
+    misfit: Misfit  # the seat that found no node, and its own verdict
+
+
+class Attempts:
+    """An attempt changes the ledger and nothing else, so inside a trial it is a dry run."""
+
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+        self.fitting = Fitting(partition)
+
+    def attempt(self, app: Application, ask: Ask) -> Placed | Refused:
+        partition = self._partition
+        if app.state is AppState.FAILING:
+            return Refused(GANG_FAILED, Misfit(ask, GANG_FAILED))
+        if app.gang is None and not partition.holds.soft and ask.key not in partition.holds.by_holder:
+            found = partition.find(app, ask)
+            if isinstance(found, Verdict):
+                return Refused(found, Misfit(ask, found))
+            partition.ledger.place(ask, *found)
+            return Placed([ask])
+        return self._attempt_with_kept_room(app, ask)
+
+    def _attempt_with_kept_room(self, app: Application, ask: Ask) -> Placed | Refused:
+        partition = self._partition
+        seats = seats_with(ask)
+        hold = partition.holds.by_holder.get(holder_of(ask))
+        stand_in = self._own_stand_in(app, ask)
+        own = [*(hold.stand_ins if hold else ()), *([stand_in] if stand_in else ())]
+        misfit = self._fit(app, seats, own, [])
+        if misfit and (yielding := self._yielding(ask, hold)):
+            misfit = self._fit(app, seats, own, yielding)
+        if misfit is None:
+            return Placed(seats, stand_in)
+        verdict = _gang_verdict(app, len(seats), misfit) if holder_of(ask) is app else misfit.verdict
+        kept_on = tuple(room_on(other.node) for other in own if other.node)
+        return Refused(replace(verdict, also_waits=(*verdict.also_waits, *kept_on)), misfit)
+
+    def _fit(self, app: Application, seats: list[Ask], own: list[Ask], yielding: list[Ask]) -> Misfit | None:
+        """Its `own` stand-ins make way for good. Those that are `yielding` stay, overcommitting their nodes further."""
+        ledger = self._partition.ledger
+        kept: Kept = {}
+        with ledger.trial() as trial:
+            for stand_in in own:
+                if stand_in.node:
+                    kept.setdefault(stand_in.task_group, []).append(stand_in.node)
+                    ledger.lift(stand_in)
+            places = [(stand_in, stand_in.node, stand_in.grants) for stand_in in yielding if stand_in.node]
+            for stand_in, _, _ in places:
+                ledger.lift(stand_in)
+            misfit = self.fitting.fit(app, seats, kept)
+            if misfit is None:
+                for place in places:
+                    ledger.place(*place)
+                trial.keep()
+        return misfit
+
+    def _own_stand_in(self, app: Application, ask: Ask) -> Ask | None:
+        group = app.gang.groups.get(ask.task_group) if app.gang and ask.urgent and not ask.stand_in else None
+        placed = [other for other in group.stand_ins.values() if other.node] if group else []
+        if len(placed) < 2:
+            return next(iter(placed), None)
+        usable = self._partition.placer.could_ever(ask)
+        return next((other for other in placed if other.node and usable[other.node.index]), placed[0])
+
+    def _yielding(self, ask: Ask, own: Hold | None) -> list[Ask]:
+        pressing = own.firm if own else ask.urgent
+        holds = [hold for hold in self._partition.holds.soft if hold is not own]
+        return [stand_in for hold in holds if pressing or ask.priority > hold.priority for stand_in in hold.stand_ins]
+
+
+def seats_with(ask: Ask) -> list[Ask]:
+    """What must be placed together with the ask. A waiting gang's other pods follow once that is done."""
+    app = ask.app
+    return app.gang.open_seats() if app and app.gang and app.gang.waiting else [ask]
+
+
+def _gang_verdict(app: Application, size: int, misfit: Misfit) -> Verdict:
+    seat, verdict = misfit.seat, misfit.verdict
+    text = f"gang {app.id} needs room for {size} pods at once"
+    if not verdict.quota:
+        text += f" and found it for {misfit.placed}; for the next, of task group {seat.task_group}"
+    # Another arrangement may fit after any change, so no narrower topic is safe.
+    waits = verdict.waits if verdict.quota and not misfit.placed else (ANY_CHANGE,)
+    waits += (app.gang,)
+    return Verdict(Cause("gang", f"{text}: {verdict.describe(seat)}", waits, quota=verdict.quota))

@@ -1,0 +1,1 @@
+"""Gangs: applications whose pods start together or not at all."""

@@ -1,0 +1,118 @@
+"""Places several asks together or not at all."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from shim.core.applications import Application
+from shim.core.asks import Ask
+from shim.core.gangs.domains import Domains
+from shim.core.nodes import Node
+from shim.core.partition import Partition
+from shim.core.placement.placer import Confinement
+from shim.core.queues.accounts import over_quota
+from shim.core.verdicts import Verdict
+from shim.model.resources import add_into
+
+Kept = dict[str, list[Node]]  # by task group, the nodes on which room was kept
+
+
+class Misfit(NamedTuple):
+    seat: Ask
+    verdict: Verdict
+    placed: int = 0  # seats that had found a node before it
+    tries: int = 1
+
+
+class Fitting:
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+        self.domains = Domains(partition)
+        self._tries = 0
+
+    def fit(self, app: Application, seats: list[Ask], kept: Kept) -> Misfit | None:
+        """Places every seat in the ledger, or none.
+
+        It is greedy: the largest seats first, and where that fails, the group that failed first and packed tightly.
+        """
+        if len(seats) > 1 and (cause := over_quota(app, total_size(seats))):
+            return Misfit(seats[0], Verdict(cause))
+        self._tries = 0
+        groups = self.by_group(seats)
+        misfit = self._fit_groups(app, groups, kept, pack=False)
+        if misfit and misfit.placed and len({self._partition.placer.signature(seat) for seat in seats}) > 1:
+            failed = misfit.seat.task_group
+            retry = self._fit_groups(app, {failed: groups[failed], **groups}, {}, pack=True)
+            misfit = retry and misfit
+        return misfit and misfit._replace(tries=self._tries)
+
+    def by_group(self, seats: list[Ask]) -> dict[str, list[Ask]]:
+        capacity = self._partition.nodes.capacity
+
+        def largeness(seat: Ask) -> tuple[int, float]:
+            return len(seat.claims), max(amount / capacity.get(name, 1) for name, amount in seat.resources.items())
+
+        groups: defaultdict[str, list[Ask]] = defaultdict(list)
+        for seat in sorted(seats, key=largeness, reverse=True):
+            groups[seat.task_group].append(seat)
+        return groups
+
+    def _fit_groups(self, app: Application, groups: dict[str, list[Ask]], kept: Kept, *, pack: bool) -> Misfit | None:
+        with self._partition.ledger.trial() as trial:
+            placed = 0
+            for name, seats in groups.items():
+                later = [seat for others in groups.values() if others is not seats for seat in others if not seat.node]
+                if misfit := self._fit_group(app, seats, later, kept.get(name, []), pack):
+                    return misfit._replace(placed=placed + misfit.placed)
+                placed += len(seats)
+            trial.keep()
+        return None
+
+    def _fit_group(
+        self, app: Application, seats: list[Ask], later: list[Ask], kept: list[Node], pack: bool
+    ) -> Misfit | None:
+        gang = app.gang
+        group = gang.groups.get(seats[0].task_group) if gang and not gang.dissolved else None
+        closest = None
+        for domain in self.domains.choices(group, seats):
+            with self._partition.ledger.trial() as trial:
+                misfit = self._fit_seats(app, seats, kept, domain, pack)
+                if misfit is None:
+                    trial.keep()
+                    return None
+                if closest is None or misfit.placed > closest.placed:
+                    closest = self._blame_quota(app, misfit, [*seats[misfit.placed :], *later])
+        return closest
+
+    def _fit_seats(
+        self, app: Application, seats: list[Ask], kept: list[Node], domain: Confinement | None, pack: bool
+    ) -> Misfit | None:
+        partition = self._partition
+        for number, seat in enumerate(seats):
+            self._tries += 1
+            found = None
+            if number < len(kept) and (domain is None or domain[0][kept[number].index]):
+                found = partition.find(app, seat, partition.placer.only(kept[number]))
+            if found is None or isinstance(found, Verdict):
+                found = partition.find(app, seat, domain, pack=pack)
+            if isinstance(found, Verdict):
+                return Misfit(seat, found, number)
+            partition.ledger.place(seat, *found)
+        return None
+
+    def _blame_quota(self, app: Application, misfit: Misfit, unplaced: list[Ask]) -> Misfit:
+        """Nodes ran out first, but more of them would not help if the devices of the rest exceed a quota."""
+        if misfit.verdict.quota or len(unplaced) < 2 or not any(account.max for account in app.accounts):
+            return misfit
+        devices: dict[str, int] = {}
+        for seat in unplaced:
+            add_into(devices, self._partition.placer.devices.least_charge(seat))
+        cause = over_quota(app, devices)
+        return misfit._replace(verdict=Verdict(cause)) if cause else misfit
+
+
+def total_size(asks: Iterable[Ask]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for ask in asks:
+        add_into(total, ask.resources)
+    return total

@@ -1,0 +1,68 @@
+"""Room kept for a waiting pod or gang. Its stand-ins overcommit their nodes until the pods in the way have gone."""
+
+from dataclasses import dataclass, field
+
+from shim.core.applications import Application
+from shim.core.asks import Ask
+from shim.core.ledger import Ledger
+from shim.core.placement.placer import Placer
+
+# A waiting gang's application, or the key of any other ask.
+Holder = Application | str
+
+
+def holder_of(ask: Ask) -> Holder:
+    app = ask.app
+    return app if app and app.gang and app.gang.waiting else ask.key
+
+
+@dataclass(slots=True, eq=False)
+class Hold:
+    holder: Holder
+    app: Application
+    priority: int
+    firm: bool  # paid for by evictions. Any other hold gives way to more urgent work
+    displaced: "Hold | None"
+    ready: bool = False  # every seat has its room; until then the search goes on
+    stand_ins: list[Ask] = field(default_factory=list)
+    awaited: dict[str, None] = field(default_factory=dict)  # the keys of the pods that are in its way
+    nominees: list[str] = field(default_factory=list)
+
+
+class Holds:
+    def __init__(self, ledger: Ledger, placer: Placer) -> None:
+        self._ledger, self._placer = ledger, placer
+        self.by_holder: dict[Holder, Hold] = {}
+        self.soft: dict[Hold, None] = {}
+        self.by_stand_in: dict[Ask, Hold] = {}
+
+    def open(self, holder: Holder, app: Application, priority: int, *, firm: bool) -> Hold:
+        """A soft hold that the holder has already keeps its room, and comes back if the new one is closed first."""
+        hold = self.by_holder[holder] = Hold(holder, app, priority, firm, self.by_holder.get(holder))
+        if not firm:
+            self.soft[hold] = None
+        return hold
+
+    def add(self, hold: Hold, stand_in: Ask) -> None:
+        self._placer.track(stand_in)
+        hold.stand_ins.append(stand_in)
+        self.by_stand_in[stand_in] = hold
+
+    def trim(self, hold: Hold, keep: int) -> None:
+        while len(hold.stand_ins) > keep:
+            stand_in = hold.stand_ins.pop()
+            if stand_in.node:
+                self._ledger.lift(stand_in)
+            self._placer.untrack(stand_in)
+            del self.by_stand_in[stand_in]
+
+    def close(self, hold: Hold) -> None:
+        self.trim(hold, 0)
+        self.soft.pop(hold, None)
+        current = self.by_holder[hold.holder]
+        if current is not hold:
+            current.displaced = None
+        elif hold.displaced:
+            self.by_holder[hold.holder] = hold.displaced
+        else:
+            del self.by_holder[hold.holder]
