@@ -17,7 +17,7 @@ class Refusal(Exception):
         self.status = status
 
     def encode(self) -> bytes:
-        return msgspec.json.encode({"status_code": self.status, "message": str(self), "description": str(self)}) + b"\n"
+        return msgspec.json.encode({"status_code": self.status, "message": str(self), "description": str(self)})
 
 
 @web.middleware
@@ -31,4 +31,4 @@ async def refusals_as_json(request: web.Request, handler: Handler) -> web.Stream
         refusal = Refusal(error.status, HTTPStatus(error.status).phrase)
         if hdrs.ALLOW in error.headers:
             headers[hdrs.ALLOW] = error.headers[hdrs.ALLOW]
-    return web.Response(status=refusal.status, body=refusal.encode(), headers=headers)
+    return web.Response(status=refusal.status, body=refusal.encode() + b"\n", headers=headers)

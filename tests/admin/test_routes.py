@@ -68,7 +68,8 @@ async def test_errors_have_yunikorns_statuses_and_texts(http):
         "/ws/v1/events/batch?start=-1": (400, 'strconv.ParseUint: parsing "-1": invalid syntax'),
         f"/ws/v1/events/stream?count={2**64}": (400, "strconv.ParseUint"),
         "/ws/v1/validate-conf": (405, "Method Not Allowed"),
-        "/api/v1/devices?node=absent": (404, "Node not found"),
+        "/api/v1/devices?node=absent": (404, "there is no node 'absent'"),
+        "/api/v1/apps?queue=root.team": (404, "there is no queue 'root.team'"),
     }
     for path, (status, text) in errors.items():
         async with http.get(path) as response:
@@ -137,6 +138,20 @@ async def test_a_stream_gives_the_past_then_the_new_and_ends_with_the_core(http,
         rig.restart_core()
         last = json.loads((await stream.read()).splitlines()[-1])
     assert last["message"] == "Event stream was closed by the producer"
+
+
+async def test_a_stream_of_more_than_is_kept_starts_at_the_oldest_and_ends_at_a_gap(http, rig):
+    rig.core.partition.events.resize(2)
+    async with asyncio.timeout(30), http.get("/ws/v1/events/stream?count=1000") as stream:
+        _, *records = [json.loads(await stream.content.readline()) for _ in range(3)]
+        assert records == view(rig, "yunikorn.events", count=2, or_oldest=True)[0]["EventRecords"]
+        rig.apply(node("a"), node("b"))
+        assert json.loads(await stream.read())["message"] == "Event stream was closed by the producer"
+
+
+async def test_the_stacks_show_what_each_task_awaits(http):
+    async with http.get("/ws/v1/stack") as response:
+        assert "History.record" in await response.text()
 
 
 async def test_metrics_have_yunikorns_names_and_ours(http, rig):

@@ -1,9 +1,10 @@
 """The full state dump, and the stacks of the tasks."""
 
 import asyncio
-import io
 import time
+from collections.abc import Iterator
 from contextlib import aclosing
+from types import CoroutineType
 
 import msgspec
 from aiohttp import web
@@ -30,10 +31,14 @@ async def _moved(request: web.Request) -> web.Response:
 
 
 async def _stack(request: web.Request) -> web.Response:
-    text = io.StringIO()
-    for task in asyncio.all_tasks():
-        task.print_stack(file=text)
-    return reply(request, text.getvalue().encode(), "text/plain; charset=UTF-8")
+    stacks = ("\n".join([task.get_name(), *_awaits(task.get_coro())]) for task in asyncio.all_tasks())
+    return reply(request, "\n\n".join(stacks).encode() + b"\n", "text/plain; charset=UTF-8")
+
+
+def _awaits(coroutine: object) -> Iterator[str]:
+    while isinstance(coroutine, CoroutineType) and (frame := coroutine.cr_frame):
+        yield f"  {frame.f_code.co_qualname} ({frame.f_code.co_filename}:{frame.f_lineno})"
+        coroutine = coroutine.cr_await
 
 
 async def _state(queries: Queries, config: Config, history: History) -> Parts:

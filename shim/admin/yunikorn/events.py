@@ -60,17 +60,14 @@ class Events:
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         with self._admitted(request.remote or "", await self._settings()):
             past, head = _number(request, "count", 0), await self._read(0, 0)
+            start = max(0, head.HighestID + 1 - past)
             response = web.StreamResponse(headers={hdrs.CONTENT_TYPE: JSON})
             try:
                 await response.prepare(request)
                 await _write(response, [msgspec.json.encode({"InstanceUUID": head.InstanceUUID})])
                 with suppress(Refusal):
-                    await self._follow(
-                        request, response, head.InstanceUUID, max(head.LowestID, head.HighestID + 1 - past)
-                    )
-                await _write(
-                    response, [Refusal(HTTPStatus.OK, "Event stream was closed by the producer").encode().strip()]
-                )
+                    await self._follow(request, response, head.InstanceUUID, start)
+                await _write(response, [Refusal(HTTPStatus.OK, "Event stream was closed by the producer").encode()])
             except (ConnectionError, TimeoutError):
                 if request.transport:
                     request.transport.abort()
@@ -78,15 +75,15 @@ class Events:
 
     async def _follow(self, request: web.Request, response: web.StreamResponse, instance: str, start: int) -> None:
         """Until the client leaves, the core starts afresh, or the next event is no longer kept."""
-        while request.transport and not request.transport.is_closing():
-            batch = await self._read(start, STREAM_BATCH)
-            if batch.InstanceUUID != instance or batch.LowestID > start:
-                return
+        batch = await self._read(start, STREAM_BATCH, or_oldest=True)
+        start = max(start, batch.LowestID)
+        while request.transport and batch.InstanceUUID == instance and batch.LowestID <= start:
             if records := batch.EventRecords:
                 await _write(response, [bytes(record) for record in records])
                 start += len(records)
             if start > batch.HighestID:
                 await asyncio.sleep(POLL_SECONDS)
+            batch = await self._read(start, STREAM_BATCH)
 
     @contextmanager
     def _admitted(self, client: str, settings: _Settings) -> Iterator[None]:
@@ -105,8 +102,8 @@ class Events:
             raise Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "Event tracking is disabled")
         return settings
 
-    async def _read(self, start: int, count: int) -> _Batch:
-        return await self._queries.one("yunikorn.events", _Batch, start=start, count=count)
+    async def _read(self, start: int, count: int, *, or_oldest: bool = False) -> _Batch:
+        return await self._queries.one("yunikorn.events", _Batch, start=start, count=count, or_oldest=or_oldest)
 
 
 async def _write(response: web.StreamResponse, lines: list[bytes]) -> None:

@@ -13,6 +13,7 @@ from shim.core.views.queues import named_queue
 from shim.core.views.spelling import filled, nanoseconds, rfc3339
 from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
 from shim.queuedoc.names import ROOT
+from shim.queuedoc.problems import quote, suggestion
 
 _ACTIVE_STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
 
@@ -48,7 +49,9 @@ def yunikorn_application(core: Core, partition: str, application: str, queue: st
 def app_summaries(core: Core, queue: str = "", ended: bool = False) -> Records:
     """Those in the queue or below it."""
     partition = core.partition
-    top = named_queue(partition, queue or ROOT)
+    top = partition.queues.by_path.get(queue.lower() or ROOT)
+    if top is None:
+        raise NotFound(f"there is no queue {quote(queue)}{suggestion(queue, partition.queues.by_path)}")
     for past in list(partition.apps.ended) if ended else ():
         within = top.parent is None or f"{past.queue}.".startswith(f"{top.path}.")
         yield _summary(past, past.queue) | {"message": past.message} if within else None

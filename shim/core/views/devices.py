@@ -7,6 +7,7 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.views.view import NotFound, Records, Work
 from shim.model.resources import DEVICES_SUFFIX
+from shim.queuedoc.problems import quote
 
 
 @dataclass
@@ -40,7 +41,7 @@ def node_devices(core: Core) -> Records:
 def devices(core: Core, node: str = "") -> Records:
     """All, or those that the node reaches."""
     if node and node not in core.partition.nodes.by_name:
-        raise NotFound("Node not found")
+        raise NotFound(f"there is no node {quote(node)}")
     for device in core.partition.placer.devices.inventory():
         if node and not device.all_nodes and node not in device.nodes:
             yield None

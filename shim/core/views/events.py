@@ -8,10 +8,11 @@ from shim.core.views.spelling import filled, nanoseconds
 from shim.core.views.view import Record, Records, encoded
 
 
-def yunikorn_events(core: Core, start: int = 0, count: int = 0) -> Records:
-    """There are no records where `start` is not the id of an event that is still kept."""
+def yunikorn_events(core: Core, start: int = 0, count: int = 0, or_oldest: bool = False) -> Records:
+    """There are no records where `start` is not the id of an event that is still kept, unless `or_oldest` is set."""
     events = core.partition.events
     lowest, recorded = events.recorded - len(events.recent), events.recorded
+    start = max(start, lowest) if or_oldest else start
     chosen = _between(events, start, min(start + count, recorded)) if lowest <= start < recorded else []
     yield {
         "InstanceUUID": core.registration,
