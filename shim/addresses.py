@@ -1,10 +1,11 @@
 """HOST:PORT, as flags take it."""
 
+import re
 from dataclasses import dataclass
 
-from shim.model.text import natural_number
-
 LOOPBACK = "127.0.0.1"
+
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[\w:.%-]+)\]|(?P<name>[\w.-]*)):(?P<port>[0-9]{1,5})")
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,7 @@ class Address:
 
 def parse_address(text: str) -> Address:
     """With no host, it is loopback. Raises ValueError."""
-    host, colon, port_text = text.rpartition(":")
-    port = natural_number(port_text)
-    bracketed = host.startswith("[") and host.endswith("]")
-    if not colon or port is None or port > 65535 or "/" in host or (":" in host and not bracketed):
+    parts = _ADDRESS.fullmatch(text)
+    if parts is None or int(parts["port"]) > 65535:
         raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9080 or [::1]:9080")
-    return Address((host[1:-1] if bracketed else host) or LOOPBACK, port)
+    return Address(parts["ipv6"] or parts["name"] or LOOPBACK, int(parts["port"]))

@@ -1,6 +1,8 @@
 """Logging through structlog, one line a record, on standard error."""
 
+import json
 import logging
+import os
 import sys
 import time
 from typing import Any
@@ -19,6 +21,8 @@ _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping
 def configure(level: str | None, *, as_json: bool) -> None:
     """A record's text is under `message`, which leaves `event` to the state machines: they pass it as `_event`."""
     set_level(level)
+    # gRPC's C library writes lines of its own about failures that it also reports to its caller.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     structlog.configure(
         processors=[_stamp, _as_json if as_json else _as_text],
         wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
@@ -44,7 +48,7 @@ def _stamp(logger: Any, level: str, record: EventDict) -> EventDict:
 
 
 def _as_json(_logger: Any, _level: str, record: EventDict) -> str:
-    return _encode(record).decode()
+    return _json(record)
 
 
 def _as_text(_logger: Any, level: str, record: EventDict) -> str:
@@ -56,4 +60,11 @@ def _as_text(_logger: Any, level: str, record: EventDict) -> str:
 
 
 def _quoted(text: str) -> str:
-    return _encode(text).decode() if " " in text or '"' in text or not text else text
+    return _json(text) if " " in text or '"' in text or not text else text
+
+
+def _json(value: object) -> str:
+    try:
+        return _encode(value).decode()
+    except UnicodeEncodeError:  # a file name need not be valid Unicode
+        return json.dumps(value, default=str)

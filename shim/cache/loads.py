@@ -42,6 +42,11 @@ class Loads:
                 del self.by_node[before.node]
         task.counted = now
 
+    def forget_told(self) -> None:
+        """A new core numbers from the start, and hears of every pod before it decides."""
+        for load in self.by_node.values():
+            load.arrival_at = load.repellent_at = 0
+
     def tasks_on(self, node: str) -> list[Task]:
         load = self.by_node.get(node)
         return list(load.tasks) if load else []

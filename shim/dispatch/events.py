@@ -40,6 +40,7 @@ class _Series:
     message: str = ""
     count: int = 0
     name: str = ""  # of the Event, once there is one
+    being_written: bool = False
 
 
 class Events:
@@ -56,7 +57,8 @@ class Events:
         key, now = (subject.uid, reason), time.time()
         series = self._unwritten.get(key) or self._written.get(key) or _Series(subject, kind, reason, warning, now)
         series.last, series.message, series.count = now, message, series.count + 1
-        self._enqueue(series)
+        if not series.being_written:
+            self._enqueue(series)
 
     async def run(self) -> None:
         await asyncio.gather(*(self._work() for _ in range(WRITERS)))
@@ -81,11 +83,21 @@ class Events:
             self._written[key] = series
             if len(self._written) > MAX_REMEMBERED:
                 self._written.popitem(last=False)
-            try:
-                await self._write(series)
-                self._backoff.reset()
-            except KubeError as error:
-                await self._failed(series, error)
+            await self._publish(series)
+
+    async def _publish(self, series: _Series) -> None:
+        """Repeats that come meanwhile wait for the outcome, or they would make a second Event."""
+        count, series.being_written = series.count, True
+        try:
+            await self._write(series)
+        except KubeError as error:
+            series.being_written = False
+            await self._failed(series, error)
+        else:
+            series.being_written = False
+            self._backoff.reset()
+            if series.count != count:
+                self._enqueue(series)
 
     async def _write(self, series: _Series) -> None:
         subject = series.subject
@@ -96,8 +108,12 @@ class Events:
             "lastTimestamp": _timestamp(series.last),
         }
         if series.name:
-            await self._client.patch(kinds.EVENT.path(namespace, series.name), latest)
-            return
+            try:
+                await self._client.patch(kinds.EVENT.path(namespace, series.name), latest)
+                return
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:  # else it has expired, or was never made
+                    raise
         series.name = f"{subject.name[:230].rstrip('.-')}.{time.time_ns():x}"
         reference = {"name": subject.name, "namespace": subject.namespace, "uid": subject.uid}
         event = {
@@ -112,13 +128,9 @@ class Events:
         await self._client.post(kinds.EVENT.path(namespace), event | latest)
 
     async def _failed(self, series: _Series, error: KubeError) -> None:
-        status = error.status if isinstance(error, ApiError) else 0
         if error.transient:
             self._enqueue(series)
             await asyncio.sleep(error.pause + self._backoff.next())
-        elif status == HTTPStatus.NOT_FOUND and "events" in str(error):  # it expired, or was never made
-            series.name = ""
-            self._enqueue(series)
         else:
             self.dropped += 1
             if not self._warned:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from stat import S_ISREG
 
 import structlog
 
@@ -24,6 +25,7 @@ class Configuration:
         self._queue_file, self._events, self._apply = queue_file, events, apply
         self._maps: dict[str, ConfigMap] = {}
         self._file_text, self._file_problem = "", ""
+        self._file_version: tuple[int, ...] = ()
         self._started = False
         self._considered: Settings | None = None
         self.current: Settings | None = None
@@ -50,20 +52,26 @@ class Configuration:
     async def follow_file(self) -> None:
         """A change counts once the file has stopped changing, so that half a save is never loaded."""
         path = self._queue_file
-        seen = loaded = None
+        seen = None
         while path:
             await asyncio.sleep(FILE_POLL_SECONDS)
             earlier, seen = seen, _fingerprint(path)
-            if seen == earlier and seen != loaded:
-                loaded = seen
+            if seen == earlier and seen != self._file_version:
                 self._read_file(path)
                 self._reload()
 
     def _read_file(self, path: Path) -> None:
+        self._file_version = _fingerprint(path)
         try:
-            self._file_text, self._file_problem = read_queue_file(path), ""
+            text = read_queue_file(path)
         except UserError as error:
             self._file_problem = str(error)
+            return
+        # `generate > FILE` leaves it empty for as long as that takes, and no document means no quotas.
+        if self._started and self._file_text.strip() and not text.strip():
+            self._file_problem = f"{path} has become empty"
+        else:
+            self._file_text, self._file_problem = text, ""
 
     def _reload(self) -> None:
         if not self._started:
@@ -112,4 +120,5 @@ def _fingerprint(path: Path) -> tuple[int, ...]:
         status = path.stat()
     except OSError:
         return ()
-    return (status.st_ino, status.st_mtime_ns, status.st_size)
+    # A pipe can be read only once. The time of last change also tells of mended permissions.
+    return (status.st_ino, status.st_ctime_ns, status.st_size) if S_ISREG(status.st_mode) else ()
