@@ -31,6 +31,7 @@ _FAMILIES = {
     "yunikorn_scheduler_node": ("gauge", "Nodes in the core."),
     "yunikorn_queue_resource": ("gauge", "Amounts of each queue."),
     "yunikorn_queue_app": ("gauge", "Applications of each leaf queue by state."),
+    "yunikorn_queue_app_total": ("counter", "Applications that ended in each leaf queue."),
     # It counts, but prometheus-client would add `_total` to the name of a counter.
     "yunikorn_*_queue_container": ("unknown", "Pods placed and released in the queue."),
     "yunikorn_scheduler_*_node_usage_total": ("gauge", "Nodes by how much of the resource is allocated."),
@@ -41,6 +42,7 @@ _FAMILIES = {
     "ykshim_pods": ("gauge", "Our pods by the state of their state machine."),
     "ykshim_transitions_total": ("counter", "Steps of the state machines."),
     "ykshim_watch_age_seconds": ("gauge", "Time since the API server last spoke on the watch of a resource."),
+    "ykshim_preemptions_total": ("counter", "Pods chosen as victims."),
     "ykshim_devices": ("gauge", "Published devices by state."),
     "ykshim_device_pools": ("gauge", "Device pools by state."),
     "ykshim_configuration_valid": ("gauge", "Whether the latest queue document is valid."),

@@ -167,6 +167,7 @@ async def test_metrics_have_yunikorns_names_and_ours(http, rig):
         ("yunikorn_queue_resource", "root.ml", GPUS, "pending"): 2,
         ("yunikorn_queue_app", "root.ml", "running"): 1,
         ("yunikorn_root_teams_x_y_queue_container", "allocated"): 1,
+        ("yunikorn_queue_app_total", "root.ml", "completed"): 0,
         ("ykshim_nodes", "Healthy"): 2,
         ("ykshim_transitions_total", "NodeAccepted", "node"): 1,
         ("ykshim_core_up",): 1,

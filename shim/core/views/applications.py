@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from shim.core.applications import Application, AppState
+from shim.core.gangs.gang import Group
 from shim.core.lifecycle import EndedApplication
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.queues.order import INT32_MIN
-from shim.core.views.asks import allocation_record, request_record
+from shim.core.views.asks import allocation_record, request_record, room_kept_for
 from shim.core.views.demand import app_demand, live_asks
 from shim.core.views.queues import named_queue
 from shim.core.views.spelling import filled, nanoseconds, rfc3339
@@ -72,12 +73,26 @@ def _active_record(partition: Partition, app: Application) -> Work[Record]:
     allocations = yield from encoded(
         allocation_record(partition, ask) if ask.node else None for ask in live_asks(partition, asks)
     )
+    reservations = yield from encoded(ask.key if room_kept_for(partition, ask) else None for ask in asks)
     return _record(partition, app, app.queue.path) | filled(
         usedResource=app.allocated,
         pendingResource=demand.pending,
         requests=requests,
         allocations=allocations,
+        hasReserved=bool(reservations),
+        reservations=reservations,
+        placeholderData=app.gang and [_placeholders(group) for group in app.gang.groups.values()],
         maxRequestPriority=max((ask.priority for ask in app.asks.values() if not ask.node), default=INT32_MIN),
+    )
+
+
+def _placeholders(group: Group) -> Record:
+    return filled(
+        taskGroupName=group.spec.name,
+        count=group.size,
+        minResource=group.spec.min_resource,
+        replaced=group.counts["replaced"],
+        timedout=group.counts["timed out"],
     )
 
 

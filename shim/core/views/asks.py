@@ -1,6 +1,7 @@
 """Asks, as YuniKorn's requests and allocations."""
 
 from shim.core.asks import Ask
+from shim.core.holds import Hold, holder_of
 from shim.core.intake.asks import all_tags
 from shim.core.partition import Partition
 from shim.core.views.demand import size_of
@@ -9,11 +10,18 @@ from shim.core.views.view import Record
 from shim.model.wire import FOREIGN_TAG
 
 
+def room_kept_for(partition: Partition, ask: Ask) -> Hold | None:
+    hold = None if ask.node else partition.holds.by_holder.get(holder_of(ask))
+    return hold if hold and hold.ready else None
+
+
 def request_record(partition: Partition, ask: Ask) -> Record:
+    hold = room_kept_for(partition, ask)
     return _owned(partition, ask) | filled(
         requiredNodeId=ask.required_node,
         allocationLog=ask.reported and [{"message": ask.reported, "count": 1}],
         schedulingAttempted=bool(ask.reported),
+        triggeredPreemption=hold and hold.firm,
     )
 
 
@@ -22,6 +30,7 @@ def allocation_record(partition: Partition, ask: Ask) -> Record:
         nodeId=ask.node and ask.node.name,
         allocationTime=nanoseconds(ask.placed_at),
         allocationDelay=nanoseconds(max(0.0, ask.placed_at - ask.created)),
+        preempted=ask.preempted,
     )
 
 

@@ -14,7 +14,7 @@ from shim.model.resources import Resources
 
 @dataclass
 class Demand:
-    placed: int = 0
+    placed: int = 0  # pods, and so no stand-ins
     waiting: int = 0
     pending: Counter[str] = field(default_factory=Counter)
     preempting: Counter[str] = field(default_factory=Counter)
@@ -40,11 +40,13 @@ def size_of(partition: Partition, ask: Ask) -> Resources:
 def app_demand(partition: Partition, app: Application) -> Work[Demand]:
     demand = Demand()
     for ask in live_asks(partition, app.asks.values()):
-        if ask.node:
-            demand.placed += 1
-        else:
-            demand.waiting += 1
+        if ask.node is None:
+            demand.waiting += not ask.stand_in
             demand.pending.update(size_of(partition, ask))
+        else:
+            demand.placed += not ask.stand_in
+            if ask.preempted:
+                demand.preempting.update(size_of(partition, ask))
         yield None
     return demand
 

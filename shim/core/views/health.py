@@ -8,7 +8,7 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.queues.queue import Queue
 from shim.core.views.demand import live_asks, subtree
-from shim.core.views.nodes import live_nodes
+from shim.core.views.nodes import live_nodes, tenants
 from shim.core.views.view import Record, Records, Work
 from shim.model.resources import Resources
 
@@ -34,11 +34,13 @@ def yunikorn_health(core: Core) -> Records:
 def _node_checks(partition: Partition) -> Records:
     overfull, unbalanced, orphans = [], [], []
     for node in live_nodes(partition):
-        if any(node.free(resource) < 0 for resource in node.capacity):
+        asks = tenants(partition, node)
+        used = _sum(ask.resources for ask in asks)
+        if any(used[resource] > amount for resource, amount in node.capacity.items()):
             overfull.append(node.name)
         if _sum(ask.resources for ask in node.asks.values()) != Counter(node.used):
             unbalanced.append(node.name)
-        orphans += [repr(ask) for ask in node.asks.values() if not _owned(partition, ask)]
+        orphans += [repr(ask) for ask in asks if not _owned(partition, ask)]
         yield None
     yield _check("Negative resources", "No node holds more than its capacity", overfull)
     yield _check("Consistency of data", "Each node uses the sum of its pods", unbalanced)

@@ -33,6 +33,7 @@ def metrics(core: Core) -> Records:
             span = f"({step * 10}%,{step * 10 + 10}%]" if step else "[0,10%]"
             yield f"yunikorn_scheduler_{_as_name(resource)}_node_usage_total", {"range": span}, len(nodes)
     yield from _devices(partition)
+    yield "ykshim_preemptions_total", {}, partition.events.counts["preemptions"]
 
 
 def _scheduler(partition: Partition) -> Iterator[Sample]:
@@ -80,7 +81,7 @@ def _queue(queue: Queue, demand: Demand, cluster: Resources) -> list[Sample]:
         "max": ceiling(queue, cluster),
         "allocated": dict.fromkeys((*queue.guaranteed, *ceiling(queue, cluster)), 0) | queue.account.allocated,
         "pending": dict.fromkeys(queue.account.allocated, 0) | demand.pending,
-        "preempting": demand.preempting,
+        "preempting": dict.fromkeys(queue.account.allocated, 0) | demand.preempting,
         "maxRunningApps": {"apps": queue.account.max_applications},
     }
     samples: list[Sample] = [
@@ -91,6 +92,10 @@ def _queue(queue: Queue, demand: Demand, cluster: Resources) -> list[Sample]:
     if queue.is_leaf:
         states = Counter(app.state for app in queue.apps.values())
         samples += [("yunikorn_queue_app", {"queue": queue.path, "state": s.lower()}, states[s]) for s in _PASSING]
+        samples += [
+            ("yunikorn_queue_app_total", {"queue": queue.path, "state": end.lower()}, queue.outcomes[end])
+            for end in (AppState.COMPLETED, AppState.FAILED)
+        ]
         name = f"yunikorn_{_as_name(queue.path)}_queue_container"
         samples += _by(name, "state", allocated=queue.allocations, released=queue.releases)
     return samples

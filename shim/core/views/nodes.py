@@ -1,8 +1,10 @@
 """Nodes and their utilisation, as YuniKorn shows them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
+from shim.core.asks import Ask
+from shim.core.gangs.fitting import total_size
 from shim.core.machine import Core
 from shim.core.nodes import Node
 from shim.core.partition import Partition
@@ -18,6 +20,11 @@ def live_nodes(partition: Partition) -> Iterator[Node]:
     """Those that the core still has when their turn comes."""
     by_name = partition.nodes.by_name
     return (by_name[name] for name in sorted(by_name) if name in by_name)
+
+
+def tenants(partition: Partition, node: Node) -> list[Ask]:
+    """What is on the node, without the room that is kept for waiting pods, which may overcommit it."""
+    return [ask for ask in node.asks.values() if ask not in partition.holds.by_stand_in]
 
 
 def schedulable(node: Node) -> bool:
@@ -46,7 +53,7 @@ def usage_buckets(partition: Partition) -> Work[dict[str, list[list[str]]]]:
     for node in live_nodes(partition):
         tally = tallies[node.name]
         capacity = {**node.capacity, **tally.capacity}
-        used = percentages(_allocated(node) + tally.allocated, capacity)
+        used = percentages(total_size(ask for ask in tenants(partition, node) if ask.app) | tally.allocated, capacity)
         for resource in capacity:
             buckets[resource][min(BUCKETS - 1, max(0, used.get(resource, 0) - 1) // 10)].append(node.name)
         yield None
@@ -66,28 +73,24 @@ def _bucket(step: int, names: list[str]) -> Record:
     return filled(bucketName=f"{step * 10}-{step * 10 + 10}%", numOfNodes=len(names), nodeNames=names)
 
 
-def _allocated(node: Node) -> Counter[str]:
-    allocated = Counter(node.used)
-    for ask in node.asks.values():
-        if not ask.app:
-            allocated.subtract(ask.resources)
-    return +allocated
-
-
 def _record(partition: Partition, node: Node, devices: Tally) -> Record:
-    capacity, ours = {**node.capacity, **devices.capacity}, _allocated(node)
-    allocated, occupied = ours + devices.allocated, Counter(node.used) - ours + devices.blocked
-    return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": False} | filled(
+    capacity, asks = {**node.capacity, **devices.capacity}, tenants(partition, node)
+    ours, foreign = [ask for ask in asks if ask.app], [ask for ask in asks if not ask.app]
+    allocated, occupied = total_size(ours) | devices.allocated, total_size(foreign) | devices.blocked
+    # The key of kept room extends that of the ask which it is kept for.
+    reservations = [key.rpartition("/")[0] for key, ask in node.asks.items() if ask in partition.holds.by_stand_in]
+    return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": bool(reservations)} | filled(
         hostName=node.attributes.get("si.io/hostname"),
         rackName=node.attributes.get("si.io/rackname"),
         attributes={**node.facts.labels, **node.attributes},
         capacity=capacity,
         allocated=allocated,
         occupied=occupied,
-        available={name: amount - allocated[name] - occupied[name] for name, amount in capacity.items()},
+        available={name: amount - allocated.get(name, 0) - occupied.get(name, 0) for name, amount in capacity.items()},
         utilized=percentages(allocated, capacity),
-        allocations=[allocation_record(partition, ask) for ask in node.asks.values() if ask.app],
-        foreignAllocations=[foreign_record(partition, ask) for ask in node.asks.values() if not ask.app],
+        allocations=[allocation_record(partition, ask) for ask in ours],
+        foreignAllocations=[foreign_record(partition, ask) for ask in foreign],
+        reservations=reservations,
     )
 
 
