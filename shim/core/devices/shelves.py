@@ -21,7 +21,10 @@ class Stock:
         self.devices = [
             device for part, pool in parts if pool.state != PoolState.INVALID for device in part.by_reach[shelf.reach]
         ]
-        self.troubled = list(dict.fromkeys(pool for _, pool in parts if pool.state != PoolState.READY))
+        self.troubled: dict[Pool, list[Device]] = {}  # incomplete or invalid, with what it shows here
+        for part, pool in parts:
+            if pool.state != PoolState.READY:
+                self.troubled.setdefault(pool, []).extend(part.by_reach[shelf.reach])
         self.partitioned = any(device.draws for device in self.devices)
         self._usage: Hashable = None
 
@@ -90,8 +93,10 @@ class Shelf:
         self._stock = self._stock or Stock(self)
         return self._stock
 
-    def forget_stock(self) -> None:
-        self._stock = None
+    def forget_stock(self) -> bool:
+        """Whether anyone had looked at it."""
+        seen, self._stock = self._stock is not None, None
+        return seen
 
     def forget_usage(self) -> None:
         if self._stock:
@@ -157,9 +162,8 @@ class Shelves:
                 self._close(shelf)
 
     def restock(self, reach: Reach) -> None:
-        self._shelves[reach].forget_stock()
-        for node in self.nodes_of(reach):
-            self.restocked.touch(node.index)
+        if self._shelves[reach].forget_stock():
+            self._touch_nodes(reach)
 
     def note_use(self, device: Device) -> None:
         shelf = self._shelves[device.reach]
@@ -173,6 +177,7 @@ class Shelves:
             self._common[shelf] = self._label_topics = None
             for node in self._nodes.by_name.values():
                 self._offer(shelf, node)
+        self._touch_nodes(reach)
         return shelf
 
     def _close(self, shelf: Shelf) -> None:
@@ -183,6 +188,10 @@ class Shelves:
             self._label_topics = None
             for index in shelf.nodes:
                 self._common_at[index].remove(shelf)
+
+    def _touch_nodes(self, reach: Reach) -> None:
+        for node in self.nodes_of(reach):
+            self.restocked.touch(node.index)
 
     def _offer(self, shelf: Shelf, node: Node) -> None:
         if reaches(shelf.reach, node):

@@ -36,13 +36,13 @@ def _offer(option: Option, stock: Stock) -> Offer:
                 adequate |= 1 << position
         elif outcome:
             error = error or outcome
-    troubles = [_describe(pool) for pool in stock.troubled if _may_hold(pool, device_class)]
+    troubles = [_describe(pool) for pool, shown in stock.troubled.items() if _may_hold(shown, device_class)]
     return Offer(selected, adequate, error, troubles[0] if troubles else "")
 
 
-def _may_hold(pool: Pool, device_class: str) -> bool:
+def _may_hold(shown: list[Device], device_class: str) -> bool:
     """A pool is taken to be of another kind if it shows devices, and the class selects none of them."""
-    return not pool.named or any(device_class in device.classes for device in pool.devices())
+    return not shown or any(device_class in device.classes for device in shown)
 
 
 def _describe(pool: Pool) -> str:

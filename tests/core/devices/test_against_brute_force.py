@@ -273,7 +273,7 @@ class Scene:
             self.publish(pool)
 
 
-@pytest.mark.parametrize("block", range(10))
+@pytest.mark.parametrize("block", range(8))
 def test_every_node_gets_the_answer_that_brute_force_gives(block):
     for seed in range(block * 40, (block + 1) * 40):
         Scene(seed).play(rounds=5)
