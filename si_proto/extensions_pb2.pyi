@@ -57,6 +57,7 @@ class Options(_message.Message):
     SPREAD_DEVICES_FIELD_NUMBER: _builtins.int
     PARAMETER_SCHEMAS_FIELD_NUMBER: _builtins.int
     DELETE_VICTIMS_FIELD_NUMBER: _builtins.int
+    NODE_SELECTOR_FIELD_NUMBER: _builtins.int
     hold_until_synced: _builtins.bool
     """Decide nothing until a SyncRequest says `synced`."""
     decision_window: _builtins.int
@@ -67,6 +68,8 @@ class Options(_message.Message):
     """JSON: a list of {driver, apiVersion, kind, schema} that opaque device parameters must satisfy."""
     delete_victims: _builtins.bool
     """Victims are deleted rather than evicted, so disruption budgets do not protect them."""
+    node_selector: _builtins.bytes
+    """JSON: a label selector. Nothing is placed on the other nodes, though their pods still count for affinity."""
     def __init__(
         self,
         *,
@@ -75,10 +78,11 @@ class Options(_message.Message):
         spread_devices: _builtins.bool = ...,
         parameter_schemas: _builtins.bytes = ...,
         delete_victims: _builtins.bool = ...,
+        node_selector: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_window", b"decision_window", "delete_victims", b"delete_victims", "hold_until_synced", b"hold_until_synced", "parameter_schemas", b"parameter_schemas", "spread_devices", b"spread_devices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_window", b"decision_window", "delete_victims", b"delete_victims", "hold_until_synced", b"hold_until_synced", "node_selector", b"node_selector", "parameter_schemas", b"parameter_schemas", "spread_devices", b"spread_devices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

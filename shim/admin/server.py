@@ -9,7 +9,7 @@ import structlog
 from aiohttp import web
 
 from shim.addresses import Address
-from shim.admin import api
+from shim.admin import api, leadership
 from shim.admin.errors import refusals_as_json
 from shim.admin.metrics import Metrics
 from shim.admin.queries import Queries
@@ -64,6 +64,7 @@ def _application(scheduler: Scheduler) -> web.Application:
         dumps.routes(queries, config, history),
     ):
         app.add_routes(routes)
+    leadership.install(app, scheduler)
     return app
 
 
@@ -73,6 +74,12 @@ def _probes(scheduler: Scheduler) -> list[web.RouteDef]:
 
     async def readyz(_: web.Request) -> web.Response:
         why = scheduler.not_ready()
-        return web.Response(text=f"{why or 'ok'}\n", status=503 if why else 200)
+        election = scheduler.election
+        ok = (
+            f"ok: {leadership.role(scheduler)}; the leader is {election.leader or 'not yet elected'}"
+            if election
+            else "ok"
+        )
+        return web.Response(text=f"{why or ok}\n", status=503 if why else 200)
 
     return [web.get("/healthz", healthz), web.get("/readyz", readyz)]

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import grpc
 
 from shim.dispatch.dispatcher import Dispatcher
+from shim.kube.election import Election
 from shim.kube.informer import Informer
 
 
@@ -16,6 +17,7 @@ class Configuration(Protocol):
 class Scheduler(Protocol):
     channel: grpc.aio.Channel
     dispatcher: Dispatcher
+    election: Election | None
 
     @property
     def configuration(self) -> Configuration: ...

@@ -54,6 +54,7 @@ class Cache:
         self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks)
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
         self.rm_id = ""
+        self.standing_by = False  # the core is kept up to date, but may not decide
         self.synced = False  # the core has been told everything, and may decide
         self._told_settings: Settings | None = None
 
@@ -100,6 +101,11 @@ class Cache:
         self.tasks.forget_told(cause)
         self.decisions.forget_told()
 
+    def lead(self) -> None:
+        self.standing_by = False
+        self.tasks.adopt_nominations()
+        self.shared.changed()
+
     def tick(self) -> None:
         self.shared.timers.advance(self._clock())
 
@@ -125,7 +131,7 @@ class Cache:
         self.tasks.differences(batch)
         self.nodes.differences(batch)
         news = self.decisions.news()
-        if not self.synced and not self.nodes.unanswered:
+        if not (self.synced or self.standing_by or self.nodes.unanswered):
             self.synced = news.synced = True
         batch.tail = news if news.ByteSize() else None
         requests = batch.requests(self.rm_id, self.shared.registration)

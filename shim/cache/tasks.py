@@ -78,6 +78,13 @@ class Tasks:
         self.loads.count(task, self._shared.next_sequence)
         self._touch(task)
 
+    def adopt_nominations(self) -> None:
+        """The former leader wrote them, and the core must know them before it decides."""
+        for task in self.by_uid.values():
+            if not task.node and task.nominated != task.pod.status.nominated_node_name:
+                task.nominated, task.told = task.pod.status.nominated_node_name, None
+                self._touch(task)
+
     def namespace_arrived(self) -> None:
         waiting, self._awaiting_namespace = self._awaiting_namespace, {}
         for task in waiting:

@@ -49,10 +49,13 @@ class Core:
 
     def run(self, now: float, steps: int) -> bool:
         """Fire the timers that are due and try up to `steps` asks. True if there is more to do at once."""
-        if self._holding:
+        if self._mid_batch:
             return False
         partition = self.partition
         partition.timers.advance(now)
+        if not self.synced:
+            self.scheduler.stand_by()
+            return False
         partition.backlog.set_cluster(partition.capacity())
         while steps and self._may_decide and self.scheduler.step():
             steps -= 1
@@ -65,11 +68,7 @@ class Core:
     @property
     def next_deadline(self) -> float | None:
         """When `run` next has work even if no request comes."""
-        return None if self._holding else self.partition.timers.next_deadline
-
-    @property
-    def _holding(self) -> bool:
-        return self._mid_batch or not self.synced
+        return None if self._mid_batch else self.partition.timers.next_deadline
 
     @property
     def _may_decide(self) -> bool:
@@ -98,7 +97,7 @@ class Core:
             return
         self._set_extra_config(dict(request.extraConfig))
         if document.checksum != self.partition.document.checksum:
-            self.scheduler.configure(document)
+            self.scheduler.configure(document, standing_by=not self.synced)
 
     def _set_extra_config(self, extra: dict[str, str]) -> None:
         self.extra_config = dict(sorted(extra.items()))

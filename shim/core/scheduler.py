@@ -61,10 +61,17 @@ class Scheduler:
     def report_waiting(self) -> None:
         self._reporter.report()
 
-    def configure(self, document: Document) -> None:
+    def configure(self, document: Document, *, standing_by: bool) -> None:
         self.preemptor.reconsider_all()
         self._partition.configure(document)
-        self._shrinking.review()
+        if not standing_by:
+            self._shrinking.review()
+
+    def stand_by(self) -> None:
+        """Decide nothing, but let nothing pile up: a standby may be held for months."""
+        self.seating.review()
+        self._partition.wakes.take()
+        self._partition.backlog.settle()
 
     def recover(self) -> None:
         """The whole cluster has been told."""

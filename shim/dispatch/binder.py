@@ -66,6 +66,10 @@ class Binder:
         if self._running:
             await asyncio.wait(self._running)
 
+    def abandon(self) -> None:
+        for running in self._running:
+            running.cancel()
+
     async def _run(self, task: Task, job: _Job) -> None:
         decided = time.monotonic()
         await self._slots.acquire()

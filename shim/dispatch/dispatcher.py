@@ -36,6 +36,7 @@ class Dispatcher:
     ) -> None:
         changed = asyncio.Event()
         self.cache = cache = Cache(scheduler_name, self, changed.set)
+        cache.standing_by = True
         self.link = Link(channel, cache, changed, options)
         self._claims = ClaimStep(client, cache.mirror, device_binding_timeout, self._pod_by_uid)
         volumes = VolumeStep(client, cache.mirror, lambda: cache.reader.settings.volume_bind_timeout, self._node_labels)
@@ -47,10 +48,20 @@ class Dispatcher:
 
     async def run(self) -> None:
         """The cache must hold the whole cluster and a valid configuration."""
-        await self._claims.tidy(self.cache.reader.is_ours)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._statuses.run())
             await self.link.run()
+
+    async def lead(self) -> None:
+        """Until this, nothing is decided. The cache must be current."""
+        await self._claims.tidy(self.cache.reader.is_ours)
+        self.cache.lead()
+
+    def abandon(self) -> None:
+        """Drop every write, begun or not."""
+        self.binder.abandon()
+        for errand in self._errands:
+            errand.cancel()
 
     def bind(self, task: Task) -> None:
         self.binder.bind(task)

@@ -1,7 +1,7 @@
 """Requests to the API server: plain paths in, raw bytes out."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import Literal, Self
@@ -57,6 +57,8 @@ class KubeClient:
         self._transport = open_transport(credentials.endpoint)
         self._retired_transport: RESTClientObject | None = None
         self._pace: Pace | None = None
+        # If set, it is awaited before each write, and gives the seconds within which the write must be over.
+        self.permit: Callable[[], Awaitable[float]] | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -126,6 +128,9 @@ class KubeClient:
     ) -> bytes:
         if self._pace and method != "GET":
             await self._pace.turn()
+        if self.permit and method != "GET":
+            deadline = min(deadline, await self.permit())
+            path += f"{'&' if '?' in path else '?'}timeout={int(deadline * 1000)}ms"
         # The transport encodes with the json module, which knows only built-in types.
         plain = body if isinstance(body, bytes | None) else msgspec.json.decode(msgspec.json.encode(body))
         try:

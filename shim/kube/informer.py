@@ -1,6 +1,7 @@
 """Following one kind of object: list in pages, watch from there, and recover from whatever interrupts that."""
 
 import asyncio
+import contextlib
 import random
 import time
 from collections.abc import Callable
@@ -30,6 +31,8 @@ WATCH_LIFETIME = (300, 600)
 SHORTEST_HEALTHY_WATCH = 1.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 10.0
 UNSERVED_RECHECK_PERIOD = 180.0
+QUICK_LIST = 1000
+DRAINED_SILENCE = 0.4
 
 _RESUMABLE = (
     HTTPStatus.UNAUTHORIZED,
@@ -76,15 +79,52 @@ class Informer(Generic[T]):
         self._served_kind = kind
         self._version = ""  # Where the next watch starts; empty while a list is due.
         self._has_watched = False
+        self._turn: asyncio.Timeout | None = None
+        self._catching_up: list[asyncio.Event] = []
+        self._list_due = False
 
     async def run(self) -> None:
         """Runs until cancelled. Raises UserError if rights or a required API are missing from the start."""
         while True:
-            verb = "watch" if self._version else "list"
-            try:
-                await (self._watch() if self._version else self._list_or_wait())
-            except KubeError as error:
-                await self._recover(verb, error)
+            verb = "watch" if self._version and not self._list_due else "list"
+            with contextlib.suppress(TimeoutError):  # cut short by `catch_up`
+                async with asyncio.timeout(None) as self._turn:
+                    await self._take_turn(verb)
+
+    async def catch_up(self) -> None:
+        """Returns once the handler has seen every change made before the call, even if the watch had stalled.
+
+        A new list proves that. Where one would take long, a new watch must fall silent and be ended by the server.
+        """
+        if not self.served:
+            return
+        self._catching_up.append(caught_up := asyncio.Event())
+        self._list_due = len(self._ledger) <= QUICK_LIST
+        if self._turn and not self._turn.expired():
+            self._turn.reschedule(0)
+        await caught_up.wait()
+
+    async def _take_turn(self, verb: str) -> None:
+        waiting = list(self._catching_up)
+        try:
+            if verb == "list":
+                await self._list_or_wait()
+            elif not waiting:
+                await self._watch(random.randint(*WATCH_LIFETIME))
+            elif not await self._drain():
+                return
+        except KubeError as error:
+            await self._recover(verb, error)
+            return
+        for caught_up in waiting:
+            self._catching_up.remove(caught_up)
+            caught_up.set()
+
+    async def _drain(self) -> bool:
+        """One short watch. True if it reached the version that the server had, or had nothing more to bring."""
+        target = (await self._page(self._served_kind, {"limit": "1"})).metadata.resource_version
+        await self._watch(1)
+        return int(self._version) >= int(target) or time.monotonic() - self.last_contact >= DRAINED_SILENCE
 
     async def _list_or_wait(self) -> None:
         for kind in self.kind.versions():
@@ -133,7 +173,7 @@ class Informer(Generic[T]):
                 break
             query["continue"] = page.metadata.next_page
         await self._remove_all_except(present)
-        self._version = page.metadata.resource_version
+        self._version, self._list_due = page.metadata.resource_version, False
 
     async def _page(self, kind: Kind, query: dict[str, str]) -> Page:
         """A later page is asked for again, since on a busy server a long list that started over might never end."""
@@ -151,17 +191,17 @@ class Informer(Generic[T]):
             if count % OBJECTS_PER_TURN == 0:
                 await asyncio.sleep(0)
 
-    async def _watch(self) -> None:
+    async def _watch(self, seconds: int) -> None:
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(random.randint(*WATCH_LIFETIME)),
+            "timeoutSeconds": str(seconds),
         }
         splitter = EventSplitter()
         async with self._client.stream(self._path(self._served_kind, query), IDLE_DEADLINE) as pieces:
             self._has_watched = True
-            healthy_at = time.monotonic() + SHORTEST_HEALTHY_WATCH
+            healthy_at = time.monotonic() + min(SHORTEST_HEALTHY_WATCH, 0.8 * seconds)
             try:
                 async for piece in pieces:
                     await self._apply_all(splitter.feed(piece))

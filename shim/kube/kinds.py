@@ -46,6 +46,7 @@ NODE = Kind("Node", "v1", "nodes", namespaced=False)
 NAMESPACE = Kind("Namespace", "v1", "namespaces", namespaced=False)
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps", namespaced=True)
 EVENT = Kind("Event", "v1", "events", namespaced=True)
+LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases", namespaced=True)
 PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", namespaced=False)
 DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", namespaced=True)
 

@@ -47,6 +47,9 @@ class Ledger(Generic[T]):
         self._versions: dict[str, str] = {}
         self._undecodable: set[str] = set()
 
+    def __len__(self) -> int:
+        return len(self._versions)
+
     def keys_except(self, present: set[str]) -> list[str]:
         return [key for key in self._versions if key not in present]
 

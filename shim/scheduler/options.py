@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shim.addresses import Address
+from shim.model.selectors import LabelSelector
 
 
 @dataclass(frozen=True)
@@ -19,3 +20,6 @@ class RunOptions:
     parameter_schemas: Path | None
     device_binding_timeout: float
     delete_victims: bool
+    node_selector: LabelSelector | None
+    leader_elect: bool
+    lease_duration: int

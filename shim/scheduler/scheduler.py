@@ -19,6 +19,7 @@ from shim.dispatch.dispatcher import Dispatcher
 from shim.dispatch.link import open_channel
 from shim.kube import kinds
 from shim.kube.client import KubeClient, connect
+from shim.kube.election import Election, LeadershipLost
 from shim.kube.informer import Informer
 from shim.kube.objects import ConfigMap
 from shim.parameter_schemas import read_parameter_schemas
@@ -36,11 +37,36 @@ async def run(options: RunOptions) -> None:
     core_options = Options(spread_devices=options.spread_devices, delete_victims=options.delete_victims)
     if options.parameter_schemas:
         core_options.parameter_schemas = msgspec.json.encode(read_parameter_schemas(options.parameter_schemas))
-    async with await connect(options.kubeconfig) as client, _core_channel(options) as channel:
-        scheduler = Scheduler(options, client, channel, core_options)
+    if options.node_selector:
+        core_options.node_selector = msgspec.json.encode(options.node_selector)
+    while True:
+        try:
+            await _run_one_term(options, core_options)
+        except* LeadershipLost as lost:
+            # What it had decided is void, so it starts afresh, as a standby.
+            log.warning("no longer the leader", cause=str(lost.exceptions[0]))
+
+
+async def _run_one_term(options: RunOptions, core_options: Options) -> None:
+    async with (
+        await connect(options.kubeconfig) as client,
+        _election(options) as election,
+        _core_channel(options) as channel,
+    ):
+        client.permit = election.permit if election else None
+        scheduler = Scheduler(options, client, channel, core_options, election)
         async with admin.serving(options.listen, scheduler):
             await client.check()
             await scheduler.run()
+
+
+@contextlib.asynccontextmanager
+async def _election(options: RunOptions) -> AsyncIterator[Election | None]:
+    if not options.leader_elect:
+        yield None
+        return
+    async with await connect(options.kubeconfig) as client:
+        yield Election(client, options.namespace, f"ykshim-{options.scheduler_name}", options.lease_duration)
 
 
 @contextlib.asynccontextmanager
@@ -55,8 +81,15 @@ async def _core_channel(options: RunOptions) -> AsyncIterator[grpc.aio.Channel]:
 
 
 class Scheduler:
-    def __init__(self, options: RunOptions, client: KubeClient, channel: grpc.aio.Channel, core: Options) -> None:
-        self._options, self._client = options, client
+    def __init__(
+        self,
+        options: RunOptions,
+        client: KubeClient,
+        channel: grpc.aio.Channel,
+        core: Options,
+        election: Election | None,
+    ) -> None:
+        self._options, self._client, self.election = options, client, election
         self.channel = channel
         self.dispatcher = Dispatcher(client, channel, options.scheduler_name, core, options.device_binding_timeout)
         self.configuration = Configuration(options.queues, self.dispatcher.events, self._apply)
@@ -68,12 +101,17 @@ class Scheduler:
         return [*self._config_informers, *self._informers.values()]
 
     def not_ready(self) -> str:
-        """Why nothing can be scheduled now. Empty when it can."""
+        """Why nothing can be scheduled now. Empty when it can, and for a standby that could take over."""
         if self.configuration.problem and not self.configuration.current:
             return f"the queue document is invalid: {self.configuration.problem}"
         if unsynced := [informer.kind.plural for informer in self.informers if not informer.synced.is_set()]:
             return f"still listing {', '.join(dict.fromkeys(unsynced))}"
-        return self.dispatcher.link.trouble or ("" if self.dispatcher.cache.synced else "still telling the core")
+        cache, link = self.dispatcher.cache, self.dispatcher.link
+        if self.election and not self.election.elected.is_set():
+            return "" if self._options.core else link.trouble
+        if self.election and not self.election.may_write:
+            return "the leader's Lease could not be renewed, so nothing is written"
+        return link.trouble or ("" if cache.synced else "still telling the core")
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -90,10 +128,27 @@ class Scheduler:
             log.info(
                 "scheduling", server=self._client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
             )
-            try:
-                await self.dispatcher.run()
-            finally:
-                await self._finish()
+            await self._schedule()
+
+    async def _schedule(self) -> None:
+        election = self.election
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                if election:
+                    tasks.create_task(election.run())
+                    # A separate core serves one replica at a time; an embedded one is kept warm.
+                    if self._options.core:
+                        await election.elected.wait()
+                tasks.create_task(self.dispatcher.run())
+                if election:
+                    await election.elected.wait()
+                    await asyncio.gather(*(informer.catch_up() for informer in self.informers))
+                await self.dispatcher.lead()
+        except asyncio.CancelledError:
+            await self._finish()
+            raise
+        finally:
+            self.dispatcher.abandon()
 
     async def _finish(self) -> None:
         log.info("stopping")
@@ -102,6 +157,10 @@ class Scheduler:
                 await self.dispatcher.binder.finish()
         except TimeoutError:
             log.warning("some writes did not finish; the next start completes or undoes them")
+        else:
+            if self.election:
+                self.dispatcher.abandon()
+                await self.election.resign()
 
     def _apply(self, settings: Settings) -> None:
         logs.set_level(self._options.log_level or settings.log_level)

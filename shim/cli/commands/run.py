@@ -83,15 +83,41 @@ def run(
         PreemptBy,
         typer.Option(help="Evict victims within their disruption budgets, or delete them.", envvar="YKSHIM_PREEMPT_BY"),
     ] = PreemptBy.EVICTION,
+    node_selector: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SELECTOR",
+            help="Use only the nodes with these labels, as in pool=batch.",
+            envvar="YKSHIM_NODE_SELECTOR",
+        ),
+    ] = None,
+    leader_elect: Annotated[
+        bool, typer.Option(help="Schedule only while holding a Lease, and else stand by.", envvar="YKSHIM_LEADER_ELECT")
+    ] = False,
+    lease_duration: Annotated[
+        int,
+        typer.Option(
+            metavar="SECONDS",
+            min=2,
+            max=3600,
+            help="How long a silent leader keeps the Lease.",
+            envvar="YKSHIM_LEASE_DURATION",
+        ),
+    ] = 15,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
     """Schedule a cluster's pods until stopped."""
     from shim import logs
+    from shim.model.selector_text import parse_selector
     from shim.scheduler import scheduler
     from shim.scheduler.options import RunOptions
     from shim.scheduler.process import run_until_stopped
 
+    try:
+        selector = parse_selector(node_selector) if node_selector else None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--node-selector") from None
     logs.configure(log_level, as_json=log_format is LogFormat.JSON)
     options = RunOptions(
         kubeconfig=kubeconfig,
@@ -105,5 +131,8 @@ def run(
         parameter_schemas=parameter_schemas,
         device_binding_timeout=device_binding_timeout,
         delete_victims=preempt_by is PreemptBy.DELETE,
+        node_selector=selector,
+        leader_elect=leader_elect,
+        lease_duration=lease_duration,
     )
     run_until_stopped(partial(scheduler.run, options))

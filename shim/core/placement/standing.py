@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 
 from shim.core.asks import Ask
@@ -11,8 +12,8 @@ from shim.core.nodes import Node, Readiness
 from shim.core.placement.funnel import Funnel
 from shim.core.placement.rule import Context, Rule
 from shim.core.verdicts import Cause
-from shim.core.wakes import NODE_STANDING
-from shim.model.selectors import Taint, Toleration, tolerated
+from shim.core.wakes import NODE_STANDING, node_label
+from shim.model.selectors import LabelSelector, Taint, Toleration, tolerated
 
 CLOSED = Cause("node-closed", "not open for scheduling")
 NOT_REQUIRED = Cause("required-node", "not the node that the pod is pinned to")
@@ -46,6 +47,12 @@ class Standing(Rule):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._free_of = {cause.text: Column(context.nodes, np.bool_, test) for _, cause, test in _FACTS}
+        self._ours: Column[np.bool_] | None = None
+        if context.options.node_selector:
+            selector = msgspec.json.decode(context.options.node_selector, type=LabelSelector)
+            self._ours = Column(context.nodes, np.bool_, lambda node: selector.matches(node.facts.labels))
+            waits = tuple(node_label(requirement.key) for requirement in selector.requirements())
+            self._not_ours = Cause("node-not-ours", "outside the scheduler's node selector", waits)
 
     def signature(self, ask: Ask) -> Hashable:
         return ask.required_node
@@ -57,6 +64,8 @@ class Standing(Rule):
             if node := nodes.by_name.get(ask.required_node):
                 required[node.index] = True
             funnel.keep(required, NOT_REQUIRED)
+        if self._ours:
+            funnel.keep(self._ours.values(), self._not_ours)
         funnel.keep(nodes.open, CLOSED)
         for cause in _untolerated(ask.rules.tolerations):
             funnel.keep(self._free_of[cause.text].values(), cause)

@@ -1,0 +1,27 @@
+"""Who leads, for probes, scripts and people."""
+
+from aiohttp import web
+
+from shim.admin.sources import Scheduler
+
+ROLE_HEADER = "X-Ykshim-Role"
+
+
+def role(scheduler: Scheduler) -> str:
+    election = scheduler.election
+    return "leader" if election is None or election.elected.is_set() else "standby"
+
+
+def install(app: web.Application, scheduler: Scheduler) -> None:
+    """A standby answers from its own warm state, so every reply says which of the two it came from."""
+
+    async def leader(_: web.Request) -> web.Response:
+        election = scheduler.election
+        names = {"identity": election.identity, "leader": election.leader} if election else {}
+        return web.json_response({"role": role(scheduler), "elected": election is not None, **names})
+
+    async def mark(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers[ROLE_HEADER] = role(scheduler)
+
+    app.add_routes([web.get("/api/v1/leader", leader)])
+    app.on_response_prepare.append(mark)

@@ -1,0 +1,40 @@
+"""Reading and writing a Lease."""
+
+from datetime import datetime
+from http import HTTPStatus
+
+import msgspec
+
+from shim.kube.client import KubeClient
+from shim.kube.errors import ApiError
+from shim.kube.kinds import LEASE
+from shim.model.meta import KubeObject, Slim
+
+
+class LeaseSpec(Slim, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
+    lease_transitions: int = 0
+
+
+class Lease(KubeObject, frozen=True):
+    spec: LeaseSpec = LeaseSpec()
+
+
+async def read_lease(client: KubeClient, namespace: str, name: str) -> Lease | None:
+    try:
+        return msgspec.json.decode(await client.get(LEASE.path(namespace, name)), type=Lease)
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return None
+
+
+async def write_lease(client: KubeClient, namespace: str, name: str, read: Lease | None, spec: object) -> None:
+    """Answers 409 if the Lease is no longer as it was `read`."""
+    if read is None:
+        await client.post(LEASE.path(namespace), {"metadata": {"name": name}, "spec": spec})
+    else:
+        guard = {"resourceVersion": read.metadata.resource_version}
+        await client.patch(LEASE.path(namespace, name), {"metadata": guard, "spec": spec})
