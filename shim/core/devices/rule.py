@@ -99,6 +99,10 @@ class Devices(Rule):
                 for claim in blamed:
                     if claim and claim.strands(ask):
                         self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
+        # A crash can leave a claim reserved for a pod that then cannot run for another cause.
+        for claim in self._book.used_by(ask):
+            if ask.key in claim.reserved and claim.strands(ask):
+                self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
 
     def retry_later(self, causes: Iterable[Cause]) -> None:
         """If a search ran out of steps, give it more after a while."""
