@@ -95,6 +95,7 @@ class Link:
             raise UserError("the core is not ykshim's: it would ignore the pods' placement rules")
         self._cache.registered(reply.registration)
         self.trouble = ""
+        log.info("registered with the core", registration=reply.registration)
 
     async def _send(self, streams: dict[type, Stream]) -> None:
         while True:

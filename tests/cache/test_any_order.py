@@ -103,12 +103,20 @@ class AnyOrder(RuleBasedStateMachine):
 
     def teardown(self):
         self.rig.catch_up()
+        self.delete_starved_pods()
         fresh = Rig(QUEUES)
         fresh.apply(*self.nodes.values(), *self.pods.values())
         assert fresh.decided == []
         assert cache_view(self.rig) == cache_view(fresh)
         assert core_view(self.rig) == core_view(fresh)
         self.check_against_the_server()
+
+    def delete_starved_pods(self):
+        """The room that is kept for a pod which has waited long is no part of a fresh start."""
+        while holders := list(self.rig.core.partition.holds.by_holder):
+            (name,) = [name for name, pod in self.pods.items() if pod["metadata"]["uid"] == holders[0]]
+            self.rig.remove("Pod", name)
+            self.rig.catch_up()
 
     def check_binding(self, task):
         """By all that the cache has been shown or has written itself, the pod may go to that node."""
