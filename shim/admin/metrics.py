@@ -14,6 +14,7 @@ from shim.admin.errors import Refusal
 from shim.admin.queries import Queries
 from shim.admin.replies import reply
 from shim.admin.sources import Scheduler
+from shim.cache.history import PASSING
 from shim.cache.machines import Transition
 from shim.cache.states import NodeState, TaskState
 
@@ -41,6 +42,7 @@ _FAMILIES = {
     "ykshim_nodes": ("gauge", "Nodes by the state of their state machine."),
     "ykshim_pods": ("gauge", "Our pods by the state of their state machine."),
     "ykshim_transitions_total": ("counter", "Steps of the state machines."),
+    "ykshim_stuck_objects": ("gauge", "Objects that have been in a passing state for too long."),
     "ykshim_watch_age_seconds": ("gauge", "Time since the API server last spoke on the watch of a resource."),
     "ykshim_preemptions_total": ("counter", "Pods chosen as victims."),
     "ykshim_devices": ("gauge", "Published devices by state."),
@@ -91,6 +93,10 @@ class Metrics:
         yield from _by_state("ykshim_pods", TaskState, pods)
         for (kind, event), count in self._transitions.items():
             yield "ykshim_transitions_total", {"kind": kind, "event": event}, count
+        stuck = Counter((each.kind, each.state) for each in cache.history.stuck())
+        for kind, states in PASSING.items():
+            for state in states:
+                yield "ykshim_stuck_objects", {"kind": kind, "state": str(state)}, stuck[kind, state]
         # Of two watches of one resource, the one that has been silent for longer counts.
         watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: -each.last_contact)
         for resource, contact in {each.kind.plural: each.last_contact for each in watches}.items():

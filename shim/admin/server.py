@@ -9,7 +9,7 @@ import structlog
 from aiohttp import web
 
 from shim.addresses import Address
-from shim.admin import api, leadership
+from shim.admin import api, leadership, machines
 from shim.admin.errors import refusals_as_json
 from shim.admin.metrics import Metrics
 from shim.admin.queries import Queries
@@ -55,6 +55,7 @@ def _application(scheduler: Scheduler) -> web.Application:
     for routes in (
         _probes(scheduler),
         api.routes(queries, cache),
+        machines.routes(cache),
         Metrics(queries, scheduler).routes(),
         state.routes(queries),
         health.routes(queries, scheduler),

@@ -9,6 +9,7 @@ from shim import __version__
 from shim.cache.actions import Actions
 from shim.cache.batch import Batch
 from shim.cache.decisions import WINDOW, Decisions
+from shim.cache.history import History
 from shim.cache.mirror import Mirror
 from shim.cache.nodes import Nodes
 from shim.cache.reader import PodReader
@@ -47,6 +48,8 @@ class Cache:
     ) -> None:
         self._actions, self._clock = actions, clock
         self.shared = Shared(Timers(clock()), changed)
+        self.history = History(lambda: time.time())
+        self.shared.observers.append(self.history.record)
         self.mirror = Mirror(changed)
         self.reader = PodReader(scheduler_name, self.mirror)
         self.tasks = Tasks(self.shared, actions, self.reader, self._core_has_node)

@@ -8,6 +8,7 @@ from shim.admin.errors import Refusal
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
+from shim.cache.history import History
 from shim.cache.states import NodeState
 
 
@@ -23,11 +24,18 @@ def routes(queries: Queries, scheduler: Scheduler) -> list[web.RouteDef]:
         checks = [
             _check("Scheduling errors", "Nothing keeps the scheduler from scheduling", trouble),
             _check("Failed nodes", "The core has refused no node", f"{rejected} found" if rejected else ""),
+            _check("Stuck objects", "Nothing lingers in a passing state", _stuck(scheduler.dispatcher.cache.history)),
             *of_core,
         ]
         return json_reply(request, {"Healthy": all(check["Succeeded"] for check in checks), "HealthChecks": checks})
 
     return [web.get("/ws/v1/scheduler/healthcheck", healthcheck)]
+
+
+def _stuck(history: History) -> str:
+    stuck = history.stuck()
+    named = (f"{each.kind} {each.name} has been {each.state} for {each.seconds:.0f} s" for each in stuck[:3])
+    return f"{len(stuck)} found: {'; '.join(named)}" if stuck else ""
 
 
 def _check(name: str, description: str, fault: str) -> dict[str, Any]:

@@ -1,0 +1,40 @@
+"""How an object with a history is named on the command line, and how its transitions are printed."""
+
+import json
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from shim.cli.tables import Item, Table
+from shim.errors import UserError
+
+_KINDS = {"node": "node", "no": "node", "pod": "pod", "po": "pod", "task": "pod", "app": "app", "application": "app"}
+_COLUMNS = ("time", "event", "from", "to", "cause")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormatFlag = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+NamespaceFlag = Annotated[str, typer.Option("--namespace", "-n", help="The namespace of a pod.")]
+
+
+def parse_subject(text: str, namespace: str) -> tuple[str, str]:
+    """The kind, and the name. A pod's name comes with its namespace."""
+    word, _, name = text.partition("/")
+    kind = _KINDS.get(word.lower().removesuffix("s"))
+    if not kind or not name:
+        raise UserError(f"{text!r} is none of node/NAME, pod/NAME and app/ID")
+    return kind, f"{namespace}/{name}" if kind == "pod" and "/" not in name else name
+
+
+def step_table(steps: Sequence[Item]) -> Table:
+    return Table([column.upper() for column in _COLUMNS], [[step[column] for column in _COLUMNS] for step in steps])
+
+
+def print_steps(steps: Sequence[Item], output: Format) -> None:
+    typer.echo(json.dumps({"items": steps}, indent=2) if output is Format.JSON else step_table(steps).render())
