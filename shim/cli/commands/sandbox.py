@@ -1,10 +1,11 @@
 """`ykshim sandbox`: a local cluster to play in."""
 
-import signal
 import time
 from typing import Annotated
 
 import typer
+
+from shim.cli.signals import interruptible
 
 _MAX_NODES = 5000
 _MAX_DEVICES_IN_SLICE = 128
@@ -23,16 +24,11 @@ def sandbox(
     ] = "",
 ) -> None:
     """Run a real Kubernetes control plane with fake nodes on this machine, until interrupted."""
-    _interrupt_on_signals()
     try:
-        _serve(cpu_nodes, gpu_nodes, gpus_per_node, feature_gates.replace(",", " ").split())
+        with interruptible():
+            _serve(cpu_nodes, gpu_nodes, gpus_per_node, feature_gates.replace(",", " ").split())
     except KeyboardInterrupt:
         typer.echo("The sandbox is gone.", err=True)
-
-
-def _interrupt_on_signals() -> None:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _serve(cpu_nodes: int, gpu_nodes: int, gpus_per_node: int, feature_gates: list[str]) -> None:

@@ -1,0 +1,28 @@
+"""Sets the stage for a story, and takes it down."""
+
+import time
+from contextlib import suppress
+
+from shim.demo import tour
+from shim.demo.display import Display
+from shim.demo.stage import Stage
+from shim.sandbox import Sandbox
+
+_STORIES = {"tour": tour}
+
+
+def play(name: str, scheduler_flags: list[str], *, keep: bool) -> None:
+    story, display = _STORIES[name], Display()
+    display.say("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler and ykshim...")
+    with Sandbox(story.FEATURE_GATES, kube_scheduler=True) as sandbox:
+        stage = Stage(sandbox, display)
+        story.play(stage, *scheduler_flags)
+        sandbox.check()
+        display.say("\nAll of it happened.", "bold green")
+        if keep:
+            display.say(f"dashboard:  {stage.url}/\nkubeconfig: {sandbox.kubeconfig}")
+            display.say(f"Try `ykshim queues --server {stage.url}`. Ctrl-C stops it all.")
+            with suppress(KeyboardInterrupt):
+                while True:
+                    sandbox.check()
+                    time.sleep(1)
