@@ -98,3 +98,9 @@ class Node(KubeObject, frozen=True):
 class ConfigMap(KubeObject, frozen=True):
     data: dict[str, str] = {}
     binary_data: dict[str, bytes] = {}
+
+
+class PriorityClass(KubeObject, frozen=True):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = ""

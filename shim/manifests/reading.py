@@ -1,0 +1,146 @@
+"""Reads manifests from YAML or JSON, and decodes them into slim objects with errors that name the place."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from shim.errors import UserError
+from shim.model import yamltext
+from shim.model.quantity import QuantityError, nanos
+from shim.model.text import shorten
+
+T = TypeVar("T")
+Body = dict[str, Any]
+
+STANDARD_INPUT = "-"
+NAMESPACED = frozenset(
+    {
+        *("Pod", "Job", "Deployment", "StatefulSet", "ReplicaSet", "PodDisruptionBudget", "LimitRange", "ConfigMap"),
+        *("ResourceClaim", "ResourceClaimTemplate", "PersistentVolumeClaim", "CSIStorageCapacity"),
+    }
+)
+# Every number below one of these fields is a quantity, which the API server would turn into text.
+_QUANTITY_FIELDS = frozenset(
+    {
+        *("requests", "limits", "overhead", "capacity", "allocatable", "allocatedResources", "consumedCapacity"),
+        *("counters", "maximumVolumeSize", "podFixed"),
+    }
+)
+_FREE_FORM_FIELDS = frozenset({"parameters", "labels", "annotations", "matchLabels", "nodeSelector", "attributes"})
+
+
+@dataclass(frozen=True)
+class Manifest:
+    place: str  # the file, and the line where it is known
+    kind: str
+    body: Body
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"].get("namespace", ""))
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def error(self, problem: str) -> UserError:
+        return UserError(f"{self.place}: {shorten(self.kind, 80)} {shorten(self.name, 253)}: {shorten(problem, 500)}")
+
+    def decode(self, model: type[T]) -> T:
+        """Raises UserError, naming the field."""
+        try:
+            body = _normal(self.body, "", quantities=False)
+            return msgspec.json.decode(msgspec.json.encode(body), type=model)
+        except (ValueError, OverflowError) as error:
+            problem, _, field = str(error).partition(" - at `$.")
+            raise self.error(f"{field.rstrip('`')}: {problem}" if field else problem) from None
+
+
+def read_file(path: str | Path) -> tuple[str, str]:
+    """The text of a file, or of standard input for `-`, and what to call it. Raises UserError."""
+    piped = str(path) == STANDARD_INPUT
+    source = "standard input" if piped else str(path)
+    try:
+        with sys.stdin.buffer if piped else Path(path).open("rb") as stream:
+            return yamltext.decode(stream.read(yamltext.MAX_SIZE + 1)), source
+    except OSError as error:
+        raise UserError(f"cannot read {source}: {error.strerror}") from None
+    except yamltext.YamlError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def parse(text: str, source: str, namespace: str = "default", max_values: int = yamltext.MAX_VALUES) -> list[Manifest]:
+    """Every object, with lists flattened. One that should have a namespace and names none gets `namespace`."""
+    try:
+        documents = list(_documents(text, source, max_values))
+    except yamltext.YamlError as error:
+        raise UserError(f"{source}: {error}") from None
+    return [manifest for place, document in documents for manifest in _objects(document, place, namespace, "")]
+
+
+def _documents(text: str, source: str, max_values: int) -> Iterator[tuple[str, object]]:
+    for node in yamltext.parse(text if text.strip() else "", max_values):
+        yield f"{source}:{node.line}", yamltext.to_plain(node)
+
+
+def _objects(document: object, place: str, namespace: str, implied_kind: str) -> Iterator[Manifest]:
+    match document:
+        case None:
+            return
+        case list(items):
+            for number, item in enumerate(items):
+                yield from _objects(item, f"{place}: item {number + 1}", namespace, implied_kind)
+        case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
+            yield from _objects(items, place, namespace, kind.removesuffix("List"))
+        case dict(body) if isinstance(kind := body.get("kind") or implied_kind, str) and kind:
+            yield _manifest(body, kind, place, namespace)
+        case _:
+            raise UserError(f"{place}: this is not a Kubernetes object, as it has no kind")
+
+
+def _manifest(body: Body, kind: str, place: str, namespace: str) -> Manifest:
+    match body.get("metadata"):
+        case {"name": str(name)} if name:
+            pass
+        case {"generateName": str(prefix)} if prefix:
+            name = f"{prefix}xxxxx"
+        case _:
+            raise UserError(f"{place}: {shorten(kind, 80)}: metadata.name must be given, as text")
+    metadata = {**body["metadata"], "name": name}
+    metadata["namespace"] = (metadata.get("namespace") or namespace) if kind in NAMESPACED else ""
+    return Manifest(place, kind, {**body, "metadata": metadata})
+
+
+def _normal(value: object, path: str, *, quantities: bool) -> object:
+    """As the API server stores it: without nulls, and with quantities as text. Raises ValueError."""
+    if isinstance(value, dict):
+        return {key: _field(key, item, path, quantities) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_normal(item, f"{path}[{index}]", quantities=quantities) for index, item in enumerate(value)]
+    return _quantity(str(value), path) if quantities else value
+
+
+def _field(key: str, value: object, path: str, quantities: bool) -> object:
+    if key in _FREE_FORM_FIELDS and isinstance(value, dict):
+        return value
+    # A claim's requests and a LimitRange's limits are lists, and a CSINode's allocatable holds a count.
+    counted = key == "allocatable" and isinstance(value, dict) and "count" in value
+    holds_quantities = key in _QUANTITY_FIELDS and not isinstance(value, list) and not counted
+    return _normal(value, f"{path}.{key}" if path else key, quantities=quantities or holds_quantities)
+
+
+def _quantity(text: str, path: str) -> str:
+    try:
+        if nanos(text.strip()) < 0:
+            raise ValueError(f"{path}: {text} is negative")
+    except QuantityError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return text.strip()

@@ -1,0 +1,102 @@
+"""The fields of users' manifests that matter before the API server and the controllers have done their work."""
+
+from shim.kube.objects import Container, PodSpec, PodStatus, Quantities, Requirements
+from shim.model.meta import KubeObject, Slim
+from shim.model.rules import HostPort
+from shim.model.selectors import Toleration
+from shim.model.volumes import EphemeralSource, PodVolume, VolumeClaim, VolumeClaimSpec
+
+
+class GivenRequirements(Requirements, frozen=True):
+    limits: Quantities = {}
+
+
+class GivenPort(HostPort, frozen=True, rename={"container_port": "containerPort"}):
+    container_port: int = 0
+
+
+class GivenContainer(Container, frozen=True):
+    resources: GivenRequirements = GivenRequirements()
+    ports: tuple[GivenPort, ...] = ()
+
+
+class GivenClaimSpec(VolumeClaimSpec, frozen=True):
+    storage_class_name: str | None = None  # type: ignore[assignment]  # only a missing name means the default class
+
+
+class GivenVolumeClaim(VolumeClaim, frozen=True):
+    spec: GivenClaimSpec = GivenClaimSpec()
+
+
+class GivenEphemeral(EphemeralSource, frozen=True):
+    volume_claim_template: GivenVolumeClaim = GivenVolumeClaim()
+
+
+class GivenVolume(PodVolume, frozen=True):
+    ephemeral: GivenEphemeral | None = None
+
+
+class GivenPodSpec(PodSpec, frozen=True):
+    containers: tuple[GivenContainer, ...] = ()
+    init_containers: tuple[GivenContainer, ...] = ()
+    resources: GivenRequirements = GivenRequirements()
+    priority: int | None = None  # type: ignore[assignment]  # only a stored pod has one
+    volumes: tuple[GivenVolume, ...] = ()
+    host_network: bool = False
+    runtime_class_name: str = ""
+
+
+class GivenPod(KubeObject, frozen=True):
+    spec: GivenPodSpec = GivenPodSpec()
+    status: PodStatus = PodStatus()
+
+
+class Ordinals(Slim, frozen=True):
+    start: int = 0
+
+
+class ControllerSpec(Slim, frozen=True):
+    """Of a Job, a Deployment, a ReplicaSet or a StatefulSet."""
+
+    template: GivenPod
+    replicas: int = 1
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = ""
+    suspend: bool = False
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[GivenVolumeClaim, ...] = ()
+
+
+class Controller(KubeObject, frozen=True, kw_only=True):
+    spec: ControllerSpec
+
+
+class Overhead(Slim, frozen=True):
+    pod_fixed: Quantities = {}
+
+
+class RuntimeScheduling(Slim, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(KubeObject, frozen=True):
+    overhead: Overhead = Overhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
+
+
+class Limit(Slim, frozen=True):
+    type: str = ""
+    max: dict[str, str | float] = {}
+    min: dict[str, str | float] = {}
+    default: dict[str, str | float] = {}
+    default_request: dict[str, str | float] = {}
+
+
+class LimitRangeSpec(Slim, frozen=True):
+    limits: tuple[Limit, ...] = ()
+
+
+class LimitRange(KubeObject, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
