@@ -51,6 +51,10 @@ class ClaimBook:
             self._report_clashes(claim, expected=held_results(claim.written) == held_results(held))
         self._changed(claim)
 
+    def template(self, key: str) -> Claim | None:
+        known = self.claims.get(_template_key(key))
+        return known if known and known.spec else None
+
     def set_template(self, key: str, current: ResourceClaimTemplate | None) -> None:
         template = self._claim(_template_key(key))
         template.set_spec(current.spec.spec if current else None)

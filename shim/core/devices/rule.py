@@ -156,6 +156,17 @@ class Devices(Rule):
             return None
         return list(dict.fromkeys(user for claim in claims for user in claim.placed if user is not ask))
 
+    @property
+    def book(self) -> ClaimBook:
+        """To read, not to change."""
+        return self._book
+
+    def survey(self, ask: Ask, node: Node) -> Survey | None:
+        """Of what a waiting ask would need to be allocated on the node. None if no devices could serve it."""
+        wants = self._wants(ask)
+        survey = self._allocator.survey(ask, wants, wants.served_on(node))
+        return survey if isinstance(survey, Survey) else None
+
     def claim(self, key: str) -> ResourceClaim | None:
         known = self._book.claims.get(key)
         return known.current if known else None

@@ -66,6 +66,11 @@ class Funnel:
         order = np.lexsort([last_resort[left], *(-scores[left] for scores in reversed(tiers))])
         yield from (self.nodes.at(index) for index in left[order].tolist() if index != first)
 
+    @property
+    def steps(self) -> list[tuple[Mask, Cause | Callable[[Node], Cause]]]:
+        """What `keep` was told, in order."""
+        return self._steps
+
     def verdict(self) -> Verdict:
         """Each node counts under the first cause that removed it."""
         if self.blocker:

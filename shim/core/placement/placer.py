@@ -33,13 +33,14 @@ class Placer:
         self._nodes = context.nodes
         self.fullest_first = False
         self.fit = Fit(context)
+        self.volumes = Volumes(context)
         self.devices = Devices(context)
         # A node counts under the first rule that removes it, so what is least likely to change comes first.
         self.rules: tuple[Rule, ...] = (
             Standing(context),
             *(rule(context) for rule in BEFORE_FIT),
             self.fit,
-            Volumes(context),
+            self.volumes,
             *(rule(context) for rule in AFTER_FIT),
             self.devices,
         )

@@ -1,7 +1,8 @@
 """The pending asks, and which of them is next. Changes only mark what they touch; `settle` puts that back in order."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from shim.core.applications import Application
@@ -63,6 +64,15 @@ class Backlog:
 
     def usage_changed(self, app: Application) -> None:
         self._stale_apps[app] = None
+
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """For a trial that is undone: whatever it marks as changed is forgotten."""
+        marked, self._stale_asks, self._stale_apps = (self._stale_asks, self._stale_apps), {}, {}
+        try:
+            yield
+        finally:
+            self._stale_asks, self._stale_apps = marked
 
     def set_cluster(self, capacity: Resources) -> None:
         if capacity != self._cluster:

@@ -82,6 +82,9 @@ class Volumes(Rule):
             if claim.bound and (disk := self._storage.disk(claim)):
                 self._storage.attachments.suppose_detached(disk, gone)
 
+    def has_claim(self, key: str) -> bool:
+        return key in self._storage.claims
+
     def _claims(self, ask: Ask) -> list[VolumeClaim]:
         return [claim for key in _claim_keys(ask) if (claim := self._storage.claims.get(key))]
 
