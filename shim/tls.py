@@ -1,17 +1,16 @@
 """TLS for ykshim's own ports, from PEM files that may be rotated while it runs."""
 
-import ipaddress
 import ssl
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import grpc
 import structlog
-from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from shim.addresses import Address
+from shim.addresses import Address, is_loopback
 from shim.errors import UserError
 from shim.model.text import printable
 
@@ -28,34 +27,48 @@ class TlsFiles:
     """The authorities that the peer's certificate must come from. A server without them asks clients for none."""
 
 
+class Flags(NamedTuple):
+    """What a command calls its TLS flags, for messages."""
+
+    cert: str
+    key: str
+    ca: str
+    insecure: str
+
+
+SERVER_FLAGS = Flags("--tls-cert", "--tls-key", "--tls-ca", "--insecure")
+
+
 @dataclass(frozen=True)
 class _Pems:
     cert: bytes
-    key: bytes
+    key: bytes = field(repr=False)
     ca: bytes | None
 
 
-def tls_files(cert: Path | None, key: Path | None, ca: Path | None, *, mutual: bool) -> TlsFiles | None:
-    """From the flags --tls-cert, --tls-key and --tls-ca. None if none is given."""
+def tls_files(
+    cert: Path | None, key: Path | None, ca: Path | None, *, mutual: bool, flags: Flags = SERVER_FLAGS
+) -> TlsFiles | None:
+    """None if no file is given."""
     if cert and key and (ca or not mutual):
         return TlsFiles(cert, key, ca)
     if cert or key or ca:
-        needed = "--tls-cert, --tls-key and --tls-ca" if mutual else "--tls-cert and --tls-key"
+        needed = f"{flags.cert}, {flags.key} and {flags.ca}" if mutual else f"{flags.cert} and {flags.key}"
         raise UserError(f"TLS needs {needed} together")
     return None
 
 
-def require_protection(address: Address, files: TlsFiles | None, insecure: bool) -> None:
-    if files is None and not insecure and not _is_loopback(address.host):
+def require_protection(address: Address, files: TlsFiles | None, insecure: bool, flags: Flags = SERVER_FLAGS) -> None:
+    if files is None and not insecure and not is_loopback(address.host):
         raise UserError(
-            f"{address} is not a loopback address, so it needs TLS (--tls-cert, --tls-key, --tls-ca) "
-            "or an explicit --insecure"
+            f"{address} is not a loopback address, so it needs TLS ({flags.cert}, {flags.key}, {flags.ca}) "
+            f"or an explicit {flags.insecure}"
         )
 
 
 def grpc_server_credentials(files: TlsFiles) -> grpc.ServerCredentials:
     """Each new connection is served from the files as they are then."""
-    rotation = _Rotation(files)
+    rotation = Rotation(files)
 
     def configuration() -> grpc.ServerCertificateConfiguration:
         pems = rotation.current
@@ -68,15 +81,9 @@ def grpc_server_credentials(files: TlsFiles) -> grpc.ServerCredentials:
     )
 
 
-def grpc_channel_credentials(files: TlsFiles) -> grpc.ChannelCredentials:
-    """From the files as they are now: after a rotation, open a new channel."""
-    pems = _check(files, _read(files))
-    return grpc.ssl_channel_credentials(pems.ca, pems.key, pems.cert)
-
-
 def http_server_context(files: TlsFiles) -> ssl.SSLContext:
     """Each new connection is served from the files as they are then."""
-    rotation = _Rotation(files)
+    rotation = Rotation(files)
     listening = latest = _server_context(files)
 
     # OpenSSL calls this in every handshake, also when the client names no server.
@@ -93,13 +100,16 @@ def http_server_context(files: TlsFiles) -> ssl.SSLContext:
     return listening
 
 
-class _Rotation:
+class Rotation:
     """The last usable contents of the files. Half-way through a rotation they do not fit together."""
 
     def __init__(self, files: TlsFiles) -> None:
         self._files = files
         self._complaint = ""
         self.current = _check(files, _read(files))
+
+    def channel_credentials(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(self.current.ca, self.current.key, self.current.cert)
 
     def advance(self) -> bool:
         try:
@@ -152,33 +162,26 @@ def _contents(path: Path) -> bytes:
 
 def _check(files: TlsFiles, pems: _Pems) -> _Pems:
     """gRPC would only say that it cannot listen, or that a handshake failed."""
-    certificate = _certificates(files.cert, pems.cert)[0]
-    try:
-        key = load_pem_private_key(pems.key, password=None)
-    except TypeError:
-        raise _bad(files.key, "is encrypted; give the key without a passphrase") from None
-    except (ValueError, UnsupportedAlgorithm):
-        raise _bad(files.key, "holds no private key in PEM form") from None
-    if key.public_key() != certificate.public_key():
-        raise _bad(files.key, f"is not the key of the first certificate in {files.cert}")
+    from shim.certificates import first_certificate, is_key_of  # only those who use TLS wait for this import
+
+    with _blaming(files.cert):
+        certificate = first_certificate(pems.cert)
+    with _blaming(files.key):
+        if not is_key_of(certificate, pems.key):
+            raise ValueError(f"is not the key of the first certificate in {files.cert}")
     if files.ca and pems.ca is not None:
-        _certificates(files.ca, pems.ca)
+        with _blaming(files.ca):
+            first_certificate(pems.ca)
     return pems
 
 
-def _certificates(path: Path, data: bytes) -> list[x509.Certificate]:
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        return x509.load_pem_x509_certificates(data)
-    except ValueError:
-        raise _bad(path, "holds no certificate in PEM form") from None
+        yield
+    except ValueError as error:
+        raise _bad(path, str(error)) from None
 
 
 def _bad(path: Path, problem: str) -> UserError:
     return UserError(printable(f"{path} {problem}"))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

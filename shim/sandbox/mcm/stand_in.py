@@ -1,0 +1,111 @@
+"""The stand-in's loop, and the handles that tests and demos turn."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from http import HTTPStatus
+from typing import Any, Self
+
+import structlog
+
+from shim.sandbox.api import AdminClient, AdminError
+from shim.sandbox.manifests import Manifest
+from shim.sandbox.mcm import definitions, manifests
+from shim.sandbox.mcm.deployments import reconcile_deployment
+from shim.sandbox.mcm.machines import reconcile_machine
+from shim.sandbox.mcm.sets import reconcile_set
+from shim.sandbox.mcm.world import World, is_terminating, name_of
+
+log = structlog.get_logger()
+
+_IDLE_SECONDS = 0.2
+
+
+class StandIn:
+    """Installs MCM's kinds. Inside a `with` block it works in a thread; outside one, only when told to `settle`.
+
+    It keeps nothing in memory, so editing the objects steers it as well as its methods do.
+    """
+
+    def __init__(self, api: AdminClient) -> None:
+        self._api = api
+        self._stopping = threading.Event()
+        self._passing = threading.Lock()
+        definitions.install(api)
+
+    def __enter__(self) -> Self:
+        self._stopping.clear()
+        self._thread = threading.Thread(target=self._run, name="mcm-stand-in", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def add_group(
+        self,
+        name: str,
+        *,
+        replicas: int = 0,
+        labels: Mapping[str, str] | None = None,
+        taints: Sequence[Manifest] = (),
+        namespace: str = "default",
+        **machine: Any,
+    ) -> None:
+        """A MachineDeployment and its class, for which `machine` takes the arguments of `machine_class`."""
+        self._api.create(manifests.machine_class(name, namespace=namespace, **machine))
+        self._api.create(
+            manifests.machine_deployment(name, replicas=replicas, labels=labels, taints=taints, namespace=namespace)
+        )
+
+    def set_stock(self, class_name: str, stock: int | None, namespace: str = "default") -> None:
+        """Machines beyond this many fail with a quota error until it is raised. None is no limit."""
+        self._api.patch("MachineClass", class_name, {"providerSpec": {"stock": stock}}, namespace)
+
+    def roll(self, name: str, class_name: str, namespace: str = "default", **machine: Any) -> None:
+        """Start a rolling update of a group to a new class. A long `join_seconds` keeps it rolling."""
+        self._api.create(manifests.machine_class(class_name, namespace=namespace, **machine))
+        changes = {"spec": {"template": {"spec": {"class": {"name": class_name}}}}}
+        self._api.patch("MachineDeployment", name, changes, namespace)
+
+    def settle(self) -> None:
+        """Do all that can be done without waiting."""
+        while self._pass():
+            pass
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            with _carrying_on("the cluster"):
+                if self._pass():
+                    continue
+            self._stopping.wait(_IDLE_SECONDS)
+
+    def _pass(self) -> bool:
+        with self._passing:
+            world = World(self._api)
+            for deployment in world.deployments:
+                if not is_terminating(deployment):
+                    with _carrying_on(name_of(deployment)):
+                        _reconcile_group(world, deployment)
+            for machine in world.machines:
+                with _carrying_on(name_of(machine)):
+                    reconcile_machine(world, machine)
+            return world.changed
+
+
+def _reconcile_group(world: World, deployment: Manifest) -> None:
+    reconcile_deployment(world, deployment)
+    frozen = deployment["metadata"].get("labels", {}).get("freeze") == "True"
+    for machine_set in world.sets_of(deployment):
+        reconcile_set(world, machine_set, frozen)
+
+
+@contextlib.contextmanager
+def _carrying_on(subject: str) -> Iterator[None]:
+    """A lost race is made up for in the next pass, and a malformed object holds up only itself."""
+    try:
+        yield
+    except (AdminError, LookupError, TypeError, ValueError) as error:
+        if not (isinstance(error, AdminError) and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)):
+            log.warning("the MCM stand-in cannot go on", subject=subject, cause=repr(error))
