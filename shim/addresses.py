@@ -1,5 +1,6 @@
 """HOST:PORT, as flags take it."""
 
+import ipaddress
 import re
 from dataclasses import dataclass
 
@@ -23,3 +24,10 @@ def parse_address(text: str) -> Address:
     if parts is None or int(parts["port"]) > 65535:
         raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9080 or [::1]:9080")
     return Address(parts["ipv6"] or parts["name"] or LOOPBACK, int(parts["port"]))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

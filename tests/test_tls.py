@@ -24,7 +24,7 @@ async def grpc_server(files):
     await server.start()
 
     async def admits(client):
-        credentials = tls.grpc_channel_credentials(client) if client else grpc.ssl_channel_credentials(ca)
+        credentials = tls.Rotation(client).channel_credentials() if client else grpc.ssl_channel_credentials(ca)
         async with grpc.aio.secure_channel(f"127.0.0.1:{port}", credentials) as channel:
             try:
                 return bool(await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()))
@@ -84,7 +84,7 @@ async def test_without_an_authority_clients_need_no_certificate(tmp_path):
         assert await admits(None)
 
 
-@pytest.mark.parametrize("use", [tls.grpc_server_credentials, tls.grpc_channel_credentials, tls.http_server_context])
+@pytest.mark.parametrize("use", [tls.grpc_server_credentials, tls.Rotation, tls.http_server_context])
 def test_a_bad_file_is_named_with_its_fault(use, tmp_path):
     authority = Authority(tmp_path)
     good, locked, huge = authority.issue("server"), tmp_path / "locked.key", tmp_path / "huge"

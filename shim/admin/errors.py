@@ -31,4 +31,6 @@ async def refusals_as_json(request: web.Request, handler: Handler) -> web.Stream
         refusal = Refusal(error.status, HTTPStatus(error.status).phrase)
         if hdrs.ALLOW in error.headers:
             headers[hdrs.ALLOW] = error.headers[hdrs.ALLOW]
+    if refusal.status == HTTPStatus.UNAUTHORIZED:
+        headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
     return web.Response(status=refusal.status, body=refusal.encode() + b"\n", headers=headers)

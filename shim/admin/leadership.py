@@ -12,6 +12,11 @@ def role(scheduler: Scheduler) -> str:
     return "leader" if election is None or election.elected.is_set() else "standby"
 
 
+def when_ready(scheduler: Scheduler) -> str:
+    election = scheduler.election
+    return f"ok: {role(scheduler)}; the leader is {election.leader or 'not yet elected'}" if election else "ok"
+
+
 def install(app: web.Application, scheduler: Scheduler) -> None:
     """A standby answers from its own warm state, so every reply says which of the two it came from."""
 

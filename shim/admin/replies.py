@@ -57,7 +57,7 @@ async def array(batches: Batches, before: bytes = b"", after: bytes = b"") -> Pa
 
 
 def _headers(content_type: str) -> dict[str, str]:
-    return {hdrs.CONTENT_TYPE: content_type, hdrs.VARY: hdrs.ACCEPT_ENCODING, "X-Content-Type-Options": "nosniff"}
+    return {hdrs.CONTENT_TYPE: content_type, hdrs.VARY: hdrs.ACCEPT_ENCODING}
 
 
 def _compress(request: web.Request, response: web.StreamResponse) -> None:

@@ -1,16 +1,17 @@
 """The HTTP server."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import structlog
 from aiohttp import web
 
 from shim.addresses import Address
 from shim.admin import api, leadership, machines
+from shim.admin.access import Access
 from shim.admin.errors import refusals_as_json
+from shim.admin.exposure import OPEN, Exposure
+from shim.admin.guards import Guards
 from shim.admin.metrics import Metrics
 from shim.admin.queries import Queries
 from shim.admin.sources import Scheduler
@@ -18,26 +19,25 @@ from shim.admin.yunikorn import dumps, health, state
 from shim.admin.yunikorn.config import Config
 from shim.admin.yunikorn.events import Events
 from shim.admin.yunikorn.history import History
-from shim.errors import UserError
+from shim.http_server import listening, probes
+from shim.kube.client import KubeClient
+from shim.tls import http_server_context
 
-log = structlog.get_logger()
+IDLE_SECONDS = 30.0
 
 
 @asynccontextmanager
-async def serving(address: Address, scheduler: Scheduler) -> AsyncIterator[None]:
+async def serving(
+    address: Address, scheduler: Scheduler, exposure: Exposure = OPEN, reviewer: KubeClient | None = None
+) -> AsyncIterator[None]:
+    """With a `reviewer`, requests need a token that its cluster accepts."""
     app = _application(scheduler)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, address.host, address.port).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise UserError(f"cannot listen on {address}: {cause}") from None
-        log.info("listening", url=f"http://{Address(address.host, runner.addresses[0][1])}")
+    Guards(address, exposure.origins).install(app)
+    if reviewer:
+        app.middlewares.append(Access(reviewer).check)
+    tls = http_server_context(exposure.tls) if exposure.tls else None
+    async with listening(app, address, tls, idle_seconds=IDLE_SECONDS, finish_seconds=0.5):
         yield
-    finally:
-        await runner.cleanup()
 
 
 def _application(scheduler: Scheduler) -> web.Application:
@@ -53,7 +53,7 @@ def _application(scheduler: Scheduler) -> web.Application:
     app = web.Application(middlewares=[refusals_as_json])
     app.cleanup_ctx.append(record_history)
     for routes in (
-        _probes(scheduler),
+        probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
         api.routes(queries, cache),
         machines.routes(cache),
         Metrics(queries, scheduler).routes(),
@@ -67,20 +67,3 @@ def _application(scheduler: Scheduler) -> web.Application:
         app.add_routes(routes)
     leadership.install(app, scheduler)
     return app
-
-
-def _probes(scheduler: Scheduler) -> list[web.RouteDef]:
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        why = scheduler.not_ready()
-        election = scheduler.election
-        ok = (
-            f"ok: {leadership.role(scheduler)}; the leader is {election.leader or 'not yet elected'}"
-            if election
-            else "ok"
-        )
-        return web.Response(text=f"{why or ok}\n", status=503 if why else 200)
-
-    return [web.get("/healthz", healthz), web.get("/readyz", readyz)]

@@ -1,19 +1,25 @@
 """The client of a running scheduler's HTTP port. It uses only the standard library, which is quick to import."""
 
 import json
+import os
+import re
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from shim.addresses import is_loopback
 from shim.errors import UserError
 from shim.model.text import shorten
 
 TIMEOUT_SECONDS = 60.0
+MAX_TOKEN_BYTES = 16_000
 
-_CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
+_TOKEN = re.compile(rb"[!-~]{1,%d}" % MAX_TOKEN_BYTES)
 
 
 class Unavailable(UserError):
@@ -21,18 +27,23 @@ class Unavailable(UserError):
 
 
 class Client:
-    def __init__(self, server: str) -> None:
+    def __init__(self, server: str, token_file: Path | None = None, ca_file: Path | None = None) -> None:
         """`server` is a URL, or HOST:PORT for plain HTTP."""
         try:
             url = urlsplit(server if "://" in server else f"http://{server}")
             host, self._port = url.hostname or "", url.port
             self._host = host.encode("idna").decode()
-            if url.scheme not in _CONNECTIONS or not host or url.username or url.query or url.fragment:
+            if url.scheme not in ("http", "https") or not host or url.username or url.query or url.fragment:
                 raise ValueError
         except ValueError:
             raise UserError("--server must be a URL such as http://127.0.0.1:9080") from None
-        self._scheme, self._prefix = url.scheme, url.path.rstrip("/")
-        self.url = url.geturl().rstrip("/")
+        self._prefix, self.url = url.path.rstrip("/"), url.geturl().rstrip("/")
+        self._tls = _trusting(ca_file) if url.scheme == "https" else None
+        self._headers = {"Accept": "application/json"}
+        if token := _token(token_file):
+            if not self._tls and not is_loopback(host):
+                raise UserError(f"a token is not sent to {self.url} in plain text: give an https:// --server")
+            self._headers["Authorization"] = f"Bearer {token}"
 
     def get(self, path: str, parameters: Mapping[str, str] | None = None) -> Any:
         """The decoded reply. Empty parameters are left out."""
@@ -44,8 +55,8 @@ class Client:
     def request(self, method: str, target: str, body: bytes | None = None) -> Iterator[HTTPResponse]:
         """A successful reply, to be read within the block."""
         try:
-            with closing(_CONNECTIONS[self._scheme](self._host, self._port, timeout=TIMEOUT_SECONDS)) as connection:
-                connection.request(method, self._prefix + target, body, {"Accept": "application/json"})
+            with closing(self._connection()) as connection:
+                connection.request(method, self._prefix + target, body, self._headers)
                 response = connection.getresponse()
                 if response.status != HTTPStatus.OK:
                     raise self._refusal(response)
@@ -56,6 +67,8 @@ class Client:
             raise Unavailable(f"{self.url} did not answer in {TIMEOUT_SECONDS:g} s") from None
         except IncompleteRead:
             raise Unavailable(f"the reply of {self.url} was cut off") from None
+        except ssl.SSLCertVerificationError as error:
+            raise UserError(f"{self.url} is not trusted ({error.verify_message}): see --ca-file") from None
         except OSError as error:
             raise Unavailable(f"cannot read from {self.url}: {error.strerror or error}") from None
         except (HTTPException, UnicodeError) as error:
@@ -63,6 +76,11 @@ class Client:
 
     def foreign(self) -> UserError:
         return UserError(f"the reply of {self.url} is not ykshim's")
+
+    def _connection(self) -> HTTPConnection:
+        if self._tls:
+            return HTTPSConnection(self._host, self._port, timeout=TIMEOUT_SECONDS, context=self._tls)
+        return HTTPConnection(self._host, self._port, timeout=TIMEOUT_SECONDS)
 
     def _decode(self, body: bytes) -> Any:
         try:
@@ -77,4 +95,30 @@ class Client:
             message = response.reason
         if message == response.reason:
             message = f"{self.url} answered {response.status} {message}; is that ykshim's --listen address?"
+        elif response.status == HTTPStatus.UNAUTHORIZED:
+            message += ": give one with --token-file or YKSHIM_TOKEN"
         return (Unavailable if response.status == HTTPStatus.SERVICE_UNAVAILABLE else UserError)(message)
+
+
+def _trusting(ca_file: Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except ssl.SSLError:
+        raise UserError(f"{ca_file} holds no certificate in PEM form") from None
+    except OSError as error:
+        raise UserError(f"cannot read {ca_file}: {error.strerror}") from None
+
+
+def _token(path: Path | None) -> str:
+    """No message names the file, as the token itself may have been given in its place."""
+    text = os.fsencode(os.environ.get("YKSHIM_TOKEN", "")).strip()
+    if path:
+        try:
+            with path.open("rb") as file:
+                text = file.read(2 * MAX_TOKEN_BYTES).strip()
+        except OSError as error:
+            raise UserError(f"cannot read the --token-file: {error.strerror}") from None
+    if (path or text) and not _TOKEN.fullmatch(text):
+        source = "the --token-file" if path else "YKSHIM_TOKEN"
+        raise UserError(f"{source} must hold one token, of at most {MAX_TOKEN_BYTES} ASCII characters")
+    return text.decode()

@@ -7,6 +7,8 @@ import typer
 
 from shim.addresses import Address, parse_address
 
+SECURITY = "Security"  # a heading in --help
+
 
 class LogFormat(StrEnum):
     CONSOLE = "console"
@@ -22,6 +24,14 @@ class LogLevel(StrEnum):
 
 def address_option(help: str, envvar: str) -> Any:
     return typer.Option(parser=_address, metavar="HOST:PORT", help=help, envvar=envvar)
+
+
+def file_option(help: str, envvar: str) -> Any:
+    return typer.Option(metavar="FILE", help=help, envvar=envvar, rich_help_panel=SECURITY)
+
+
+def switch_option(name: str, help: str, envvar: str) -> Any:
+    return typer.Option(name, help=help, envvar=envvar, rich_help_panel=SECURITY)
 
 
 def _address(text: str | Address) -> Address:

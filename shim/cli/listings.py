@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shim.cli.flags import file_option
 from shim.cli.tables import Item, Table
 from shim.model.text import printable
 
@@ -32,6 +34,10 @@ class Output(StrEnum):
 ServerFlag = Annotated[
     str, typer.Option(metavar="URL", help="Where `ykshim run` listens.", envvar="YKSHIM_SERVER", show_envvar=True)
 ]
+TokenFileFlag = Annotated[
+    Path | None, file_option("Send the Kubernetes token in this file, or else YKSHIM_TOKEN.", "YKSHIM_TOKEN_FILE")
+]
+CaFileFlag = Annotated[Path | None, file_option("Trust these authorities for an https:// server.", "YKSHIM_CA_FILE")]
 OutputFlag = Annotated[Output, typer.Option("--output", "-o", help="How to print the result.")]
 WatchFlag = Annotated[bool, typer.Option("--watch", "-w", help="Print it again whenever it changes.")]
 
@@ -42,10 +48,10 @@ class Listing:
     tabulate: Callable[[list[Item], bool], Table]  # given the items, and whether the table is wide
     parameters: Mapping[str, str] = field(default_factory=dict)
 
-    def show(self, server: str, output: Output, *, watch: bool) -> None:
+    def show(self, server: str, token_file: Path | None, ca_file: Path | None, output: Output, *, watch: bool) -> None:
         from shim.cli.client import Client
 
-        client = Client(server)
+        client = Client(server, token_file, ca_file)
         items = self._fetch(client)
         if watch:
             self._watch(client, output, items)

@@ -10,8 +10,10 @@ import structlog
 
 from shim.backoff import Backoff
 from shim.cache.cache import Cache
+from shim.dispatch.secure_channel import secure_channel
 from shim.errors import UserError
 from shim.model.wire import MAX_MESSAGE_BYTES, Response
+from shim.tls import TlsFiles
 from si_proto import si_pb2, si_pb2_grpc, sync_pb2, sync_pb2_grpc
 from si_proto.extensions_pb2 import Options
 
@@ -38,7 +40,9 @@ class LinkLost(Exception):
     pass
 
 
-def open_channel(address: str) -> grpc.aio.Channel:
+def open_channel(address: str, tls: TlsFiles | None = None) -> contextlib.AbstractAsyncContextManager[grpc.aio.Channel]:
+    if tls:
+        return secure_channel(address, tls, _CHANNEL_OPTIONS)
     return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
 
 

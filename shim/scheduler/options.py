@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shim.addresses import Address
+from shim.admin.exposure import Exposure
 from shim.model.selectors import LabelSelector
+from shim.tls import TlsFiles
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,9 @@ class RunOptions:
     namespace: str
     queues: Path | None
     core: Address | None
+    core_tls: TlsFiles | None
     listen: Address
+    exposure: Exposure
     log_level: str | None  # where none is given, the ConfigMap's `log.level` counts
     spread_devices: bool
     parameter_schemas: Path | None

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import tempfile
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ import structlog
 from shim import logs
 from shim.admin import server as admin
 from shim.cache.cache import KINDS
-from shim.core.server.serve import serving
+from shim.core.server.serve import serving_privately
 from shim.dispatch.dispatcher import Dispatcher
 from shim.dispatch.link import open_channel
 from shim.kube import kinds
@@ -34,6 +33,7 @@ FINISH_SECONDS = 20.0
 
 
 async def run(options: RunOptions) -> None:
+    options.exposure.check(options.listen)
     core_options = Options(spread_devices=options.spread_devices, delete_victims=options.delete_victims)
     if options.parameter_schemas:
         core_options.parameter_schemas = msgspec.json.encode(read_parameter_schemas(options.parameter_schemas))
@@ -52,10 +52,11 @@ async def _run_one_term(options: RunOptions, core_options: Options) -> None:
         await connect(options.kubeconfig) as client,
         _election(options) as election,
         _core_channel(options) as channel,
+        await connect(options.kubeconfig) if options.exposure.needs_token else contextlib.nullcontext() as reviewer,
     ):
         client.permit = election.permit if election else None
         scheduler = Scheduler(options, client, channel, core_options, election)
-        async with admin.serving(options.listen, scheduler):
+        async with admin.serving(options.listen, scheduler, options.exposure, reviewer):
             await client.check()
             await scheduler.run()
 
@@ -72,12 +73,8 @@ async def _election(options: RunOptions) -> AsyncIterator[Election | None]:
 @contextlib.asynccontextmanager
 async def _core_channel(options: RunOptions) -> AsyncIterator[grpc.aio.Channel]:
     async with contextlib.AsyncExitStack() as stack:
-        address = str(options.core)
-        if options.core is None:
-            # The folder is private to this user, and so is the socket in it.
-            address = f"unix:{stack.enter_context(tempfile.TemporaryDirectory(prefix='ykshim-'))}/core"
-            await stack.enter_async_context(serving(address))
-        yield await stack.enter_async_context(open_channel(address))
+        address = str(options.core) if options.core else await stack.enter_async_context(serving_privately())
+        yield await stack.enter_async_context(open_channel(address, options.core_tls))
 
 
 class Scheduler:

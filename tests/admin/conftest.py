@@ -49,6 +49,7 @@ async def http(rig, core):
         channel=core.channel,
         dispatcher=dispatcher,
         configuration=SimpleNamespace(problem="", rejections=0),
+        election=None,
         informers=[],
         not_ready=lambda: "",
     )

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from shim.cli.listings import DEFAULT_SERVER, Listing, Output, OutputFlag, ServerFlag, WatchFlag
+from shim.cli.listings import (
+    DEFAULT_SERVER,
+    CaFileFlag,
+    Listing,
+    Output,
+    OutputFlag,
+    ServerFlag,
+    TokenFileFlag,
+    WatchFlag,
+)
 from shim.cli.tables import NONE, Item, Table, amounts
 
 _AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
@@ -19,11 +28,15 @@ def apps(
     queue: Annotated[str, typer.Option(metavar="PATH", help="Only those in this queue or below it.")] = "",
     ended: Annotated[bool, typer.Option("--ended", help="Also those that completed, failed or were rejected.")] = False,
     server: ServerFlag = DEFAULT_SERVER,
+    token_file: TokenFileFlag = None,
+    ca_file: CaFileFlag = None,
     output: OutputFlag = Output.TABLE,
     watch: WatchFlag = False,
 ) -> None:
     """List the applications. A wide table also says why pods wait."""
-    Listing("apps", _tabulate, {"queue": queue, "ended": "true" if ended else ""}).show(server, output, watch=watch)
+    Listing("apps", _tabulate, {"queue": queue, "ended": "true" if ended else ""}).show(
+        server, token_file, ca_file, output, watch=watch
+    )
 
 
 def _tabulate(items: list[Item], wide: bool) -> Table:

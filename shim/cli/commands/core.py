@@ -1,11 +1,12 @@
 """`ykshim core`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from shim.addresses import LOOPBACK, Address
-from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
+from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option, file_option, switch_option
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9081)
 
@@ -16,6 +17,17 @@ def register(app: typer.Typer) -> None:
 
 def core(
     listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_CORE_LISTEN")] = DEFAULT_LISTEN,
+    tls_cert: Annotated[
+        Path | None,
+        file_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_CORE_TLS_CERT"),
+    ] = None,
+    tls_key: Annotated[Path | None, file_option("That certificate's key.", "YKSHIM_CORE_TLS_KEY")] = None,
+    tls_ca: Annotated[
+        Path | None, file_option("Admit only clients of these authorities.", "YKSHIM_CORE_TLS_CA")
+    ] = None,
+    insecure: Annotated[
+        bool, switch_option("--insecure", "Listen beyond loopback without TLS.", "YKSHIM_CORE_INSECURE")
+    ] = False,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
@@ -27,9 +39,13 @@ def core(
     from shim import logs
     from shim.core.server.serve import serving
     from shim.scheduler.process import run_until_stopped
+    from shim.tls import require_protection, tls_files
+
+    tls = tls_files(tls_cert, tls_key, tls_ca, mutual=True)
+    require_protection(listen, tls, insecure)
 
     async def serve() -> None:
-        async with serving(str(listen)) as port:
+        async with serving(str(listen), tls) as port:
             structlog.get_logger().info("listening", address=str(Address(listen.host, port)))
             await asyncio.Event().wait()
 

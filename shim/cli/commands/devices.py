@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from shim.cli.listings import DEFAULT_SERVER, Listing, Output, OutputFlag, ServerFlag, WatchFlag
+from shim.cli.listings import (
+    DEFAULT_SERVER,
+    CaFileFlag,
+    Listing,
+    Output,
+    OutputFlag,
+    ServerFlag,
+    TokenFileFlag,
+    WatchFlag,
+)
 from shim.cli.tables import Item, Table, listed
 
 MAX_NAMED = 3
@@ -17,11 +26,13 @@ def register(app: typer.Typer) -> None:
 def devices(
     node: Annotated[str, typer.Option(metavar="NAME", help="Only those that this node reaches.")] = "",
     server: ServerFlag = DEFAULT_SERVER,
+    token_file: TokenFileFlag = None,
+    ca_file: CaFileFlag = None,
     output: OutputFlag = Output.TABLE,
     watch: WatchFlag = False,
 ) -> None:
     """List the DRA devices, and who holds each."""
-    Listing("devices", _tabulate, {"node": node}).show(server, output, watch=watch)
+    Listing("devices", _tabulate, {"node": node}).show(server, token_file, ca_file, output, watch=watch)
 
 
 def _tabulate(items: list[Item], wide: bool) -> Table:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import typer
 
-from shim.cli.listings import DEFAULT_SERVER, ServerFlag
+from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import Item
 from shim.cli.timelines import Format, FormatFlag, NamespaceFlag, parse_subject, print_steps, step_table
 from shim.errors import UserError
@@ -28,13 +28,18 @@ def history(
     namespace: NamespaceFlag = "default",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing transitions as they happen.")] = False,
     server: ServerFlag = DEFAULT_SERVER,
+    token_file: TokenFileFlag = None,
+    ca_file: CaFileFlag = None,
     output: FormatFlag = Format.TEXT,
 ) -> None:
     """List an object's transitions, with the time and cause of each."""
     from shim.cli.client import Client
 
     kind, name = parse_subject(subject, namespace)
-    client, path = Client(server), f"/api/v1/history/{kind}/{quote(name, safe='', errors='replace')}"
+    client, path = (
+        Client(server, token_file, ca_file),
+        f"/api/v1/history/{kind}/{quote(name, safe='', errors='replace')}",
+    )
     if follow:
         _follow(client, path, output)
     else:

@@ -2,7 +2,16 @@
 
 import typer
 
-from shim.cli.listings import DEFAULT_SERVER, Listing, Output, OutputFlag, ServerFlag, WatchFlag
+from shim.cli.listings import (
+    DEFAULT_SERVER,
+    CaFileFlag,
+    Listing,
+    Output,
+    OutputFlag,
+    ServerFlag,
+    TokenFileFlag,
+    WatchFlag,
+)
 from shim.cli.tables import NONE, Item, Table, amount, amounts, listed, resource_label, resource_names
 from shim.model.resources import PODS
 
@@ -11,9 +20,15 @@ def register(app: typer.Typer) -> None:
     app.command()(nodes)
 
 
-def nodes(server: ServerFlag = DEFAULT_SERVER, output: OutputFlag = Output.TABLE, watch: WatchFlag = False) -> None:
+def nodes(
+    server: ServerFlag = DEFAULT_SERVER,
+    token_file: TokenFileFlag = None,
+    ca_file: CaFileFlag = None,
+    output: OutputFlag = Output.TABLE,
+    watch: WatchFlag = False,
+) -> None:
     """List the nodes, with their state and how much of each resource is taken."""
-    Listing("nodes", _tabulate).show(server, output, watch=watch)
+    Listing("nodes", _tabulate).show(server, token_file, ca_file, output, watch=watch)
 
 
 def _tabulate(items: list[Item], wide: bool) -> Table:

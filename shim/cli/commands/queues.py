@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 import typer
 
-from shim.cli.listings import DEFAULT_SERVER, Listing, Output, OutputFlag, ServerFlag, WatchFlag
+from shim.cli.listings import (
+    DEFAULT_SERVER,
+    CaFileFlag,
+    Listing,
+    Output,
+    OutputFlag,
+    ServerFlag,
+    TokenFileFlag,
+    WatchFlag,
+)
 from shim.cli.tables import NONE, Item, Table, amount, resource_label, resource_names
 
 _QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING")
@@ -15,9 +24,15 @@ def register(app: typer.Typer) -> None:
     app.command()(queues)
 
 
-def queues(server: ServerFlag = DEFAULT_SERVER, output: OutputFlag = Output.TABLE, watch: WatchFlag = False) -> None:
+def queues(
+    server: ServerFlag = DEFAULT_SERVER,
+    token_file: TokenFileFlag = None,
+    ca_file: CaFileFlag = None,
+    output: OutputFlag = Output.TABLE,
+    watch: WatchFlag = False,
+) -> None:
     """Show the queue tree, with usage against guarantee and max."""
-    Listing("queues", _tabulate).show(server, output, watch=watch)
+    Listing("queues", _tabulate).show(server, token_file, ca_file, output, watch=watch)
 
 
 def _tabulate(items: list[Item], wide: bool) -> Table:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from shim.addresses import LOOPBACK, Address
+from shim.cli import security_flags as security
 from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9080)
@@ -104,6 +105,14 @@ def run(
             envvar="YKSHIM_LEASE_DURATION",
         ),
     ] = 15,
+    tls_cert: security.TlsCertFlag = None,
+    tls_key: security.TlsKeyFlag = None,
+    auth: security.AuthFlag = security.Auth.NONE,
+    allow_origin: security.AllowOriginFlag = None,
+    core_client_cert: security.CoreClientCertFlag = None,
+    core_client_key: security.CoreClientKeyFlag = None,
+    core_ca: security.CoreCaFlag = None,
+    core_insecure: security.CoreInsecureFlag = False,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
@@ -125,7 +134,9 @@ def run(
         namespace=namespace,
         queues=queues,
         core=core,
+        core_tls=security.core_tls(core, core_client_cert, core_client_key, core_ca, core_insecure),
         listen=listen,
+        exposure=security.exposure(tls_cert, tls_key, auth, allow_origin),
         log_level=log_level,
         spread_devices=device_placement is DevicePlacement.SPREAD,
         parameter_schemas=parameter_schemas,

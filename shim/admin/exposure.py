@@ -1,0 +1,45 @@
+"""How the HTTP port is protected, and which settings are refused."""
+
+from dataclasses import dataclass
+
+import structlog
+from yarl import URL
+
+from shim.addresses import Address, is_loopback
+from shim.errors import UserError
+from shim.model.text import shorten
+from shim.tls import TlsFiles
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Exposure:
+    tls: TlsFiles | None = None
+    needs_token: bool = False
+    origins: frozenset[str] = frozenset()  # of the web pages that may call it
+
+    def check(self, address: Address) -> None:
+        if is_loopback(address.host):
+            return
+        if self.needs_token and not self.tls:
+            raise UserError(f"tokens would reach {address} in plain text: --auth needs --tls-cert and --tls-key there")
+        if not self.needs_token:
+            log.warning(
+                "anyone who can reach the HTTP port can read the scheduler's state; see --auth and --tls-cert",
+                address=str(address),
+            )
+
+
+OPEN = Exposure()
+
+
+def parse_origin(text: str) -> str:
+    """Spelt as a browser sends it."""
+    try:
+        url = URL(text)
+        if url.scheme in ("http", "https") and url.host and "*" not in url.host and url.raw_path_qs == "/":
+            return str(url.origin())
+    except ValueError:
+        pass
+    raise UserError(f"--allow-origin takes an origin such as https://ui.example.com, not {shorten(text, 100)!r}")

@@ -1,0 +1,68 @@
+"""The flags that protect the HTTP port of `ykshim run` and its link to a separate core."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shim.addresses import Address
+from shim.cli.flags import SECURITY, file_option, switch_option
+from shim.errors import UserError
+
+if TYPE_CHECKING:
+    from shim.admin.exposure import Exposure
+    from shim.tls import TlsFiles
+
+
+class Auth(StrEnum):
+    NONE = "none"
+    KUBERNETES = "kubernetes"
+
+
+TlsCertFlag = Annotated[
+    Path | None, file_option("Serve HTTPS with this certificate, and follow its changes.", "YKSHIM_TLS_CERT")
+]
+TlsKeyFlag = Annotated[Path | None, file_option("That certificate's key.", "YKSHIM_TLS_KEY")]
+AuthFlag = Annotated[
+    Auth, typer.Option(help="Who checks the tokens of HTTP requests.", envvar="YKSHIM_AUTH", rich_help_panel=SECURITY)
+]
+AllowOriginFlag = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ORIGIN",
+        help="Let this site's pages call the HTTP port. May be repeated.",
+        envvar="YKSHIM_ALLOW_ORIGIN",
+        rich_help_panel=SECURITY,
+    ),
+]
+CoreClientCertFlag = Annotated[
+    Path | None, file_option("Show this certificate to --core, and follow its changes.", "YKSHIM_CORE_CLIENT_CERT")
+]
+CoreClientKeyFlag = Annotated[Path | None, file_option("That certificate's key.", "YKSHIM_CORE_CLIENT_KEY")]
+CoreCaFlag = Annotated[Path | None, file_option("Trust only a --core of these authorities.", "YKSHIM_CORE_CA")]
+CoreInsecureFlag = Annotated[
+    bool, switch_option("--core-insecure", "Reach a --core beyond loopback without TLS.", "YKSHIM_CORE_INSECURE")
+]
+
+
+def exposure(cert: Path | None, key: Path | None, auth: Auth, origins: list[str] | None) -> "Exposure":
+    from shim.admin.exposure import Exposure, parse_origin
+    from shim.tls import tls_files
+
+    tls = tls_files(cert, key, None, mutual=False)
+    return Exposure(tls, auth is Auth.KUBERNETES, frozenset(map(parse_origin, origins or ())))
+
+
+def core_tls(
+    core: Address | None, cert: Path | None, key: Path | None, ca: Path | None, insecure: bool
+) -> "TlsFiles | None":
+    from shim.tls import Flags, require_protection, tls_files
+
+    flags = Flags("--core-client-cert", "--core-client-key", "--core-ca", "--core-insecure")
+    tls = tls_files(cert, key, ca, mutual=True, flags=flags)
+    if core:
+        require_protection(core, tls, insecure, flags)
+    elif tls:
+        raise UserError(f"{flags.cert} needs --core: the embedded core is on a private socket")
+    return tls
