@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from shim.core.devices.cel import Selector, SelectorError, compile_selector
+from shim.core.devices.cel import Meter, Selector, SelectorError, compile_selector
 from shim.core.devices.device import Device
 from shim.model.devices import (
     IMPLICIT_RESOURCE_PREFIX,
@@ -20,6 +20,7 @@ class Filter:
 
     def __init__(self, selectors: Iterable[DeviceSelector]) -> None:
         self.error = ""  # why they cannot be compiled
+        self._meter = Meter()
         try:
             self._selectors = [_compile(selector) for selector in selectors]
         except SelectorError as error:
@@ -31,7 +32,7 @@ class Filter:
             return self.error
         try:
             for selector in self._selectors:
-                if not selector.matches(device.view):
+                if not selector.matches(device.view, self._meter):
                     return False
         except SelectorError as error:
             return str(error)

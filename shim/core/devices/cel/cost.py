@@ -15,14 +15,16 @@ _NODE_COST = 40
 _ENTRY_COST = 32
 
 
-def check_cost(node: Node, device: Size) -> None:
-    """Raises SelectorError unless the expression stays within the limit for every device of this size."""
-    _Estimate().size_of(node, {tree.DEVICE: device}, 1)
+def check_cost(node: Node, device: Size) -> int:
+    """The most that the expression costs for a device of this size. Raises SelectorError if that passes the limit."""
+    estimate = _Estimate()
+    estimate.size_of(node, {tree.DEVICE: device}, 1)
+    return estimate.cost
 
 
 class _Estimate:
     def __init__(self) -> None:
-        self._cost = 0
+        self.cost = 0
 
     def size_of(self, node: Node, scope: Mapping[str, Size], runs: int) -> Size:
         """Charges for evaluating the node `runs` times, and bounds its value."""
@@ -63,8 +65,8 @@ class _Estimate:
         return self.size_of(node.result, {**scope, tree.ACCUMULATOR: total}, runs)
 
     def _charge(self, cost: int) -> None:
-        self._cost += cost
-        if self._cost > MAX_COST:
+        self.cost += cost
+        if self.cost > MAX_COST:
             raise SelectorError(
                 f"the selector could cost more than the limit of {MAX_COST:,}: use fewer loops or smaller values"
             )

@@ -39,18 +39,21 @@ class Program:
         except RuntimeError:
             raise SelectorError(_TOO_DEEP) from None
 
-    def evaluate(self, device: DeviceView) -> bool:
+    def evaluate(self, device: DeviceView) -> tuple[bool | str, int]:
+        """The answer or an error's message, and what it cost."""
         value = device_input(device)
-        self._check_cost(measure(value))
+        try:
+            cost = self._check_cost(measure(value))
+        except SelectorError as error:
+            return str(error), 0
         _PATTERNS.reset()
         try:
             # An error usually comes back as its text, and is sometimes raised.
             outcome = self._compiled.eval(data={tree.DEVICE: value}).value()
         except Exception as error:
             outcome = str(error)
-        if isinstance(outcome, bool):
-            return outcome
-        raise SelectorError(self._explain(_first_line(outcome), value))
+        answer = outcome if isinstance(outcome, bool) else self._explain(_first_line(outcome), value)
+        return answer, cost + _PATTERNS.work
 
     def _explain(self, error: str, device: dict[str, Any]) -> str:
         if missing := _MISSING_KEY.fullmatch(error):

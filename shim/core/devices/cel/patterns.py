@@ -27,11 +27,11 @@ class Patterns:
         self._options.log_errors = False
         self._options.never_capture = True
         self._compiled: dict[str, Any] = {}
-        self._work = 0
+        self.work = 0
 
     def reset(self) -> None:
         self._compiled.clear()
-        self._work = 0
+        self.work = 0
 
     def callbacks(self) -> list[Callback]:
         return [
@@ -76,6 +76,6 @@ class Patterns:
         return self._compiled[pattern]
 
     def _charge(self, work: int) -> None:
-        self._work += work
-        if self._work > MAX_WORK:
+        self.work += work
+        if self.work > MAX_WORK:
             raise ValueError(f"regular expressions cost more than the limit of {MAX_WORK:,}: use simpler ones")

@@ -13,11 +13,31 @@ if TYPE_CHECKING:
 MAX_SOURCE_BYTES = 10 * 1024
 _MAX_SELECTORS = 1024
 _MAX_OUTCOMES = 100_000
+# An evaluation within the first costs little however many devices there are. The second is about a third of a second.
+FREE_COST = 100_000
+MAX_FLEET_COST = 100_000_000
 
 _Value = TypeVar("_Value")
 
-# An answer or an error's message, by selector and by what it read. One table gives all selectors one bound.
-_outcomes: dict[tuple[object, ...], bool | str] = {}
+# An answer or an error's message, with its cost, by selector and by what it read. One table gives all one bound.
+_outcomes: dict[tuple[object, ...], tuple[bool | str, int]] = {}
+
+
+class Meter:
+    """Bounds what costly selectors spend on all devices together, whether or not their answers were cached."""
+
+    def __init__(self) -> None:
+        self._paid: set[tuple[object, ...]] = set()
+        self._spent = 0
+
+    def admit(self, key: tuple[object, ...]) -> None:
+        if self._spent > MAX_FLEET_COST and key not in self._paid:
+            raise SelectorError("the selector is too costly to evaluate on so many different devices")
+
+    def charge(self, key: tuple[object, ...], cost: int) -> None:
+        if cost > FREE_COST and key not in self._paid:
+            self._paid.add(key)
+            self._spent += cost - FREE_COST
 
 
 class Selector:
@@ -31,17 +51,22 @@ class Selector:
         # Stands for the selector among the outcomes without keeping its program alive.
         self._token = object()
 
-    def matches(self, device: DeviceView) -> bool:
+    def matches(self, device: DeviceView, meter: Meter | None = None) -> bool:
         """Raises SelectorError if the expression fails for this device or gives no bool."""
         key = self._key(device)
+        if meter:
+            meter.admit(key)
         outcome = _outcomes.get(key)
         if outcome is None:
             if len(_outcomes) >= _MAX_OUTCOMES:
                 _outcomes.clear()
             outcome = _outcomes[key] = self._evaluate(device)
-        if isinstance(outcome, str):
-            raise SelectorError(outcome)
-        return outcome
+        answer, cost = outcome
+        if meter:
+            meter.charge(key, cost)
+        if isinstance(answer, str):
+            raise SelectorError(answer)
+        return answer
 
     def _key(self, device: DeviceView) -> tuple[object, ...]:
         """All that the answer can depend on. Attributes go in as text because Python takes True for 1."""
@@ -54,14 +79,11 @@ class Selector:
             key.append(device.capacity.get(name))
         return tuple(key)
 
-    def _evaluate(self, device: DeviceView) -> bool | str:
+    def _evaluate(self, device: DeviceView) -> tuple[bool | str, int]:
         if self._reads_known:
             attributes, capacity = _only(self._attributes, device.attributes), _only(self._capacity, device.capacity)
             device = DeviceView(device.driver, attributes, capacity, device.allow_multiple_allocations)
-        try:
-            return self._program.evaluate(device)
-        except SelectorError as error:
-            return str(error)
+        return self._program.evaluate(device)
 
 
 def compile_selector(expression: str) -> Selector:
