@@ -10,6 +10,7 @@ from shim.core.devices.allocator import ALLOCATED_ELSEWHERE, Allocator
 from shim.core.devices.bits import positions, union
 from shim.core.devices.book import ClaimBook
 from shim.core.devices.causes import DEVICES_CHANGED, SEARCH_AGAIN
+from shim.core.devices.claim import Claim
 from shim.core.devices.device import Device
 from shim.core.devices.inventory import Inventory
 from shim.core.devices.ledger import overlapping
@@ -93,15 +94,13 @@ class Devices(Rule):
 
     def refused(self, ask: Ask, verdict: Verdict) -> None:
         self.retry_later(verdict.causes)
+        # A crash can leave a claim reserved for a pod that then cannot run for another cause.
+        suspects: list[Claim | None] = [claim for claim in self._book.used_by(ask) if ask.key in claim.reserved]
         for cause in verdict.causes:
             if cause.code in (ALLOCATED_ELSEWHERE, LEFTOVER) and not ask.placeholder:
-                blamed = self._book.extended(ask) if cause.claim is None else [self._book.entries(ask)[cause.claim]]
-                for claim in blamed:
-                    if claim and claim.strands(ask):
-                        self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
-        # A crash can leave a claim reserved for a pod that then cannot run for another cause.
-        for claim in self._book.used_by(ask):
-            if ask.key in claim.reserved and claim.strands(ask):
+                suspects += self._book.extended(ask) if cause.claim is None else [self._book.entries(ask)[cause.claim]]
+        for claim in dict.fromkeys(suspects):
+            if claim and claim.strands(ask):
                 self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
 
     def retry_later(self, causes: Iterable[Cause]) -> None:

@@ -2,14 +2,13 @@
 
 import contextlib
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.core.devices.cel import DeviceView, SelectorError, Version, compile_selector
 from shim.core.devices.cel.engine import Program
 from shim.core.devices.cel.functions import FUNCTIONS
-
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+from tests.support.fuzzing import fuzz
 
 values = st.sampled_from([0, 1, True, "a", Version("1.0.0"), (1, 2), (True,)])
 names = st.sampled_from(["x", "y", "d/x", "e/x", "e/y"])
@@ -56,15 +55,15 @@ probes = filled(
 ) | filled(["'d' in {}", "{} == {{}}", "has({}.e) == device.allowMultipleAllocations"], sections)
 
 
-@seeded
+@fuzz(150)
 @given(filled(["{}", "{} && {}", "({}) != ({})"], probes, probes), st.lists(devices, min_size=4, max_size=8))
 def test_remembered_answers_are_those_of_a_fresh_evaluation_of_the_whole_device(expression, fleet):
     selector, program = compile_selector(expression), Program(expression)
     for device in fleet:
-        assert outcome(selector.matches, device) == outcome(program.evaluate, device)
+        assert outcome(selector.matches, device) == program.evaluate(device)[0]
 
 
-@seeded
+@fuzz(150)
 @given(
     st.lists(st.integers(-3, 3), max_size=6),
     st.integers(-3, 3),
@@ -115,7 +114,7 @@ expressions = st.recursive(
 )
 
 
-@settings(seeded, max_examples=300)
+@fuzz(300)
 @given(expressions, devices)
 def test_an_ill_typed_selector_gives_a_bool_or_a_selector_error(expression, device):
     with contextlib.suppress(SelectorError):
