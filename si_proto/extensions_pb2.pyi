@@ -57,6 +57,7 @@ class Options(_message.Message):
     SPREAD_DEVICES_FIELD_NUMBER: _builtins.int
     PARAMETER_SCHEMAS_FIELD_NUMBER: _builtins.int
     DELETE_VICTIMS_FIELD_NUMBER: _builtins.int
+    REPORT_GANG_ROOMS_FIELD_NUMBER: _builtins.int
     NODE_SELECTOR_FIELD_NUMBER: _builtins.int
     hold_until_synced: _builtins.bool
     """Decide nothing until a SyncRequest says `synced`."""
@@ -68,6 +69,8 @@ class Options(_message.Message):
     """JSON: a list of {driver, apiVersion, kind, schema} that opaque device parameters must satisfy."""
     delete_victims: _builtins.bool
     """Victims are deleted rather than evicted, so disruption budgets do not protect them."""
+    report_gang_rooms: _builtins.bool
+    """Send a GangRoom whenever the room that a gang keeps or wants may have changed."""
     node_selector: _builtins.bytes
     """JSON: a label selector. Nothing is placed on the other nodes, though their pods still count for affinity."""
     def __init__(
@@ -78,11 +81,12 @@ class Options(_message.Message):
         spread_devices: _builtins.bool = ...,
         parameter_schemas: _builtins.bytes = ...,
         delete_victims: _builtins.bool = ...,
+        report_gang_rooms: _builtins.bool = ...,
         node_selector: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_window", b"decision_window", "delete_victims", b"delete_victims", "hold_until_synced", b"hold_until_synced", "node_selector", b"node_selector", "parameter_schemas", b"parameter_schemas", "spread_devices", b"spread_devices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_window", b"decision_window", "delete_victims", b"delete_victims", "hold_until_synced", b"hold_until_synced", "node_selector", b"node_selector", "parameter_schemas", b"parameter_schemas", "report_gang_rooms", b"report_gang_rooms", "spread_devices", b"spread_devices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -331,6 +335,55 @@ class Decision(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Decision: _TypeAlias = Decision  # noqa: Y015
+
+@_typing.final
+class GangRoom(_message.Message):
+    """All the room that a gang keeps, or lacks nodes for, for members that do not exist yet. It replaces the last one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Seats(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TASK_GROUP_FIELD_NUMBER: _builtins.int
+        NODE_FIELD_NUMBER: _builtins.int
+        COUNT_FIELD_NUMBER: _builtins.int
+        task_group: _builtins.str
+        node: _builtins.str
+        """Empty while no node has room."""
+        count: _builtins.int
+        def __init__(
+            self,
+            *,
+            task_group: _builtins.str = ...,
+            node: _builtins.str = ...,
+            count: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "node", b"node", "task_group", b"task_group"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
+    application_id: _builtins.str
+    @_builtins.property
+    def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___GangRoom.Seats]: ...
+    def __init__(
+        self,
+        *,
+        application_id: _builtins.str = ...,
+        seats: _abc.Iterable[Global___GangRoom.Seats] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "seats", b"seats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GangRoom: _TypeAlias = GangRoom  # noqa: Y015
 
 @_typing.final
 class GangProgress(_message.Message):

@@ -242,22 +242,26 @@ class AllocationResponse(_message.Message):
     NEW_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
     REJECTEDALLOCATIONS_FIELD_NUMBER: _builtins.int
+    GANG_ROOMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def new(self) -> _containers.RepeatedCompositeFieldContainer[Global___Allocation]: ...
     @_builtins.property
     def released(self) -> _containers.RepeatedCompositeFieldContainer[Global___AllocationRelease]: ...
     @_builtins.property
     def rejectedAllocations(self) -> _containers.RepeatedCompositeFieldContainer[Global___RejectedAllocation]: ...
+    @_builtins.property
+    def gang_rooms(self) -> _containers.RepeatedCompositeFieldContainer[_extensions_pb2.GangRoom]: ...
     def __init__(
         self,
         *,
         new: _abc.Iterable[Global___Allocation] | None = ...,
         released: _abc.Iterable[Global___AllocationRelease] | None = ...,
         rejectedAllocations: _abc.Iterable[Global___RejectedAllocation] | None = ...,
+        gang_rooms: _abc.Iterable[_extensions_pb2.GangRoom] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["new", b"new", "rejectedAllocations", b"rejectedAllocations", "released", b"released"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gang_rooms", b"gang_rooms", "new", b"new", "rejectedAllocations", b"rejectedAllocations", "released", b"released"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

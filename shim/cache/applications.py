@@ -11,8 +11,9 @@ from shim.cache.pod_facts import TASK_GROUP_NAME, created_at
 from shim.cache.records import AppRecord, Refusal, Task
 from shim.cache.shared import Shared
 from shim.cache.states import APPLICATION, AppState
-from shim.cache.submission import Submission
+from shim.cache.submission import TASK_GROUPS_ERROR, Submission
 from shim.cache.succeeded import SucceededMembers
+from shim.cache.task_groups import TASK_GROUPS
 from shim.kube.objects import Pod
 from shim.model.wire import APP_CREATED_TAG, APP_FORCED_TAG, COMPLETING_SECONDS
 from si_proto import si_pb2
@@ -48,15 +49,21 @@ class Applications:
     def forget_success(self, key: str) -> None:
         self._succeeded.discard(key)
 
-    def note_success(self, app_id: str, pod: Pod) -> None:
-        group = pod.metadata.annotations.get(TASK_GROUP_NAME)
-        if not group:
+    def note_success(self, app_id: str, pod: Pod, task: Task | None) -> None:
+        """A pod that exits cleanly because it was deleted has not done its work."""
+        meta = pod.metadata
+        group = meta.annotations.get(TASK_GROUP_NAME)
+        if not group or (task and task.facts.terminating):
             return
-        self._succeeded.add(pod.metadata.key, app_id, pod.metadata.uid, group)
-        app = self.by_id.get(app_id)
-        if app and app.created_at and pod.metadata.uid not in app.succeeded:
-            app.succeeded[pod.metadata.uid] = group
-            self._progressed[app] = None
+        if not meta.deletion_timestamp:
+            self._succeeded.add(app_id, meta)
+        if task and task.uid == meta.uid and task.app:
+            task.app.succeeded[meta.uid] = group
+            self._progressed[task.app] = None
+
+    def check_membership(self, app: AppRecord, task: Task) -> None:
+        if app.submission and (mistake := app.submission.membership_mistake(task.facts.task_group)):
+            self._actions.event(task, TASK_GROUPS_ERROR, mistake, warning=True)
 
     def leave(self, app: AppRecord, task: Task) -> None:
         del app.tasks[task]
@@ -76,7 +83,7 @@ class Applications:
         if app.state != AppState.NEW:
             return
         if app.submission is None:
-            first = min(app.tasks, key=lambda task: created_at(task.pod))
+            first = min(app.tasks, key=_seniority)
             app.submission, app.originator = self._read_submission(first.pod), first.uid
             app.submitted = created_at(first.pod)
             for reason, message in app.submission.warnings:
@@ -89,8 +96,8 @@ class Applications:
         )
         if gang := app.submission.gang:
             gang.write(request)
-            # Pods that succeeded under this id belong to an earlier run, unless this one is under way.
-            app.succeeded |= self._succeeded.of(app.name) if forced else {}
+            live = (task.pod.metadata for task in app.tasks)
+            app.succeeded |= self._succeeded.beside(app.name, live, under_way=forced)
             self._progressed[app] = None
         batch.new_apps.append(request)
         app.created_at = batch.first_sequence
@@ -140,7 +147,7 @@ class Applications:
         batch.removed_apps += [si_pb2.RemoveApplicationRequest(applicationID=app_id) for app_id in self._removed]
         self._removed.clear()
         for app in self._progressed:
-            if app.succeeded and self.by_id.get(app.name) is app:
+            if app.succeeded and app.created_at and self.by_id.get(app.name) is app:
                 batch.progress.append(GangProgress(application_id=app.name, succeeded=Counter(app.succeeded.values())))
         self._progressed.clear()
 
@@ -156,3 +163,8 @@ class Applications:
         if app.created_at:
             self._removed.append(app.name)
             self._shared.changed()
+
+
+def _seniority(task: Task) -> tuple[int, bool]:
+    """Times are in whole seconds, and a driver that defines a gang comes before the executors that it made."""
+    return created_at(task.pod), TASK_GROUPS not in task.pod.metadata.annotations

@@ -12,6 +12,7 @@ from shim.cache.decisions import WINDOW, Decisions
 from shim.cache.history import History
 from shim.cache.mirror import Mirror
 from shim.cache.nodes import Nodes
+from shim.cache.placeholders import Placeholders, is_placeholder
 from shim.cache.reader import PodReader
 from shim.cache.shared import Shared
 from shim.cache.tasks import Tasks
@@ -55,6 +56,7 @@ class Cache:
         self.tasks = Tasks(self.shared, actions, self.reader, self._core_has_node)
         self.nodes = Nodes(self.shared, self.tasks.recount)
         self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks)
+        self.placeholders = Placeholders()
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
         self.rm_id = ""
         self.standing_by = False  # the core is kept up to date, but may not decide
@@ -64,7 +66,7 @@ class Cache:
     def watched(self, kind: str, key: str, current: KubeObject | None) -> None:
         self.tick()
         if kind == "Pod":
-            self.tasks.watched(key, current if isinstance(current, Pod) else None)
+            self._pod(key, current if isinstance(current, Pod) else None)
         elif kind == "Node":
             self.nodes.watched(key, current if isinstance(current, Node) else None)
         elif kind == "PriorityClass":
@@ -103,6 +105,7 @@ class Cache:
         self.nodes.forget_told(cause)
         self.tasks.forget_told(cause)
         self.decisions.forget_told()
+        self.placeholders.forget_told()
 
     def lead(self) -> None:
         self.standing_by = False
@@ -145,6 +148,8 @@ class Cache:
         self.tick()
         match response:
             case si_pb2.AllocationResponse():
+                for room in response.gang_rooms:
+                    self.placeholders.reported(room)
                 for allocation in response.new:
                     self.decisions.arrived(allocation)
                 for rejection in response.rejectedAllocations:
@@ -184,6 +189,12 @@ class Cache:
             self._actions.release_claim(claim)
         for message in response.refused:
             log.warning("the core passed over something", cause=message)
+
+    def _pod(self, key: str, pod: Pod | None) -> None:
+        """A placeholder pod only shows room that the core counts already."""
+        placeholder = pod is not None and is_placeholder(pod) and self.reader.is_ours(pod)
+        self.placeholders.watched(key, pod if placeholder else None)
+        self.tasks.watched(key, None if placeholder else pod)
 
     def _priority_class(self, name: str, current: KubeObject | None) -> None:
         annotations = self.reader.class_annotations

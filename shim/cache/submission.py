@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from shim.cache.task_groups import GangDefinition, gang_definition
+from shim.cache.task_groups import TASK_GROUPS, GangDefinition, gang_definition
 from shim.kube.objects import Pod
 from shim.model.meta import Metadata
 from shim.model.resources import from_quantities
-from shim.model.text import natural_number
+from shim.model.text import natural_number, shorten
 from shim.model.wire import (
     ANONYMOUS_USER,
     APP_NAMESPACE_TAG,
@@ -23,6 +23,7 @@ PREFIX = "yunikorn.apache.org/"
 APP_ID, QUEUE, USER_INFO = PREFIX + "app-id", PREFIX + "queue", PREFIX + "user.info"
 UNIQUE_SUFFIX = "-uniqueautogen"
 MAX_GENERATED_ID = 63
+TASK_GROUPS_ERROR = "TaskGroupsError"
 # What keeps room for a member to come has these labels of the first pod, as YuniKorn's placeholders do.
 _MEMBER_LABELS = (APP_ID, QUEUE, "applicationId", "queue", "spark-app-selector")
 
@@ -40,6 +41,16 @@ class Submission:
     tags: dict[str, str]
     gang: GangDefinition | None = None
     warnings: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # event reasons and messages
+    ignores_groups: bool = field(default=False, compare=False)  # gangs are off, or its definition is unusable
+
+    def membership_mistake(self, group: str) -> str:
+        if not group or self.ignores_groups or (self.gang and self.gang.group(group)):
+            return ""
+        if self.gang:
+            fault = f"its application has only {shorten(', '.join(each.name for each in self.gang.groups), 200)}"
+        else:
+            fault = f"the first pod of its application had no {TASK_GROUPS}"
+        return f"the pod names the task group {group[:64]!r}, but {fault}; it is scheduled as an ordinary pod"
 
 
 def application_id(meta: Metadata, generate_unique: bool) -> str:
@@ -71,8 +82,10 @@ def submission(pod: Pod, namespace_annotations: Mapping[str, str], *, gangs: boo
     mistakes: list[str] = []
     member_labels = {key: meta.labels[key] for key in _MEMBER_LABELS if key in meta.labels}
     gang = gang_definition(meta.annotations, member_labels, mistakes) if gangs else None
-    warnings += [("TaskGroupsError", "; ".join(mistakes))] if mistakes else []
-    return Submission(queue, info.user or ANONYMOUS_USER, info.groups or (), tags, gang, tuple(warnings))
+    warnings += [(TASK_GROUPS_ERROR, "; ".join(mistakes))] if mistakes else []
+    ignores_groups = not gangs or (gang is None and bool(mistakes))
+    user = info.user or ANONYMOUS_USER
+    return Submission(queue, user, info.groups or (), tags, gang, tuple(warnings), ignores_groups)
 
 
 def _distinct(*values: str | None) -> list[str]:

@@ -1,21 +1,31 @@
-"""Gang members that have succeeded and still exist, from which a gang's progress is rebuilt after a restart."""
+"""Gang members that have succeeded and still exist, from which a gang's progress is rebuilt."""
+
+from collections.abc import Iterable
+
+from shim.cache.pod_facts import TASK_GROUP_NAME
+from shim.model.meta import Metadata
 
 
 class SucceededMembers:
     def __init__(self) -> None:
-        self._where: dict[str, tuple[str, str]] = {}  # by pod key: its application and UID
-        self._groups: dict[str, dict[str, str]] = {}  # by application and UID
+        self._app_of: dict[str, str] = {}  # by pod key
+        self._pods: dict[str, dict[str, Metadata]] = {}  # by application and pod key
 
-    def add(self, key: str, app_id: str, uid: str, group: str) -> None:
-        self._where[key] = (app_id, uid)
-        self._groups.setdefault(app_id, {})[uid] = group
+    def add(self, app_id: str, pod: Metadata) -> None:
+        self._app_of[pod.key] = app_id
+        self._pods.setdefault(app_id, {})[pod.key] = pod
 
     def discard(self, key: str) -> None:
-        if where := self._where.pop(key, None):
-            app_id, uid = where
-            del self._groups[app_id][uid]
-            if not self._groups[app_id]:
-                del self._groups[app_id]
+        if (app_id := self._app_of.pop(key, None)) is not None:
+            del self._pods[app_id][key]
+            if not self._pods[app_id]:
+                del self._pods[app_id]
 
-    def of(self, app_id: str) -> dict[str, str]:
-        return self._groups.get(app_id, {})
+    def beside(self, app_id: str, live: Iterable[Metadata], *, under_way: bool) -> dict[str, str]:
+        """The task group of each, by UID. Unless the run is under way, only a common controller ties them to it."""
+        controllers = {pod.controller.uid for pod in live if pod.controller}
+        return {
+            pod.uid: pod.annotations[TASK_GROUP_NAME]
+            for pod in self._pods.get(app_id, {}).values()
+            if under_way or (pod.controller and pod.controller.uid in controllers)
+        }

@@ -43,7 +43,7 @@ class Tasks:
         task = self.by_key.get(key)
         self.apps.forget_success(key)
         if pod and ours and pod.status.phase == "Succeeded":
-            self.apps.note_success(self._reader.application_id(pod), pod)
+            self.apps.note_success(self._reader.application_id(pod), pod, task)
         if task and (live is None or live.metadata.uid != task.uid):
             del self.by_key[key]
             task.gone, task.pod = True, pod if pod and pod.metadata.uid == task.uid else task.pod
@@ -166,6 +166,8 @@ class Tasks:
         if app:
             self.apps.ensure_submitted(app, batch)
             message.originator = app.originator == task.uid
+            if task.revision == 1 and not view.node:
+                self.apps.check_membership(app, task)
         if task.state == TaskState.PENDING:
             self._machine.fire(task, "SubmitTask", "sent to the core")
         batch.allocations.append(message)

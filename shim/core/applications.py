@@ -11,6 +11,7 @@ from shim.core.asks import Ask
 
 if TYPE_CHECKING:
     from shim.core.gangs.gang import Gang
+    from shim.core.gangs.stock_gang import StockGang
     from shim.core.queues.accounts import Account
     from shim.core.queues.queue import Queue
 
@@ -39,6 +40,7 @@ class Application:
     sequence: int = 0  # of the request that added it; zero for a client that numbers nothing
 
     gang: Gang | None = None
+    stock_gang: StockGang | None = None
     state: AppState = AppState.NEW
     state_log: list[tuple[float, AppState]] = field(default_factory=list)
     asks: dict[str, Ask] = field(default_factory=dict)  # pending and placed

@@ -1,10 +1,12 @@
 """One try at placing what is next in line: an ask, or the whole gang that it waits with."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from shim.core.applications import Application, AppState
 from shim.core.asks import Ask
 from shim.core.gangs.fitting import Fitting, Kept, Misfit
+from shim.core.gangs.gang import group_of
 from shim.core.holds import Hold, holder_of
 from shim.core.partition import Partition
 from shim.core.verdicts import Cause, Verdict
@@ -16,7 +18,7 @@ GANG_FAILED = Verdict(Cause("gang-failed", "its gang did not fit in time, and ha
 @dataclass(slots=True)
 class Placed:
     asks: list[Ask]
-    replaced: Ask | None = None  # the gang's stand-in whose room it took
+    replaced: list[Ask] = field(default_factory=list)  # the gang's stand-ins that made way for it
 
 
 @dataclass(slots=True)
@@ -36,7 +38,9 @@ class Attempts:
         partition = self._partition
         if app.state is AppState.FAILING:
             return Refused(GANG_FAILED, Misfit(ask, GANG_FAILED))
-        if app.gang is None and not partition.holds.soft and ask.key not in partition.holds.by_holder:
+        if app.stock_gang and (cause := app.stock_gang.obstacle(app, ask)):
+            return Refused(Verdict(cause), Misfit(ask, Verdict(cause)))
+        if not (app.gang or app.stock_gang or partition.holds.soft or ask.key in partition.holds.by_holder):
             found = partition.find(app, ask)
             if isinstance(found, Verdict):
                 return Refused(found, Misfit(ask, found))
@@ -48,13 +52,15 @@ class Attempts:
         partition = self._partition
         seats = seats_with(ask)
         hold = partition.holds.by_holder.get(holder_of(ask))
-        stand_in = self._own_stand_in(app, ask)
-        own = [*(hold.stand_ins if hold else ()), *([stand_in] if stand_in else ())]
-        misfit = self._fit(app, seats, own, [])
-        if misfit and (yielding := self._yielding(ask, hold)):
-            misfit = self._fit(app, seats, own, yielding)
-        if misfit is None:
-            return Placed(seats, stand_in)
+        yielding = self._yielding(ask, hold)
+        for replaced in self._replaceable(ask):
+            own = [*(hold.stand_ins if hold else ()), *replaced]
+            misfit = self._fit(app, seats, own, [])
+            if misfit and yielding:
+                misfit = self._fit(app, seats, own, yielding)
+            if misfit is None:
+                return Placed(seats, replaced)
+        assert misfit
         verdict = _gang_verdict(app, len(seats), misfit) if holder_of(ask) is app else misfit.verdict
         kept_on = tuple(room_on(other.node) for other in own if other.node)
         return Refused(replace(verdict, also_waits=(*verdict.also_waits, *kept_on)), misfit)
@@ -62,7 +68,7 @@ class Attempts:
     def _fit(self, app: Application, seats: list[Ask], own: list[Ask], yielding: list[Ask]) -> Misfit | None:
         """Its `own` stand-ins make way for good. Those that are `yielding` stay, overcommitting their nodes further."""
         ledger = self._partition.ledger
-        kept: Kept = {}
+        kept: Kept = {seat.task_group: app.stock_gang.kept_for(seat) for seat in seats} if app.stock_gang else {}
         with ledger.trial() as trial:
             for stand_in in own:
                 if stand_in.node:
@@ -78,13 +84,14 @@ class Attempts:
                 trial.keep()
         return misfit
 
-    def _own_stand_in(self, app: Application, ask: Ask) -> Ask | None:
-        group = app.gang.groups.get(ask.task_group) if app.gang and ask.urgent and not ask.stand_in else None
+    def _replaceable(self, ask: Ask) -> Iterator[list[Ask]]:
+        """A member takes one stand-in's room. If that is not enough, all of its group's make way and look anew."""
+        group = group_of(ask) if ask.urgent and not ask.stand_in else None
         placed = [other for other in group.stand_ins.values() if other.node] if group else []
-        if len(placed) < 2:
-            return next(iter(placed), None)
-        usable = self._partition.placer.could_ever(ask)
-        return next((other for other in placed if other.node and usable[other.node.index]), placed[0])
+        if len(placed) > 1:
+            usable = self._partition.placer.could_ever(ask)
+            yield [next((other for other in placed if other.node and usable[other.node.index]), placed[0])]
+        yield placed
 
     def _yielding(self, ask: Ask, own: Hold | None) -> list[Ask]:
         pressing = own.firm if own else ask.urgent
@@ -104,6 +111,5 @@ def _gang_verdict(app: Application, size: int, misfit: Misfit) -> Verdict:
     if not verdict.quota:
         text += f" and found it for {misfit.placed}; for the next, of task group {seat.task_group}"
     # Another arrangement may fit after any change, so no narrower topic is safe.
-    waits = verdict.waits if verdict.quota and not misfit.placed else (ANY_CHANGE,)
-    waits += (app.gang,)
+    waits = (app.gang, *(verdict.waits if verdict.quota and not misfit.placed else (ANY_CHANGE,)))
     return Verdict(Cause("gang", f"{text}: {verdict.describe(seat)}", waits, quota=verdict.quota))

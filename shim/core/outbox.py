@@ -7,6 +7,7 @@ from shim.core.asks import Ask
 from shim.model.text import shorten
 from shim.model.wire import Response, batches
 from si_proto import si_pb2, sync_pb2
+from si_proto.extensions_pb2 import GangRoom
 
 MAX_MESSAGE_LENGTH = 2000
 _ALLOCATION_FIELDS = {
@@ -25,6 +26,7 @@ class Outbox:
         self.updated_apps: list[si_pb2.UpdatedApplication] = []
         # One list keeps their order: a key may be placed and then released, or the reverse.
         self.allocations: list[si_pb2.Allocation | si_pb2.AllocationRelease | si_pb2.RejectedAllocation] = []
+        self.rooms: dict[str, GangRoom] = {}  # the latest, by application
         self._waiting: list[sync_pb2.Waiting] = []
         self._notices: list[sync_pb2.Notice] = []
         self._revocations: list[sync_pb2.Revocation] = []
@@ -88,6 +90,8 @@ class Outbox:
         yield from (si_pb2.ApplicationResponse(accepted=batch) for batch in batches(self.accepted_apps))
         yield from (si_pb2.ApplicationResponse(rejected=batch) for batch in batches(self.rejected_apps))
         yield from (si_pb2.ApplicationResponse(updated=batch) for batch in batches(self.updated_apps))
+        # On the decisions' own stream and ahead of them, so that a placeholder pod goes before its room is used.
+        yield from (si_pb2.AllocationResponse(gang_rooms=batch) for batch in batches(self.rooms.values()))
         yield from self._allocation_responses()
         yield from (sync_pb2.SyncResponse(waiting=batch) for batch in batches(self._waiting))
         yield from (sync_pb2.SyncResponse(notices=batch) for batch in batches(self._notices))

@@ -9,6 +9,7 @@ from shim.core.applications import Application
 from shim.core.asks import Ask, Grants
 from shim.core.columns import Column
 from shim.core.events import Events
+from shim.core.gangs.gang import group_of
 from shim.core.holds import Holds
 from shim.core.ledger import Ledger
 from shim.core.lifecycle import Lifecycle
@@ -71,6 +72,7 @@ class Partition:
         self.departures = Departures()
         self.budgets = Budgets(honoured=not options.delete_victims)
         self.lowest_priority = Column(self.nodes, np.int64, _lowest_priority, self.nodes.occupancy)
+        self.reports_rooms = options.report_gang_rooms
         self._arrivals = 0
         self.configure(document)
 
@@ -164,9 +166,11 @@ class Partition:
     def _lane_key(self, app: Application, ask: Ask) -> Hashable:
         if app.gang and app.gang.waiting:
             return app
+        if app.stock_gang and ask.task_group:
+            return ask.key, ask.urgent
         hold = self.holds.by_holder.get(ask.key)
         # Room that is kept for a pod, or for its gang, sets it apart from its likes.
-        apart = (app, ask.task_group) if ask.urgent else None, hold if hold and hold.ready else None, ask.stand_in
+        apart = ask.urgent, group_of(ask), hold if hold and hold.ready else None, ask.stand_in
         return (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, apart, self.placer.signature(ask))
 
 

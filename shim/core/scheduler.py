@@ -7,6 +7,8 @@ import msgspec
 from shim.core.applications import Application
 from shim.core.asks import Ask
 from shim.core.attempts import Attempts, Refused
+from shim.core.gangs.handshakes import Handshakes
+from shim.core.gangs.rooms import room_of
 from shim.core.gangs.seating import Seating
 from shim.core.holds import Holder, holder_of
 from shim.core.intake.asks import write_allocation
@@ -36,6 +38,7 @@ class Scheduler:
         partition.watcher = self
         self.placing = Attempts(partition)
         self.seating = Seating(partition)
+        self._handshakes = Handshakes(partition)
         self.keeper = Keeper(partition)
         self.preemptor = Preemptor(partition, self.placing.fitting, self.keeper)
         self._shrinking = Shrinking(partition, self.keeper)
@@ -49,6 +52,7 @@ class Scheduler:
         """Try one ask, or take a search for room a little further; the two take turns. False if there is neither."""
         partition = self._partition
         self.seating.review()
+        self._handshakes.review()
         self._wake()
         lane = partition.backlog.next(partition.queues.root)
         self._searched_last = self.preemptor.busy and (lane is None or not self._searched_last)
@@ -60,6 +64,7 @@ class Scheduler:
 
     def report_waiting(self) -> None:
         self._reporter.report()
+        self._report_rooms()
 
     def configure(self, document: Document, *, standing_by: bool) -> None:
         self.preemptor.reconsider_all()
@@ -70,6 +75,7 @@ class Scheduler:
     def stand_by(self) -> None:
         """Decide nothing, but let nothing pile up: a standby may be held for months."""
         self.seating.review()
+        self._report_rooms()
         self._partition.wakes.take()
         self._partition.backlog.settle()
 
@@ -81,6 +87,7 @@ class Scheduler:
 
     def entered(self, ask: Ask) -> None:
         self.seating.entered(ask)
+        self._handshakes.review_later(ask.app)
 
     def leaving(self, ask: Ask) -> None:
         self.preemptor.holder_changed(holder_of(ask))
@@ -88,6 +95,7 @@ class Scheduler:
 
     def gone(self, ask: Ask) -> None:
         self.keeper.gone(ask)
+        self._handshakes.gone(ask)
 
     def regrouped(self, app: Application) -> None:
         if app.gang:
@@ -102,6 +110,12 @@ class Scheduler:
             if hold := self._partition.holds.by_stand_in.get(ask):
                 self.keeper.close(hold)
 
+    def _report_rooms(self) -> None:
+        partition = self._partition
+        for app in self.seating.changed if partition.reports_rooms else ():
+            partition.outbox.rooms[app.id] = room_of(partition, partition.apps.active.get(app.id, app))
+        self.seating.changed.clear()
+
     def _try(self, lane: Lane) -> None:
         self.attempts += 1
         app, ask = lane.head()
@@ -114,6 +128,7 @@ class Scheduler:
         for placed in outcome.asks:
             self._announce(app, placed)
         self.seating.placed(app, outcome.asks, outcome.replaced)
+        self._handshakes.placed(app, ask)
 
     def _refused(self, lane: Lane, app: Application, ask: Ask, refusal: Refused) -> None:
         partition, misfit = self._partition, refusal.misfit
@@ -122,9 +137,8 @@ class Scheduler:
             lane.rests_until = partition.timers.now + misfit.tries * REST_PER_TRY
         for rule in misfit.seat.concerns:
             rule.refused(misfit.seat, misfit.verdict)
-        if app.gang and app.gang.waiting:
-            self.seating.refused(app, app.gang, misfit)
         self.preemptor.refused(lane, ask, refusal)
+        self.seating.refused(app, lane, misfit)
 
     def _close_hold(self, holder: Holder, *, served: bool) -> None:
         holds = self._partition.holds.by_holder
@@ -150,10 +164,15 @@ class Scheduler:
 
     def _wake_lane(self, lane: Lane) -> None:
         backlog, timers = self._partition.backlog, self._partition.timers
-        if lane.rests_until > timers.now:
+        if lane.rests_until > timers.now and not self._has_gained_room(lane):
             timers.set(("rest", lane), lane.rests_until - timers.now, partial(backlog.wake, lane))
         else:
             backlog.wake(lane)
+
+    def _has_gained_room(self, lane: Lane) -> bool:
+        """A gang that may well fit by now must not rest while younger work takes the room."""
+        gang = lane.head()[0].gang if lane.size else None
+        return bool(gang and gang.scarce and self.placing.fitting.domains.might_hold(gang.scarce))
 
     def _announce(self, app: Application, ask: Ask) -> None:
         """The ask has been placed for good."""

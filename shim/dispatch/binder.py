@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from http import HTTPStatus
 
@@ -23,6 +23,8 @@ log = structlog.get_logger()
 WRITES_IN_FLIGHT = 32
 BIND_ATTEMPTS = 4
 
+MakeWay = Callable[[str], Awaitable[None]]  # clears a node of the placeholder pods whose room is given away
+
 
 class _Job:
     def __init__(self) -> None:
@@ -36,8 +38,8 @@ class _Job:
 
 
 class Binder:
-    def __init__(self, client: KubeClient, decisions: Decisions, steps: Sequence[Step]) -> None:
-        self._client, self._decisions, self._steps = client, decisions, steps
+    def __init__(self, client: KubeClient, decisions: Decisions, steps: Sequence[Step], make_way: MakeWay) -> None:
+        self._client, self._decisions, self._steps, self._make_way = client, decisions, steps, make_way
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._jobs: dict[Task, _Job] = {}
         self._running: set[asyncio.Task[None]] = set()
@@ -92,6 +94,7 @@ class Binder:
         try:
             if self._stopping:
                 raise StaleDecision("the scheduler is stopping")
+            await self._make_way(task.node)
             self._check(task)
             for step in self._steps:
                 if step.name in grants:

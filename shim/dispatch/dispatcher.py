@@ -13,6 +13,7 @@ from shim.dispatch.claims import ClaimStep
 from shim.dispatch.events import Events
 from shim.dispatch.evictor import Evictor
 from shim.dispatch.link import Link
+from shim.dispatch.placeholder_pods import PlaceholderPods
 from shim.dispatch.statuses import Statuses
 from shim.dispatch.volumes import VolumeStep
 from shim.kube.client import KubeClient
@@ -40,10 +41,11 @@ class Dispatcher:
         self.link = Link(channel, cache, changed, options)
         self._claims = ClaimStep(client, cache.mirror, device_binding_timeout, self._pod_by_uid)
         volumes = VolumeStep(client, cache.mirror, lambda: cache.reader.settings.volume_bind_timeout, self._node_labels)
-        self.binder = Binder(client, cache.decisions, (volumes, self._claims))
+        self.binder = Binder(client, cache.decisions, (volumes, self._claims), self._make_way)
         self.events = Events(client, scheduler_name, self.binder.quiet)
         self._statuses = Statuses(client, self.events)
         self._evictor = Evictor(client, cache.decisions, self.events, delete=options.delete_victims)
+        self._placeholders = PlaceholderPods(client, cache, self.events)
         self._errands: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -56,10 +58,12 @@ class Dispatcher:
         """Until this, nothing is decided. The cache must be current."""
         await self._claims.tidy(self.cache.reader.is_ours)
         self.cache.lead()
+        self._placeholders.start()
 
     def abandon(self) -> None:
         """Drop every write, begun or not."""
         self.binder.abandon()
+        self._placeholders.stop()
         for errand in self._errands:
             errand.cancel()
 
@@ -93,6 +97,9 @@ class Dispatcher:
         self._errands.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("a write failed", cause=repr(error))
+
+    async def _make_way(self, node: str) -> None:
+        await self._placeholders.make_way(node)
 
     def _pod_by_uid(self, uid: str) -> Pod | None:
         task = self.cache.tasks.by_uid.get(uid)

@@ -6,6 +6,7 @@ from shim.model.rules import PodRules
 DEFAULT_TIMEOUT_SECONDS = 900
 MAX_GANG_SIZE = 10_000
 HARD_STYLE = "Hard"
+GANG_EVENT = "GangScheduling"
 
 
 class Topology(Slim, frozen=True):
@@ -18,6 +19,11 @@ class TaskGroup(Slim, frozen=True):
     min_member: int
     min_resource: dict[str, int]  # of one member, in the interface's units
     labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
     rules: PodRules = PodRules()
     claim_template: str = ""
     topology: Topology | None = None
+
+
+def placeholder_prefix(app_id: str, group: str) -> str:
+    return f"tg-{app_id[:28]}-{group[:20]}-"

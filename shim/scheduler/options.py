@@ -24,6 +24,7 @@ class RunOptions:
     parameter_schemas: Path | None
     device_binding_timeout: float
     delete_victims: bool
+    gang_placeholder_pods: bool
     node_selector: LabelSelector | None
     leader_elect: bool
     lease_duration: int

@@ -35,6 +35,7 @@ FINISH_SECONDS = 20.0
 async def run(options: RunOptions) -> None:
     options.exposure.check(options.listen)
     core_options = Options(spread_devices=options.spread_devices, delete_victims=options.delete_victims)
+    core_options.report_gang_rooms = options.gang_placeholder_pods
     if options.parameter_schemas:
         core_options.parameter_schemas = msgspec.json.encode(read_parameter_schemas(options.parameter_schemas))
     if options.node_selector:

@@ -84,6 +84,14 @@ def run(
         PreemptBy,
         typer.Option(help="Evict victims within their disruption budgets, or delete them.", envvar="YKSHIM_PREEMPT_BY"),
     ] = PreemptBy.EVICTION,
+    gang_placeholder_pods: Annotated[
+        bool,
+        typer.Option(
+            "--gang-placeholder-pods",
+            help="Show the room that gangs keep or lack as pause pods, for other schedulers and autoscalers.",
+            envvar="YKSHIM_GANG_PLACEHOLDER_PODS",
+        ),
+    ] = False,
     node_selector: Annotated[
         str | None,
         typer.Option(
@@ -142,6 +150,7 @@ def run(
         parameter_schemas=parameter_schemas,
         device_binding_timeout=device_binding_timeout,
         delete_victims=preempt_by is PreemptBy.DELETE,
+        gang_placeholder_pods=gang_placeholder_pods,
         node_selector=selector,
         leader_elect=leader_elect,
         lease_duration=lease_duration,

@@ -1,15 +1,16 @@
 """The topology domains that a task group could use, tightest first."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from shim.core.asks import Ask
-from shim.core.gangs.gang import Group
-from shim.core.nodes import Mask
+from shim.core.gangs.gang import Group, group_of
 from shim.core.partition import Partition
 from shim.core.placement.node_index import NodeLabels
 from shim.core.placement.placer import Confinement
+from shim.core.stand_ins import shared_claims
 from shim.core.verdicts import Cause
 from shim.core.wakes import node_label
 from shim.model.selectors import Requirement
@@ -25,16 +26,32 @@ class Domains:
         topology = group.spec.topology if group else None
         if group is None or topology is None:
             return [None]
-        key, anywhere = topology.key, [] if topology.required else [None]
         if (value := group.domain()) is not None:
-            return [self._confine(key, value), *anywhere]
-        room = self._room(key, seats[0])
-        roomy = sorted((value for value in room if room[value] >= len(seats)), key=room.__getitem__)
-        if not by_free_room:
-            roomy = [value for value, _ in room.most_common()]
-        if not roomy and topology.required:
-            roomy = [max(room, key=room.__getitem__, default="")]
-        return [*(self._confine(key, value) for value in roomy), *anywhere]
+            values = [value]
+        else:
+            room = self._room(topology.key, seats[0])
+            roomiest = [value for value, _ in room.most_common()]
+            values = self._tightest_first(room, group, seats) if by_free_room else roomiest
+            if topology.required and not values:
+                values = roomiest[:1] or [""]
+        confined: list[Confinement | None] = [self._confine(group, topology.key, value) for value in values]
+        return confined if topology.required else [*confined, None]
+
+    def might_hold(self, seats: Sequence[Ask]) -> bool:
+        """Whether there are as many places as these seats, which are alike and of one group. It only counts."""
+        group = group_of(seats[0])
+        if group and (topology := group.spec.topology) and topology.required:
+            return max(self._room(topology.key, seats[0]).values(), default=0) >= len(seats)
+        return int(self._partition.placer.copies(seats[0]).sum()) >= len(seats)
+
+    def _tightest_first(self, room: Counter[str], group: Group, seats: list[Ask]) -> list[str]:
+        # A gang under repair is placed seat by seat, and the first must leave room for the rest.
+        needed = max(len(seats), len(group.open_seats()))
+        values = sorted((value for value in room if room[value] >= needed), key=room.__getitem__)
+        if len(set(map(self._partition.placer.signature, seats))) > 1 or shared_claims(seats):
+            # The largest seat was counted, so a domain may hold more of them than it seems to.
+            values += [value for value, count in room.most_common() if 0 < count < needed]
+        return values
 
     def _room(self, key: str, seat: Ask) -> Counter[str]:
         """At most how many such seats each domain has room for."""
@@ -51,6 +68,7 @@ class Domains:
             }
         )
 
-    def _confine(self, key: str, value: str) -> Confinement:
-        mask: Mask = self._labels.meeting([Requirement(key, "In", (value,))])
-        return mask, Cause("gang-topology", f"outside the gang's {key} domain {value}".rstrip(), (node_label(key),))
+    def _confine(self, group: Group, key: str, value: str) -> Confinement:
+        text = f"outside the gang's {key} domain {value}" if value else f"without the gang's topology label {key}"
+        mask = self._labels.meeting([Requirement(key, "In", (value,))])
+        return mask, Cause("gang-topology", text, (node_label(key), group))

@@ -1,12 +1,13 @@
 """Places several asks together or not at all."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shim.core.applications import Application
 from shim.core.asks import Ask
 from shim.core.gangs.domains import Domains
+from shim.core.gangs.gang import group_of
 from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.placement.placer import Confinement
@@ -14,6 +15,7 @@ from shim.core.queues.accounts import over_quota
 from shim.core.verdicts import Verdict
 from shim.model.resources import add_into
 
+Groups = dict[str, list[Ask]]
 Kept = dict[str, list[Node]]  # by task group, the nodes on which room was kept
 
 
@@ -22,6 +24,7 @@ class Misfit(NamedTuple):
     verdict: Verdict
     placed: int = 0  # seats that had found a node before it
     tries: int = 1
+    scarce: Sequence[Ask] = ()  # the seat and its likes, if they outnumber the places for them
 
 
 class Fitting:
@@ -31,22 +34,23 @@ class Fitting:
         self._tries = 0
 
     def fit(self, app: Application, seats: list[Ask], kept: Kept) -> Misfit | None:
-        """Places every seat in the ledger, or none.
-
-        It is greedy: the largest seats first, and where that fails, the group that failed first and packed tightly.
-        """
+        """Places every seat in the ledger, or none. It is greedy: the largest seats first, then a few other orders."""
         if len(seats) > 1 and (cause := over_quota(app, total_size(seats))):
             return Misfit(seats[0], Verdict(cause))
         self._tries = 0
         groups = self.by_group(seats)
         misfit = self._fit_groups(app, groups, kept, pack=False)
-        if misfit and misfit.placed and len({self._partition.placer.signature(seat) for seat in seats}) > 1:
-            failed = misfit.seat.task_group
-            retry = self._fit_groups(app, {failed: groups[failed], **groups}, {}, pack=True)
-            misfit = retry and misfit
-        return misfit and misfit._replace(tries=self._tries)
+        if misfit is None or len(seats) == 1:
+            return misfit
+        signature = self._partition.placer.signature
+        wanted = signature(misfit.seat)
+        likes = [seat for seat in groups[misfit.seat.task_group] if signature(seat) == wanted]
+        for other in _other_orders(groups, misfit) if len(likes) < len(seats) else ():
+            if self._fit_groups(app, other, {}, pack=True) is None:
+                return None
+        return misfit._replace(tries=self._tries, scarce=() if self.domains.might_hold(likes) else likes)
 
-    def by_group(self, seats: list[Ask]) -> dict[str, list[Ask]]:
+    def by_group(self, seats: list[Ask]) -> Groups:
         capacity = self._partition.nodes.capacity
 
         def largeness(seat: Ask) -> tuple[int, float]:
@@ -57,31 +61,26 @@ class Fitting:
             groups[seat.task_group].append(seat)
         return groups
 
-    def _fit_groups(self, app: Application, groups: dict[str, list[Ask]], kept: Kept, *, pack: bool) -> Misfit | None:
+    def _fit_groups(self, app: Application, groups: Groups, kept: Kept, *, pack: bool) -> Misfit | None:
         with self._partition.ledger.trial() as trial:
             placed = 0
             for name, seats in groups.items():
-                later = [seat for others in groups.values() if others is not seats for seat in others if not seat.node]
-                if misfit := self._fit_group(app, seats, later, kept.get(name, []), pack):
+                if misfit := self._fit_group(app, groups, name, kept.get(name, []), pack):
                     return misfit._replace(placed=placed + misfit.placed)
                 placed += len(seats)
             trial.keep()
         return None
 
-    def _fit_group(
-        self, app: Application, seats: list[Ask], later: list[Ask], kept: list[Node], pack: bool
-    ) -> Misfit | None:
-        gang = app.gang
-        group = gang.groups.get(seats[0].task_group) if gang and not gang.dissolved else None
-        closest = None
-        for domain in self.domains.choices(group, seats):
+    def _fit_group(self, app: Application, groups: Groups, name: str, kept: list[Node], pack: bool) -> Misfit | None:
+        seats, closest = groups[name], None
+        for domain in self.domains.choices(group_of(seats[0]), seats):
             with self._partition.ledger.trial() as trial:
                 misfit = self._fit_seats(app, seats, kept, domain, pack)
                 if misfit is None:
                     trial.keep()
                     return None
                 if closest is None or misfit.placed > closest.placed:
-                    closest = self._blame_quota(app, misfit, [*seats[misfit.placed :], *later])
+                    closest = self._blame_quota(app, misfit, groups)
         return closest
 
     def _fit_seats(
@@ -100,15 +99,30 @@ class Fitting:
             partition.ledger.place(seat, *found)
         return None
 
-    def _blame_quota(self, app: Application, misfit: Misfit, unplaced: list[Ask]) -> Misfit:
+    def _blame_quota(self, app: Application, misfit: Misfit, groups: Groups) -> Misfit:
         """Nodes ran out first, but more of them would not help if the devices of the rest exceed a quota."""
+        unplaced = [seat for seats in groups.values() for seat in seats if seat.node is None]
         if misfit.verdict.quota or len(unplaced) < 2 or not any(account.max for account in app.accounts):
             return misfit
         devices: dict[str, int] = {}
+        counted: set[str] = set()
         for seat in unplaced:
-            add_into(devices, self._partition.placer.devices.least_charge(seat))
+            names = {entry.claim for entry in seat.claims if entry.claim}
+            if counted.isdisjoint(names):
+                add_into(devices, self._partition.placer.devices.least_charge(seat))
+            counted |= names
         cause = over_quota(app, devices)
         return misfit._replace(verdict=Verdict(cause)) if cause else misfit
+
+
+def _other_orders(groups: Groups, misfit: Misfit) -> Iterator[Groups]:
+    """The group that failed goes first, and also last if it may need the company of the others."""
+    name = misfit.seat.task_group
+    failed, others = {name: groups[name]}, {other: seats for other, seats in groups.items() if other != name}
+    if misfit.placed:
+        yield failed | others
+    if others and misfit.seat.rules.affinity.pod_affinity.required:
+        yield others | failed
 
 
 def total_size(asks: Iterable[Ask]) -> dict[str, int]:

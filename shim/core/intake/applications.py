@@ -2,7 +2,7 @@
 
 from shim.core.applications import Application
 from shim.core.intake.allocations import AllocationIntake
-from shim.core.intake.gangs import check_admission, read_gang
+from shim.core.intake.gangs import check_admission, read_gang, read_stock_gang
 from shim.core.partition import Partition
 from shim.core.queues.routing import Rejection, Submission
 from shim.model.text import natural_number
@@ -51,7 +51,7 @@ class ApplicationIntake:
         app = Application(
             request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
         )
-        app.gang = gang
+        app.gang, app.stock_gang = gang, read_stock_gang(request)
         partition.apps.accept(app)
 
     def _progress(self, progress: GangProgress) -> None:

@@ -3,6 +3,7 @@
 import msgspec
 
 from shim.core.gangs.gang import Gang, Group
+from shim.core.gangs.stock_gang import StockGang
 from shim.core.queues.queue import Queue
 from shim.core.queues.routing import Rejection
 from shim.model.gangs import DEFAULT_TIMEOUT_SECONDS, HARD_STYLE, MAX_GANG_SIZE, TaskGroup
@@ -23,9 +24,18 @@ def read_gang(request: si_pb2.AddApplicationRequest) -> Gang | None:
         raise Rejection(
             f"each task group needs members and positive resources, and a gang at most {MAX_GANG_SIZE} pods"
         )
-    timeout = max(0, request.executionTimeoutMilliSeconds) / 1000 or DEFAULT_TIMEOUT_SECONDS
     by_name = {group.name: Group(group, group.min_member) for group in groups}
-    return Gang(by_name, request.gangSchedulingStyle == HARD_STYLE, timeout) if groups else None
+    return Gang(by_name, *_policy(request)) if groups else None
+
+
+def read_stock_gang(request: si_pb2.AddApplicationRequest) -> StockGang | None:
+    total = read_resources(request.placeholderAsk)
+    return StockGang(total, *_policy(request)) if total and not request.task_groups else None
+
+
+def _policy(request: si_pb2.AddApplicationRequest) -> tuple[bool, float]:
+    timeout = max(0, request.executionTimeoutMilliSeconds) / 1000 or DEFAULT_TIMEOUT_SECONDS
+    return request.gangSchedulingStyle == HARD_STYLE, timeout
 
 
 def _is_sound(group: TaskGroup) -> bool:
