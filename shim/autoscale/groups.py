@@ -132,7 +132,7 @@ class Provider(Protocol):
 
     @property
     def gpu_label(self) -> str:
-        """The key of the label that names a node's kind of GPU."""
+        """The key of the label that names a node's kind of GPU. Empty if nodes with only DRA devices bear it too."""
 
     def group_of(self, node: CloudNode) -> NodeGroup | None:
         """None for a node that is not ours."""

@@ -10,10 +10,12 @@ from typing import Any
 import structlog
 
 from shim.autoscale.config import GroupsConfig
+from shim.autoscale.groups import ScaleError
 from shim.autoscale.mcm import objects
 from shim.autoscale.mcm.group import McmGroup
 from shim.autoscale.mcm.index import Indexed, T
 from shim.autoscale.mcm.inventory import Inventory, TargetCluster
+from shim.autoscale.mcm.template import GPU_RESOURCE
 from shim.autoscale.objects import DAEMON_SET, CloudNode
 from shim.autoscale.ownership import RENEW_SECONDS, Role
 from shim.autoscale.settings import GroupSettings
@@ -28,6 +30,7 @@ log = structlog.get_logger()
 # Long enough for a silent watch to be noticed and replaced.
 STALE_SECONDS = 2 * IDLE_DEADLINE
 RELEASE_SECONDS = 3.0
+GPU_LABEL = "gardener.cloud/accelerator"
 
 
 @contextlib.asynccontextmanager
@@ -42,8 +45,6 @@ async def open_provider(config: GroupsConfig, target: KubeClient, role: Role) ->
 
 
 class McmProvider:
-    gpu_label = "gardener.cloud/accelerator"
-
     def __init__(self, config: GroupsConfig, control: KubeClient, target: KubeClient, role: Role) -> None:
         self._control = control
         self._target = TargetCluster()
@@ -64,6 +65,18 @@ class McmProvider:
             )
             for spec in specs
         }
+
+    @property
+    def gpu_label(self) -> str:
+        nodes = list(self._target.nodes.by_key.values())
+        for group in self.groups.values():
+            with contextlib.suppress(ScaleError):
+                template = group.template()
+                if template.slice_specs and GPU_LABEL in template.labels:
+                    return ""
+                nodes.append(template.node(group.spec.name))
+        labelled = (node for node in nodes if GPU_LABEL in node.metadata.labels)
+        return GPU_LABEL if all(GPU_RESOURCE in node.status.allocatable for node in labelled) else ""
 
     def group_of(self, node: CloudNode) -> McmGroup | None:
         for inventory in self._inventories.values():

@@ -1,0 +1,1 @@
+"""Serves a provider of node groups to a stock cluster-autoscaler."""

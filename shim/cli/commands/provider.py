@@ -1,0 +1,62 @@
+"""`ykshim provider`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from shim.addresses import LOOPBACK, Address
+from shim.autoscale.mcm.deletions import DeletionFormat
+from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
+from shim.cli.group_flags import ControlKubeconfigFlag, DeletionFormatFlag, NodeGroupsFlag, NodesFlag
+from shim.errors import UserError
+
+DEFAULT_LISTEN = Address(LOOPBACK, 8086)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(provider)
+
+
+def _pem_option(help: str, envvar: str) -> Any:
+    return typer.Option(metavar="FILE", help=help, envvar=envvar, rich_help_panel="Mutual TLS")
+
+
+def provider(
+    nodes: NodesFlag = None,
+    node_groups: NodeGroupsFlag = None,
+    control_kubeconfig: ControlKubeconfigFlag = None,
+    deletion_format: DeletionFormatFlag = DeletionFormat.NAMES,
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="The cluster that the nodes join.",
+            envvar="YKSHIM_KUBECONFIG",
+            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
+        ),
+    ] = None,
+    listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_PROVIDER_LISTEN")] = DEFAULT_LISTEN,
+    tls_cert: Annotated[Path | None, _pem_option("The server's certificate.", "YKSHIM_TLS_CERT")] = None,
+    tls_key: Annotated[Path | None, _pem_option("Its private key.", "YKSHIM_TLS_KEY")] = None,
+    tls_ca: Annotated[Path | None, _pem_option("The authority of the clients' certificates.", "YKSHIM_TLS_CA")] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow plain text beyond loopback.", envvar="YKSHIM_INSECURE")
+    ] = False,
+    log_level: LogLevelFlag = None,
+    log_format: LogFormatFlag = LogFormat.CONSOLE,
+) -> None:
+    """Serve node groups to cluster-autoscaler, as its externalgrpc cloud provider."""
+    from shim import logs, tls
+    from shim.autoscale.config import load_config
+    from shim.autoscale.externalgrpc import server
+    from shim.scheduler.process import run_until_stopped
+
+    logs.configure(log_level, as_json=log_format is LogFormat.JSON)
+    if not nodes:
+        raise UserError("give at least one group, as --nodes MIN:MAX:NAMESPACE.NAME")
+    config = load_config(nodes, node_groups, control_kubeconfig, deletion_format)
+    files = tls.tls_files(tls_cert, tls_key, tls_ca, mutual=True)
+    tls.require_protection(listen, files, insecure)
+    run_until_stopped(partial(server.run, config, kubeconfig, listen, files))
