@@ -27,6 +27,7 @@ class Sandbox:
     """A context manager. Entering blocks until the cluster is ready, so do it outside any event loop."""
 
     api: AdminClient
+    api_server: Process
     binaries: dict[str, Path]
     kubeconfig: Path
     url: str
@@ -60,6 +61,12 @@ class Sandbox:
         """Raise a ProcessError if any process has ended without being told to."""
         self._group.check()
 
+    def restart_api_server(self) -> None:
+        """Kill it, and wait until a new one is ready at the same address with the same objects."""
+        self.api_server.kill()
+        self.api_server = self._start("kube-apiserver", self._api_server_flags)
+        self.api_server.wait_until(self.api.is_ready)
+
     def start_kube_scheduler(self, scheduler_name: str = "default-scheduler") -> Process:
         config = self._group.folder / f"kube-scheduler-{scheduler_name}.json"
         config.write_text(json.dumps(components.scheduler_config(self.kubeconfig, scheduler_name)))
@@ -84,7 +91,8 @@ class Sandbox:
             port = free_port()
             self.url = f"https://{LOOPBACK}:{port}"
             self.api = AdminClient(self.url, credentials.admin_token, credentials.certificate)
-            server = self._start("kube-apiserver", components.api_server_flags(port, credentials, self._gates))
+            self._api_server_flags = components.api_server_flags(port, credentials, self._gates)
+            server = self.api_server = self._start("kube-apiserver", self._api_server_flags)
             try:
                 server.wait_until(self.api.is_ready)
                 break

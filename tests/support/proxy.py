@@ -97,6 +97,15 @@ class Proxy:
 
         return self._add(pattern, times, strike)
 
+    def delay(self, pattern, seconds, *, times=1):
+        """Hold the request back for a while."""
+
+        async def strike(request):
+            await asyncio.sleep(seconds)
+            return await self._forward(request)
+
+        return self._add(pattern, times, strike)
+
     def mute(self, pattern="watch=true"):
         """Make the matching streams that are open now fall silent for good, as after a lost network link."""
         self._run(self._each_open(pattern, self._muted.add))
