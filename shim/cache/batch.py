@@ -1,10 +1,13 @@
 """One round of differences, numbered in the order in which the core must apply them."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from shim.model.wire import Request, batches
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import GangProgress, Order
+
+Cut = Callable[[Iterable[sync_pb2.Object]], Iterable[list[sync_pb2.Object]]]
 
 
 @dataclass
@@ -21,10 +24,10 @@ class Batch:
     opened_nodes: list[si_pb2.NodeInfo] = field(default_factory=list)
     tail: sync_pb2.SyncRequest | None = None  # synced, and what became of decisions
 
-    def requests(self, rm_id: str, registration: str) -> list[Request]:
+    def requests(self, rm_id: str, registration: str, cut: Cut = batches) -> list[Request]:
         requests: list[Request] = [
             *([self.head] if self.head else []),
-            *(sync_pb2.SyncRequest(objects=some) for some in batches(self.objects)),
+            *(sync_pb2.SyncRequest(objects=some) for some in cut(self.objects)),
             *(
                 si_pb2.AllocationRequest(releases=si_pb2.AllocationReleasesRequest(allocationsToRelease=some))
                 for some in batches(self.releases)

@@ -7,7 +7,7 @@ import structlog
 
 from shim import __version__
 from shim.cache.actions import Actions
-from shim.cache.batch import Batch
+from shim.cache.batch import Batch, Cut
 from shim.cache.decisions import WINDOW, Decisions
 from shim.cache.history import History
 from shim.cache.mirror import Mirror
@@ -19,7 +19,7 @@ from shim.cache.tasks import Tasks
 from shim.kube.objects import Node, Pod
 from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
-from shim.model.wire import Request, Response
+from shim.model.wire import Request, Response, batches
 from shim.queuedoc.configmaps import Settings
 from shim.timers import Timers
 from si_proto import si_pb2, sync_pb2
@@ -46,18 +46,20 @@ class Cache:
         actions: Actions,
         changed: Callable[[], None],
         clock: Callable[[], float] = lambda: time.monotonic(),
+        mirror: Mirror | None = None,
     ) -> None:
         self._actions, self._clock = actions, clock
         self.shared = Shared(Timers(clock()), changed)
         self.history = History(lambda: time.time())
         self.shared.observers.append(self.history.record)
-        self.mirror = Mirror(changed)
+        self.mirror = mirror or Mirror(changed)
         self.reader = PodReader(scheduler_name, self.mirror)
         self.tasks = Tasks(self.shared, actions, self.reader, self._core_has_node)
         self.nodes = Nodes(self.shared, self.tasks.recount)
         self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks)
         self.placeholders = Placeholders()
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
+        self.cut_objects: Cut = batches
         self.rm_id = ""
         self.standing_by = False  # the core is kept up to date, but may not decide
         self.synced = False  # the core has been told everything, and may decide
@@ -107,6 +109,13 @@ class Cache:
         self.decisions.forget_told()
         self.placeholders.forget_told()
 
+    def start_afresh(self, cause: str) -> None:
+        """Lose the core, and all that a new cache would not learn from the objects. No write may be in flight."""
+        self.core_lost(cause)
+        self.nodes.forget_past()
+        self.tasks.forget_past()
+        self.decisions.news()
+
     def lead(self) -> None:
         self.standing_by = False
         self.tasks.adopt_nominations()
@@ -140,7 +149,7 @@ class Cache:
         if not (self.synced or self.standing_by or self.nodes.unanswered):
             self.synced = news.synced = True
         batch.tail = news if news.ByteSize() else None
-        requests = batch.requests(self.rm_id, self.shared.registration)
+        requests = batch.requests(self.rm_id, self.shared.registration, self.cut_objects)
         self.shared.next_sequence += len(requests)
         return requests
 

@@ -62,8 +62,11 @@ class Decisions:
         self._actions.evict(victims, preemption.message)
 
     def victims_stay(self, refused: list[Task], dropped: list[Task]) -> None:
-        self._news.refused_victims.extend(task.uid for task in refused)
-        self._news.dropped_victims.extend(task.uid for task in dropped)
+        self.keys_stay([task.uid for task in refused], [task.uid for task in dropped])
+
+    def keys_stay(self, refused: list[str], dropped: list[str]) -> None:
+        self._news.refused_victims.extend(refused)
+        self._news.dropped_victims.extend(dropped)
         self._shared.changed()
 
     def objection(self, task: Task) -> str:

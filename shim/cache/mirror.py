@@ -31,6 +31,14 @@ class Mirror:
     def all(self, kind: str, of_type: type[T]) -> list[T]:
         return [found for found in self._objects[kind].values() if isinstance(found, of_type)]
 
+    def everything(self) -> list[tuple[str, str, KubeObject]]:
+        """With kind and key. The kinds come by name, so that who read which kind first makes no difference."""
+        return [(kind, key, found) for kind in sorted(self._objects) for key, found in self._objects[kind].items()]
+
+    def is_ahead(self, kind: str, key: str) -> bool:
+        """Whether a reply has shown a version that the watch has yet to bring."""
+        return (kind, key) in self._ahead_of_watch
+
     def listen(self, kind: str, listener: Listener) -> Callable[[], None]:
         """Call `listener` with the key after each change of that kind. Returns the way to stop."""
         self._listeners[kind][listener] = None
@@ -59,8 +67,12 @@ class Mirror:
             self._ahead_of_watch.add((kind, key))
             self._store(kind, key, current)
 
+    def missed(self, kind: str, key: str) -> None:
+        """A read has found the object gone."""
+        self.watched(kind, key, None)
+
     def forget_told(self) -> None:
-        self._untold = {(kind, key): None for kind, objects in self._objects.items() for key in objects}
+        self._untold = {(kind, key): None for kind, key, _ in self.everything()}
 
     def differences(self) -> Iterator[sync_pb2.Object]:
         untold, self._untold = self._untold, {}

@@ -1,7 +1,7 @@
 """The node cache: what Kubernetes says of each node, what runs on it, and how far the core has been told."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -37,10 +37,10 @@ class NodeRecord:
     name: str
     facts: NodeFacts
     changed_at: int
+    backoff: Backoff
     state: str = NodeState.NEW.value
     told: NodeFacts | None = None  # set while the core may have the node
     created_at: int = 0
-    backoff: Backoff = field(default_factory=lambda: Backoff(1.0, 60.0))
 
     @property
     def known_to_core(self) -> bool:
@@ -66,7 +66,7 @@ class Nodes:
         if facts is None or (record and record.facts == facts):
             return
         if record is None:
-            record = self.by_name[name] = NodeRecord(name, facts, 0)
+            record = self.by_name[name] = NodeRecord(name, facts, 0, Backoff(1.0, 60.0, facts.uid))
         record.facts, record.changed_at = facts, self._shared.next_sequence
         if record.state in OPEN_STATES:
             self._follow_standing(record)
@@ -92,6 +92,11 @@ class Nodes:
             if record.state != NodeState.NEW:
                 self._machine.fire(record, "CoreLost", cause)
             self._stale[record] = None
+
+    def forget_past(self) -> None:
+        self._stale = dict.fromkeys(self.by_name.values())
+        for record in self._stale:
+            record.backoff.reset()
 
     def differences(self, batch: Batch) -> None:
         """The caller adds the pods of every accepted node to the same batch, which puts them before its opening."""

@@ -119,7 +119,7 @@ class Tasks:
         task.setbacks += 1
         self._machine.fire(task, "WithdrawTask", cause)
         if not stale or task.setbacks > FREE_RETRIES:
-            task.backoff = task.backoff or Backoff(0.5, 30.0)
+            task.backoff = task.backoff or Backoff(0.5, 30.0, task.uid)
             self._shared.timers.set(task, task.backoff.next(), partial(self._touch, task))
             task.refusal = Refusal("SchedulerError", cause)
         self.reconcile(task)
@@ -132,6 +132,14 @@ class Tasks:
             task.told = None
             if task.state == TaskState.SCHEDULING:
                 self._machine.fire(task, "WithdrawTask", cause)
+
+    def forget_past(self) -> None:
+        self.apps.forget_past()
+        self.loads.reorder(self.by_uid.values())
+        self._awaiting_namespace.clear()
+        for task in self.by_uid.values():
+            self._shared.timers.cancel(task)
+            task.revision, task.setbacks, task.backoff = 0, 0, None
 
     def differences(self, batch: Batch) -> None:
         stale, self._stale = self._stale, {}

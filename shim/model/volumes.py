@@ -11,6 +11,7 @@ BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _LEGACY_CLASS = "volume.beta.kubernetes.io/storage-class"
 _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
+ANNOTATIONS = (SELECTED_NODE, BOUND_BY_CONTROLLER, _BIND_COMPLETED, _LEGACY_CLASS, _MIGRATED_PLUGINS)
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 # The nodes from which some storage can be used: those whose labels meet every requirement of any one term.

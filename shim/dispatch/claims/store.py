@@ -46,7 +46,7 @@ class ClaimStore:
             self._mirror.replied(RESOURCE_CLAIM.name, claim)
             return claim
         if self.known(key, uid):
-            self._mirror.watched(RESOURCE_CLAIM.name, key, None)
+            self._mirror.missed(RESOURCE_CLAIM.name, key)
         return None
 
     async def edit(
