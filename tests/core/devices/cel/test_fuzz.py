@@ -60,7 +60,8 @@ probes = filled(
 def test_remembered_answers_are_those_of_a_fresh_evaluation_of_the_whole_device(expression, fleet):
     selector, program = compile_selector(expression), Program(expression)
     for device in fleet:
-        assert outcome(selector.matches, device) == program.evaluate(device)[0]
+        answer, _ = program.evaluate(device)
+        assert outcome(selector.matches, device) == (answer if isinstance(answer, bool) else None)
 
 
 @fuzz(150)
