@@ -3,16 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from ipaddress import ip_address
 
 import msgspec
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from shim.certificates import general_name, is_key_of, self_signed
 from shim.errors import UserError
 
 FORMAT_VERSION = 1
@@ -40,25 +37,15 @@ class KeyPair:
             if isinstance(extension.value, x509.SubjectAlternativeName)
             for name in extension.value
         ]
-        return all(_general_name(host) in named for host in hosts)
+        return all(general_name(host) in named for host in hosts)
 
 
 Keyring = Sequence[KeyPair]  # oldest first
 
 
 def issue(hosts: Collection[str], now: datetime) -> KeyPair:
-    """The certificate is its own authority, and can sign no other."""
-    key, serial = ec.generate_private_key(ec.SECP256R1()), x509.random_serial_number()
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"ykshim-admission-{serial:x}")])
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), serial)
-        .not_valid_before(now - CLOCK_SKEW)
-        .not_valid_after(now + LIFETIME)
-        .add_extension(x509.SubjectAlternativeName(map(_general_name, hosts)), critical=False)
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = self_signed(key, "ykshim-admission", hosts, now - CLOCK_SKEW, now + LIFETIME)
     return KeyPair(certificate, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
@@ -103,20 +90,13 @@ def decode(stored: bytes) -> Keyring:
     try:
         if (version := msgspec.json.decode(stored, type=_Versioned).version) == FORMAT_VERSION:
             return [_load(pair) for pair in msgspec.json.decode(stored, type=_Stored).pairs]
-    except (ValueError, TypeError, RecursionError, UnsupportedAlgorithm):
+    except (ValueError, RecursionError):
         return []
     raise UserError(f"the stored certificates have format version {version}; this ykshim reads {FORMAT_VERSION}")
 
 
 def _load(stored: _StoredPair) -> KeyPair:
     pair = KeyPair(x509.load_pem_x509_certificate(stored.certificate.encode()), stored.key.encode())
-    if load_pem_private_key(pair.key, password=None).public_key() != pair.certificate.public_key():
+    if not is_key_of(pair.certificate, pair.key):
         raise ValueError("the key is not the certificate's")
     return pair
-
-
-def _general_name(host: str) -> x509.GeneralName:
-    try:
-        return x509.IPAddress(ip_address(host))
-    except ValueError:
-        return x509.DNSName(host)

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from shim.admission.reviewer import Reviewer
 from shim.admission.reviews import Consent, Refusal, Request, answer, read_review
+from shim.http_server import probes
 from shim.model.text import shorten
 
 log = structlog.get_logger()
@@ -18,15 +19,8 @@ MAX_LOGGED_LENGTH = 500
 
 
 def application(reviewer: Reviewer, not_ready: Callable[[], str]) -> web.Application:
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        why = not_ready()
-        return web.Response(text=f"{why or 'ok'}\n", status=503 if why else 200)
-
     app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.add_routes(probes(not_ready))
     for path, judge in (("/mutate", reviewer.mutate), ("/validate-conf", reviewer.validate)):
         app.router.add_post(path, partial(_review, judge, reviewer.not_ready))
     return app

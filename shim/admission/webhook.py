@@ -1,27 +1,18 @@
 """Starts the parts of `ykshim admission`, and stops them."""
 
 import asyncio
-import os
-import ssl
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 
-import structlog
-from aiohttp import web
-
-from shim.addresses import Address
 from shim.admission.certificates import Certificates
 from shim.admission.options import AdmissionOptions
 from shim.admission.reviewer import Reviewer
 from shim.admission.routes import application
-from shim.errors import UserError
+from shim.http_server import listening
 from shim.kube.client import connect
 from shim.tls import TlsFiles, http_server_context
 
-log = structlog.get_logger()
-
+IDLE_SECONDS = 120.0  # the API server drops its idle connections sooner, so none is closed under a review
 FINISH_SECONDS = 5.0
 
 
@@ -36,22 +27,9 @@ async def run(options: AdmissionOptions) -> None:
                 parts.append(Certificates(client, options.namespace, options.name, own_file))
             app = application(reviewer, lambda: "; ".join(filter(None, (part.not_ready() for part in parts))))
             context = http_server_context(options.tls or TlsFiles(own_file, own_file))
-            async with _serving(app, options.listen, context), asyncio.TaskGroup() as tasks:
+            async with (
+                listening(app, options.listen, context, idle_seconds=IDLE_SECONDS, finish_seconds=FINISH_SECONDS),
+                asyncio.TaskGroup() as tasks,
+            ):
                 for part in parts:
                     tasks.create_task(part.run())
-
-
-@asynccontextmanager
-async def _serving(app: web.Application, address: Address, context: ssl.SSLContext) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=FINISH_SECONDS)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, address.host, address.port, ssl_context=context).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise UserError(f"cannot listen on {address}: {cause}") from None
-        log.info("listening", url=f"https://{Address(address.host, runner.addresses[0][1])}")
-        yield
-    finally:
-        await runner.cleanup()

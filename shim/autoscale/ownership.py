@@ -13,20 +13,18 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from http import HTTPStatus
 
-import msgspec
 import structlog
 
 from shim.autoscale.groups import ScaleError, ScaleRefusedError
 from shim.autoscale.specs import MAX_NAME_LENGTH, GroupSpec
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
-from shim.kube.kinds import Kind
-from shim.model.meta import KubeObject, Slim
+from shim.kube.kinds import LEASE
+from shim.kube.leases import Lease, LeaseSpec, read_lease, write_lease
 from shim.model.text import printable, shorten
 
 log = structlog.get_logger()
 
-LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases", namespaced=True)
 LEASE_SECONDS = 30
 RENEW_SECONDS = 10.0
 _ATTEMPTS = 5
@@ -35,21 +33,6 @@ _ATTEMPTS = 5
 class Role(StrEnum):
     PLANNER = "ykshim-run"
     EXTERNAL_GRPC = "ykshim-provider"
-
-
-class _LeaseSpec(Slim, frozen=True):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    renew_time: datetime | None = None
-
-    def seconds_left(self) -> float:
-        if not self.holder_identity or self.renew_time is None:
-            return 0
-        return self.lease_duration_seconds - (datetime.now(UTC) - self.renew_time).total_seconds()
-
-
-class _Lease(KubeObject, frozen=True):
-    spec: _LeaseSpec = _LeaseSpec()
 
 
 class Ownership:
@@ -99,18 +82,15 @@ class Ownership:
             "leaseDurationSeconds": LEASE_SECONDS,
             "renewTime": datetime.now(UTC).isoformat(timespec="microseconds"),
         }
-        if lease is None:
-            await self._client.post(LEASE.path(self._spec.namespace), {"metadata": {"name": self._name}, "spec": spec})
-        else:
+        if lease:
             self._give_way_to(lease.spec)
-            guard = {"resourceVersion": lease.metadata.resource_version}
-            await self._client.patch(self._path, {"metadata": guard, "spec": spec})
+        await write_lease(self._client, self._spec.namespace, self._name, lease, spec)
         self.held = self._has_held = True
 
-    def _give_way_to(self, lease: _LeaseSpec) -> None:
+    def _give_way_to(self, lease: LeaseSpec) -> None:
         holder = lease.holder_identity
         is_predecessor = not self._has_held and holder.startswith(f"{self._role}/")
-        if holder == self._identity or is_predecessor or lease.seconds_left() <= 0:
+        if holder == self._identity or is_predecessor or _has_lapsed(lease):
             return
         self.held = False
         raise ScaleRefusedError(
@@ -118,13 +98,14 @@ class Ownership:
             f"(its Lease {self._spec.namespace}/{self._name} lapses {lease.lease_duration_seconds} s after it dies)"
         )
 
-    async def _read(self) -> _Lease | None:
-        try:
-            return msgspec.json.decode(await self._client.get(self._path), type=_Lease)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
+    async def _read(self) -> Lease | None:
+        return await read_lease(self._client, self._spec.namespace, self._name)
+
+
+def _has_lapsed(lease: LeaseSpec) -> bool:
+    if not lease.holder_identity or lease.renew_time is None:
+        return True
+    return (datetime.now(UTC) - lease.renew_time).total_seconds() >= lease.lease_duration_seconds
 
 
 def _lease_name(group_name: str) -> str:

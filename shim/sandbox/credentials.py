@@ -2,14 +2,13 @@
 
 import secrets
 from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 from pathlib import Path
 
 import yaml
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from shim.certificates import self_signed
 
 LOOPBACK = "127.0.0.1"
 _NAME = "ykshim-sandbox"
@@ -25,7 +24,11 @@ class Credentials:
         self.server_key = folder / "server.key"
         self.service_account_key = folder / "service-account.key"
         self.token_file.write_text(f"{self.admin_token},admin,admin,system:masters\n")
-        self.certificate.write_bytes(_self_signed(_write_key(self.server_key)).public_bytes(Encoding.PEM))
+        key, now = _write_key(self.server_key), datetime.now(UTC)
+        certificate = self_signed(
+            key, _NAME, (LOOPBACK, "localhost"), now - timedelta(days=1), now + timedelta(days=365)
+        )
+        self.certificate.write_bytes(certificate.public_bytes(Encoding.PEM))
         _write_key(self.service_account_key)
 
     def write_kubeconfig(self, path: Path, url: str, token: str) -> None:
@@ -45,20 +48,3 @@ def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
     path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()))
     return key
-
-
-def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, _NAME)])
-    hosts = x509.SubjectAlternativeName([x509.IPAddress(ip_address(LOOPBACK)), x509.DNSName("localhost")])
-    now = datetime.now(UTC)
-    return (
-        x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + timedelta(days=365))
-        .add_extension(hosts, critical=False)
-        .sign(key, hashes.SHA256())
-    )
