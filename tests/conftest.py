@@ -22,6 +22,12 @@ FEATURE_GATES = (
 )
 
 
+def pytest_report_collectionfinish():
+    from tests.support.fuzzing import FACTOR, SEED
+
+    return [f"to repeat this run: FUZZ={FACTOR} FUZZ_SEED={SEED}"] if FACTOR else []
+
+
 @pytest.fixture(scope="session")
 def sandbox(pytestconfig):
     """One control plane for the whole run, with the namespace `yunikorn` and no scheduler."""

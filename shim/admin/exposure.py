@@ -1,11 +1,12 @@
 """How the HTTP port is protected, and which settings are refused."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
 from yarl import URL
 
-from shim.addresses import Address, is_loopback
+from shim.addresses import Address, is_loopback, parse_address
 from shim.errors import UserError
 from shim.model.text import shorten
 from shim.tls import TlsFiles
@@ -36,10 +37,10 @@ OPEN = Exposure()
 
 def parse_origin(text: str) -> str:
     """Spelt as a browser sends it."""
-    try:
+    with suppress(ValueError):
         url = URL(text)
-        if url.scheme in ("http", "https") and url.host and "*" not in url.host and url.raw_path_qs == "/":
+        host = url.host_subcomponent or ""
+        if url.scheme in ("http", "https") and host and url.raw_path_qs == "/":
+            parse_address(f"{host}:{url.port}")
             return str(url.origin())
-    except ValueError:
-        pass
     raise UserError(f"--allow-origin takes an origin such as https://ui.example.com, not {shorten(text, 100)!r}")

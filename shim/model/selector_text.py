@@ -6,9 +6,10 @@ from shim.model.selectors import LabelSelector, Requirement
 
 _KEY = r"(?P<key>(?:[a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9][-\w.]{0,62})"
 _VALUE = r"[-\w.]{0,63}"
+_ITEM = rf"\s*+{_VALUE}\s*+"
 _PRESENCE = re.compile(rf"(?P<operator>!?)\s*{_KEY}", re.ASCII)
 _EQUALITY = re.compile(rf"{_KEY}\s*(?P<operator>==?|!=)\s*(?P<values>{_VALUE})", re.ASCII)
-_MEMBERSHIP = re.compile(rf"{_KEY}\s+(?P<operator>in|notin)\s*\((?P<values>[-\w., ]+)\)", re.ASCII)
+_MEMBERSHIP = re.compile(rf"{_KEY}\s+(?P<operator>in|notin)\s*\((?!\))(?P<values>{_ITEM}(?:,{_ITEM})*)\)", re.ASCII)
 _OPERATORS = {"": "Exists", "!": "DoesNotExist", "=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
 
 

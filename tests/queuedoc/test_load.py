@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.queuedoc.files import check_file
 from shim.queuedoc.load import DEFAULT_TEXT, MAX_SIZE, InvalidDocument, check, load
 from shim.queuedoc.problems import MAX_PROBLEMS
 from shim.queuedoc.spec import Allowance, Limit, RuleFilter, RuleSpec
+from tests.support.fuzzing import fuzz
 from tests.support.queuedocs import partition, queue, root, rule
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -187,7 +188,7 @@ def slots(data):
             yield from slots(value)
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@fuzz(400)
 @given(st.data())
 def test_no_wrong_value_makes_checking_raise(data):
     document = json.loads(json.dumps(data.draw(st.sampled_from([yaml.safe_load(FULL)] * 4 + [MANIFEST]))))
@@ -197,7 +198,7 @@ def test_no_wrong_value_makes_checking_raise(data):
     assert not (verdict.errors and verdict.loadable)
 
 
-@settings(derandomize=True, max_examples=400, deadline=None)
+@fuzz(400)
 @given(st.integers(0, len(FULL)), st.integers(0, 20), st.text(" \n\t:-*&<!|'\"[]{},#%?\\a1\0\ud800", max_size=6))
 def test_no_damaged_text_makes_checking_raise(start, length, inserted):
     report = check(FULL[:start] + inserted + FULL[start + length :])
