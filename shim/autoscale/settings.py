@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect
 
+from shim.autoscale.specs import check_name
 from shim.errors import UserError
 from shim.kube.objects import Quantities
 from shim.model import yamltext
@@ -38,6 +39,7 @@ class _Devices(Slim, frozen=True):
     allow_multiple_allocations: bool = False
 
     def __post_init__(self) -> None:
+        check_name("device's name", self.name)
         if self.count is not None and self.count < 1:
             raise ValueError("count must be at least 1")
         for name, attribute in self.attributes.items():
@@ -61,6 +63,7 @@ class _Slice(Slim, frozen=True):
     shared_counters: tuple[CounterSet, ...] = ()
 
     def __post_init__(self) -> None:
+        check_name("driver", self.driver.lower())
         for counter_set in self.shared_counters:
             for counter in counter_set.counters.values():
                 nanos(counter.value)
@@ -169,6 +172,8 @@ def _read_struct(node: Map, expected: inspect.StructType) -> object:
             raise YamlError(f"unknown key {key!r}; the keys here are {', '.join(fields)}", node.keys[key].line)
         if not yamltext.is_null(value):
             values[fields[key].name] = _read(value, fields[key].type)
+        elif not isinstance(fields[key].type, inspect.DictType | inspect.VarTupleType):
+            raise YamlError(f"{key!r} has no value", value.line)
     for key, one in fields.items():
         if one.required and one.name not in values:
             raise YamlError(f"{key!r} is missing", node.line)

@@ -53,8 +53,8 @@ def _parse(text: str) -> GroupSpec:
     namespace, dot, name = parts[2].partition(".")
     if not dot:
         raise ValueError("the group needs its namespace, as in NAMESPACE.NAME")
-    _check_name("namespace", namespace, MAX_NAMESPACE_LENGTH)
-    _check_name("name", name, MAX_NAME_LENGTH)
+    check_name("namespace", namespace, MAX_NAMESPACE_LENGTH)
+    check_name("name", name)
     return GroupSpec(min_size, max_size, namespace, name)
 
 
@@ -65,7 +65,8 @@ def _size(what: str, text: str) -> int:
     return size
 
 
-def _check_name(what: str, text: str, limit: int) -> None:
+def check_name(what: str, text: str, limit: int = MAX_NAME_LENGTH) -> None:
+    """Raises ValueError unless it is a DNS name, as Kubernetes takes them."""
     if not text:
         raise ValueError(f"the {what} is empty")
     if len(text) > limit:

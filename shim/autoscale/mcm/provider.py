@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import structlog
 
 from shim.autoscale.config import GroupsConfig
+from shim.autoscale.freshness import Freshness
 from shim.autoscale.groups import ScaleError
 from shim.autoscale.mcm import objects
 from shim.autoscale.mcm.group import McmGroup
@@ -20,15 +20,13 @@ from shim.autoscale.objects import DAEMON_SET, CloudNode
 from shim.autoscale.ownership import RENEW_SECONDS, Role
 from shim.autoscale.settings import GroupSettings
 from shim.kube.client import KubeClient, connect
-from shim.kube.informer import IDLE_DEADLINE, Informer
+from shim.kube.informer import Informer
 from shim.kube.kinds import NODE, RESOURCE_SLICE, Kind
 from shim.model.devices import ResourceSlice
 from shim.model.meta import KubeObject
 
 log = structlog.get_logger()
 
-# Long enough for a silent watch to be noticed and replaced.
-STALE_SECONDS = 2 * IDLE_DEADLINE
 RELEASE_SECONDS = 3.0
 GPU_LABEL = "gardener.cloud/accelerator"
 
@@ -51,7 +49,11 @@ class McmProvider:
         self._callbacks: list[Callable[[], None]] = []
         specs = [spec for spec in config.specs if spec.max_size > 0]
         self._inventories = {spec.namespace: Inventory(spec.namespace, self._target) for spec in specs}
-        self._informers = [one for inventory in self._inventories.values() for one in self._informers_for(inventory)]
+        self._watches = [
+            Freshness(control, informer, namespace)
+            for namespace, inventory in self._inventories.items()
+            for informer in self._informers_for(inventory)
+        ]
         self.groups = {
             spec.id: McmGroup(
                 spec,
@@ -87,12 +89,7 @@ class McmProvider:
         return None
 
     def trouble(self) -> str:
-        for informer in self._informers:
-            if not informer.synced.is_set():
-                return f"still listing {informer.kind.plural}"
-            if (silence := time.monotonic() - informer.last_contact) > STALE_SECONDS:
-                return f"no news of {informer.kind.plural} for {silence:.0f} s"
-        return ""
+        return next(filter(None, (watch.trouble() for watch in self._watches)), "")
 
     def on_change(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
@@ -108,8 +105,9 @@ class McmProvider:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                for informer in self._informers:
-                    tasks.create_task(informer.run())
+                for watch in self._watches:
+                    tasks.create_task(watch.informer.run())
+                    tasks.create_task(_repeat(watch.probe))
                 await self.synced()
                 self._report_missing()
                 for group in self.groups.values():
@@ -121,8 +119,8 @@ class McmProvider:
                     await asyncio.gather(*(group.ownership.release() for group in self.groups.values()))
 
     async def synced(self) -> None:
-        for informer in self._informers:
-            await informer.synced.wait()
+        for watch in self._watches:
+            await watch.informer.synced.wait()
 
     async def refresh(self) -> None:
         await asyncio.gather(*(group.refresh() for group in self.groups.values()))

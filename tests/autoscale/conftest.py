@@ -1,0 +1,1 @@
+from tests.support.mcm import mcm, mcm_kinds  # noqa: F401

@@ -1,0 +1,210 @@
+"""The MCM provider against a real API server."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+import msgspec
+import pytest
+
+from shim.autoscale.config import GroupsConfig
+from shim.autoscale.groups import GroupOptions, GroupStatus, InstanceState, ScaleError, ScaleRefusedError
+from shim.autoscale.mcm.deletions import DELETION_LIST, SCALER_TIME, DeletionFormat
+from shim.autoscale.mcm.provider import GPU_LABEL, open_provider
+from shim.autoscale.objects import SCALE_DOWN_DISABLED, CloudNode
+from shim.autoscale.ownership import Role
+from shim.autoscale.specs import parse_specs
+from shim.kube import kinds
+from shim.kube.client import connect
+from shim.kube.informer import Informer
+from shim.model.devices import ResourceSlice
+from shim.sandbox import manifests
+from tests.support.mcm import names, replicas
+from tests.support.proxy import ALWAYS, Proxy
+from tests.support.waiting import until
+
+POOL = "default.pool.z1"
+
+
+@pytest.fixture
+async def start(sandbox, mcm):
+    async def start(*specs, role=Role.PLANNER, **options):
+        config = GroupsConfig(parse_specs(specs), **options)
+        provider = await stack.enter_async_context(open_provider(config, client, role))
+        informers = [
+            Informer(client, kind, type, partial(provider.watched, kind.name))
+            for kind, type in ((kinds.NODE, CloudNode), (kinds.RESOURCE_SLICE, ResourceSlice))
+        ]
+        for one in (provider, *informers):
+            stack.push_async_callback(stop, asyncio.create_task(one.run()))
+        await asyncio.gather(provider.synced(), *(informer.synced.wait() for informer in informers))
+        return provider
+
+    async def stop(task):
+        task.cancel()
+        await asyncio.wait([task])
+
+    async with await connect(str(sandbox.kubeconfig)) as client, contextlib.AsyncExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def pool(mcm, start):
+    async def pool(bounds, size, provider_options=None, **machine):
+        mcm.add_group("pool.z1", replicas=size, **machine)
+        mcm.settle()
+        return (await start(f"{bounds}:{POOL}", **provider_options or {})).groups[POOL]
+
+    return pool
+
+
+@pytest.fixture
+def proxy(sandbox, tmp_path):
+    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
+        yield proxy
+
+
+async def test_increases_add_up_and_stop_at_the_maximum(pool, cluster):
+    group = await pool("0:4", 0)
+    assert group.status() == GroupStatus(exists=True)
+    cluster.patch("MachineDeployment", "pool.z1", {"spec": {"replicas": 1}})
+    outcomes = await asyncio.gather(group.increase(2), group.increase(2), group.increase(1), return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [type(None), ScaleRefusedError, type(None)]
+    assert replicas(cluster, "pool.z1") == 4
+
+
+async def test_a_write_shows_at_once_and_counts_once_whatever_befalls_it(proxy, pool, cluster):
+    group = await pool("0:9", 0, {"control_kubeconfig": str(proxy.kubeconfig)})
+    await until(lambda: proxy.count("machinedeployments.*watch=true"))
+    proxy.mute()
+    faults = [proxy.answer("PATCH .*machinedeployments", 409), proxy.drop_reply("PATCH .*machinedeployments")]
+    await group.increase(2)
+    assert [fault.hits for fault in faults] == [1, 1]
+    assert group.status().target_size == replicas(cluster, "pool.z1") == 2
+
+    proxy.answer("PATCH .*machinedeployments", 403, times=ALWAYS)
+    with pytest.raises(ScaleError, match="403 Forbidden: injected fault"):
+        await group.increase(1)
+
+
+@pytest.mark.parametrize("form", DeletionFormat)
+async def test_a_deletion_names_its_machine_and_is_subtracted_once(pool, mcm, cluster, form):
+    group = await pool("0:9", 3, {"deletion_format": form})
+    first, victim, last = group.instances()
+    await group.delete([victim, victim])
+    await group.delete([victim])
+    annotations = cluster.get("MachineDeployment", "pool.z1")["metadata"]["annotations"]
+    suffix = f"~{annotations[SCALER_TIME]}" if form is DeletionFormat.TIMESTAMPED else ""
+    assert annotations[DELETION_LIST] == victim.name + suffix
+    assert group.instances()[1].state is InstanceState.DELETING
+    assert cluster.get("Node", victim.node_name)["spec"]["unschedulable"]
+
+    mcm.settle()
+    await group.delete([victim])  # The entry is pruned, and the watch has not told yet.
+    assert (replicas(cluster, "pool.z1"), names(cluster, "Machine")) == (2, [first.name, last.name])
+
+
+async def test_the_minimum_holds_for_a_whole_batch_and_protected_nodes_stay(pool, cluster):
+    group = await pool("2:9", 3)
+    protected, other, _ = group.instances()
+    with pytest.raises(ScaleRefusedError, match="below its minimum of 2"):
+        await group.delete([protected, other])
+    cluster.patch("Machine", protected.name, {"metadata": {"annotations": {SCALE_DOWN_DISABLED: "true"}}})
+    assert await group.delete([protected, other]) == [protected]
+    assert replicas(cluster, "pool.z1") == 2
+
+
+async def test_a_rolling_group_grows_but_does_not_shrink(pool, mcm):
+    group = await pool("0:9", 2)
+    old = group.instances()[0]
+    mcm.roll("pool.z1", "next", join_seconds=3600)
+    mcm.settle()
+    for shrink in (group.delete([old]), group.decrease(1)):
+        with pytest.raises(ScaleRefusedError, match="rolling update"):
+            await shrink
+    await group.increase(1)
+    await until(lambda: group.status() == GroupStatus(exists=True, target_size=3, rolling=True))
+
+
+async def test_quota_errors_show_and_only_unfulfilled_requests_are_withdrawn(pool, mcm, cluster):
+    group = await pool("1:9", 3, stock=2)
+    (failed,) = (instance for instance in group.instances() if instance.error)
+    assert (failed.id, failed.state) == (f"requested://{failed.name}", InstanceState.CREATING)
+    nodes = names(cluster, "Node")
+    cluster.patch_status("Machine", nodes[0], {"currentStatus": {"phase": "Unknown"}})
+    for count, cause in ((3, "minimum of 1"), (2, "2 registered nodes"), (-1, "must be positive")):
+        with pytest.raises(ScaleRefusedError, match=cause):
+            await group.decrease(count)
+    await group.decrease(1)
+    mcm.settle()
+    assert names(cluster, "Machine") == nodes
+
+
+async def test_nothing_is_written_while_mcm_is_down_or_the_group_frozen(pool, cluster):
+    group = await pool("0:9", 0)
+    annotations = {"autoscaler.gardener.cloud/scale-down-unneeded-time": "1m30s"}
+    annotations["autoscaler.gardener.cloud/scale-down-utilization-threshold"] = "nan"
+    cluster.patch(
+        "MachineDeployment", "pool.z1", {"metadata": {"labels": {"freeze": "True"}, "annotations": annotations}}
+    )
+    with pytest.raises(ScaleRefusedError, match="frozen"):
+        await group.increase(1)
+    await until(lambda: group.options() == GroupOptions(unneeded_time=90))
+
+    labels = {"app": "mcm"}
+    template = {"metadata": {"labels": labels}, "spec": manifests.pod("mcm")["spec"]}
+    spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
+    cluster.create({"kind": "Deployment", "metadata": {"name": "machine-controller-manager"}, "spec": spec})
+    await until(lambda: group.status().paused)
+    with pytest.raises(ScaleRefusedError, match="no available replica"):
+        await group.increase(1)
+
+
+async def test_groups_keep_their_order_their_namespaces_and_their_nodes(mcm, start, cluster):
+    for name, namespace in (("a", "yunikorn"), ("a", "default"), ("off", "default")):
+        mcm.add_group(name, namespace=namespace, replicas=1)
+    mcm.settle()
+    provider = await start("0:1:yunikorn.a", "0:1:default.missing", "0:0:default.off", "0:1:default.a")
+    assert [(key, group.status().exists) for key, group in provider.groups.items()] == [
+        ("yunikorn.a", True),
+        ("default.missing", False),
+        ("default.a", True),
+    ]
+    nodes = sorted(msgspec.convert(cluster.list("Node"), list[CloudNode]), key=lambda node: node.spec.provider_id)
+    owners = [provider.group_of(node) for node in nodes]
+    assert owners == [provider.groups["default.a"], None, provider.groups["yunikorn.a"]]
+    assert provider.trouble() == ""
+
+
+async def test_devices_are_remembered_at_size_zero_until_the_class_changes(mcm, start):
+    mcm.add_group("gpu", replicas=1, gpus=4, labels={GPU_LABEL: "a100"})
+    provider = await start("0:9:default.gpu")
+    group = provider.groups["default.gpu"]
+    mcm.settle()
+    await until(lambda: group.template().slice_specs)
+    await group.delete(group.instances())
+    mcm.settle()
+    await until(lambda: not group.instances())
+    assert [len(one.spec.devices) for one in group.template().slices("next")] == [4]
+    assert provider.gpu_label == ""
+
+    changed = asyncio.Event()
+    provider.on_change(changed.set)
+    mcm.roll("gpu", "plain")
+    await until(lambda: changed.is_set() and not group.template().slice_specs)
+
+
+async def test_a_group_has_one_owner_and_a_restart_takes_over_at_once(pool, start, cluster):
+    first = await pool("0:9", 0)
+    rival = (await start(f"0:9:{POOL}", role=Role.EXTERNAL_GRPC)).groups[POOL]
+    restarted = (await start(f"0:9:{POOL}")).groups[POOL]
+    assert cluster.list("Lease", "default") == []
+    await first.increase(1)
+    await restarted.increase(1)
+    for displaced in (rival, first):
+        with pytest.raises(ScaleRefusedError, match="owned by ykshim-run/"):
+            await displaced.increase(1)
+
+    cluster.patch("Lease", "ykshim-group-pool.z1", {"spec": {"renewTime": "2000-01-01T00:00:00.000000Z"}})
+    await rival.increase(1)
+    assert replicas(cluster, "pool.z1") == 3

@@ -1,0 +1,53 @@
+"""Templates of MCM's groups."""
+
+import msgspec
+import pytest
+
+from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
+from shim.autoscale.mcm.template import build_template, sample_of
+from shim.autoscale.objects import CloudNode, DaemonSet
+from shim.autoscale.settings import GroupSettings
+from shim.model.devices import ResourceSlice
+from shim.sandbox import manifests
+from shim.sandbox.mcm.manifests import machine_deployment
+
+TAINTS = [{"key": key, "effect": "NoSchedule"} for key in ("gpu", "startup-taint.cluster-autoscaler.kubernetes.io/x")]
+DEPLOYMENT = msgspec.convert(machine_deployment("pool", labels={"pool": "a"}, taints=TAINTS), MachineDeployment)
+CLASS = ClassTemplate({"cpu": 16, "memory": "64Gi", "gpu": 2}, {"example.com/seat": 3}, "big", "eu", "eu-1")
+
+
+def daemon_set(**spec):
+    return msgspec.convert({"spec": {"template": manifests.pod("daemon", cpu="500m", memory="1Gi", **spec)}}, DaemonSet)
+
+
+def gpu_slice(driver, generation, count):
+    manifest = manifests.gpu_slice("live", 2, driver=driver)
+    manifest["spec"]["pool"] |= {"generation": generation, "resourceSliceCount": count}
+    return msgspec.convert(manifest, ResourceSlice)
+
+
+def test_room_is_left_for_reservations_and_the_daemon_sets_that_would_land():
+    tolerant = {"tolerations": [{"key": "gpu", "operator": "Exists"}]}
+    daemon_sets = [daemon_set(**tolerant), daemon_set(), daemon_set(nodeSelector={"pool": "b"}, **tolerant)]
+    node = build_template(DEPLOYMENT, CLASS, None, GroupSettings({"cpu": "1"}), daemon_sets).node("new")
+    extended = {"nvidia.com/gpu": "2", "example.com/seat": "3"}
+    assert node.status.allocatable == {"cpu": "14500m", "memory": "63Gi", "pods": "109", **extended}
+    assert [taint.key for taint in node.spec.taints] == ["gpu"]
+    expected = {"pool": "a", "kubernetes.io/hostname": "new", "topology.kubernetes.io/zone": "eu-1"}
+    assert expected.items() <= node.metadata.labels.items()
+
+
+def test_only_complete_current_pools_are_learned():
+    slices = [gpu_slice("a", 1, 1), gpu_slice("a", 2, 2), gpu_slice("a", 2, 2), gpu_slice("b", 1, 2)]
+    sample = sample_of("pool", msgspec.convert(manifests.node("live", cpu=15), CloudNode), slices)
+    template = build_template(DEPLOYMENT, CLASS, sample, GroupSettings(), [])
+    pools = [(one.spec.driver, one.spec.node_name, one.spec.pool.resource_slice_count) for one in template.slices("x")]
+    assert pools == [("a", "x", 2)] * 2
+    assert template.slices("x")[0].spec.pool.name != template.slices("y")[0].spec.pool.name
+    assert (template.allocatable["cpu"], template.allocatable.get("nvidia.com/gpu")) == ("15", None)
+
+
+@pytest.mark.parametrize(("described", "cause"), [(None, "no nodeTemplate"), (ClassTemplate({"cpu": 1}), "for memory")])
+def test_a_class_that_says_too_little_gives_no_template(described, cause):
+    with pytest.raises(ValueError, match=cause):
+        build_template(DEPLOYMENT, described, None, GroupSettings(), [])
