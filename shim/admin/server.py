@@ -10,11 +10,13 @@ from shim.addresses import Address
 from shim.admin import api, leadership, machines
 from shim.admin.access import Access
 from shim.admin.errors import refusals_as_json
+from shim.admin.explain import route as explain
 from shim.admin.exposure import OPEN, Exposure
 from shim.admin.guards import Guards
 from shim.admin.metrics import Metrics
 from shim.admin.queries import Queries
 from shim.admin.sources import Scheduler
+from shim.admin.turnstile import Turnstile
 from shim.admin.yunikorn import dumps, health, state
 from shim.admin.yunikorn.config import Config
 from shim.admin.yunikorn.events import Events
@@ -43,7 +45,7 @@ async def serving(
 def _application(scheduler: Scheduler) -> web.Application:
     cache, link = scheduler.dispatcher.cache, scheduler.dispatcher.link
     queries = Queries(scheduler.channel, lambda: cache.rm_id, lambda: link.trouble and scheduler.not_ready())
-    config, history = Config(queries), History(queries)
+    config, history, turnstile = Config(queries), History(queries), Turnstile()
 
     async def record_history(_: web.Application) -> AsyncIterator[None]:
         recorder = asyncio.create_task(history.record())
@@ -56,6 +58,7 @@ def _application(scheduler: Scheduler) -> web.Application:
         probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
         api.routes(queries, cache),
         machines.routes(cache),
+        explain.routes(queries, cache, turnstile),
         Metrics(queries, scheduler).routes(),
         state.routes(queries),
         health.routes(queries, scheduler),

@@ -10,7 +10,7 @@ import typer
 from shim.cli.tables import Item, Table
 from shim.errors import UserError
 
-_KINDS = {"node": "node", "no": "node", "pod": "pod", "po": "pod", "task": "pod", "app": "app", "application": "app"}
+_ALIASES = {"no": "node", "po": "pod", "task": "pod", "application": "app", "resourceclaim": "claim"}
 _COLUMNS = ("time", "event", "from", "to", "cause")
 
 
@@ -20,15 +20,17 @@ class Format(StrEnum):
 
 
 FormatFlag = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
-NamespaceFlag = Annotated[str, typer.Option("--namespace", "-n", help="The namespace of a pod.")]
+NamespaceFlag = Annotated[str, typer.Option("--namespace", "-n", help="The namespace of a pod or claim.")]
 
 
-def parse_subject(text: str, namespace: str) -> tuple[str, str]:
+def parse_subject(text: str, namespace: str, kinds: Sequence[str] = ("node", "pod", "app")) -> tuple[str, str]:
     """The kind, and the name. A pod's name comes with its namespace."""
     word, _, name = text.partition("/")
-    kind = _KINDS.get(word.lower().removesuffix("s"))
-    if not kind or not name:
-        raise UserError(f"{text!r} is none of node/NAME, pod/NAME and app/ID")
+    word = word.lower().removesuffix("s")
+    kind = _ALIASES.get(word, word)
+    if kind not in kinds or not name:
+        *forms, last = (f"{each}/{'ID' if each == 'app' else 'NAME'}" for each in kinds)
+        raise UserError(f"{text!r} is none of {', '.join(forms)} and {last}")
     return kind, f"{namespace}/{name}" if kind == "pod" and "/" not in name else name
 
 

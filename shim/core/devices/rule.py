@@ -173,6 +173,9 @@ class Devices(Rule):
     def inventory(self) -> Iterator[DeviceRecord]:
         return device_records(self._inventory, self._book)
 
+    def reached_from(self, node: Node) -> list[Device]:
+        return [device for shelf in self._inventory.shelves.at(node) for device in shelf.stock.devices]
+
     def pools(self) -> list[PoolRecord]:
         return pool_records(self._inventory)
 

@@ -1,0 +1,66 @@
+"""Pods and applications, with the reasons for waiting that never reach the core."""
+
+from collections import Counter
+
+from shim.admin.explain.inquiry import Inquiry, Record, Unknown, ask_core, plural
+from shim.cache.cache import Cache
+from shim.cache.records import Task
+from shim.cache.states import TaskState
+
+NOT_WATCHED = " (finished pods, and those that wait for another scheduler, are not kept)"
+
+
+def pod(cache: Cache, name: str, namespace: str) -> Inquiry:
+    key = name if "/" in name else f"{namespace}/{name}"
+    task = cache.tasks.by_key.get(key)
+    if task is None:
+        raise Unknown("pod", key, cache.tasks.by_key, NOT_WATCHED)
+    state, clause = _standing(cache, task)
+    record: Record = {"name": key, "state": state}
+    if task.told:
+        record |= yield from ask_core("explain-pod", key=task.uid)
+    if "reason" in record and state == "Waiting":
+        clause = f"is waiting: {record['reason'].removeprefix('waiting for quota: ')}"
+    elif "node" in record and state == "Waiting":
+        clause = f"has just been given node {record['node']}"
+    elif record.get("preempted"):
+        clause += ", and is being preempted"
+    return record | {"summary": f"Pod {key} {clause}."}
+
+
+def application(cache: Cache, name: str, _: str) -> Inquiry:
+    app = cache.tasks.apps.by_id.get(name)
+    if app is None:
+        raise Unknown("application", name, cache.tasks.apps.by_id)
+    pods = Counter(_standing(cache, task)[0] for task in app.tasks)
+    record: Record = {"name": name, "state": app.state, "podStates": dict(pods)}
+    if app.failure:
+        return record | {"summary": f"Application {name} cannot run: {app.failure.message}."}
+    record |= yield from ask_core("explain-app", name=name)
+    counts = ", ".join(f"{count} {state}" for state, count in pods.most_common())
+    summary = f"Application {name} has {plural(pods.total(), 'pod')}" + (f" ({counts})" if counts else "")
+    if reasons := record.get("reasons"):
+        summary += f"; for {reasons[0]['pods']}: {reasons[0]['text']}"
+    return record | {"summary": f"{summary}."}
+
+
+def _standing(cache: Cache, task: Task) -> tuple[str, str]:
+    """A word, and the rest of a sentence that starts with the pod."""
+    spec, refusal = task.pod.spec, task.refusal
+    if task.app is None:
+        return "Foreign", f"belongs to the scheduler {spec.scheduler_name}, and takes room on node {task.node}"
+    if task.facts.terminating:
+        return "Terminating", "is being deleted" + (f" from node {task.node}" if task.node else "")
+    if task.state == TaskState.BOUND:
+        return "Bound", f"is bound to node {task.node}"
+    if task.state == TaskState.ALLOCATED:
+        return "Binding", f"has been given node {task.node}; its claims, volumes and binding are being written"
+    if task.state == TaskState.REJECTED and refusal:
+        return "Rejected", f"will not run: {refusal.message}"
+    if spec.scheduling_gates:
+        return "Gated", f"is held by its scheduling gates: {', '.join(gate.name for gate in spec.scheduling_gates)}"
+    if task in cache.shared.timers and refusal:
+        return "BackingOff", f"will be tried again shortly, after {plural(task.setbacks, 'setback')}: {refusal.message}"
+    if not cache.reader.knows_namespace(task.pod):
+        return "Waiting", "is waiting: its namespace has not been seen yet"
+    return "Waiting", f"is waiting: {refusal.message if refusal else 'the core has not looked at it yet'}"

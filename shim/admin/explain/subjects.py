@@ -1,0 +1,87 @@
+"""Nodes, claims and queues, and the way in for every kind."""
+
+from collections.abc import Callable
+
+from shim.admin.explain import pods
+from shim.admin.explain.inquiry import Inquiry, Query, Record, Unknown, ask_core, plural
+from shim.cache.cache import Cache
+from shim.cache.nodes import NodeRecord
+from shim.cache.states import OPEN_STATES, NodeState
+from shim.model.devices import ResourceClaim
+
+MAX_PODS = 50
+
+
+def inquire(cache: Cache, kind: str, name: str, namespace: str) -> Inquiry:
+    """`kind` is a key of `KINDS`. Raises Unknown, and for a queue Unanswered."""
+    record = yield from KINDS[kind](cache, name, namespace)
+    lead = {"kind": kind, **{key: record[key] for key in ("name", "state", "summary")}}
+    return lead | {key: value for key, value in record.items() if value is not None}
+
+
+def _node(cache: Cache, name: str, _: str) -> Inquiry:
+    node = cache.nodes.by_name.get(name)
+    if node is None:
+        raise Unknown("node", name, cache.nodes.by_name)
+    tasks = cache.tasks.loads.tasks_on(name)
+    record: Record = {
+        "name": name,
+        "state": node.state,
+        "taints": [str(taint) for taint in node.facts.taints],
+        "pods": [{"name": task.name, "node": name} for task in tasks[:MAX_PODS]],
+    }
+    standing = _node_standing(node)
+    if node.known_to_core:
+        record |= yield from ask_core("explain-node", name=name)
+    if reasons := record.get("reasons"):
+        waiting = sum(reason["pods"] for reason in reasons)
+        demand = f" {plural(waiting, 'waiting pod')} cannot use it; for {reasons[0]['pods']}: {reasons[0]['text']}."
+    else:
+        demand = " No pod is waiting." if "reasons" in record else ""
+    return record | {"summary": f"Node {name} {standing}, and has {plural(len(tasks), 'pod')}.{demand}"}
+
+
+def _node_standing(node: NodeRecord) -> str:
+    facts = node.facts
+    if node.state == NodeState.REJECTED:
+        return "was refused by the core, or got no answer, and will be sent again"
+    if node.state not in OPEN_STATES:
+        return "is closed until the core has counted what runs on it"
+    troubles = ["cordoned"] if facts.cordoned else []
+    troubles += [f"not ready (its Ready condition is {facts.ready or 'missing'})"] if facts.ready != "True" else []
+    return f"is {' and '.join(troubles) or 'open'}"
+
+
+def _claim(cache: Cache, name: str, namespace: str) -> Inquiry:
+    key = name if "/" in name else f"{namespace}/{name}"
+    claim = cache.mirror.get("ResourceClaim", key, ResourceClaim)
+    if claim is None:
+        raise Unknown("claim", key, [each.metadata.key for each in cache.mirror.all("ResourceClaim", ResourceClaim)])
+    record = yield from ask_core("explain-claim", name=key)
+    waiting = next(filter(None, map(cache.tasks.by_uid.get, record.pop("waiting", ()))), None)
+    assumed, users = record.pop("assumed", False), record.get("pods", ())
+    state = "Allocating" if assumed else "Allocated" if claim.status.allocation else "Pending"
+    if state != "Pending":
+        devices = plural(len(record.get("allocated", ())), "device")
+        clause = f"{'is being given' if assumed else 'holds'} {devices}, for {plural(len(users), 'placed pod')}"
+    elif waiting:
+        why = yield from ask_core("explain-pod", key=waiting.uid)
+        record |= {part: why[part] for part in ("causes", "funnel", "devices", "suggestions") if part in why}
+        clause = f"is not allocated, as its pod {waiting.name} waits: {why.get('reason', 'for its turn')}"
+    else:
+        clause = "is not allocated, as no pod that this scheduler is placing uses it"
+    deleted = " It is being deleted." if claim.metadata.deletion_timestamp else ""
+    return record | {"name": key, "state": state, "summary": f"Claim {key} {clause}.{deleted}"}
+
+
+def _queue(_: Cache, name: str, __: str) -> Inquiry:
+    return (yield Query("explain-queue", {"name": name}))
+
+
+KINDS: dict[str, Callable[[Cache, str, str], Inquiry]] = {
+    "pod": pods.pod,
+    "app": pods.application,
+    "node": _node,
+    "claim": _claim,
+    "queue": _queue,
+}

@@ -1,0 +1,119 @@
+"""An explanation as text. Each kind of object has only some of the parts."""
+
+from collections.abc import Iterator
+
+from shim.cli.reports.page import INDENT, Section, page, some, table
+from shim.cli.tables import NONE, Item, amount, amounts, resource_label, resource_names
+
+
+def render(explanation: Item) -> str:
+    return page(explanation["summary"], _sections(explanation))
+
+
+def _sections(item: Item) -> Iterator[Section]:
+    yield "Incomplete", [f"only the shim's part is shown: {item['incomplete']}"] if "incomplete" in item else []
+    yield "Placement", [f"on {item['node']} since {item['placedAt']}"] if "placedAt" in item else []
+    yield "Queue", list(_queue(item))
+    yield "Resources", _resources(item)
+    yield "Quotas", _quotas(item.get("quotas", ()))
+    yield "Nodes", _funnel(item["funnel"]) if "funnel" in item else []
+    yield "Taints", item.get("taints", [])
+    yield "Devices", list(_devices(item))
+    yield "Gang", _gang(item["gang"]) if "gang" in item else []
+    yield "Preemption", _preemption(item["preemption"]) if "preemption" in item else []
+    yield "Pods", [some([pod["name"] for pod in item["pods"]])] if item.get("pods") else []
+    yield "Room kept for", [some(item["keptFor"])] if item.get("keptFor") else []
+    yield "Waiting pods", reasons(item.get("reasons", ()))
+    if "suggestions" in item:
+        lines = [f"{number}. {_suggestion(each)}" for number, each in enumerate(item["suggestions"], 1)]
+        yield "Each of these would let it run", lines
+        yield "What would let it run", [] if lines else ["no small change was found"]
+
+
+def reasons(entries: list[Item]) -> list[str]:
+    return table(
+        ["PODS", "FOR EXAMPLE", "WHY"], [[str(each["pods"]), each["example"], each["text"]] for each in entries]
+    )
+
+
+def _suggestion(suggestion: Item) -> str:
+    named = any("node" in change for change in suggestion["changes"])
+    return str(suggestion["text"]) + ("" if named else f" (it would go to {suggestion['node']})")
+
+
+def _queue(item: Item) -> Iterator[str]:
+    if queue := item.get("queue"):
+        about = [f"application {queue['application']}"] if "application" in queue else []
+        yield ", ".join([queue["path"], *about, f"user {queue['user']}"])
+        if "position" in queue:
+            requests = amounts(item["requests"], wide=False).replace(",", ", ")
+            yield f"number {queue['position']} of {queue['waiting']} waiting there; asks for {requests}"
+
+
+def _resources(item: Item) -> list[str]:
+    columns = {name.upper(): item[name] for name in ("used", "guaranteed", "capacity") if item.get(name)}
+    rows = [
+        [resource_label(name), *(amount(name, each[name]) if name in each else NONE for each in columns.values())]
+        for name in resource_names(columns.values(), wide=True)
+    ]
+    return table(["RESOURCE", *columns], rows)
+
+
+def _quotas(quotas: list[Item]) -> list[str]:
+    rows = []
+    for quota in quotas:
+        caps = [
+            [resource_label(name), amount(name, quota["used"][name]), amount(name, quota["max"][name])]
+            for name in resource_names([quota["max"]], wide=True)
+        ]
+        if quota["maxApplications"]:
+            caps.append(["applications", str(quota["runningApplications"]), str(quota["maxApplications"])])
+        title = quota["account"] + (" (in the way)" if quota["inTheWay"] else "")
+        rows += [["" if number else title, *cap] for number, cap in enumerate(caps)]
+    return table(["ACCOUNT", "RESOURCE", "USED", "MAX"], rows)
+
+
+def _funnel(funnel: Item) -> list[str]:
+    width = len(str(funnel["nodes"])) + 1
+    lines = [f"{funnel['nodes']:>{width}}  in the cluster"]
+    for row in funnel["removed"]:
+        examples = [*row["examples"], *["..."] * (row["nodes"] > len(row["examples"]))] if row["examples"] else []
+        lines.append(f"{-row['nodes']:>{width}}  {row['text']}" + (f" ({', '.join(examples)})" if examples else ""))
+    return [*lines, f"{funnel['left']:>{width}}  left"]
+
+
+def _devices(item: Item) -> Iterator[str]:
+    for request in item.get("devices", ()):
+        claim = f"claim {request['claim']}" if request["claim"] else "extended resources"
+        yield f"{claim}, request {request['request']}: {request['count'] or 'all'} of class {request['deviceClass']}"
+        yield from (f"{INDENT}where {' '.join(selector.split())}" for selector in request["selectors"])
+        yield f"{INDENT}{request['matching']} matching and {request['free']} free on the nodes that got this far"
+        yield from (INDENT + _holder(holder) for holder in request["holders"])
+    if (own := item.get("nodeDevices")) and own["total"]:
+        yield f"{own['free']} of {own['total']} free"
+        yield from map(_holder, own["holders"])
+    for device in item.get("allocated", ()):
+        owner = f"claim {device['claim']}, " if device.get("claim") else ""
+        yield f"{device['driver']}/{device['pool']}/{device['device']} ({owner}request {device['request']})"
+
+
+def _holder(holder: Item) -> str:
+    claim = f"claim {holder['claim']}" if holder["claim"] else "a claim to come"
+    return f"{holder['node']}: {some(holder['devices'])} held by {claim} ({some(holder['pods']) or 'no pod'})"
+
+
+def _gang(gang: Item) -> list[str]:
+    counts = ("minMember", "pods", "placed", "keptFor", "succeeded")
+    rows = [[group["name"], *(str(group[name]) for name in counts)] for group in gang["groups"]]
+    return [
+        f"{gang['state']}; style {gang['style']}, timeout {gang['timeoutSeconds']:g} s",
+        *table(["TASK GROUP", "MIN MEMBER", "PODS", "PLACED", "ROOM KEPT", "SUCCEEDED"], rows),
+    ]
+
+
+def _preemption(preemption: Item) -> list[str]:
+    return [preemption["text"], *victims(preemption["victims"])]
+
+
+def victims(entries: list[Item]) -> list[str]:
+    return table(["VICTIM", "NODE", "QUEUE"], [[each["name"], each["node"], each["queue"]] for each in entries])

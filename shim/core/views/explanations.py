@@ -1,0 +1,11 @@
+"""The explanations, as queries."""
+
+from shim.core.explain import pods, subjects
+
+VIEWS = {
+    "explain-pod": pods.pod,
+    "explain-app": subjects.application,
+    "explain-node": subjects.node,
+    "explain-claim": subjects.claim,
+    "explain-queue": subjects.queue,
+}
