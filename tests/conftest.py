@@ -33,11 +33,15 @@ def sandbox(pytestconfig):
     """One control plane for the whole run, with the namespace `yunikorn` and no scheduler."""
     from shim.sandbox import Sandbox, manifests
     from shim.sandbox.binaries import find_binaries
+    from tests.support import helm
 
     with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
         find_binaries()  # Lets the progress of a first download be seen.
+        helm.program()
     with Sandbox(FEATURE_GATES) as sandbox:
         sandbox.api.create(manifests.namespace("yunikorn"))
+        for manifest in helm.account_for_every_feature():
+            sandbox.api.create(manifest)
         yield sandbox
 
 
@@ -57,13 +61,14 @@ def cluster(shared_cluster):
 
 @pytest.fixture
 def ykshim(sandbox, cluster):
-    """Starts `ykshim run` processes, which are stopped before the cluster is wiped."""
+    """Starts `ykshim run` processes with only the chart's rights. They are stopped before the cluster is wiped."""
+    from tests.support.helm import ACCOUNT
     from tests.support.scheduler import Scheduler
 
     started = []
 
     def start(*extra_args, kubeconfig=None, wait=True):
-        scheduler = Scheduler(sandbox, kubeconfig or sandbox.kubeconfig, extra_args)
+        scheduler = Scheduler(sandbox, kubeconfig or sandbox.kubeconfig_for(ACCOUNT, "yunikorn"), extra_args)
         started.append(scheduler)
         if wait:
             scheduler.wait_ready()

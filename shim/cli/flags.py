@@ -48,3 +48,21 @@ LogLevelFlag = Annotated[
     ),
 ]
 LogFormatFlag = Annotated[LogFormat, typer.Option(help="How log lines look.", envvar="YKSHIM_LOG_FORMAT")]
+KubeconfigFlag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        help="The cluster to use.",
+        envvar="YKSHIM_KUBECONFIG",
+        show_default="KUBECONFIG, in-cluster, ~/.kube/config",
+    ),
+]
+SchedulerNameFlag = Annotated[
+    str, typer.Option(metavar="NAME", help="The spec.schedulerName of our pods.", envvar="YKSHIM_SCHEDULER_NAME")
+]
+NamespaceFlag = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", help="The scheduler's own, with its ConfigMaps.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
+    ),
+]

@@ -22,6 +22,10 @@ POLL_SECONDS = 0.25
 RENEW_AT, LAST_WRITE_AT, WRITES_END_AT = 0.15, 0.7, 0.9
 
 
+def lease_name(scheduler_name: str) -> str:
+    return f"ykshim-{scheduler_name}"
+
+
 class LeadershipLost(Exception):
     pass
 

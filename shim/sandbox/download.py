@@ -40,7 +40,7 @@ class _ProgressBars(InstallerReporter):
 async def download(packages: Sequence[str], folder: Path) -> Path:
     """Install the packages, writing only under `folder`, and return the folder that holds their programs."""
     console = Console(stderr=True)
-    console.print("Downloading a Kubernetes control plane from conda-forge. This happens once.")
+    console.print(f"Downloading {', '.join(package.split()[0] for package in packages)} from conda-forge, once.")
     client = Client([RetryMiddleware()], timeout=_REQUEST_TIMEOUT_SECONDS)
     try:
         with console.status("Reading the package index"):

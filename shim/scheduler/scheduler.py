@@ -12,18 +12,23 @@ import structlog
 
 from shim import logs
 from shim.admin import server as admin
-from shim.cache.cache import KINDS
+from shim.admin.queries import Queries
+from shim.audit.auditor import Auditor
+from shim.cache.cache import KINDS, Cache
+from shim.core.machine import Core
 from shim.core.server.serve import serving_privately
 from shim.dispatch.dispatcher import Dispatcher
 from shim.dispatch.link import open_channel
+from shim.journal.recorder import Journal
 from shim.kube import kinds
 from shim.kube.client import KubeClient, connect
-from shim.kube.election import Election, LeadershipLost
+from shim.kube.election import Election, LeadershipLost, lease_name
 from shim.kube.informer import Informer
 from shim.kube.objects import ConfigMap
 from shim.parameter_schemas import read_parameter_schemas
 from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings
 from shim.scheduler.configuration import Configuration
+from shim.scheduler.journaling import journaling
 from shim.scheduler.options import RunOptions
 from si_proto.extensions_pb2 import Options
 
@@ -52,11 +57,12 @@ async def _run_one_term(options: RunOptions, core_options: Options) -> None:
     async with (
         await connect(options.kubeconfig) as client,
         _election(options) as election,
-        _core_channel(options) as channel,
+        journaling(options, core_options) as journal,
+        _core_channel(options, journal) as channel,
         await connect(options.kubeconfig) if options.exposure.needs_token else contextlib.nullcontext() as reviewer,
     ):
         client.permit = election.permit if election else None
-        scheduler = Scheduler(options, client, channel, core_options, election)
+        scheduler = Scheduler(options, client, channel, core_options, election, journal)
         async with admin.serving(options.listen, scheduler, options.exposure, reviewer):
             await client.check()
             await scheduler.run()
@@ -68,13 +74,14 @@ async def _election(options: RunOptions) -> AsyncIterator[Election | None]:
         yield None
         return
     async with await connect(options.kubeconfig) as client:
-        yield Election(client, options.namespace, f"ykshim-{options.scheduler_name}", options.lease_duration)
+        yield Election(client, options.namespace, lease_name(options.scheduler_name), options.lease_duration)
 
 
 @contextlib.asynccontextmanager
-async def _core_channel(options: RunOptions) -> AsyncIterator[grpc.aio.Channel]:
+async def _core_channel(options: RunOptions, journal: Journal | None) -> AsyncIterator[grpc.aio.Channel]:
     async with contextlib.AsyncExitStack() as stack:
-        address = str(options.core) if options.core else await stack.enter_async_context(serving_privately())
+        make_core = journal.core if journal else Core
+        address = str(options.core) if options.core else await stack.enter_async_context(serving_privately(make_core))
         yield await stack.enter_async_context(open_channel(address, options.core_tls))
 
 
@@ -86,13 +93,20 @@ class Scheduler:
         channel: grpc.aio.Channel,
         core: Options,
         election: Election | None,
+        journal: Journal | None,
     ) -> None:
         self._options, self._client, self.election = options, client, election
         self.channel = channel
-        self.dispatcher = Dispatcher(client, channel, options.scheduler_name, core, options.device_binding_timeout)
+        self.journal = journal.writer if journal else None
+        make_cache = journal.cache if journal else Cache
+        self.dispatcher = Dispatcher(
+            client, channel, options.scheduler_name, core, options.device_binding_timeout, make_cache
+        )
         self.configuration = Configuration(options.queues, self.dispatcher.events, self._apply)
         self._config_informers = [self._config_informer(name) for name in (DEFAULTS_NAME, CONFIGS_NAME)]
         self._informers = {name: self._informer(name) for name in KINDS}
+        queries = Queries(channel, lambda: self.dispatcher.cache.rm_id, lambda: self.dispatcher.link.trouble)
+        self.auditor = Auditor(self.dispatcher, self.informers, queries, self.not_ready)
 
     @property
     def informers(self) -> list[Informer[Any]]:
@@ -126,6 +140,7 @@ class Scheduler:
             log.info(
                 "scheduling", server=self._client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
             )
+            tasks.create_task(self.auditor.run(self._options.audit_interval))
             await self._schedule()
 
     async def _schedule(self) -> None:

@@ -1,13 +1,9 @@
-"""The shipped manifest, installed in the sandbox with its webhooks pointed at loopback."""
-
-from pathlib import Path
+"""The chart's admission objects, installed in the sandbox with its webhooks pointed at loopback."""
 
 import pytest
-import yaml
 
 from shim.sandbox.control_plane import free_port
-
-MANIFEST = Path(__file__).parents[2] / "conf" / "admission-webhooks.yaml"
+from tests.support import helm
 
 
 @pytest.fixture
@@ -17,8 +13,10 @@ def address():
 
 @pytest.fixture
 def kubeconfig(sandbox, cluster, address):
-    """The webhook's own account, with the manifest's rights and no others."""
-    for manifest in yaml.safe_load_all(MANIFEST.read_text()):
+    """The webhook's own account, with the chart's rights and no others."""
+    for manifest in helm.render({"admission": {"enabled": True}}):
+        if manifest["metadata"]["name"] != "ykshim-admission" or manifest["kind"] in ("Deployment", "Service"):
+            continue
         for webhook in manifest.get("webhooks", ()):
             webhook["clientConfig"] = {"url": f"https://{address}{webhook['clientConfig']['service']['path']}"}
         cluster.create(manifest)

@@ -7,7 +7,15 @@ from typing import Annotated
 import typer
 
 from shim.addresses import LOOPBACK, Address
-from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
+from shim.cli.flags import (
+    KubeconfigFlag,
+    LogFormat,
+    LogFormatFlag,
+    LogLevelFlag,
+    NamespaceFlag,
+    SchedulerNameFlag,
+    address_option,
+)
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9089)
 
@@ -17,24 +25,9 @@ def register(app: typer.Typer) -> None:
 
 
 def admission(
-    kubeconfig: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="The cluster to serve.",
-            envvar="YKSHIM_KUBECONFIG",
-            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
-        ),
-    ] = None,
-    scheduler_name: Annotated[
-        str, typer.Option(help="Route pods to this spec.schedulerName.", envvar="YKSHIM_SCHEDULER_NAME")
-    ] = "yunikorn",
-    namespace: Annotated[
-        str,
-        typer.Option(
-            help="Where the scheduler's ConfigMaps and the Secret are.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
-        ),
-    ] = "yunikorn",
+    kubeconfig: KubeconfigFlag = None,
+    scheduler_name: SchedulerNameFlag = "yunikorn",
+    namespace: NamespaceFlag = "yunikorn",
     listen: Annotated[
         Address, address_option("Serve reviews and probes here, over HTTPS.", "YKSHIM_ADMISSION_LISTEN")
     ] = DEFAULT_LISTEN,

@@ -8,7 +8,7 @@ import typer
 
 from shim.addresses import LOOPBACK, Address
 from shim.autoscale.mcm.deletions import DeletionFormat
-from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
+from shim.cli.flags import KubeconfigFlag, LogFormat, LogFormatFlag, LogLevelFlag, address_option
 from shim.cli.group_flags import ControlKubeconfigFlag, DeletionFormatFlag, NodeGroupsFlag, NodesFlag
 from shim.errors import UserError
 
@@ -28,15 +28,7 @@ def provider(
     node_groups: NodeGroupsFlag = None,
     control_kubeconfig: ControlKubeconfigFlag = None,
     deletion_format: DeletionFormatFlag = DeletionFormat.NAMES,
-    kubeconfig: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="The cluster that the nodes join.",
-            envvar="YKSHIM_KUBECONFIG",
-            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
-        ),
-    ] = None,
+    kubeconfig: KubeconfigFlag = None,
     listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_PROVIDER_LISTEN")] = DEFAULT_LISTEN,
     tls_cert: Annotated[Path | None, _pem_option("The server's certificate.", "YKSHIM_TLS_CERT")] = None,
     tls_key: Annotated[Path | None, _pem_option("Its private key.", "YKSHIM_TLS_KEY")] = None,

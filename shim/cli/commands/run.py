@@ -9,7 +9,15 @@ import typer
 
 from shim.addresses import LOOPBACK, Address
 from shim.cli import security_flags as security
-from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option
+from shim.cli.flags import (
+    KubeconfigFlag,
+    LogFormat,
+    LogFormatFlag,
+    LogLevelFlag,
+    NamespaceFlag,
+    SchedulerNameFlag,
+    address_option,
+)
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9080)
 
@@ -29,21 +37,9 @@ def register(app: typer.Typer) -> None:
 
 
 def run(
-    kubeconfig: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="The cluster to schedule.",
-            envvar="YKSHIM_KUBECONFIG",
-            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
-        ),
-    ] = None,
-    scheduler_name: Annotated[
-        str, typer.Option(help="Schedule the pods with this spec.schedulerName.", envvar="YKSHIM_SCHEDULER_NAME")
-    ] = "yunikorn",
-    namespace: Annotated[
-        str, typer.Option(help="Where the scheduler's ConfigMaps are.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"])
-    ] = "yunikorn",
+    kubeconfig: KubeconfigFlag = None,
+    scheduler_name: SchedulerNameFlag = "yunikorn",
+    namespace: NamespaceFlag = "yunikorn",
     queues: Annotated[
         Path | None,
         typer.Option(
@@ -113,6 +109,23 @@ def run(
             envvar="YKSHIM_LEASE_DURATION",
         ),
     ] = 15,
+    journal: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Record every input here, for `ykshim replay`.", envvar="YKSHIM_JOURNAL"),
+    ] = None,
+    journal_size: Annotated[
+        int, typer.Option(metavar="MIB", min=1, help="The most that the journal takes.", envvar="YKSHIM_JOURNAL_SIZE")
+    ] = 1024,
+    audit_interval: Annotated[
+        int,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            max=31_536_000,
+            help="The pause between drift audits; 0 for none.",
+            envvar="YKSHIM_AUDIT_INTERVAL",
+        ),
+    ] = 600,
     tls_cert: security.TlsCertFlag = None,
     tls_key: security.TlsKeyFlag = None,
     auth: security.AuthFlag = security.Auth.NONE,
@@ -154,5 +167,8 @@ def run(
         node_selector=selector,
         leader_elect=leader_elect,
         lease_duration=lease_duration,
+        journal=journal,
+        journal_size=journal_size,
+        audit_interval=audit_interval,
     )
     run_until_stopped(partial(scheduler.run, options))

@@ -1,53 +1,14 @@
-# What `ykshim admission` needs in a cluster, besides its Deployment and Service. See docs/admission.md.
-apiVersion: v1
-kind: ServiceAccount
-metadata: {name: ykshim-admission, namespace: yunikorn}
----
-# Created empty. The webhook keeps its certificates here.
-apiVersion: v1
-kind: Secret
-metadata: {name: ykshim-admission, namespace: yunikorn}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: ykshim-admission, namespace: yunikorn}
-rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [yunikorn-defaults, yunikorn-configs]
-    verbs: [list, watch]
-  - apiGroups: [""]  # Not needed with --tls-cert.
-    resources: [secrets]
-    resourceNames: [ykshim-admission]
-    verbs: [get, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: ykshim-admission, namespace: yunikorn}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ykshim-admission}
-subjects: [{kind: ServiceAccount, name: ykshim-admission, namespace: yunikorn}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: ykshim-admission}
-rules:
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [get, list, watch]
-  - apiGroups: [admissionregistration.k8s.io]  # Not needed with --tls-cert.
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [ykshim-admission]
-    verbs: [get, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: ykshim-admission}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ykshim-admission}
-subjects: [{kind: ServiceAccount, name: ykshim-admission, namespace: yunikorn}]
----
+{{- if .Values.admission.enabled }}
+{{- $name := printf "%s-admission" .Release.Name }}
+{{- $namespace := .Release.Namespace }}
+{{- $issuer := .Values.admission.issuerRef }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {name: ykshim-admission}
+metadata:
+  name: {{ $name }}
+  {{- if $issuer }}
+  annotations: {cert-manager.io/inject-ca-from: {{ $namespace }}/{{ $name }}}
+  {{- end }}
 webhooks:
   # Sees only requests that set or change user.info, and fails closed, so an outage lets no forgery in.
   - name: user-info.admission.ykshim.io
@@ -56,10 +17,10 @@ webhooks:
     sideEffects: None
     admissionReviewVersions: [v1]
     clientConfig: &mutate
-      service: {name: ykshim-admission, namespace: yunikorn, path: /mutate}
+      service: {name: {{ $name }}, namespace: {{ $namespace }}, path: /mutate}
     namespaceSelector: &not-system
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, yunikorn]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ $namespace }}]}
     rules:
       - operations: [CREATE, UPDATE]
         apiGroups: [""]
@@ -100,7 +61,11 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {name: ykshim-admission}
+metadata:
+  name: {{ $name }}
+  {{- if $issuer }}
+  annotations: {cert-manager.io/inject-ca-from: {{ $namespace }}/{{ $name }}}
+  {{- end }}
 webhooks:
   # Fails open, so that the configuration can be mended during an outage.
   - name: configuration.admission.ykshim.io
@@ -109,9 +74,9 @@ webhooks:
     sideEffects: None
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: ykshim-admission, namespace: yunikorn, path: /validate-conf}
+      service: {name: {{ $name }}, namespace: {{ $namespace }}, path: /validate-conf}
     namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: yunikorn}
+      matchLabels: {kubernetes.io/metadata.name: {{ $namespace }}}
     rules:
       - operations: [CREATE, UPDATE]
         apiGroups: [""]
@@ -120,3 +85,4 @@ webhooks:
     matchConditions:
       - name: ours
         expression: object.metadata.name in ['yunikorn-defaults', 'yunikorn-configs']
+{{- end }}

@@ -1,0 +1,151 @@
+{{- $name := printf "%s-scheduler" .Release.Name }}
+{{- $component := list . "scheduler" }}
+{{- $http := .Values.http }}
+{{- $scaling := .Values.autoscaling }}
+{{- $scheme := $http.tlsSecret | empty | ternary "HTTP" "HTTPS" }}
+{{- if and $http.authenticate (not $http.tlsSecret) }}
+{{- fail "http.authenticate needs http.tlsSecret, or tokens would cross the network in the clear" }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: yunikorn-defaults, namespace: {{ .Release.Namespace }}}
+data:
+  {{- range $key, $value := .Values.yunikornDefaults }}
+  {{ $key | quote }}: {{ kindIs "string" $value | ternary $value (toJson $value) | toJson }}
+  {{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+data:
+  parameter-schemas.json: {{ toJson .Values.parameterSchemas | toJson }}
+  node-groups.json: {{ toJson $scaling.nodeGroups | toJson }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "ykshim.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "ykshim.selector" $component | nindent 8 }}
+      annotations:
+        # The files are read once, so a change must restart the pods.
+        ykshim.io/files: {{ list .Values.parameterSchemas $scaling.nodeGroups | toJson | sha256sum | quote }}
+    spec:
+      serviceAccountName: {{ $name }}
+      {{- include "ykshim.pod" $component | nindent 6 }}
+      containers:
+        - {{- include "ykshim.container" $component | nindent 10 }}
+          args:
+            - run
+            - --listen=0.0.0.0:{{ $http.port }}
+            - --namespace={{ .Release.Namespace }}
+            - --scheduler-name={{ .Values.schedulerName }}
+            - --leader-elect
+            - --lease-duration={{ .Values.leaseDurationSeconds }}
+            - --device-placement={{ .Values.devicePlacement }}
+            - --preempt-by={{ .Values.preemptBy }}
+            - --log-format=json
+            {{- with .Values.schedulableNodes }}
+            - {{ printf "--node-selector=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.gangPlaceholderPods }}
+            - --gang-placeholder-pods
+            {{- end }}
+            {{- if .Values.parameterSchemas }}
+            - --parameter-schemas=/etc/ykshim/files/parameter-schemas.json
+            {{- end }}
+            {{- range $scaling.nodes }}
+            - {{ printf "--nodes=%s" . | quote }}
+            {{- end }}
+            {{- if $scaling.nodeGroups }}
+            - --node-groups=/etc/ykshim/files/node-groups.json
+            {{- end }}
+            {{- if $scaling.controlKubeconfigSecret }}
+            - --control-kubeconfig=/etc/ykshim/control/kubeconfig
+            {{- end }}
+            {{- if $http.tlsSecret }}
+            - --tls-cert=/etc/ykshim/tls/tls.crt
+            - --tls-key=/etc/ykshim/tls/tls.key
+            {{- end }}
+            {{- if $http.authenticate }}
+            - --auth=kubernetes
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports: [{name: http, containerPort: {{ $http.port }}}]
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: files, mountPath: /etc/ykshim/files, readOnly: true}
+            {{- if $http.tlsSecret }}
+            - {name: tls, mountPath: /etc/ykshim/tls, readOnly: true}
+            {{- end }}
+            {{- if $scaling.controlKubeconfigSecret }}
+            - {name: control, mountPath: /etc/ykshim/control, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - {name: files, configMap: {name: {{ $name }}}}
+        {{- with $http.tlsSecret }}
+        - {name: tls, secret: {secretName: {{ . }}}}
+        {{- end }}
+        {{- with $scaling.controlKubeconfigSecret }}
+        - {name: control, secret: {secretName: {{ . }}}}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $http.serviceName }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "ykshim.selector" $component | nindent 4 }}
+spec:
+  selector: {{- include "ykshim.selector" $component | nindent 4 }}
+  ports: [{name: http, port: {{ $http.port }}, targetPort: http}]
+---
+{{ include "ykshim.budget" $component }}
+{{- with .Values.serviceMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{ toJson .labels }}
+spec:
+  selector:
+    matchLabels: {{- include "ykshim.selector" $component | nindent 6 }}
+  endpoints:
+    - port: http
+      path: /metrics
+      scheme: {{ lower $scheme }}
+      interval: {{ .interval }}
+      {{- with .tlsConfig }}
+      tlsConfig: {{ toJson . }}
+      {{- end }}
+      {{- with .authorization }}
+      authorization: {{ toJson . }}
+      {{- end }}
+{{- end }}
+{{- end }}

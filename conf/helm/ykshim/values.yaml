@@ -1,0 +1,65 @@
+# Build the image from conf/Containerfile and push it where your nodes can pull it.
+image:
+  repository: ykshim
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+schedulerName: yunikorn
+replicas: 2
+leaseDurationSeconds: 15
+
+# Becomes the ConfigMap yunikorn-defaults, as in YuniKorn's chart: `queues.yaml` and settings.
+yunikornDefaults: {}
+
+# Schedule only onto nodes that match, as in "pool=batch".
+schedulableNodes: ""
+devicePlacement: pack  # or spread
+preemptBy: eviction  # or delete
+gangPlaceholderPods: false
+# The contents of a file like conf/parameter-schemas.yaml.
+parameterSchemas: {}
+extraArgs: []
+
+autoscaling:
+  # MIN:MAX:NAMESPACE.NAME of each MachineDeployment.
+  nodes: []
+  # The contents of a file like conf/node-groups.yaml.
+  nodeGroups: {}
+  # A Secret whose key `kubeconfig` names the cluster of the MachineDeployments, if that is another.
+  controlKubeconfigSecret: ""
+
+http:
+  # YuniKorn's name and port, so that its clients find it.
+  serviceName: yunikorn-service
+  port: 9080
+  # A kubernetes.io/tls Secret. With it the port speaks only HTTPS.
+  tlsSecret: ""
+  # Require a Kubernetes token and RBAC rights of callers. Needs tlsSecret.
+  authenticate: false
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  tlsConfig: {}
+  authorization: {}
+
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+  limits: {memory: 4Gi}
+
+# For the pods of the scheduler and of the webhook.
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+
+admission:
+  # Routes new pods of every namespace to this scheduler, unless `yunikornDefaults` filters them.
+  enabled: false
+  replicas: 2
+  # Take the certificate from this cert-manager issuer, as in {kind: ClusterIssuer, name: ca}, instead of making one.
+  issuerRef: {}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}

@@ -1,0 +1,53 @@
+"""`ykshim doctor`."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shim.cli.commands.config import Format
+from shim.cli.flags import KubeconfigFlag, NamespaceFlag, SchedulerNameFlag
+from shim.model.text import printable
+
+if TYPE_CHECKING:
+    from shim.doctor.checks import Finding
+
+_COLOURS = {"ok": "green", "note": "blue", "warning": "yellow", "error": "red"}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
+
+
+def doctor(
+    kubeconfig: KubeconfigFlag = None,
+    namespace: NamespaceFlag = "yunikorn",
+    scheduler_name: SchedulerNameFlag = "yunikorn",
+    service_account: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Check the rights of this account in --namespace, not your own.")
+    ] = None,
+    output: Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")] = Format.TEXT,
+) -> None:
+    """Check a cluster's version, APIs, rights and configuration. Exits 1 if ykshim could not work there."""
+    import asyncio
+
+    from shim.doctor.checks import Doctor
+    from shim.kube.client import connect
+
+    async def examine() -> list["Finding"]:
+        async with await connect(kubeconfig) as client:
+            await client.check()
+            return await Doctor(client, namespace, scheduler_name, service_account).examine()
+
+    findings = asyncio.run(examine())
+    if output is Format.JSON:
+        typer.echo(json.dumps({"items": [asdict(finding) for finding in findings]}, indent=2))
+    else:
+        for finding in findings:
+            typer.secho(f"{finding.status:<8}", fg=_COLOURS[finding.status], nl=False)
+            typer.echo(f"{finding.check}: {printable(finding.message)}")
+            if finding.fix:
+                typer.echo(f"{'':<8}→ {printable(finding.fix)}")
+    if any(finding.status == "error" for finding in findings):
+        raise typer.Exit(1)

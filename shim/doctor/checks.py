@@ -1,0 +1,143 @@
+"""The checks. None of them changes the cluster."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, Literal
+
+import msgspec
+
+from shim.cache.cache import KINDS
+from shim.doctor.rights import ALWAYS, Right, rights_by_feature
+from shim.kube import kinds
+from shim.kube.client import KubeClient
+from shim.kube.errors import ApiError, KubeError
+from shim.kube.objects import ConfigMap
+from shim.model.text import natural_number
+from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, merge
+from shim.queuedoc.load import InvalidDocument, check, load
+
+FIRST_WITH_DEVICES = (1, 34)
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "note", "warning", "error"]
+    message: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Doctor:
+    client: KubeClient
+    namespace: str
+    scheduler_name: str
+    service_account: str | None  # whose rights to check, in `namespace`; else the caller's own
+
+    async def examine(self) -> list[Finding]:
+        checks = {
+            "version": self._version,
+            "apis": self._apis,
+            "rights": self._rights,
+            "configuration": self._configuration,
+        }
+        results = await asyncio.gather(*(_guarded(name, run) for name, run in checks.items()))
+        return [finding for findings in results for finding in findings]
+
+    async def _version(self) -> list[Finding]:
+        version = await self._get("/version") or {}
+        numbers = tuple(natural_number(version.get(part, "").rstrip("+")) or 0 for part in ("major", "minor"))
+        name = f"Kubernetes {version.get('gitVersion', 'of an unknown version')}"
+        if numbers >= FIRST_WITH_DEVICES:
+            return [Finding("version", "ok", name)]
+        return [Finding("version", "warning", f"{name} is older than any that ykshim is tested on", "upgrade to 1.34")]
+
+    async def _apis(self) -> list[Finding]:
+        missing = [kind for name in KINDS if not await self._is_served(kind := kinds.BY_NAME[name])]
+        findings = [Finding("apis", "ok", f"{len(KINDS) - len(missing)} of the {len(KINDS)} kinds it reads are served")]
+        if kinds.DEVICE_TAINT_RULE in missing:
+            missing.remove(kinds.DEVICE_TAINT_RULE)
+            fix = "to use them, turn on the gate DRADeviceTaints and their API version"
+            findings.append(Finding("apis", "note", "DeviceTaintRules are not served", fix))
+        for version in dict.fromkeys(kind.group_version for kind in missing):
+            plurals = ", ".join(kind.plural for kind in missing if kind.group_version == version)
+            fix = f"start the API server with --runtime-config={version}=true"
+            findings.append(Finding("apis", "warning", f"pods that need {plurals} will wait: they are not served", fix))
+        return findings
+
+    async def _is_served(self, kind: kinds.Kind) -> bool:
+        for version in kind.versions():
+            listing = await self._get(version.root) or {}
+            if any(resource["name"] == kind.plural for resource in listing.get("resources", ())):
+                return True
+        return False
+
+    async def _rights(self) -> list[Finding]:
+        who = f"the service account {self.service_account}" if self.service_account else "this user"
+        findings = []
+        lacking = {}
+        for feature, rights in rights_by_feature(self.namespace, self.scheduler_name).items():
+            allowed = await asyncio.gather(*map(self._is_allowed, rights))
+            lacking[feature] = ", ".join(str(right) for right, has in zip(rights, allowed, strict=True) if not has)
+        if granted := [feature for feature, rights in lacking.items() if not rights]:
+            findings.append(Finding("rights", "ok", f"{who} has the rights for {', '.join(granted)}"))
+        for feature, rights in lacking.items():
+            if rights and feature == ALWAYS:
+                fix = "bind the roles of the Helm chart in conf/helm/ykshim to it"
+                findings.append(Finding("rights", "error", f"{who} may not {rights}", fix))
+            elif rights:
+                findings.append(Finding("rights", "note", f"{feature} would also need to {rights}"))
+        return findings
+
+    async def _is_allowed(self, right: Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        attributes = right._asdict() | {"resource": resource, "subresource": subresource}
+        spec: dict[str, object] = {"resourceAttributes": attributes}
+        review = "selfsubjectaccessreviews"
+        if self.service_account:
+            review, accounts = "subjectaccessreviews", "system:serviceaccounts"
+            spec["user"] = f"system:serviceaccount:{self.namespace}:{self.service_account}"
+            spec["groups"] = ["system:authenticated", accounts, f"{accounts}:{self.namespace}"]
+        reply = await self.client.post(f"/apis/authorization.k8s.io/v1/{review}", {"spec": spec})
+        return bool(msgspec.json.decode(reply)["status"]["allowed"])
+
+    async def _configuration(self) -> list[Finding]:
+        defaults, configs = [await self._config_map(name) for name in (DEFAULTS_NAME, CONFIGS_NAME)]
+        settings = merge(defaults, configs)
+        findings = [Finding("configuration", "warning", problem, "correct the value") for problem in settings.problems]
+        fix = f"kubectl -n {self.namespace} get configmap -o yaml | ykshim config check -"
+        try:
+            if settings.unreadable:
+                return [*findings, Finding("configuration", "error", settings.unreadable, fix)]
+            load(settings.queue_text)
+        except InvalidDocument as error:
+            return [*findings, Finding("configuration", "error", f"the queue document is invalid: {error}", fix)]
+        if not settings.queue_text.strip():
+            message = f"namespace {self.namespace} has no queue document, so each namespace gets a queue"
+            return [*findings, Finding("configuration", "ok", message)]
+        advice = [
+            Finding("configuration", "warning", each.message, fix) for each in check(settings.queue_text).warnings
+        ]
+        return [Finding("configuration", "ok", "the queue document is valid"), *findings, *advice]
+
+    async def _config_map(self, name: str) -> ConfigMap | None:
+        """By a list, as that is the right which the scheduler has."""
+        listing = await self._get(f"{kinds.CONFIG_MAP.path(self.namespace)}?fieldSelector=metadata.name%3D{name}") or {}
+        return next((msgspec.convert(item, ConfigMap) for item in listing.get("items") or ()), None)
+
+    async def _get(self, path: str) -> dict[str, Any] | None:
+        try:
+            return msgspec.json.decode(await self.client.get(path), type=dict[str, Any])
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+
+async def _guarded(name: str, run: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:
+    try:
+        return await run()
+    except (KubeError, msgspec.DecodeError) as error:
+        return [Finding(name, "error", f"could not be checked: {error}", "run it as a user who may read that")]

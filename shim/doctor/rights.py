@@ -1,0 +1,61 @@
+"""The rights that `ykshim run` uses, by feature. A test holds the Helm chart to this list."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shim.cache.cache import KINDS
+from shim.kube import kinds
+from shim.kube.election import lease_name
+from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME
+
+ALWAYS = "scheduling"
+
+
+class Right(NamedTuple):
+    verb: str
+    group: str
+    resource: str  # with its subresource after a slash
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        what = f"{self.resource}.{self.group}" if self.group else self.resource
+        return " ".join(filter(None, (self.verb, what, self.name, self.namespace and f"in {self.namespace}")))
+
+
+def rights_by_feature(namespace: str, scheduler_name: str) -> dict[str, list[Right]]:
+    lease = (kinds.LEASE.group, kinds.LEASE.plural, namespace)
+    return {
+        ALWAYS: list(_scheduling(namespace)),
+        "--preempt-by eviction": _each("create", "", "pods/eviction"),
+        "--preempt-by delete": _each("delete", "", "pods"),
+        "--gang-placeholder-pods": _each("create delete", "", "pods"),
+        "--leader-elect": [*_each("create", *lease), *_each("get patch", *lease, lease_name(scheduler_name))],
+        "--auth kubernetes": [
+            *_each("create", "authentication.k8s.io", "tokenreviews"),
+            *_each("create", "authorization.k8s.io", "subjectaccessreviews"),
+        ],
+    }
+
+
+def _scheduling(namespace: str) -> Iterator[Right]:
+    for kind in (kinds.BY_NAME[name] for name in KINDS):
+        yield from _each("list watch", kind.group, kind.plural)
+    for name in (DEFAULTS_NAME, CONFIGS_NAME):
+        yield from _each("list watch", "", "configmaps", namespace, name)
+    for verbs, group, resource in (
+        ("get", "", "pods"),
+        ("create", "", "pods/binding"),
+        ("patch", "", "pods/status"),
+        ("create patch", "", "events"),
+        ("get patch", "", "persistentvolumes"),
+        ("get patch", "", "persistentvolumeclaims"),
+        ("get create patch update delete", "resource.k8s.io", "resourceclaims"),
+        ("patch update", "resource.k8s.io", "resourceclaims/status"),
+        ("patch update", "resource.k8s.io", "resourceclaims/binding"),
+    ):
+        yield from _each(verbs, group, resource)
+
+
+def _each(verbs: str, group: str, resource: str, namespace: str = "", name: str = "") -> list[Right]:
+    return [Right(verb, group, resource, namespace, name) for verb in verbs.split()]
