@@ -38,14 +38,14 @@ async def core(rig):
 
 
 @pytest.fixture
-async def http(rig, core):
+def scheduler(rig, core):
     dispatcher = SimpleNamespace(
         cache=rig.cache,
         link=SimpleNamespace(trouble=""),
         binder=SimpleNamespace(on_bound=[]),
         events=SimpleNamespace(dropped=0),
     )
-    scheduler = SimpleNamespace(
+    return SimpleNamespace(
         channel=core.channel,
         dispatcher=dispatcher,
         configuration=SimpleNamespace(problem="", rejections=0),
@@ -53,6 +53,10 @@ async def http(rig, core):
         informers=[],
         not_ready=lambda: "",
     )
+
+
+@pytest.fixture
+async def http(scheduler):
     address = Address(LOOPBACK, free_port())
     async with serving(address, scheduler), aiohttp.ClientSession(f"http://{address}") as session:
         yield session

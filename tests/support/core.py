@@ -10,9 +10,9 @@ from tests.support.cluster import eventually
 class CoreProcess:
     """Returns once the core listens. With port 0 it picks a free one."""
 
-    def __init__(self, log, address="127.0.0.1:0"):
+    def __init__(self, log, address="127.0.0.1:0", *flags):
         with log.open("wb") as output:
-            command = [sys.executable, "-m", "shim", "core", "--listen", address, "--log-format", "json"]
+            command = [sys.executable, "-m", "shim", "core", "--listen", address, "--log-format", "json", *flags]
             self._process = subprocess.Popen(command, stderr=output)
         self._log = log
         try:

@@ -1,0 +1,87 @@
+"""How reviews are remembered, limited and survived. Their meaning is tested against the API server, end to end."""
+
+import asyncio
+import json
+
+import aiohttp
+import pytest
+from freezegun import freeze_time
+from structlog.testing import capture_logs
+
+from shim.addresses import LOOPBACK, Address
+from shim.admin import access
+from shim.admin.server import serving
+from shim.kube.errors import ApiError
+from shim.sandbox.control_plane import free_port
+from tests.support.waiting import until
+
+
+class Reviewer:
+    def __init__(self):
+        self.tokens, self.valid, self.broken = [], True, False
+        self.answering = asyncio.Event()
+        self.answering.set()
+
+    async def post(self, _, body):
+        if token := body["spec"].get("token"):
+            self.tokens.append(token)
+        await self.answering.wait()
+        if self.broken:
+            raise ApiError(500, message=f"cannot review {token}")
+        return json.dumps({"status": {"authenticated": self.valid, "allowed": True}}).encode()
+
+
+@pytest.fixture
+def reviewer():
+    return Reviewer()
+
+
+@pytest.fixture
+async def ask(scheduler, reviewer):
+    async def ask(token):
+        async with http.get("/api/v1/leader", headers={"Authorization": f"Bearer {token}"}) as reply:
+            assert token not in await reply.text()
+            return reply.status
+
+    address = Address(LOOPBACK, free_port())
+    async with serving(address, scheduler, reviewer=reviewer), aiohttp.ClientSession(f"http://{address}") as http:
+        yield ask
+
+
+async def test_answers_are_remembered_briefly(ask, reviewer):
+    with freeze_time(real_asyncio=True) as clock:
+        assert await ask("planted") == 200
+        reviewer.valid = False
+        assert await ask("planted") == 200
+        clock.tick(access.YES_SECONDS + 1)
+        assert await ask("planted") == 401
+        reviewer.valid = True
+        assert await ask("planted") == 401
+        clock.tick(access.NO_SECONDS + 1)
+        assert await ask("planted") == 200
+
+
+async def test_the_oldest_answer_is_forgotten(ask, reviewer, monkeypatch):
+    monkeypatch.setattr(access, "MAX_REMEMBERED", 2)
+    for token in ("t1", "t2", "t1", "t3", "t1"):
+        await ask(token)
+    assert reviewer.tokens == ["t1", "t2", "t3", "t1"]
+
+
+async def test_equal_reviews_are_shared_and_others_limited(ask, reviewer, monkeypatch):
+    monkeypatch.setattr(access, "MAX_REVIEWS", 1)
+    reviewer.answering.clear()
+    waiting = asyncio.gather(ask("t1"), ask("t1"))
+    await until(lambda: reviewer.tokens)
+    assert await ask("t2") == 503
+    reviewer.answering.set()
+    assert (await waiting, reviewer.tokens) == ([200, 200], ["t1"])
+
+
+async def test_a_failed_review_admits_nobody_and_is_neither_remembered_nor_quoted(ask, reviewer):
+    reviewer.broken = True
+    with capture_logs() as records:
+        assert await ask("planted") == 503
+    assert "planted" not in str(records)
+    reviewer.broken = False
+    assert await ask("planted") == 200
