@@ -81,14 +81,14 @@ class Doctor:
         for feature, rights in rights_by_feature(self.namespace, self.scheduler_name).items():
             allowed = await asyncio.gather(*map(self._is_allowed, rights))
             lacking[feature] = ", ".join(str(right) for right, has in zip(rights, allowed, strict=True) if not has)
-        if granted := [feature for feature, rights in lacking.items() if not rights]:
+        if granted := [feature for feature, missing in lacking.items() if not missing]:
             findings.append(Finding("rights", "ok", f"{who} has the rights for {', '.join(granted)}"))
-        for feature, rights in lacking.items():
-            if rights and feature == ALWAYS:
+        for feature, missing in lacking.items():
+            if missing and feature == ALWAYS:
                 fix = "bind the roles of the Helm chart in conf/helm/ykshim to it"
-                findings.append(Finding("rights", "error", f"{who} may not {rights}", fix))
-            elif rights:
-                findings.append(Finding("rights", "note", f"{feature} would also need to {rights}"))
+                findings.append(Finding("rights", "error", f"{who} may not {missing}", fix))
+            elif missing:
+                findings.append(Finding("rights", "note", f"{feature} would also need to {missing}"))
         return findings
 
     async def _is_allowed(self, right: Right) -> bool:
