@@ -719,19 +719,17 @@ class NodeGroupTemplateNodeInfoResponse(_message.Message):
 
     NODE_INFO_FIELD_NUMBER: _builtins.int
     NODE_BYTES_FIELD_NUMBER: _builtins.int
+    node_info: _builtins.bytes
+    """Old: a KubeNode, which on the wire is the same as its serialised bytes."""
     node_bytes: _builtins.bytes
-    """New: the same message, serialised."""
-    @_builtins.property
-    def node_info(self) -> Global___KubeNode:
-        """Old."""
-
+    """New: the same bytes."""
     def __init__(
         self,
         *,
-        node_info: Global___KubeNode | None = ...,
+        node_info: _builtins.bytes = ...,
         node_bytes: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["node_info", b"node_info"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal["node_bytes", b"node_bytes", "node_info", b"node_info"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...

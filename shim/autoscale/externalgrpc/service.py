@@ -128,7 +128,8 @@ class _Service:
         self, request: pb.NodeGroupTemplateNodeInfoRequest
     ) -> pb.NodeGroupTemplateNodeInfoResponse:
         node = messages.node_message(self._group(request.id).template().node(f"{request.id}-template"))
-        return pb.NodeGroupTemplateNodeInfoResponse(node_info=node, node_bytes=node.SerializeToString())
+        encoded = node.SerializeToString(deterministic=True)
+        return pb.NodeGroupTemplateNodeInfoResponse(node_info=encoded, node_bytes=encoded)
 
     async def NodeGroupGetOptions(
         self, request: pb.NodeGroupAutoscalingOptionsRequest
