@@ -7,7 +7,7 @@ from shim.core.applications import Application, AppState
 from shim.core.asks import Ask
 from shim.core.gangs.fitting import Fitting, Kept, Misfit
 from shim.core.gangs.gang import group_of
-from shim.core.holds import Hold, holder_of
+from shim.core.holds import holder_of
 from shim.core.partition import Partition
 from shim.core.verdicts import Cause, Verdict
 from shim.core.wakes import ANY_CHANGE, room_on
@@ -52,7 +52,7 @@ class Attempts:
         partition = self._partition
         seats = seats_with(ask)
         hold = partition.holds.by_holder.get(holder_of(ask))
-        yielding = self._yielding(ask, hold)
+        yielding = partition.holds.yielding(ask, hold)
         for replaced in self._replaceable(ask):
             own = [*(hold.stand_ins if hold else ()), *replaced]
             misfit = self._fit(app, seats, own, [])
@@ -63,7 +63,8 @@ class Attempts:
         assert misfit
         verdict = _gang_verdict(app, len(seats), misfit) if holder_of(ask) is app else misfit.verdict
         kept_on = tuple(room_on(other.node) for other in own if other.node)
-        return Refused(replace(verdict, also_waits=(*verdict.also_waits, *kept_on)), misfit)
+        preamble = f"{hold.note}; " if hold and hold.ready else ""
+        return Refused(replace(verdict, also_waits=(*verdict.also_waits, *kept_on), preamble=preamble), misfit)
 
     def _fit(self, app: Application, seats: list[Ask], own: list[Ask], yielding: list[Ask]) -> Misfit | None:
         """Its `own` stand-ins make way for good. Those that are `yielding` stay, overcommitting their nodes further."""
@@ -92,11 +93,6 @@ class Attempts:
             usable = self._partition.placer.could_ever(ask)
             yield [next((other for other in placed if other.node and usable[other.node.index]), placed[0])]
         yield placed
-
-    def _yielding(self, ask: Ask, own: Hold | None) -> list[Ask]:
-        pressing = own.firm if own else ask.urgent
-        holds = [hold for hold in self._partition.holds.soft if hold is not own]
-        return [stand_in for hold in holds if pressing or ask.priority > hold.priority for stand_in in hold.stand_ins]
 
 
 def seats_with(ask: Ask) -> list[Ask]:

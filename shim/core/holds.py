@@ -6,6 +6,7 @@ from shim.core.applications import Application
 from shim.core.asks import Ask
 from shim.core.ledger import Ledger
 from shim.core.placement.placer import Placer
+from shim.core.preemption.laws import priority_through, side_of
 
 # A waiting gang's application, or the key of any other ask.
 Holder = Application | str
@@ -27,6 +28,7 @@ class Hold:
     stand_ins: list[Ask] = field(default_factory=list)
     awaited: dict[str, None] = field(default_factory=dict)  # the keys of the pods that are in its way
     nominees: list[str] = field(default_factory=list)
+    note: str = ""  # for the reason why its pods wait
 
 
 class Holds:
@@ -48,6 +50,18 @@ class Holds:
         hold.stand_ins.append(stand_in)
         self.by_stand_in[stand_in] = hold
 
+    def yielding(self, ask: Ask, own: Hold | None) -> list[Ask]:
+        """Others' stand-ins whose room the ask may use if it finds no other."""
+        pressing = own.firm if own else ask.urgent
+        holds = [hold for hold in self.soft if hold is not own and (pressing or _outranks(ask, hold))]
+        yielding = [stand_in for hold in holds for stand_in in hold.stand_ins]
+        if own and own.firm and own.ready and not own.awaited:
+            # Its own victims have gone, so it need not wait for those of a later preemptor on its nodes.
+            nodes = dict.fromkeys(stand_in.node for stand_in in own.stand_ins if stand_in.node)
+            kept = ((other, self.by_stand_in.get(other)) for node in nodes for other in node.asks.values())
+            yielding += [other for other, hold in kept if hold and hold.firm and hold.awaited]
+        return yielding
+
     def trim(self, hold: Hold, keep: int) -> None:
         while len(hold.stand_ins) > keep:
             stand_in = hold.stand_ins.pop()
@@ -66,3 +80,10 @@ class Holds:
             self.by_holder[hold.holder] = hold.displaced
         else:
             del self.by_holder[hold.holder]
+
+
+def _outranks(ask: Ask, hold: Hold) -> bool:
+    assert ask.app
+    ours, theirs = ask.app.queue, hold.app.queue
+    priority = priority_through(side_of(ours, theirs), ask.priority)
+    return priority > priority_through(side_of(theirs, ours), hold.priority)

@@ -7,6 +7,7 @@ from functools import partial
 from shim.core.applications import Application
 from shim.core.asks import Ask, Grants
 from shim.core.nodes import Node, NodeTable
+from shim.core.preemption.departures import Departures
 from shim.core.wakes import Wakes
 from shim.model.resources import Resources, add_into
 
@@ -23,8 +24,10 @@ class Trial:
 
 
 class Ledger:
-    def __init__(self, nodes: NodeTable, wakes: Wakes, usage_changed: Callable[[Application], None]) -> None:
-        self._nodes, self._wakes, self._usage_changed = nodes, wakes, usage_changed
+    def __init__(
+        self, nodes: NodeTable, wakes: Wakes, departures: Departures, usage_changed: Callable[[Application], None]
+    ) -> None:
+        self._nodes, self._wakes, self._departures, self._usage_changed = nodes, wakes, departures, usage_changed
         self._trials: list[Trial] = []
 
     def place(self, ask: Ask, node: Node, grants: Grants) -> None:
@@ -52,8 +55,8 @@ class Ledger:
 
     def recharge(self, ask: Ask, devices: Resources) -> None:
         if ask.app and devices != ask.device_charge:
-            self._charge(ask.app, ask.device_charge, -1)
-            self._charge(ask.app, devices, 1)
+            self._charge(ask, ask.device_charge, -1)
+            self._charge(ask, devices, 1)
             ask.device_charge = dict(devices)
 
     def on_undo(self, action: Callable[[], None]) -> None:
@@ -78,11 +81,22 @@ class Ledger:
                 self._trials[-1].undo_log += trial.undo_log
             self._wakes.put_back(announced)
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For work that takes back its own changes: no trial around it records them, and they wake nobody."""
+        trials, self._trials = self._trials, []
+        announced = self._wakes.take()
+        try:
+            yield
+        finally:
+            self._trials = trials
+            self._wakes.take()
+            self._wakes.put_back(announced)
+
     def _place(self, ask: Ask, node: Node, grants: Grants) -> None:
         ask.node, ask.grants = node, grants
         self._nodes.occupy(node, ask)
-        if ask.app:
-            self._charge(ask.app, ask.resources, 1)
+        self._charge(ask, ask.resources, 1)
         for rule in ask.concerns:
             rule.place(ask, node)
 
@@ -91,12 +105,15 @@ class Ledger:
         assert node
         for rule in reversed(ask.concerns):
             rule.lift(ask, node)
-        if ask.app:
-            self._charge(ask.app, ask.resources, -1)
+        self._charge(ask, ask.resources, -1)
         self._nodes.vacate(node, ask)
         ask.node, ask.grants = None, {}
 
-    def _charge(self, app: Application, amounts: Resources, times: int) -> None:
+    def _charge(self, ask: Ask, amounts: Resources, times: int) -> None:
+        app = ask.app
+        if app is None:
+            return
+        self._departures.charged(ask, amounts, times)
         add_into(app.allocated, amounts, times)
         for account in app.accounts:
             add_into(account.allocated, amounts, times)

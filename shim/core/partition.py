@@ -59,9 +59,11 @@ class Partition:
         self.wakes = Wakes()
         self.nodes = NodeTable(self.wakes)
         self.asks: dict[str, Ask] = {}
+        self.checksums: dict[tuple[str, str], int] = {}  # of the objects that the rules were given, by kind and key
         self.queues = QueueTree(document.partition, self.timers, self.events)
         self.backlog = Backlog(self._lane_key)
-        self.ledger = Ledger(self.nodes, self.wakes, self.backlog.usage_changed)
+        self.departures = Departures()
+        self.ledger = Ledger(self.nodes, self.wakes, self.departures, self.backlog.usage_changed)
         self.placer = Placer(
             Context(
                 self.nodes, self.wakes, self.timers, self.outbox, options, self.backlog.refile, self.ledger.recharge
@@ -69,7 +71,6 @@ class Partition:
         )
         self.apps = Lifecycle(self.queues, self.backlog, self.wakes, self.timers, self.events, self.outbox)
         self.holds = Holds(self.ledger, self.placer)
-        self.departures = Departures()
         self.budgets = Budgets(honoured=not options.delete_victims)
         self.lowest_priority = Column(self.nodes, np.int64, _lowest_priority, self.nodes.occupancy)
         self.reports_rooms = options.report_gang_rooms
@@ -128,6 +129,7 @@ class Partition:
         self.watcher.leaving(ask)
         self.departures.discard(ask)
         if ask.node:
+            self.departures.refresh(ask.node)
             self.ledger.lift(ask)
         elif ask.app and ask in self.backlog.lane_of:
             self.backlog.remove(ask.app, ask)
@@ -140,19 +142,6 @@ class Partition:
         if ask.urgent != urgent:
             ask.urgent = urgent
             self.backlog.refile(ask)
-
-    def mark_victim(self, ask: Ask) -> None:
-        if current := self.asks.get(ask.key):
-            current.preempted = True
-            self.departures.add(current)
-
-    def reprieve(self, key: str) -> None:
-        ask = self.asks.get(key)
-        if ask and ask.app and ask.preempted:
-            ask.preempted = False
-            if ask.stays:
-                self.departures.discard(ask)
-            self.watcher.regrouped(ask.app)
 
     def count_allocation(self, app: Application, ask: Ask, node: Node) -> None:
         """The ask has a node for real, and not in a trial."""
@@ -171,7 +160,8 @@ class Partition:
         hold = self.holds.by_holder.get(ask.key)
         # Room that is kept for a pod, or for its gang, sets it apart from its likes.
         apart = ask.urgent, group_of(ask), hold if hold and hold.ready else None, ask.stand_in
-        return (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, apart, self.placer.signature(ask))
+        rights = (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, ask.priority)
+        return (*rights, apart, self.placer.signature(ask))
 
 
 def _lowest_priority(node: Node) -> int:

@@ -1,47 +1,41 @@
 """Finds the node that is cheapest to clear for one ask, and the fewest pods that must leave it."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from shim.core.asks import Ask, Grants
 from shim.core.nodes import Node
 from shim.core.partition import Partition
+from shim.core.placement.funnel import Funnel
 from shim.core.preemption.departures import footprint
-from shim.core.preemption.victims import Bundle, cost, is_surplus
-from shim.core.verdicts import Verdict
+from shim.core.preemption.victims import Bundle, Chooser, pods_of, relief
+from shim.core.verdicts import Cause, Verdict
 from shim.model.resources import DEVICES_SUFFIX, Resources, add_into
 from shim.ranking import Rank
 
-# A round looks at this many nodes at most, and ends early once it has seen a few and one needs a single victim.
-NODES_PER_ROUND = 64
+# A round weighs about this many pods, and ends early once it has a few nodes and one of them needs a single victim.
+PODS_PER_ROUND = 256
 FEW_NODES = 4
-TRIALS_PER_ROUND = 4
-# Where this many nodes were no good even without their pods, the cause lies elsewhere.
-MAX_FRUITLESS_TRIALS = 200
-
-
-class Chooser(Protocol):
-    def may_take(self, ask: Ask) -> bool: ...
-
-    def take(self, ask: Ask) -> Bundle | None: ...
+MAX_NODES_PER_ROUND = 32
+SUCCESSES_PER_ROUND = 4
+# Where this many nodes were no good even without their pods, the cause probably lies elsewhere.
+MAX_FRUITLESS_NODES = 128
 
 
 class Clearance(NamedTuple):
     node: Node
     bundles: list[Bundle]
+    going: list[Ask]  # it also counts on these, which need no eviction
     grants: Grants  # for the stand-in
-
-    @property
-    def victims(self) -> list[Ask]:
-        return [ask for bundle in self.bundles for ask in bundle]
 
 
 class _Estimate(NamedTuple):
     cost: Rank
     node: Node
+    going: list[Ask]
+    candidates: list[Ask]  # the cheapest first
     likely: list[Bundle]  # enough, going by amounts alone
-    further: list[Bundle]
 
 
 @dataclass
@@ -49,114 +43,125 @@ class Clearing:
     partition: Partition
     ask: Ask
     stand_in: Ask
-    demand: Resources  # its size, and the least that it is charged for devices
     headroom: Resources
     going: Callable[[Node], list[Ask]]  # those that need no eviction to make way
 
     def search(self, nodes: Iterable[Node], chooser: Callable[[], Chooser]) -> Generator[None, None, Clearance | None]:
         """Yields between rounds, when the state may change. The result holds for the state at the return."""
-        fruitless = 0
-        todo = iter(nodes)
-        while fruitless < MAX_FRUITLESS_TRIALS:
-            estimates, looked = [], 0
-            for node in todo:
-                looked += 1
-                if self.partition.nodes.slots[node.index] is node and (estimate := self._estimate(node, chooser())):
-                    estimates.append(estimate)
-                enough = len(estimates) >= FEW_NODES and any(len(each.likely) <= 1 for each in estimates)
-                if enough or looked == NODES_PER_ROUND:
-                    break
-            if not looked:
-                break
-            best, failures = self._best_of(sorted(estimates, key=lambda each: each.cost))
-            if best:
+        todo, fruitless = iter(nodes), 0
+        while fruitless < MAX_FRUITLESS_NODES:
+            estimates, more = self._round(todo, chooser)
+            if (best := self._best_of(estimates, chooser)) or not more:
                 return best
-            fruitless += failures
+            fruitless += len(estimates)
             yield
         return None
 
     def without_victims(self, node: Node) -> Clearance | None:
-        return None if self._shortfall(node) else self._try(_Estimate((), node, [], []))
-
-    def _best_of(self, estimates: list[_Estimate]) -> tuple[Clearance | None, int]:
-        found: list[tuple[Rank, Clearance]] = []
-        failures = 0
-        for estimate in estimates:
-            if found and (len(found) == TRIALS_PER_ROUND or found[0][0] <= estimate.cost):
-                break
-            if clearance := self._try(estimate):
-                found.append((cost(clearance.victims), clearance))
-                found.sort(key=lambda pair: pair[0])
-            else:
-                failures += 1
-        return found[0][1] if found else None, failures
-
-    def _shortfall(self, node: Node) -> dict[str, int]:
-        """Of the resources that the node lists. Whether devices are short only a trial can tell."""
-        free = {name: node.free(name) for name in self.ask.resources if name in node.capacity or "/" not in name}
-        for other in self.going(node):
-            for name in free:
-                free[name] += other.resources.get(name, 0)
-        return {name: self.ask.resources[name] - left for name, left in free.items() if self.ask.resources[name] > left}
-
-    def _estimate(self, node: Node, chooser: Chooser) -> _Estimate | None:
         going = self.going(node)
-        candidates = [other for other in node.asks.values() if chooser.may_take(other) and other not in going]
-        if not candidates:
+        return None if self._shortfall(node, going) else self._try(node, going, [])
+
+    def _round(self, todo: Iterator[Node], chooser: Callable[[], Chooser]) -> tuple[list[_Estimate], bool]:
+        """Estimates for the next nodes, and whether there may be more."""
+        devices = self.partition.placer.devices.least_charge(self.ask)
+        estimates: list[_Estimate] = []
+        weighed = 0
+        for node in todo:
+            weighed += 1 + len(node.asks)
+            if estimate := self._estimate(node, devices, chooser()):
+                estimates.append(estimate)
+            enough = len(estimates) >= FEW_NODES and any(len(pods_of(each.likely)) == 1 for each in estimates)
+            if enough or weighed >= PODS_PER_ROUND or len(estimates) == MAX_NODES_PER_ROUND:
+                return estimates, True
+        return estimates, False
+
+    def _best_of(self, estimates: list[_Estimate], chooser: Callable[[], Chooser]) -> Clearance | None:
+        found: list[tuple[Rank, Clearance]] = []
+        for estimate in sorted(estimates, key=lambda each: each.cost):
+            if found and (len(found) == SUCCESSES_PER_ROUND or found[0][0] <= estimate.cost):
+                break
+            node, going = estimate.node, estimate.going
+            if clearance := self._try(node, going, estimate.likely) or self._try_culprits(estimate, chooser):
+                found.append((chooser().cost(pods_of(clearance.bundles)), clearance))
+                found.sort(key=lambda pair: pair[0])
+        return found[0][1] if found else None
+
+    def _shortfall(self, node: Node, going: list[Ask]) -> dict[str, int]:
+        """Of the resources that the node lists. Whether devices are short only a trial can tell."""
+        wanted = self.ask.resources
+        short = {name: wanted[name] - node.free(name) for name in wanted if name in node.capacity or "/" not in name}
+        for other in going:
+            for name in short if other.node is node else ():
+                short[name] -= other.resources.get(name, 0)
+        return {name: amount for name, amount in short.items() if amount > 0}
+
+    def _estimate(self, node: Node, devices: Resources, chooser: Chooser) -> _Estimate | None:
+        holders = dict.fromkeys(self.partition.placer.devices.holders(self.ask, node))
+        # A device that several nodes reach may be held from another.
+        elsewhere = [other for other in holders if other.node is not node and other in self.partition.departures]
+        going = dict.fromkeys([*self.going(node), *elsewhere])
+        others = dict.fromkeys([*node.asks.values(), *holders])
+        candidates = [other for other in others if other not in going and not chooser.refusal(other)]
+        if not candidates or not (any(other in holders for other in (*candidates, *going)) or self._has_devices(node)):
             return None
-        short = self._shortfall(node)
-        holders = self.partition.placer.devices.holders(self.ask, node)
-        devices = {name: amount for name, amount in self.demand.items() if holders and name.endswith(DEVICES_SUFFIX)}
+        short = self._shortfall(node, list(going))
+        lacking = {**short, **devices} if holders else dict(short)
 
-        def relief(other: Ask) -> float:
-            frees = footprint(other) if other in holders else other.resources
-            shares = sum(min(1, frees.get(name, 0) / amount) for name, amount in (short | devices).items())
-            return shares + (other in holders)
+        def frees(other: Ask) -> Resources:
+            amounts = footprint(other).items()
+            return {
+                k: v for k, v in amounts if (other in holders if k.endswith(DEVICES_SUFFIX) else other.node is node)
+            }
 
-        def order(other: Ask) -> Rank:
-            opted_out, priority, _, *rest = cost([other])
-            return (not relief(other), opted_out, not is_surplus(other), priority, -relief(other), *rest)
-
+        candidates.sort(key=lambda other: chooser.order(other, relief(frees(other), lacking) + (other in holders)))
         likely: list[Bundle] = []
-        further: list[Bundle] = []
-        missing = short | devices
-        for other in sorted(candidates, key=order):
-            if bundle := chooser.take(other):
-                (likely if not likely or any(amount > 0 for amount in missing.values()) else further).append(bundle)
+        for other in candidates:
+            if likely and all(amount <= 0 for amount in lacking.values()):
+                break
+            if not isinstance(bundle := chooser.take(other), str):
                 for ask in bundle:
-                    if ask.node is node:
-                        add_into(missing, footprint(ask), -1)
-        if not likely or any(missing.get(name, 0) > 0 for name in short):
+                    if ask not in going and not any(ask in earlier for earlier in likely):
+                        add_into(lacking, frees(ask), -1)
+                likely.append(bundle)
+        if not likely or self._shortfall(node, [*going, *candidates]):
             return None
-        return _Estimate(cost(ask for bundle in likely for ask in bundle), node, likely, further)
+        return _Estimate(chooser.cost(pods_of(likely)), node, list(going), candidates, likely)
 
-    def _try(self, estimate: _Estimate) -> Clearance | None:
-        ledger, node = self.partition.ledger, estimate.node
+    def _has_devices(self, node: Node) -> bool:
+        devices, funnel = self.partition.placer.devices, Funnel(self.partition.nodes, self.headroom)
+        return not (devices.concerns(self.ask) and isinstance(devices.grant(self.ask, node, funnel), Cause))
+
+    def _try_culprits(self, estimate: _Estimate, chooser: Callable[[], Chooser]) -> Clearance | None:
+        """Amounts were no guide, as with a port. Those really in the way go first, before any allowance is spent."""
+        node, going = estimate.node, estimate.going
+        singles = [[ask] for ask in estimate.candidates if not isinstance(chooser().take(ask), str)]
+        culprits = self._try(node, going, singles)
+        if culprits is None:
+            return None
+        taken = map(chooser().take, dict.fromkeys([*pods_of(culprits.bundles), *estimate.candidates]))
+        return self._try(node, going, [bundle for bundle in taken if not isinstance(bundle, str)])
+
+    def _try(self, node: Node, going: list[Ask], bundles: list[Bundle]) -> Clearance | None:
+        """If the ask fits without the bundles, puts back all that it can spare, the last first."""
+        ledger, placer = self.partition.ledger, self.partition.placer
+        places = {ask: (ask.node, ask.grants) for ask in pods_of([going, *bundles]) if ask.node}
+        needed = list(bundles)
         with ledger.trial():
-            for other in self.going(node):
-                ledger.suppose_evicted(other)
-            evicted = {index: self._evict(bundle) for index, bundle in enumerate(estimate.likely)}
+            for ask in places:
+                ledger.suppose_evicted(ask)
             if not self._fits(node):
-                evicted |= {index: self._evict(bundle) for index, bundle in enumerate(estimate.further, len(evicted))}
-                if not estimate.further or not self._fits(node):
-                    return None
-            bundles = [*estimate.likely, *estimate.further]
-            for index in reversed(list(evicted)):
+                return None
+            for index in reversed(range(len(bundles))):
+                others = set(pods_of([going, *needed[:index], *needed[index + 1 :]]))
                 with ledger.trial() as reprieve:
-                    for place in evicted[index]:
-                        ledger.suppose_back(*place)
+                    for ask in bundles[index]:
+                        if ask not in others:
+                            ledger.suppose_back(ask, *places[ask])
                     if self._fits(node):
                         reprieve.keep()
-                        del evicted[index]
-            placer = self.partition.placer
+                        del needed[index]
             kept = placer.find(self.stand_in, self.headroom, placer.only(node))
-            return Clearance(node, [bundles[i] for i in evicted], {} if isinstance(kept, Verdict) else kept.grants)
-
-    def _evict(self, bundle: Bundle) -> list[tuple[Ask, Node, Grants]]:
-        places = [(ask, ask.node, ask.grants) for ask in bundle if ask.node]
-        for ask, _, _ in places:
-            self.partition.ledger.suppose_evicted(ask)
-        return places
+        return Clearance(node, needed, going, {} if isinstance(kept, Verdict) else kept.grants)
 
     def _fits(self, node: Node) -> bool:
         placer = self.partition.placer

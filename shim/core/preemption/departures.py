@@ -1,16 +1,8 @@
 """Placed pods that are on their way out: those being deleted, and victims. Their room needs no new eviction."""
 
-from typing import NamedTuple
-
 from shim.core.asks import Ask
 from shim.core.nodes import Node
-from shim.model.resources import add_into
-
-
-class _Departure(NamedTuple):
-    ask: Ask
-    node: Node
-    amounts: dict[str, int]
+from shim.model.resources import Resources, add_into
 
 
 def footprint(ask: Ask) -> dict[str, int]:
@@ -19,42 +11,55 @@ def footprint(ask: Ask) -> dict[str, int]:
 
 
 class Departures:
+    """A search pencils its victims in: they count as leaving their queues, but no other search counts on their room."""
+
     def __init__(self) -> None:
-        self._by_key: dict[str, _Departure] = {}
-        self.nodes: dict[Node, dict[str, Ask]] = {}
-        self.versions: dict[Node, int] = {}  # each rises when its node's departures grow
+        self._asks: dict[Ask, Node | None] = {}  # no node while only pencilled in
+        self._by_node: dict[Node, dict[Ask, None]] = {}
+        self.versions: dict[Node, int] = {}  # each rises when more of its node may be to spare
         self._version = 0
 
     def __contains__(self, ask: Ask) -> bool:
-        return ask.key in self._by_key
+        return ask in self._asks
+
+    def on(self, node: Node) -> list[Ask]:
+        return [ask for ask in self._by_node.get(node, ()) if ask.node]
 
     def victims(self) -> list[Ask]:
         """Those that we chose and that are not yet being deleted."""
-        return [departure.ask for departure in self._by_key.values() if not departure.ask.terminating]
+        return [ask for ask in self._asks if not ask.terminating]
 
     def add(self, ask: Ask) -> None:
-        node = ask.node
-        if node is None or ask in self:
-            return
-        self._by_key[ask.key] = departure = _Departure(ask, node, footprint(ask))
-        self.nodes.setdefault(node, {})[ask.key] = ask
-        self.refresh(node)
-        self._count(departure, 1)
+        if node := ask.node:
+            self.pencil(ask)
+            self._asks[ask] = node
+            self._by_node.setdefault(node, {})[ask] = None
+            self.refresh(node)
+
+    def pencil(self, ask: Ask) -> None:
+        if ask.node and ask not in self._asks:
+            self._asks[ask] = None
+            self.charged(ask, footprint(ask), 1)
+
+    def erase(self, ask: Ask) -> None:
+        if self._asks.get(ask) is None:
+            self.discard(ask)
 
     def discard(self, ask: Ask) -> None:
-        if departure := self._by_key.pop(ask.key, None):
-            del self.nodes[departure.node][ask.key]
-            if not self.nodes[departure.node]:
-                del self.nodes[departure.node], self.versions[departure.node]
-            self._count(departure, -1)
+        if ask.node:
+            self.charged(ask, footprint(ask), -1)
+        if node := self._asks.pop(ask, None):
+            del self._by_node[node][ask]
+            if not self._by_node[node]:
+                del self._by_node[node], self.versions[node]
 
     def refresh(self, node: Node) -> None:
-        """More of what is leaving the node may be to spare now."""
-        if node in self.nodes:
+        if node in self._by_node:
             self._version += 1
             self.versions[node] = self._version
 
-    def _count(self, departure: _Departure, times: int) -> None:
-        app = departure.ask.app
-        for queue in app.queue.lineage if app else ():
-            add_into(queue.leaving, departure.amounts, times)
+    def charged(self, ask: Ask, amounts: Resources, times: int) -> None:
+        """Keeps `Queue.leaving` in step with the ledger, as the charge for a shared claim moves between its users."""
+        if ask.app and ask in self._asks:
+            for queue in ask.app.queue.lineage:
+                add_into(queue.leaving, amounts, times)

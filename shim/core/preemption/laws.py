@@ -1,37 +1,30 @@
 """YuniKorn's laws of preemption: who may take from whom. Only the queues below their common ancestor have a say."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from shim.core.applications import Application
 from shim.core.asks import Ask
 from shim.core.queues.order import queue_priority
 from shim.core.queues.queue import Queue
 from shim.model.resources import Resources, spell_amount
 
+Side = tuple[Queue, ...]  # a leaf and the queues above it, short of a common ancestor
 
-class Standing(NamedTuple):
+
+class Entitlement(NamedTuple):
+    holds: bool
+    words: str
+
+
+class _Standing(NamedTuple):
     """An asker's right against one leaf queue."""
 
     priority: int  # the asker's, as the common ancestor sees it
-    victim_side: tuple[Queue, ...]
-    guarantee: str  # in words
+    victim_side: Side
 
 
 def staying(queue: Queue, resource: str) -> int:
     return queue.account.allocated.get(resource, 0) - queue.leaving.get(resource, 0)
-
-
-def entitlement(side: Iterable[Queue], demand: Resources) -> str:
-    """The guarantee that covers the demand; empty if it exceeds one or has none. The nearest per resource counts."""
-    found: dict[str, str] = {}
-    for queue in side:
-        for resource, amount in queue.guaranteed.items():
-            if resource in demand and resource not in found:
-                if staying(queue, resource) + demand[resource] > amount:
-                    return ""
-                found[resource] = f"{queue.path} is guaranteed {spell_amount(resource, amount)} {resource}"
-    return " and ".join(found.values())
 
 
 def exceeded_max(queue: Queue, demand: Resources) -> dict[str, int]:
@@ -41,9 +34,8 @@ def exceeded_max(queue: Queue, demand: Resources) -> dict[str, int]:
     return {name: amount for name, amount in excess.items() if amount > 0}
 
 
-def fence(leaf: Queue, demand: Resources) -> Queue:
-    fenced = (q for q in leaf.lineage if q.properties.preemption_policy == "fence" or exceeded_max(q, demand))
-    return next(fenced, leaf.lineage[-1])
+def side_of(leaf: Queue, other: Queue) -> Side:
+    return tuple(queue for queue in leaf.lineage if queue not in other.lineage)
 
 
 def priority_through(side: Iterable[Queue], priority: int) -> int:
@@ -52,48 +44,89 @@ def priority_through(side: Iterable[Queue], priority: int) -> int:
     return priority
 
 
+def leaves_in_use(queue: Queue) -> Iterator[Queue]:
+    if queue.apps:
+        yield queue
+    for child in queue.children.values():
+        if child.account.allocated:
+            yield from leaves_in_use(child)
+
+
 def spares(queue: Queue, taken: Resources, amounts: Resources, demand: Resources) -> bool:
     """Whether a queue that has given up `taken` stays at its guarantee without `amounts` too.
 
-    It must be above its guarantee in something that the victim uses, and may fall below it in nothing. Where it is
-    short already it may get shorter, as queues seldom fill all their guarantees, but not in a device that is wanted.
+    It must be above its guarantee, if possible in something that the victim uses, and may fall below it in nothing.
+    Where it is short already it may get shorter, as few queues fill all their guarantees, but not in a wanted device.
     """
-    guarded = above = False
-    for resource, guarantee in queue.guaranteed.items():
-        if resource in amounts:
-            before = staying(queue, resource) - taken.get(resource, 0)
-            if before - amounts[resource] >= guarantee:
-                above = True
-            elif before >= guarantee or ("/" in resource and resource in demand):
-                return False
-            guarded = True
-    return above or not guarded
+    surplus = {name: staying(queue, name) - taken.get(name, 0) - least for name, least in queue.guaranteed.items()}
+    used = [name for name in surplus if name in amounts]
+    for name in used:
+        if surplus[name] < amounts[name] and (surplus[name] >= 0 or ("/" in name and name in demand)):
+            return False
+    return any(surplus[name] > 0 for name in used or surplus)
 
 
 class Laws:
-    """For one ask, as things stand now."""
+    """For one pod or gang. Its own queues are read once, so that the room which a search keeps does not count twice."""
 
-    def __init__(self, app: Application, ask: Ask, demand: Resources, within: Queue) -> None:
-        self._leaf, self._ask, self._demand, self._fence = app.queue, ask, demand, within
-        self._standings: dict[Queue, Standing | None] = {}
+    def __init__(self, leaf: Queue, priority: int, demand: Resources) -> None:
+        self._leaf, self._priority = leaf, priority
+        lineage = leaf.lineage
+        self.fence = next((queue for queue in lineage if _fences(queue, demand)), lineage[-1])
+        self._entitlements = [_entitlement(lineage[:length], demand) for length in range(len(lineage) + 1)]
+        self.entitlement = next(filter(None, self._entitlements), None)  # the nearest
+        self._standings: dict[Queue, _Standing | str] = {}
 
-    def standing(self, leaf: Queue) -> Standing | None:
+    def protectors(self, victim: Ask) -> Side | str:
+        """The queues whose guarantees must hold without the victim, or why it may not be taken at all."""
+        assert victim.app
+        return self._protectors(victim.app.queue, victim.priority)
+
+    def reach(self, priority: int) -> bool:
+        """Whether some queue could be made to give up a pod of this priority."""
+        sides = (self._protectors(leaf, priority) for leaf in leaves_in_use(self.fence))
+        return any(not isinstance(side, str) for side in sides)
+
+    def _protectors(self, leaf: Queue, priority: int) -> Side | str:
         if leaf not in self._standings:
             self._standings[leaf] = self._weigh(leaf)
-        return self._standings[leaf]
-
-    def protectors(self, victim: Ask) -> tuple[Queue, ...] | None:
-        """The queues whose guarantees must hold without the victim. None if it may not be taken at all."""
-        assert victim.app
-        standing = self.standing(victim.app.queue)
-        if standing is None or priority_through(standing.victim_side, victim.priority) > standing.priority:
-            return None
+        standing = self._standings[leaf]
+        if isinstance(standing, str):
+            return standing
+        if priority_through(standing.victim_side, priority) > standing.priority:
+            return "of higher priority"
         return standing.victim_side
 
-    def _weigh(self, leaf: Queue) -> Standing | None:
-        if leaf is self._leaf or self._fence not in leaf.lineage or leaf.properties.preemption_policy == "disabled":
-            return None
-        asker_side = [queue for queue in self._leaf.lineage if queue not in leaf.lineage]
-        victim_side = tuple(queue for queue in leaf.lineage if queue not in self._leaf.lineage)
-        guarantee = entitlement(asker_side, self._demand)
-        return Standing(priority_through(asker_side, self._ask.priority), victim_side, guarantee) if guarantee else None
+    def _weigh(self, leaf: Queue) -> _Standing | str:
+        if leaf is self._leaf:
+            return "in the same queue"
+        if self.fence not in leaf.lineage:
+            return f"outside the fence of queue {self.fence.path}"
+        if leaf.properties.preemption_policy == "disabled":
+            return f"in queue {leaf.path}, where preemption is disabled"
+        asker_side, victim_side = side_of(self._leaf, leaf), side_of(leaf, self._leaf)
+        entitlement = self._entitlements[len(asker_side)]
+        if not entitlement:
+            return f"in queue {leaf.path}, which shares the guarantee"
+        if not entitlement.holds:
+            return f"out of reach, as {entitlement.words}"
+        for queue in victim_side:
+            if queue.guaranteed and not spares(queue, {}, {}, {}):
+                return f"within the guarantee of queue {queue.path}"
+        return _Standing(priority_through(asker_side, self._priority), victim_side)
+
+
+def _fences(queue: Queue, demand: Resources) -> bool:
+    return queue.properties.preemption_policy == "fence" or bool(exceeded_max(queue, demand))
+
+
+def _entitlement(side: Side, demand: Resources) -> Entitlement | None:
+    """None if nothing of the demand is guaranteed. For each resource the nearest guarantee counts."""
+    found: dict[str, str] = {}
+    for queue in side:
+        for name, amount in queue.guaranteed.items():
+            if name in demand and name not in found:
+                found[name] = f"queue {queue.path} is guaranteed {spell_amount(name, amount)} {name}"
+                if (total := staying(queue, name) + demand[name]) > amount:
+                    return Entitlement(False, f"{found[name]} and would use {spell_amount(name, total)}")
+    return Entitlement(True, " and ".join(found.values())) if found else None

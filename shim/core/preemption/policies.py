@@ -1,191 +1,213 @@
 """Who must make way in a search for room, and on what grounds."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 from shim.core.applications import Application
 from shim.core.asks import Ask
 from shim.core.nodes import Node
 from shim.core.partition import Partition
-from shim.core.preemption.clearing import Chooser
 from shim.core.preemption.departures import footprint
-from shim.core.preemption.laws import Laws, entitlement, exceeded_max, fence, staying
-from shim.core.preemption.victims import Bundle, Selection, cost, is_surplus
-from shim.core.queues.queue import Queue
+from shim.core.preemption.laws import Laws, Side, exceeded_max
+from shim.core.preemption.shedding import shed
+from shim.core.preemption.victims import Bundle, Chooser, Protectors, Selection
+from shim.core.queues.accounts import over_quota
 from shim.model.resources import Resources, add_into
+from shim.ranking import Rank
+
+LIMITED = "a limit holds it back, and limits start no preemption"
 
 
-class Policy:
-    """The base evicts nobody and counts only on those that are leaving anyway."""
+class Policy(ABC):
+    """For one search. It also keeps the pods that the search has chosen so far, which are said to be marked."""
 
     evicts = True
 
-    def __init__(self, partition: Partition, app: Application) -> None:
-        self._partition, self._app = partition, app
-        self.payer: Application | None = app
+    def __init__(self, partition: Partition, app: Application, seats: list[Ask]) -> None:
+        self._partition, self.app, self.seats = partition, app, seats
+        self._priority = min(seat.priority for seat in seats)
+        self._marked: dict[Node, dict[Ask, None]] = {}
         self.grounds = ""  # for the events
 
-    def begin(self, seat: Ask, demand: Resources) -> list[Bundle] | None:
-        """Called for each seat in turn. Gives those that must go for its quota, or None if it has no right to room."""
-        return []
-
+    @abstractmethod
     def choosers(self) -> list[Callable[[], Chooser]]:
         """Each is tried on all nodes before the next."""
+
+    def objection(self) -> str:
+        """Why no search should begin, if none should."""
+        return ""
+
+    def reaches(self, priority: int) -> bool:
+        """Whether some pod of this priority could be made to go."""
+        return True
+
+    def headroom(self, seat: Ask) -> Resources:
+        """What its quotas are to allow the seat."""
+        return {}
+
+    def for_quota(self, stand_ins: list[Ask]) -> list[Bundle]:
+        """Those that must go besides, once all seats have their nodes."""
         return []
 
-    def going(self, node: Node) -> list[Ask]:
-        holds = self._partition.holds
-        soft = [ask for ask in node.asks.values() if ask.stand_in and not ask.app] if holds.soft else []
-        return [*self._partition.departures.nodes.get(node, {}).values(), *soft]
-
-    def vacating(self) -> Iterator[tuple[Node, int | None]]:
-        """The nodes that some are `going` from, each with a version of that where there is one."""
-        yield from list(self._partition.departures.versions.items())
-        soft = {ask.node: None for hold in self._partition.holds.soft for ask in hold.stand_ins if ask.node}
-        yield from soft.items()
-
-    def mark(self, bundle: Bundle) -> None:
-        for ask in bundle:
-            self._partition.mark_victim(ask)
-
-    def unmark(self, bundle: Bundle) -> None:
-        for ask in bundle:
-            self._partition.reprieve(ask.key)
-
-    def headroom(self) -> dict[str, int]:
-        """What its quotas will allow once those that are leaving have left."""
-        room: dict[str, int] = {}
-        leaving = {queue.account: queue.leaving for queue in self._app.queue.lineage}
-        for account in self._app.accounts:
-            for name, most in account.max.items():
-                left = most - account.allocated.get(name, 0) + leaving.get(account, {}).get(name, 0)
-                room[name] = max(0, min(left, room.get(name, left)))
-        return room
-
     def within_quota(self, stand_ins: list[Ask]) -> bool:
-        used = {name for ask in stand_ins for name in footprint(ask)}
-        lineage = self._app.queue.lineage
-        return all(staying(q, name) <= most for q in lineage for name, most in q.account.max.items() if name in used)
+        charged = _charged(stand_ins)
+        return not any(exceeded_max(queue, charged) for queue in self.app.queue.lineage)
+
+    def allows(self, stand_ins: list[Ask], bundles: list[Bundle]) -> bool:
+        """Whether the bundles, which are not marked, may still go. Much may have changed since they were chosen."""
+        return True
+
+    def going(self, node: Node) -> list[Ask]:
+        """Those that need no further eviction to make way."""
+        partition = self._partition
+        soft = [ask for ask in node.asks.values() if ask.stand_in and not ask.app] if self.evicts else []
+        return [*partition.departures.on(node), *soft, *(ask for ask in self._marked.get(node, ()) if ask.node)]
+
+    def vacated(self) -> list[Node]:
+        """The nodes from which some are `going` for this search alone, the latest first."""
+        soft = self._partition.holds.soft if self.evicts else ()
+        kept = (ask.node for hold in soft for ask in hold.stand_ins if ask.node)
+        return list(dict.fromkeys([*reversed(self._marked), *kept]))
+
+    def mark(self, asks: Iterable[Ask]) -> None:
+        for ask in asks:
+            if ask.node and ask not in self._partition.departures:
+                self._marked[ask.node] = self._marked.pop(ask.node, {}) | {ask: None}
+                if self.evicts:
+                    self._partition.departures.pencil(ask)
+
+    def unmark_all(self) -> None:
+        for asks in self._marked.values():
+            for ask in asks:
+                self._partition.departures.erase(ask)
+        self._marked.clear()
+
+    def _selections(self, protectors: Protectors, demand: Resources) -> list[Callable[[], Chooser]]:
+        return [partial(Selection, self._partition, protectors, demand, opted_out=also) for also in (False, True)]
 
 
 class Guarantee(Policy):
     """A queue that is short of its guarantee takes from queues that are above theirs."""
 
-    def begin(self, seat: Ask, demand: Resources) -> list[Bundle] | None:
-        leaf = self._app.queue
-        limits = (account for account in self._app.accounts if not account.is_queue)
-        self.grounds = entitlement(leaf.lineage, demand)
-        if not self.grounds or any(demand.get(name, 0) > each.room(name) for each in limits for name in each.max):
-            return None
-        self._seat, self._demand = seat, demand
-        self._fence = fence(leaf, demand)
-        selection = self._selection(opted_out=True)
-        bundles: list[Bundle] = []
-        for queue in leaf.lineage:
-            excess = exceeded_max(queue, demand)
-            for bundle in bundles:
-                _subtract(excess, bundle)
-            bundles += shed(self._fence, excess, selection) if excess else []
-            if excess:
-                return None
-        return bundles
+    def __init__(self, partition: Partition, app: Application, seats: list[Ask]) -> None:
+        super().__init__(partition, app, seats)
+        self._demand = _least_demand(partition, seats)
+        self._laws = Laws(app.queue, self._priority, self._demand)
+        self.grounds = self._laws.entitlement.words if self._laws.entitlement else ""
+
+    def objection(self) -> str:
+        leaf, entitlement = self.app.queue, self._laws.entitlement
+        if not all(seat.may_preempt for seat in self.seats):
+            return "the preemptionPolicy of a member of its gang is Never"
+        if not entitlement:
+            return f"queue {leaf.path} is guaranteed nothing that it asks for"
+        if not entitlement.holds:
+            return entitlement.words
+        if self._laws.fence is leaf:
+            return f"queue {leaf.path} is a fence, and no pod preempts within its own queue"
+        return LIMITED if self._is_limited() else ""
 
     def choosers(self) -> list[Callable[[], Chooser]]:
-        laws = self._laws()
-        if not any(laws.standing(leaf) for leaf in _leaves_in_use(self._fence)):
+        return self._selections(self._laws.protectors, self._demand)
+
+    def reaches(self, priority: int) -> bool:
+        return self._laws.reach(priority)
+
+    def headroom(self, seat: Ask) -> Resources:
+        """A queue's max is to allow the least that the seat needs, as `for_quota` will see to that."""
+        least = self._partition.placer.devices.least_charge(seat)
+        leaving = {queue.account: queue.leaving for queue in self.app.queue.lineage}
+        room: dict[str, int] = {}
+        for account in self.app.accounts:
+            for name, most in account.max.items():
+                left = most - account.allocated.get(name, 0) + leaving.get(account, {}).get(name, 0)
+                left = max(left, least.get(name, 0) if account.is_queue else 0)
+                room[name] = min(left, room.get(name, left))
+        return room
+
+    def for_quota(self, stand_ins: list[Ask]) -> list[Bundle]:
+        excess: dict[str, int] = {}
+        charged = _charged(stand_ins)
+        for queue in self.app.queue.lineage:
+            for name, amount in exceeded_max(queue, charged).items():
+                excess[name] = max(amount, excess.get(name, 0))
+        if not excess:
             return []
-        return [partial(self._selection, opted_out=opted_out) for opted_out in (False, True)]
+        return shed(self._laws.fence, excess, self.choosers()[-1](), self._partition.departures)
 
-    def _laws(self) -> Laws:
-        return Laws(self._app, self._seat, self._demand, self._fence)
+    def allows(self, stand_ins: list[Ask], bundles: list[Bundle]) -> bool:
+        charged = _charged(stand_ins)
+        laws = Laws(self.app.queue, self._priority, charged)
+        selection = Selection(self._partition, laws.protectors, charged, opted_out=True)
+        return not any(map(selection.admit, bundles))
 
-    def _selection(self, *, opted_out: bool) -> Selection:
-        return Selection(self._partition, self._laws().protectors, self._demand, opted_out=opted_out)
+    def _is_limited(self) -> bool:
+        """By a number of applications, or by a user's or group's limit."""
+        limits = (account for account in self.app.accounts if not account.is_queue)
+        spent = any(self._demand.get(name, 0) > limit.room(name) for limit in limits for name in limit.max)
+        return spent or over_quota(self.app, {}) is not None
 
 
 class RequiredNode(Policy):
     """A DaemonSet's pod takes from any pod of no higher priority on its node, whatever the guarantees."""
 
-    def begin(self, seat: Ask, demand: Resources) -> list[Bundle] | None:
-        self.grounds = f"it can run only on {seat.required_node}"
-        self._priority = seat.priority
-        return []
+    def __init__(self, partition: Partition, app: Application, seats: list[Ask]) -> None:
+        super().__init__(partition, app, seats)
+        self.grounds = f"it can run only on {seats[0].required_node}"
 
     def choosers(self) -> list[Callable[[], Chooser]]:
-        return [partial(Selection, self._partition, self._protectors, {}, opted_out=out) for out in (False, True)]
+        return self._selections(self._protectors, {})
 
-    def _protectors(self, victim: Ask) -> tuple[Queue, ...] | None:
-        return () if victim.priority <= self._priority else None
+    def _protectors(self, victim: Ask) -> Side | str:
+        return () if victim.priority <= self._priority else "of higher priority"
 
 
 class Patience(Policy):
-    """Evicts nobody. It picks our pods whose end to wait for, and keeps the room that they leave."""
+    """Evicts nobody. It is its own chooser, of the pods whose end to wait for, and the room that they leave is kept."""
 
     evicts = False
-
-    def __init__(self, partition: Partition, app: Application) -> None:
-        super().__init__(partition, app)
-        self.payer = None
-        self._awaited: dict[Node, dict[Ask, None]] = {}
-        self._latest: Node | None = None
 
     def choosers(self) -> list[Callable[[], Chooser]]:
         return [lambda: self]
 
-    def may_take(self, ask: Ask) -> bool:
-        return ask.app is not None and ask.key in self._partition.asks and not ask.required_node
-
-    def take(self, ask: Ask) -> Bundle | None:
-        return [ask]
-
-    def going(self, node: Node) -> list[Ask]:
-        leaving = self._partition.departures.nodes.get(node, {}).values()
-        return [ask for ask in dict.fromkeys([*leaving, *self._awaited.get(node, ())]) if ask.node is node]
-
-    def vacating(self) -> Iterator[tuple[Node, int | None]]:
-        if self._latest:
-            yield self._latest, None
-        yield from list(self._partition.departures.versions.items())
-
-    def mark(self, bundle: Bundle) -> None:
-        for ask in bundle:
-            if ask.node:
-                self._latest = ask.node
-                self._awaited.setdefault(ask.node, {})[ask] = None
-
-    def unmark(self, bundle: Bundle) -> None:
-        for ask in bundle:
-            if ask.node:
-                self._awaited[ask.node].pop(ask, None)
-
     def within_quota(self, stand_ins: list[Ask]) -> bool:
         return True
 
+    def refusal(self, ask: Ask) -> str:
+        return "" if ask.app and ask.key in self._partition.asks and not ask.required_node else "not expected to end"
 
-def shed(queue: Queue, left: dict[str, int], selection: Selection) -> list[Bundle]:
-    """The cheapest pods within the queue that use an excess between them. What they do not cover stays in `left`."""
-    pods = (ask for leaf in _leaves_in_use(queue) for app in leaf.apps.values() for ask in app.asks.values())
-    candidates = [ask for ask in pods if ask.node and selection.may_take(ask)]
-    bundles = []
-    for ask in sorted(candidates, key=lambda ask: (not ask.preemptible, not is_surplus(ask), cost([ask]))):
-        if not left:
-            break
-        if any(name in left for name in footprint(ask)) and (bundle := selection.take(ask)):
-            bundles.append(bundle)
-            _subtract(left, bundle)
-    return bundles
+    def order(self, ask: Ask, relief: float) -> Rank:
+        return (not relief, -ask.created, -ask.arrival)
 
+    def take(self, ask: Ask) -> Bundle | str:
+        return [ask]
 
-def _subtract(excess: dict[str, int], bundle: Bundle) -> None:
-    for ask in bundle:
-        add_into(excess, footprint(ask), -1)
-    for name in [name for name, amount in excess.items() if amount <= 0]:
-        del excess[name]
+    def cost(self, victims: list[Ask]) -> Rank:
+        """Young pods are those that come and go. An old one may be a service, which never ends."""
+        return (-min((ask.created for ask in victims), default=float("inf")), len(victims))
 
 
-def _leaves_in_use(queue: Queue) -> Iterator[Queue]:
-    if queue.apps:
-        yield queue
-    for child in queue.children.values():
-        if child.account.allocated:
-            yield from _leaves_in_use(child)
+def _charged(stand_ins: list[Ask]) -> dict[str, int]:
+    """The resources that they use, as a demand for none of each: placed, they count in their queues already."""
+    return {name: 0 for ask in stand_ins for name in footprint(ask)}
+
+
+def _least_demand(partition: Partition, seats: list[Ask]) -> dict[str, int]:
+    """What the seats will be charged together at the least. A claim that several share counts once."""
+    devices = partition.placer.devices
+    total: dict[str, int] = {}
+    counted: set[str] = set()
+    for seat in seats:
+        add_into(total, seat.resources)
+        own = tuple(entry for entry in seat.claims if not entry.claim or entry.claim not in counted)
+        counted.update(entry.claim for entry in own)
+        if own == seat.claims:
+            add_into(total, devices.least_charge(seat))
+            continue
+        probe = replace(seat, key=f"{seat.key}/probe", claims=own, placeholder=True)
+        devices.track(probe)
+        add_into(total, devices.least_charge(probe))
+        devices.untrack(probe)
+    return total

@@ -23,8 +23,8 @@ def restore_holds(partition: Partition, keeper: Keeper) -> None:
             stand_in = stand_in_for(ask, shared, ask.app, partition.next_arrival())
             partition.holds.add(hold, stand_in)
             with partition.ledger.trial():
-                for other in list(partition.departures.nodes.get(node, {}).values()):
+                for other in partition.departures.on(node):
                     partition.ledger.suppose_evicted(other)
                 found = partition.placer.find(stand_in, {}, partition.placer.only(node))
             partition.ledger.place(stand_in, node, {} if isinstance(found, Verdict) else found.grants)
-        keeper.keep(hold, nodes, [], "")
+        keeper.keep(hold, nodes, [ask for node in nodes.values() for ask in partition.departures.on(node)])

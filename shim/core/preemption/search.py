@@ -1,183 +1,237 @@
 """The search for room for a waiting pod or gang: seat by seat, each kept by a stand-in, and all or none."""
 
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Generator, Hashable, Iterator
+from functools import cache
+from itertools import takewhile
 
 import numpy as np
 
-from shim.core.asks import Ask
+from shim.core.asks import Ask, Grants
 from shim.core.gangs.fitting import Fitting
+from shim.core.gangs.gang import group_of
 from shim.core.holds import Hold
 from shim.core.nodes import Mask, Node
 from shim.core.partition import Partition
 from shim.core.placement.placer import Confinement
-from shim.core.preemption.clearing import Chooser, Clearance, Clearing
+from shim.core.preemption.clearing import MAX_FRUITLESS_NODES, Clearance, Clearing
 from shim.core.preemption.policies import Policy
-from shim.core.preemption.victims import Bundle
+from shim.core.preemption.victims import Bundle, pods_of
 from shim.core.stand_ins import shared_claims, stand_in_for
 from shim.core.verdicts import Verdict
 
 Steps = Generator[None, None, bool]
 
-MAX_MEMO = 100_000
+MAX_REMEMBERED_SIGNATURES = 64
+TRIALS_PER_STEP = 16
 # Each check for a needless victim places all the seats again, so it is skipped for the largest gangs.
-MAX_RECHECKED_PLACEMENTS = 2048
+MAX_RECHECKED_PLACEMENTS = 16_384
 
 
 class Memo:
     """What one search leaves for the next."""
 
-    def __init__(self) -> None:
-        self.spent: dict[tuple[Hashable, Node], int] = {}  # what leaves that node is not enough for such an ask
-        self.cursor = 0  # the index of the node that was cleared last
+    def __init__(self, cursor: int = 0) -> None:
+        self.cursor = cursor  # the index of the node at which to begin
+        self._spent: dict[Hashable, dict[Node, int]] = {}
+
+    def spent(self, signature: Hashable, current: dict[Node, int]) -> dict[Node, int]:
+        """The nodes whose departures, at these versions, were not enough for such an ask."""
+        known = self._spent.pop(signature, {})
+        if len(self._spent) == MAX_REMEMBERED_SIGNATURES:
+            del self._spent[next(iter(self._spent))]
+        if len(known) > len(current):
+            known = {node: version for node, version in known.items() if node in current}
+        self._spent[signature] = known
+        return known
+
+    def forget(self, node: Node) -> None:
+        for known in self._spent.values():
+            known.pop(node, None)
 
 
 class Search:
     def __init__(
-        self, partition: Partition, fitting: Fitting, memo: Memo, policy: Policy, hold: Hold, seats: list[Ask]
+        self, partition: Partition, fitting: Fitting, memo: Memo, policy: Policy, hold: Hold, arrival: int
     ) -> None:
-        self._partition, self._fitting, self._memo, self._policy = partition, fitting, memo, policy
-        self.hold, self.seats = hold, seats
-        self.bundles: list[Bundle] = []
-        self.nodes: dict[Ask, Node] = {}
-        self._shared = shared_claims(seats) | {
-            entry.claim for seat in seats for entry in seat.claims if self._is_allocated(seat, entry.claim)
+        """`arrival` is that of its stand-ins."""
+        self._partition, self._fitting, self._memo, self._arrival = partition, fitting, memo, arrival
+        self.policy, self.hold = policy, hold
+        self._seated: list[tuple[Ask, Clearance]] = []  # in the order of the hold's stand-ins
+        self._bundles: list[Bundle] = []
+        self._shared = shared_claims(policy.seats) | {
+            entry.claim for seat in policy.seats for entry in seat.claims if self._is_allocated(seat, entry.claim)
         }
+        self._spent_by_us: set[tuple[Hashable, Node]] = set()
+
+    @property
+    def nodes(self) -> dict[Ask, Node]:
+        return {seat: clearance.node for seat, clearance in self._seated}
+
+    @property
+    def victims(self) -> list[Ask]:
+        return pods_of(self._current(self._bundles))
+
+    @property
+    def counted_on(self) -> list[Ask]:
+        """The pods that must leave besides the victims, and are doing so."""
+        return pods_of(self._current([clearance.going for _, clearance in self._seated], leaving=True))
 
     def run(self) -> Steps:
         """Yields whenever other work may go ahead. On success the hold is filled and the victims are marked."""
-        app = self.hold.app
-        gang = app.gang if app.gang and not app.gang.dissolved else None
-        for name, seats in self._fitting.by_group(self.seats).items():
-            group = gang.groups.get(name) if gang else None
-            for domain in self._fitting.domains.choices(group, seats, by_free_room=False):
-                mark = (len(self.bundles), len(self.hold.stand_ins))
+        if not (yield from self._seat_groups()):
+            return False
+        for_quota = self.policy.for_quota(self.hold.stand_ins)
+        self._choose(for_quota)
+        chosen = len(self._bundles)
+        if self.policy.evicts and (for_quota or len(self._seated) > 1):
+            yield from self._drop_needless()
+        self.policy.unmark_all()
+        if not self.policy.allows(self.hold.stand_ins, self._current(self._bundles)):
+            return False
+        self.policy.mark(self.victims)
+        if len(self._bundles) < chosen:
+            self._grant_again()
+        return self._all_fit()
+
+    def abandon(self) -> None:
+        self._back_to(0, 0)
+
+    def _seat_groups(self) -> Steps:
+        for seats in self._fitting.by_group(self.policy.seats).values():
+            mark = (len(self._bundles), len(self._seated))
+            for domain in self._fitting.domains.choices(group_of(seats[0]), seats, by_free_room=False):
                 if (yield from self._seat_all(seats, domain)):
                     break
                 self._back_to(*mark)
             else:
                 return False
-        self._drop_needless()
-        return self._all_fit(self.victims)
-
-    @property
-    def victims(self) -> list[Ask]:
-        """As they are now: between steps, one may have changed or gone."""
-        current = (self._partition.asks.get(ask.key) for bundle in self.bundles for ask in bundle)
-        return [ask for ask in current if ask and ask.node]
-
-    def abandon(self) -> None:
-        self._back_to(0, 0)
+        return True
 
     def _seat_all(self, seats: list[Ask], domain: Confinement | None) -> Steps:
-        for number, seat in enumerate(seats):
-            if number:
+        for seat in seats:
+            if len(self.policy.seats) > 1 or domain:
                 yield
             if not (yield from self._seat(seat, domain)):
                 return False
         return True
 
     def _seat(self, seat: Ask, domain: Confinement | None) -> Steps:
-        partition, policy = self._partition, self._policy
-        demand = {**seat.resources, **partition.placer.devices.least_charge(seat)}
-        for_quota = policy.begin(seat, demand)
-        if for_quota is None:
-            return False
-        self._choose(for_quota)
-        stand_in = stand_in_for(seat, self._shared, policy.payer, partition.next_arrival())
+        partition, policy = self._partition, self.policy
+        stand_in = stand_in_for(seat, self._shared, policy.app if policy.evicts else None, self._arrival)
         partition.holds.add(self.hold, stand_in)
-        clearing = Clearing(partition, seat, stand_in, demand, policy.headroom(), policy.going)
-        clearance = self._as_it_is(clearing, domain) or self._once_vacated(clearing, self._usable(seat, domain))
-        for chooser in () if clearance else policy.choosers():
-            if clearance := (yield from self._clear(clearing, self._usable(seat, domain), chooser)):
-                break
+        clearing = Clearing(partition, seat, stand_in, policy.headroom(seat), policy.going)
+        clearance = self._as_it_is(clearing, domain) or (yield from self._once_vacated(clearing, domain))
+        for chooser in policy.choosers():
+            clearance = clearance or (yield from clearing.search(self._candidates(seat, domain), chooser))
         if clearance is None:
+            self._memo.cursor += MAX_FRUITLESS_NODES
             return False
+        if clearance.bundles:
+            self._memo.cursor = clearance.node.index
         self._choose(clearance.bundles)
         partition.ledger.place(stand_in, clearance.node, clearance.grants)
-        self.nodes[seat] = clearance.node
+        self._seated.append((seat, clearance))
         return True
 
-    def _usable(self, seat: Ask, domain: Confinement | None) -> Mask:
-        usable = self._partition.placer.could_ever(seat)
-        return usable & _padded(domain[0], len(usable)) if domain else usable
-
     def _as_it_is(self, clearing: Clearing, domain: Confinement | None) -> Clearance | None:
-        within = (_padded(domain[0], len(self._partition.nodes.slots)), domain[1]) if domain else None
+        within = (self._usable(clearing.ask, domain), domain[1]) if domain else None
         found = self._partition.placer.find(clearing.ask, clearing.headroom, within)
         return None if isinstance(found, Verdict) else clearing.without_victims(found.node)
 
-    def _once_vacated(self, clearing: Clearing, usable: Mask) -> Clearance | None:
-        spent = self._memo.spent
+    def _once_vacated(self, clearing: Clearing, domain: Confinement | None) -> Generator[None, None, Clearance | None]:
+        """Room that is being freed anyway, or for the seats before this one."""
+        versions, usable = self._partition.departures.versions, self._usable(clearing.ask, domain)
         signature = self._partition.placer.signature(clearing.ask)
-        if len(spent) > MAX_MEMO:
-            spent.clear()
-        for node, version in self._policy.vacating():
-            if usable[node.index] and (version is None or spent.get((signature, node)) != version):
-                if clearance := clearing.without_victims(node):
-                    return clearance
-                if version is not None:
-                    spent[signature, node] = version
+        spent = self._memo.spent(signature, versions)
+        ours = [node for node in self.policy.vacated() if (signature, node) not in self._spent_by_us]
+        others = [node for node, version in versions.items() if spent.get(node) != version]
+        for number, node in enumerate([node for node in dict.fromkeys(ours + others) if usable[node.index]], 1):
+            if clearance := clearing.without_victims(node):
+                return clearance
+            self._spent_by_us.add((signature, node))
+            if node in versions:
+                spent[node] = versions[node]
+            if number % TRIALS_PER_STEP == 0:
+                yield
         return None
 
-    def _clear(
-        self, clearing: Clearing, usable: Mask, chooser: Callable[[], Chooser]
-    ) -> Generator[None, None, Clearance | None]:
+    def _candidates(self, seat: Ask, domain: Confinement | None) -> Iterator[Node]:
         """Nodes with the lowest priorities first, going round from where the last search ended."""
-        table = self._partition.nodes
+        table, usable = self._partition.nodes, self._usable(seat, domain)
         indexes = np.flatnonzero(usable)
         lowest = self._partition.lowest_priority.values()[indexes]
-        order = indexes[np.lexsort([(indexes - self._memo.cursor) % len(usable), lowest])]
-        nodes = filter(None, map(table.slots.__getitem__, order.tolist()))
-        clearance = yield from clearing.search(nodes, chooser)
-        if clearance:
-            self._memo.cursor = clearance.node.index
-        return clearance
+        order = np.lexsort([(indexes - self._memo.cursor) % len(usable), lowest])
+        reaches = cache(self.policy.reaches)
+        within_reach = takewhile(lambda at: reaches(int(lowest[at])), order)
+        return filter(None, (table.slots[indexes[at]] for at in within_reach))
+
+    def _usable(self, seat: Ask, domain: Confinement | None) -> Mask:
+        usable = self._partition.placer.could_ever(seat)
+        # Nodes may have been added since the domain was chosen.
+        return usable & np.pad(domain[0], (0, len(usable) - len(domain[0]))) if domain else usable
 
     def _choose(self, bundles: list[Bundle]) -> None:
-        self.bundles += bundles
-        for bundle in bundles:
-            self._policy.mark(bundle)
+        self._bundles += bundles
+        self.policy.mark(pods_of(bundles))
+        if freed := {ask.node for ask in pods_of(bundles)}:
+            self._spent_by_us = {pair for pair in self._spent_by_us if pair[1] not in freed}
 
-    def _back_to(self, bundles: int, stand_ins: int) -> None:
-        while len(self.bundles) > bundles:
-            self._policy.unmark(self.bundles.pop())
-        self._partition.holds.trim(self.hold, stand_ins)
+    def _choose_instead(self, bundles: list[Bundle]) -> None:
+        self._bundles = bundles
+        self.policy.unmark_all()
+        self.policy.mark(self.victims)
 
-    def _drop_needless(self) -> None:
-        """A victim chosen for quota or for one seat may be needless after those chosen later."""
-        if len(self.bundles) < 2 or len(self.bundles) * len(self.seats) > MAX_RECHECKED_PLACEMENTS:
+    def _back_to(self, bundles: int, seats: int) -> None:
+        for _, clearance in self._seated[seats:]:
+            self._memo.forget(clearance.node)
+        del self._seated[seats:]
+        self._spent_by_us.clear()
+        self._partition.holds.trim(self.hold, seats)
+        self._choose_instead(self._bundles[:bundles])
+
+    def _drop_needless(self) -> Iterator[None]:
+        """A victim chosen for one seat may be needless after those chosen for later seats or for quota."""
+        if len(self._bundles) < 2 or len(self._bundles) * len(self._seated) > MAX_RECHECKED_PLACEMENTS:
             return
-        for bundle in list(self.bundles):
-            self._policy.unmark(bundle)
-            spared = {ask.key for ask in bundle}
-            if self._all_fit([ask for ask in self.victims if ask.key not in spared]):
-                self.bundles.remove(bundle)
-            else:
-                self._policy.mark(bundle)
+        for index in reversed(range(len(self._bundles))):
+            yield
+            before = self._bundles
+            self._choose_instead(before[:index] + before[index + 1 :])
+            if not self._all_fit():
+                self._choose_instead(before)
 
-    def _all_fit(self, victims: list[Ask]) -> bool:
+    def _grant_again(self) -> None:
+        """A stand-in may have been given the device of a pod that now stays."""
+        stand_ins = dict(zip(self.hold.stand_ins, self.nodes.values(), strict=True))
+        for stand_in, grants in self._rehearse(stand_ins).items():
+            self._partition.ledger.lift(stand_in)
+            self._partition.ledger.place(stand_in, stand_ins[stand_in], grants)
+
+    def _all_fit(self) -> bool:
         """The proof that is needed before anything is evicted: every seat on its node, under every rule and quota."""
-        partition = self._partition
-        placer, ledger = partition.placer, partition.ledger
-        if not self._policy.within_quota(self.hold.stand_ins):
-            return False
-        going = [other for node in dict.fromkeys(self.nodes.values()) for other in self._policy.going(node)]
+        return self.policy.within_quota(self.hold.stand_ins) and bool(self._rehearse(self.nodes))
+
+    def _rehearse(self, nodes: dict[Ask, Node]) -> dict[Ask, Grants]:
+        """What each ask would get on its node once all who are to go have gone. Empty unless they all fit."""
+        placer, ledger = self._partition.placer, self._partition.ledger
+        going = map(self.policy.going, dict.fromkeys(nodes.values()))
+        leaving = pods_of([self.hold.stand_ins, self.victims, self.counted_on, *going])
         with ledger.trial():
-            for ask in (*self.hold.stand_ins, *victims, *going):
-                if ask.node:
-                    ledger.suppose_evicted(ask)
-            for seat, node in self.nodes.items():
-                found = placer.find(seat, {}, placer.only(node))
+            for ask in leaving:
+                ledger.suppose_evicted(ask)
+            for ask, node in nodes.items():
+                found = placer.find(ask, {}, placer.only(node))
                 if isinstance(found, Verdict):
-                    return False
-                ledger.place(seat, *found)
-        return True
+                    return {}
+                ledger.place(ask, *found)
+            return {ask: ask.grants for ask in nodes}
+
+    def _current(self, bundles: list[Bundle], *, leaving: bool = False) -> list[Bundle]:
+        """Between steps a pod may have changed, begun to leave or gone."""
+        asks = self._partition.asks
+        revised = ((ask if ask.node else asks.get(ask.key) for ask in bundle) for bundle in bundles)
+        return [[ask for ask in bundle if ask and ask.node and ask.stays != leaving] for bundle in revised]
 
     def _is_allocated(self, seat: Ask, name: str) -> bool:
         claim = self._partition.placer.devices.claim(f"{seat.namespace}/{name}")
         return claim is not None and claim.status.allocation is not None
-
-
-def _padded(mask: Mask, length: int) -> Mask:
-    """Nodes may have been added since the search began."""
-    return mask if len(mask) == length else np.pad(mask, (0, length - len(mask)))

@@ -5,9 +5,9 @@ from functools import partial
 from shim.core.asks import Ask
 from shim.core.partition import Partition
 from shim.core.preemption.keeper import Keeper
-from shim.core.preemption.laws import exceeded_max
-from shim.core.preemption.policies import shed
-from shim.core.preemption.victims import Selection
+from shim.core.preemption.laws import Side, exceeded_max, side_of
+from shim.core.preemption.shedding import shed
+from shim.core.preemption.victims import Selection, pods_of
 from shim.core.queues.queue import Queue
 from shim.model.resources import spell_amount
 
@@ -30,19 +30,22 @@ class Shrinking:
         return exceeded_max(queue, dict.fromkeys(queue.account.max, 0)) if enabled and queue.managed else {}
 
     def _shrink(self, queue: Queue) -> None:
-        def protectors(ask: Ask) -> tuple[Queue, ...]:
-            assert ask.app
-            return ask.app.queue.lineage[: ask.app.queue.lineage.index(queue)] if queue in ask.app.queue.lineage else ()
-
         excess = self._excess(queue)
-        selection = Selection(self._partition, protectors, excess, opted_out=True)
-        victims = [ask for bundle in shed(queue, dict(excess), selection) for ask in bundle]
-        if victims:
-            for ask in victims:
-                self._partition.mark_victim(ask)
+        selection = Selection(self._partition, partial(_protectors, queue), excess, opted_out=True)
+        if victims := pods_of(shed(queue, excess, selection, self._partition.departures)):
             caps = ", ".join(f"{spell_amount(name, queue.account.max[name])} {name}" for name in excess)
             self._keeper.evict(victims, f"preempted because queue {queue.path} is above its maximum of {caps}")
         # Budgets may have allowed only some, and an eviction may yet be refused.
         if excess:
             delay = queue.properties.quota_preemption_delay
             self._partition.timers.set(("shrink", queue), delay, partial(self._shrink, queue))
+
+
+def _protectors(queue: Queue, victim: Ask) -> Side | str:
+    assert victim.app
+    leaf = victim.app.queue
+    if queue not in leaf.lineage:
+        return f"outside queue {queue.path}"
+    if leaf.properties.preemption_policy == "disabled":
+        return f"in queue {leaf.path}, where preemption is disabled"
+    return side_of(leaf, queue)

@@ -2,126 +2,174 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from shim.core.asks import Ask
-from shim.core.gangs.gang import Group
+from shim.core.gangs.gang import Group, group_of
 from shim.core.partition import Partition
 from shim.core.preemption.departures import footprint
-from shim.core.preemption.laws import spares
+from shim.core.preemption.laws import Side, spares
+from shim.core.queues.order import INT32_MIN
 from shim.core.queues.queue import Queue
 from shim.model.resources import Resources, add_into
 from shim.ranking import Rank
 
+# Bundles may overlap: that of a whole gang also has the surplus members that were taken singly before it.
 Bundle = list[Ask]
-Protectors = Callable[[Ask], tuple[Queue, ...] | None]
+Protectors = Callable[[Ask], Side | str]
 
 
-def cost(victims: Iterable[Ask]) -> Rank:
-    """Lower is cheaper: no pod that opted out, a low priority, few pods, no application's first pod, and young ones."""
-    pods = [ask for ask in victims if not ask.stand_in]
-    return (
-        sum(not ask.preemptible for ask in pods),
-        max((ask.priority for ask in pods), default=-(2**31)),
-        len(pods),
-        sum(ask.originator for ask in pods),
-        -min((ask.created for ask in pods), default=0),
-        -min((ask.arrival for ask in pods), default=0),
-    )
+def pods_of(bundles: Iterable[Bundle]) -> list[Ask]:
+    return list(dict.fromkeys(ask for bundle in bundles for ask in bundle))
 
 
-def is_surplus(ask: Ask, already_taken: int = 0) -> bool:
-    """Whether it can go without breaking a gang."""
-    group = _group_of(ask)
-    if group is None:
-        return True
-    filled = sum(1 for member in group.members.values() if member.node and member.stays) + group.succeeded
-    return not ask.stand_in and filled - already_taken > group.size
+class Chooser(Protocol):
+    """A refusal is a phrase that reads well after a count of pods."""
 
+    def refusal(self, ask: Ask) -> str:
+        """Why the ask is no candidate at all, if it is none."""
 
-def _group_of(ask: Ask) -> Group | None:
-    gang = ask.app.gang if ask.app else None
-    return gang.groups.get(ask.task_group) if gang and gang.admitted else None
+    def order(self, ask: Ask, relief: float) -> Rank:
+        """Lower goes first. `relief` is how much of what is lacking it would free."""
+
+    def take(self, ask: Ask) -> Bundle | str:
+        """The ask and all that must go with it, or why they may not after those taken before."""
+
+    def cost(self, victims: list[Ask]) -> Rank: ...
 
 
 class Selection:
-    """It reads the queues' usage, so it must not be used inside a trial."""
+    """The chooser of pods to evict. It reads the queues' usage, so nothing may be lifted while it is in use."""
 
     def __init__(self, partition: Partition, protectors: Protectors, demand: Resources, *, opted_out: bool) -> None:
         self._partition, self._protectors, self._demand, self._opted_out = partition, protectors, demand, opted_out
         self._chosen: dict[Ask, None] = {}
         self._from_queue: dict[Queue, dict[str, int]] = {}
-        self._from_group: Counter[Group | None] = Counter()
+        self._surpluses: dict[Group, int] = {}
         self._allowances: dict[str, int] = {}
 
-    def take(self, ask: Ask) -> Bundle | None:
-        """The ask and all that must go with it, if they may."""
-        bundle = self._bundle(ask) if ask not in self._chosen and self.may_take(ask) else None
-        if bundle is None or not all(map(self.may_take, bundle[1:])):
-            return None
-        from_queue, allowances = self._charge_queues(bundle), self._charge_budgets(bundle)
-        if from_queue is None or allowances is None:
-            return None
-        self._chosen.update(dict.fromkeys(bundle))
-        self._from_queue.update(from_queue)
-        self._from_group.update(map(_group_of, bundle))
-        self._allowances.update(allowances)
-        return bundle
-
-    def may_take(self, ask: Ask) -> bool:
+    def refusal(self, ask: Ask) -> str:
         partition = self._partition
+        if ask in partition.holds.by_stand_in:
+            return "kept for another pod"
+        if ask.app is None:
+            return "of another scheduler"
+        if not ask.stays or ask in partition.departures:
+            return "leaving already"
+        if ask.required_node:
+            return "of a DaemonSet"
+        if isinstance(side := self._protectors(ask), str):
+            return side
+        if ("spared", ask.key) in partition.timers:
+            return "whose eviction was just refused"
+        return "" if ask.preemptible or self._opted_out else "opted out"
+
+    def order(self, ask: Ask, relief: float) -> Rank:
+        breaks_gang = not self._is_surplus(ask, 0)
+        age = (-ask.created, -ask.arrival)
+        return (not relief, not ask.preemptible, breaks_gang, ask.priority, -relief, ask.originator, *age)
+
+    def take(self, ask: Ask) -> Bundle | str:
+        bundle = "taken already" if ask in self._chosen else self._bundle(ask)
+        return bundle if isinstance(bundle, str) else self.admit(bundle) or bundle
+
+    def cost(self, victims: list[Ask]) -> Rank:
+        """Lower is cheaper: none that opted out, low priorities, few, no gang broken, no first pod, and young ones."""
+        pods = [ask for ask in victims if not ask.stand_in]
+        from_group = Counter(filter(None, map(_running_group, victims)))
         return (
-            ask.app is not None
-            and ask.stays
-            and not ask.required_node
-            and (ask.preemptible or self._opted_out)
-            and ask.key in partition.asks
-            and ("spared", ask.key) not in partition.timers
-            and self._protectors(ask) is not None
+            sum(not ask.preemptible for ask in pods),
+            max((ask.priority for ask in pods), default=INT32_MIN),
+            len(pods),
+            any(count > self._surplus_at_first(group) for group, count in from_group.items()),
+            sum(ask.originator for ask in pods),
+            -min((ask.created for ask in pods), default=0),
+            -min((ask.arrival for ask in pods), default=0),
         )
 
-    def _bundle(self, first: Ask) -> Bundle | None:
-        bundle = {first: None}
-        taken = self._from_group.copy()
-        broken = set()
-        queue = [first]
-        for ask in queue:
-            sharers = self._partition.placer.devices.sharers(ask)
-            if sharers is None:
-                return None
-            group = _group_of(ask)
-            if ask.app and group and ask.app not in broken and not is_surplus(ask, taken[group]):
-                broken.add(ask.app)
-                sharers += [other for other in ask.app.asks.values() if other.node]
-            taken[group] += 1
-            for other in sharers:
-                if other not in bundle and other not in self._chosen and other.stays:
-                    bundle[other] = None
-                    queue.append(other)
-        return queue
+    def admit(self, bundle: Bundle) -> str:
+        """Counts the bundle as taken, or says why it may not be."""
+        fresh = [ask for ask in bundle if ask not in self._chosen and ask not in self._partition.departures]
+        if refusal := next(filter(None, map(self.refusal, fresh)), ""):
+            return refusal if len(bundle) == 1 else f"tied by a gang or a claim to a pod {refusal}"
+        from_queue = self._charge_queues(fresh)
+        if isinstance(from_queue, str):
+            return from_queue
+        allowances = self._charge_budgets(fresh)
+        if isinstance(allowances, str):
+            return allowances
+        for group in filter(None, map(_running_group, fresh)):
+            self._surpluses[group] = self._surplus(group) - 1
+        self._chosen.update(dict.fromkeys(fresh))
+        self._from_queue.update(from_queue)
+        self._allowances.update(allowances)
+        return ""
 
-    def _charge_queues(self, bundle: Bundle) -> dict[Queue, dict[str, int]] | None:
-        amounts: dict[Queue, dict[str, int]] = {}
+    def _surplus_at_first(self, group: Group) -> int:
+        departures = self._partition.departures
+        running = sum(1 for ask in group.members.values() if ask.node and ask.stays and ask not in departures)
+        return running + group.succeeded - group.size
+
+    def _surplus(self, group: Group) -> int:
+        if group not in self._surpluses:
+            self._surpluses[group] = self._surplus_at_first(group)
+        return self._surpluses[group]
+
+    def _is_surplus(self, ask: Ask, others_going: int) -> bool:
+        group = _running_group(ask)
+        return group is None or (not ask.stand_in and self._surplus(group) > others_going)
+
+    def _bundle(self, first: Ask) -> Bundle | str:
+        bundle, included = [first], {first}
+        from_group: Counter[Group | None] = Counter()
+        broken = set()
         for ask in bundle:
-            for queue in self._protectors(ask) or ():
+            tied = self._partition.placer.devices.sharers(ask)
+            if tied is None:
+                return "with a claim that is reserved for an unknown user"
+            if ask.app and ask.app not in broken and not self._is_surplus(ask, from_group[_running_group(ask)]):
+                broken.add(ask.app)
+                tied += [other for other in ask.app.asks.values() if other.node]
+            from_group[_running_group(ask)] += 1
+            bundle += [other for other in tied if other.stays and other not in included]
+            included.update(tied)
+        return bundle
+
+    def _charge_queues(self, pods: list[Ask]) -> dict[Queue, dict[str, int]] | str:
+        amounts: dict[Queue, dict[str, int]] = {}
+        for ask in pods:
+            side = self._protectors(ask)
+            assert not isinstance(side, str)
+            for queue in side:
                 if queue.guaranteed:
                     add_into(amounts.setdefault(queue, {}), footprint(ask))
         for queue, more in amounts.items():
             taken = self._from_queue.get(queue, {})
             if not spares(queue, taken, more, self._demand):
-                return None
+                return f"within the guarantee of queue {queue.path}"
             add_into(more, taken)
         return amounts
 
-    def _charge_budgets(self, bundle: Bundle) -> dict[str, int] | None:
+    def _charge_budgets(self, pods: list[Ask]) -> dict[str, int] | str:
         budgets = self._partition.budgets
         left: dict[str, int] = {}
-        for ask in bundle:
+        for ask in pods:
             covering = budgets.covering(ask)
-            if len(covering) > 1:  # the Eviction API refuses such a pod
-                return None
+            if len(covering) > 1:
+                return "under two disruption budgets, which the Eviction API refuses"
             for budget in covering:
                 key = budget.metadata.key
                 if key not in self._allowances:
                     self._allowances[key] = budgets.allowance(budget, self._partition.departures.victims())
                 left[key] = left.get(key, self._allowances[key]) - 1
-        return left if min(left.values(), default=0) >= 0 else None
+                if left[key] < 0:
+                    return f"protected by disruption budget {key}"
+        return left
+
+
+def relief(frees: Resources, lacking: Resources) -> float:
+    return sum(min(1, frees.get(name, 0) / amount) for name, amount in lacking.items())
+
+
+def _running_group(ask: Ask) -> Group | None:
+    return group_of(ask) if ask.app and ask.app.gang and ask.app.gang.admitted else None
