@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from aiohttp import web
 from prometheus_client import Histogram, Metric, ProcessCollector, generate_latest
 
+from shim.admin import oversight
 from shim.admin.errors import Refusal
 from shim.admin.queries import Queries
 from shim.admin.replies import reply
@@ -50,6 +51,7 @@ _FAMILIES = {
     "ykshim_configuration_valid": ("gauge", "Whether the latest queue document is valid."),
     "ykshim_configuration_rejections_total": ("counter", "Queue documents that were invalid."),
     "ykshim_kubernetes_events_dropped_total": ("counter", "Kubernetes events that were not written."),
+    **oversight.FAMILIES,
 }
 
 
@@ -97,6 +99,7 @@ class Metrics:
         for kind, states in PASSING.items():
             for state in states:
                 yield "ykshim_stuck_objects", {"kind": kind, "state": str(state)}, stuck[kind, state]
+        yield from oversight.samples(scheduler)
         # Of two watches of one resource, the one that has been silent for longer counts.
         watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: -each.last_contact)
         for resource, contact in {each.kind.plural: each.last_contact for each in watches}.items():

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from shim.addresses import Address
-from shim.admin import api, leadership, machines
+from shim.admin import api, leadership, machines, oversight
 from shim.admin.access import Access
 from shim.admin.errors import refusals_as_json
 from shim.admin.explain import route as explain
@@ -58,6 +58,7 @@ def _application(scheduler: Scheduler) -> web.Application:
         probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
         api.routes(queries, cache),
         machines.routes(cache),
+        oversight.routes(scheduler),
         explain.routes(queries, cache, turnstile),
         Metrics(queries, scheduler).routes(),
         state.routes(queries),

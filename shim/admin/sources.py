@@ -1,5 +1,6 @@
 """What the HTTP server reads of the scheduler that it is part of."""
 
+from collections import Counter
 from typing import Any, Protocol
 
 import grpc
@@ -14,6 +15,21 @@ class Configuration(Protocol):
     rejections: int
 
 
+class Auditor(Protocol):
+    audits: int
+    found: Counter[tuple[str, str]]
+    unrepaired: int
+
+    async def audit(self) -> dict[str, object]: ...
+
+
+class Journal(Protocol):
+    size: int
+
+    @property
+    def recording(self) -> bool: ...
+
+
 class Scheduler(Protocol):
     channel: grpc.aio.Channel
     dispatcher: Dispatcher
@@ -24,5 +40,11 @@ class Scheduler(Protocol):
 
     @property
     def informers(self) -> list[Informer[Any]]: ...
+
+    @property
+    def auditor(self) -> Auditor: ...
+
+    @property
+    def journal(self) -> Journal | None: ...
 
     def not_ready(self) -> str: ...

@@ -51,6 +51,10 @@ class Client:
         with self.request("GET", f"{path}?{urlencode(given, errors='replace')}" if given else path) as response:
             return self._decode(response.read())
 
+    def post(self, path: str, body: bytes) -> Any:
+        with self.request("POST", path, body) as response:
+            return self._decode(response.read())
+
     @contextmanager
     def request(self, method: str, target: str, body: bytes | None = None) -> Iterator[HTTPResponse]:
         """A successful reply, to be read within the block."""

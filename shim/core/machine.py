@@ -7,6 +7,7 @@ from shim.core.intake.nodes import NodeIntake
 from shim.core.intake.objects import apply_object
 from shim.core.partition import Partition
 from shim.core.scheduler import Scheduler
+from shim.model.likeness import checksum
 from shim.model.text import natural_number
 from shim.model.wire import Request, Response
 from shim.queuedoc.load import InvalidDocument, load
@@ -29,6 +30,7 @@ class Core:
         self._nodes = NodeIntake(self.partition, self._allocations)
         self._applications = ApplicationIntake(self.partition, self._allocations)
         self.synced = not request.options.hold_until_synced
+        self.checksums: dict[tuple[str, str], int] = {}  # of the objects that the rules were given, by kind and key
         self._mid_batch = False
         self._settled = 0
 
@@ -80,6 +82,10 @@ class Core:
             self._configure(request.configuration)
         for message in request.objects:
             apply_object(self.partition, message)
+            if message.json:
+                self.checksums[message.kind, message.key] = checksum(message.json)
+            else:
+                self.checksums.pop((message.kind, message.key), None)
         for key in request.refused_victims:
             self.scheduler.keeper.eviction_refused(key)
         for key in request.dropped_victims:

@@ -1,11 +1,12 @@
 """The cache, joined to the core on one side and to the API server's write paths on the other."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 
 import grpc
 import structlog
 
+from shim.cache.actions import Actions
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.dispatch.binder import Binder
@@ -34,9 +35,10 @@ class Dispatcher:
         scheduler_name: str,
         options: Options,
         device_binding_timeout: float,
+        make_cache: Callable[[str, Actions, Callable[[], None]], Cache] = Cache,
     ) -> None:
         changed = asyncio.Event()
-        self.cache = cache = Cache(scheduler_name, self, changed.set)
+        self.cache = cache = make_cache(scheduler_name, self, changed.set)
         cache.standing_by = True
         self.link = Link(channel, cache, changed, options)
         self._claims = ClaimStep(client, cache.mirror, device_binding_timeout, self._pod_by_uid)

@@ -54,7 +54,13 @@ class Link:
         self._cluster = sync_pb2_grpc.ClusterStub(channel)
         self._cache, self._changed, self._options = cache, changed, options
         self._backoff = Backoff(0.1, 5.0)
+        self._restart_cause = ""
         self.trouble = "not yet registered with the core"
+
+    def restart(self, cause: str) -> None:
+        """Register again, and so send everything anew."""
+        self._restart_cause = cause
+        self._changed.set()
 
     async def run(self) -> None:
         while True:
@@ -98,11 +104,11 @@ class Link:
         if not reply.registration:
             raise UserError("the core is not ykshim's: it would ignore the pods' placement rules")
         self._cache.registered(reply.registration)
-        self.trouble = ""
+        self.trouble = self._restart_cause = ""
         log.info("registered with the core", registration=reply.registration)
 
     async def _send(self, streams: dict[type, Stream]) -> None:
-        while True:
+        while not self._restart_cause:
             requests = self._cache.differences()
             self._changed.clear()
             for request in requests:
@@ -115,6 +121,7 @@ class Link:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._cache.idle_time()):
                     await self._changed.wait()
+        raise LinkLost(self._restart_cause)
 
     async def _listen(self, stream: AsyncIterable[Response]) -> None:
         async for response in stream:

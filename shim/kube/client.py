@@ -33,6 +33,7 @@ _PATCH_TYPES: dict[PatchKind, str] = {
     "json": "application/json-patch+json",
 }
 # Compression would cost both ends more CPU time than it saves on a cluster's network.
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _HEADERS = (("Accept-Encoding", "identity"), ("User-Agent", f"ykshim/{__version__}"))
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
@@ -93,6 +94,9 @@ class KubeClient:
     async def get(self, path: str) -> bytes:
         return await self._request("GET", path, READ_DEADLINE)
 
+    async def list_metadata(self, path: str) -> bytes:
+        return await self._request("GET", path, READ_DEADLINE, content_type=_METADATA_LIST)
+
     async def post(self, path: str, body: object) -> bytes:
         return await self._request("POST", path, WRITE_DEADLINE, body)
 
@@ -116,7 +120,7 @@ class KubeClient:
     async def stream(self, path: str, idle_deadline: float) -> AsyncIterator[AsyncIterator[bytes]]:
         """A GET whose reply comes in pieces, each holding all that has arrived since the last."""
         try:
-            async with asyncio.timeout(READ_DEADLINE):
+            async with asyncio.timeout(idle_deadline):
                 response = await self._open("GET", path, None, _JSON)
         except _NETWORK_ERRORS as error:
             raise no_reply(error) from error

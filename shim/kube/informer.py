@@ -23,10 +23,10 @@ log = structlog.get_logger()
 
 PAGE_SIZE = 500
 OBJECTS_PER_TURN = 100
-# The server sends a bookmark every minute, so a longer silence means a dead connection.
-IDLE_DEADLINE = 75.0
-# Random, so that watches which began together do not all reconnect together.
-WATCH_LIFETIME = (300, 600)
+# Short, because only the server's failure to end a watch tells a dead connection from a quiet cluster. Random, so
+# that watches which began together are not all resumed together.
+WATCH_LIFETIME = (5, 10)
+OVERDUE_SECONDS = 5
 # A watch that ends sooner counts as a failure, so that a server which hangs up at once is not hammered.
 SHORTEST_HEALTHY_WATCH = 1.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 10.0
@@ -74,7 +74,7 @@ class Informer(Generic[T]):
         self._namespace = namespace if kind.namespaced else ""
         self._field_selector = field_selector
         self._optional = optional
-        self._ledger = Ledger(kind.name, type, handler)
+        self.ledger = Ledger(kind.name, type, handler)
         self._backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         self._served_kind = kind
         self._version = ""  # Where the next watch starts; empty while a list is due.
@@ -96,10 +96,32 @@ class Informer(Generic[T]):
 
         A new list proves that. Where one would take long, a new watch must fall silent and be ended by the server.
         """
-        if not self.served:
-            return
+        if self.served:
+            await self._start_over(listing=len(self.ledger) <= QUICK_LIST)
+
+    async def relist(self, doubted: list[str]) -> None:
+        """Returns after a new list, which tells the handler of these keys even if they have not changed."""
+        self.ledger.doubt(doubted)
+        await self._start_over(listing=True)
+
+    @property
+    def position(self) -> int:
+        """The version up to which the handler has been told."""
+        return int(self._version or 0)
+
+    async def list_versions(self) -> tuple[dict[str, str], int]:
+        """The version of each object as the server has it now, and that of the list. The handler is told nothing."""
+        versions, query = {}, {"limit": str(PAGE_SIZE)}
+        while True:
+            page = read_page(await self._client.list_metadata(self._path(self._served_kind, query)))
+            versions |= {meta.key: meta.resource_version for meta in map(identify, map(bytes, page.items or ()))}
+            if not page.metadata.next_page:
+                return versions, int(page.metadata.resource_version)
+            query["continue"] = page.metadata.next_page
+
+    async def _start_over(self, *, listing: bool) -> None:
         self._catching_up.append(caught_up := asyncio.Event())
-        self._list_due = len(self._ledger) <= QUICK_LIST
+        self._list_due |= listing
         if self._turn and not self._turn.expired():
             self._turn.reschedule(0)
         await caught_up.wait()
@@ -166,7 +188,7 @@ class Informer(Generic[T]):
             page = await self._page(kind, query)
             self.last_contact = time.monotonic()
             for count, item in enumerate(page.items or (), 1):
-                present.add(self._ledger.put(bytes(item)).key)
+                present.add(self.ledger.put(bytes(item)).key)
                 if count % OBJECTS_PER_TURN == 0:
                     await asyncio.sleep(0)
             if not page.metadata.next_page:
@@ -186,8 +208,8 @@ class Informer(Generic[T]):
                 await self._recover("list", error)
 
     async def _remove_all_except(self, present: set[str]) -> None:
-        for count, key in enumerate(self._ledger.keys_except(present), 1):
-            self._ledger.remove(key)
+        for count, key in enumerate(self.ledger.keys_except(present), 1):
+            self.ledger.remove(key)
             if count % OBJECTS_PER_TURN == 0:
                 await asyncio.sleep(0)
 
@@ -199,7 +221,7 @@ class Informer(Generic[T]):
             "timeoutSeconds": str(seconds),
         }
         splitter = EventSplitter()
-        async with self._client.stream(self._path(self._served_kind, query), IDLE_DEADLINE) as pieces:
+        async with self._client.stream(self._path(self._served_kind, query), seconds + OVERDUE_SECONDS) as pieces:
             self._has_watched = True
             healthy_at = time.monotonic() + min(SHORTEST_HEALTHY_WATCH, 0.8 * seconds)
             try:
@@ -221,9 +243,9 @@ class Informer(Generic[T]):
     def _apply(self, change: str, raw: bytes) -> None:
         if change == "ERROR":
             raise refusal(raw)
-        metadata = self._ledger.put(raw) if change in ("ADDED", "MODIFIED") else identify(raw)
+        metadata = self.ledger.put(raw) if change in ("ADDED", "MODIFIED") else identify(raw)
         if change == "DELETED":
-            self._ledger.remove(metadata.key)
+            self.ledger.remove(metadata.key)
         self._version = metadata.resource_version
         self.last_contact = time.monotonic()
 

@@ -1,6 +1,7 @@
 """What an informer's handler has been told, so that only differences reach it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import msgspec
@@ -46,12 +47,32 @@ class Ledger(Generic[T]):
         self._handler = handler
         self._versions: dict[str, str] = {}
         self._undecodable: set[str] = set()
+        self._changed: set[str] | None = None
 
     def __len__(self) -> int:
         return len(self._versions)
 
     def keys_except(self, present: set[str]) -> list[str]:
         return [key for key in self._versions if key not in present]
+
+    def version(self, key: str) -> str | None:
+        return self._versions.get(key)
+
+    def was_decoded(self, key: str) -> bool:
+        return key not in self._undecodable
+
+    def doubt(self, keys: Iterable[str]) -> None:
+        """The next list tells the handler of these, whatever it was told before."""
+        self._versions.update(dict.fromkeys(keys, ""))
+
+    @contextmanager
+    def noting_changes(self) -> Iterator[set[str]]:
+        """Gathers the keys that change during the block."""
+        self._changed = set()
+        try:
+            yield self._changed
+        finally:
+            self._changed = None
 
     def put(self, raw: bytes) -> Metadata:
         try:
@@ -61,15 +82,21 @@ class Ledger(Generic[T]):
         metadata = decoded.metadata
         key = metadata.key
         if self._versions.get(key) != metadata.resource_version:
+            self._note(key)
             self._versions[key] = metadata.resource_version
             self._undecodable.discard(key)
             self._tell(key, decoded)
         return metadata
 
     def remove(self, key: str) -> None:
+        self._note(key)
         self._undecodable.discard(key)
         if self._versions.pop(key, None) is not None:
             self._tell(key, None)
+
+    def _note(self, key: str) -> None:
+        if self._changed is not None:
+            self._changed.add(key)
 
     def _decode(self, raw: bytes) -> T:
         if CUT in raw:
@@ -78,6 +105,7 @@ class Ledger(Generic[T]):
 
     def _skip(self, metadata: Metadata, error: Exception) -> Metadata:
         key = metadata.key
+        self._note(key)
         self._versions[key] = metadata.resource_version
         if key not in self._undecodable:
             self._undecodable.add(key)

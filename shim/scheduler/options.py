@@ -28,3 +28,6 @@ class RunOptions:
     node_selector: LabelSelector | None
     leader_elect: bool
     lease_duration: int
+    journal: Path | None
+    journal_size: int  # in MiB
+    audit_interval: float

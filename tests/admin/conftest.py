@@ -51,6 +51,8 @@ def scheduler(rig, core):
         configuration=SimpleNamespace(problem="", rejections=0),
         election=None,
         informers=[],
+        auditor=SimpleNamespace(audits=0, found={}, unrepaired=0),
+        journal=None,
         not_ready=lambda: "",
     )
 

@@ -8,9 +8,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from shim.core.machine import Core
 from shim.core.server import claims, queries, streams
 from shim.core.server.private_socket import private_socket_path
-from shim.core.server.sessions import Sessions
+from shim.core.server.sessions import MakeCore, Sessions
 from shim.errors import UserError
 from shim.model.wire import MAX_MESSAGE_BYTES
 from shim.tls import TlsFiles, grpc_server_credentials
@@ -33,10 +34,10 @@ _OPTIONS = (
 
 
 @asynccontextmanager
-async def serving(address: str, tls: TlsFiles | None = None) -> AsyncIterator[int]:
+async def serving(address: str, tls: TlsFiles | None = None, make_core: MakeCore = Core) -> AsyncIterator[int]:
     """Serve on HOST:PORT or `unix:PATH` for the length of the block. Gives the port."""
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
-    sessions = Sessions()
+    sessions = Sessions(make_core)
     names = [name for service in SERVICES for name in service.SERVICE_NAMES]
     for service in SERVICES:
         service.add_to_server(server, sessions)
@@ -60,10 +61,10 @@ async def serving(address: str, tls: TlsFiles | None = None) -> AsyncIterator[in
 
 
 @asynccontextmanager
-async def serving_privately() -> AsyncIterator[str]:
+async def serving_privately(make_core: MakeCore = Core) -> AsyncIterator[str]:
     """Serve on a socket that only this user can reach. Gives its address."""
     with private_socket_path() as path:
         address = f"unix:{quote(bytes(path))}"
-        async with serving(address):
+        async with serving(address, make_core=make_core):
             path.chmod(0o600)
             yield address

@@ -24,14 +24,16 @@ MAX_UNREAD_DECISIONS = 64
 # A client need not open every stream, so of any other answers only the newest are kept for it.
 MAX_UNREAD = 4096
 
+MakeCore = Callable[[si_pb2.RegisterResourceManagerRequest, str, float], Core]
+
 
 class SessionEnded(Exception):
     pass
 
 
 class Session:
-    def __init__(self, request: si_pb2.RegisterResourceManagerRequest) -> None:
-        self.core = Core(request, uuid.uuid4().hex, time.time())
+    def __init__(self, request: si_pb2.RegisterResourceManagerRequest, make_core: MakeCore = Core) -> None:
+        self.core = make_core(request, uuid.uuid4().hex, time.time())
         self.ended = ""  # why
         self.replaced = False
         self.timings = Timings()
@@ -140,7 +142,8 @@ class Session:
 class Sessions:
     """The current registration of each resource manager."""
 
-    def __init__(self) -> None:
+    def __init__(self, make_core: MakeCore = Core) -> None:
+        self._make_core = make_core
         self.by_rm: dict[str, Session] = {}
 
     def register(self, request: si_pb2.RegisterResourceManagerRequest) -> Session:
@@ -149,7 +152,7 @@ class Sessions:
             raise ValueError("a registration needs an rmID")
         if request.rmID not in self.by_rm and len(self.by_rm) >= MAX_RESOURCE_MANAGERS:
             raise ValueError(f"the core already serves its limit of {MAX_RESOURCE_MANAGERS} resource managers")
-        session = Session(request)
+        session = Session(request, self._make_core)
         if earlier := self.by_rm.get(request.rmID):
             earlier.replaced = True
             earlier.end("the resource manager registered again")

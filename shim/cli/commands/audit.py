@@ -1,0 +1,41 @@
+"""`ykshim audit`."""
+
+import json
+
+import typer
+
+from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
+from shim.cli.tables import Item, Table
+from shim.cli.timelines import Format, FormatFlag
+
+_COLUMNS = ("where", "kind", "name", "expected", "found")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(audit)
+
+
+def audit(
+    server: ServerFlag = DEFAULT_SERVER,
+    token_file: TokenFileFlag = None,
+    ca_file: CaFileFlag = None,
+    output: FormatFlag = Format.TEXT,
+) -> None:
+    """Compare the API server, the cache and the core, and repair what differs. Exits with 3 if anything did."""
+    from shim.cli.client import Client
+
+    client = Client(server, token_file, ca_file)
+    report = client.post("/api/v1/audit", b"")
+    if not isinstance(report, dict) or not report.keys() >= {"objects", "found", "unrepaired", "items"}:
+        raise client.foreign()
+    typer.echo(json.dumps(report, indent=2) if output is Format.JSON else _text(report))
+    raise typer.Exit(3 if report["found"] else 0)
+
+
+def _text(report: Item) -> str:
+    if not report["found"]:
+        return f"The API server, the cache and the core agree on {report['objects']:,} objects."
+    rows = [[*(item[column] for column in _COLUMNS), "yes" if item["repaired"] else "no"] for item in report["items"]]
+    table = Table([*(column.upper() for column in _COLUMNS), "REPAIRED"], rows)
+    counts = f"{report['found']:,} found, {report['found'] - report['unrepaired']:,} repaired"
+    return f"Differences among {report['objects']:,} objects: {counts}.\n\n{table.render()}"
