@@ -6,10 +6,11 @@ from typing import Any
 
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
-from shim.kube.informer import IDLE_DEADLINE, Informer
+from shim.kube.informer import Informer
 
 # Long enough for a silent watch to be noticed and replaced.
-STALE_SECONDS = 2 * IDLE_DEADLINE
+QUIET_SECONDS = 75.0
+STALE_SECONDS = 2 * QUIET_SECONDS
 
 
 class Freshness:
@@ -28,8 +29,8 @@ class Freshness:
         return f"no news of {plural} for {silence:.0f} s" if silence > STALE_SECONDS else ""
 
     async def probe(self) -> None:
-        """Call this well within every IDLE_DEADLINE."""
-        if self._silence() > IDLE_DEADLINE:
+        """Call this well within every QUIET_SECONDS."""
+        if self._silence() > QUIET_SECONDS:
             with contextlib.suppress(KubeError):
                 await self._client.get(self._path)
                 self._answered_at = time.monotonic()

@@ -10,7 +10,7 @@ import pytest
 from shim.errors import UserError
 from shim.kube import informer as informer_module
 from shim.kube.client import connect
-from shim.kube.informer import IDLE_DEADLINE, UNSERVED_RECHECK_PERIOD, Informer
+from shim.kube.informer import UNSERVED_RECHECK_PERIOD, Informer
 from shim.kube.kinds import CONFIG_MAP, DEVICE_TAINT_RULE, RESOURCE_CLAIM, RESOURCE_SLICE, Kind
 from shim.kube.kubeconfig import current_profile
 from shim.model.meta import KubeObject, Slim
@@ -198,16 +198,16 @@ async def test_a_watch_resumes_from_its_bookmark(follow, proxy):
     assert follower.changes == []
 
 
-async def test_a_silent_watch_is_replaced(clock, follow, put, proxy, logs):
+async def test_a_silent_watch_is_replaced_within_seconds(clock, follow, put, proxy, logs):
     follower = follow()
     await follower.informer.synced.wait()
     put("a")
     await follower.sees(("a", ""))
     proxy.mute()
     put("b")
-    clock.tick(IDLE_DEADLINE)
+    clock.tick(15)
     await follower.sees(("b", ""))
-    assert "silent for 75 s" in logs[0]["cause"]
+    assert "silent for" in logs[0]["cause"]
 
 
 async def test_retry_after_is_honoured(clock, follow, proxy, logs):
