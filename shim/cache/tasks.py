@@ -204,7 +204,8 @@ class Tasks:
     def _found_bound(self, task: Task) -> None:
         task.node, task.refusal = task.pod.spec.node_name, None
         if task.app:
-            self.apps.found_running(task.app)
+            if not (task.told and task.told.node):
+                self.apps.found_running(task.app)
             if task.state != TaskState.BOUND:
                 task.told = task.told and View(task.told.facts, "")  # whatever the core had chosen, it must hear this
                 self._machine.fire(task, "RecoverTask", f"found on {task.node}")

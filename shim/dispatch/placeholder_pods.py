@@ -1,6 +1,7 @@
 """Creates and deletes placeholder pods until they match the core's kept room. Each node has at most one writer."""
 
 import asyncio
+from collections.abc import Awaitable
 from http import HTTPStatus
 
 import msgspec
@@ -8,8 +9,9 @@ import structlog
 
 from shim.cache.cache import Cache
 from shim.cache.placeholders import Seat
+from shim.cache.records import AppRecord
 from shim.dispatch.events import Events
-from shim.dispatch.placeholder_spec import placeholder_pod
+from shim.dispatch.placeholder_spec import Manifest, placeholder_pod
 from shim.dispatch.steps import BindFailure
 from shim.kube import kinds
 from shim.kube.client import KubeClient
@@ -38,7 +40,7 @@ class PlaceholderPods:
         self._placeholders = cache.placeholders
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._writers: dict[str, asyncio.Task[None]] = {}
-        self._retries: dict[str, asyncio.TimerHandle] = {}
+        self._retries: dict[Seat | str, asyncio.TimerHandle] = {}  # by the seat to fill, or the UID to delete
 
     def start(self) -> None:
         self._placeholders.on_change = self._review
@@ -60,23 +62,30 @@ class PlaceholderPods:
                 raise BindFailure(f"placeholder {pod.metadata.key} cannot be removed from {node}")
 
     def _review(self, node: str) -> None:
-        if node not in self._writers and node not in self._retries:
+        if node not in self._writers:
             self._writers[node] = asyncio.create_task(self._write(node))
-
-    def _retry(self, node: str) -> None:
-        del self._retries[node]
-        self._review(node)
 
     async def _write(self, node: str) -> None:
         try:
-            while any(work := self._placeholders.differences(node)):
-                surplus, missing = work
-                writes = map(self._delete, surplus) if surplus else map(self._create, missing[:WRITES_IN_FLIGHT])
-                if not all(await asyncio.gather(*writes)):
-                    self._retries[node] = asyncio.get_running_loop().call_later(RETRY_SECONDS, self._retry, node)
-                    return
+            while writes := self._next_writes(node):
+                await asyncio.gather(*writes)
         finally:
             del self._writers[node]
+
+    def _next_writes(self, node: str) -> list[Awaitable[object]]:
+        """Deletions first, as they free the room. What has just failed is passed over."""
+        surplus, missing = self._placeholders.differences(node)
+        pods = [pod for pod in surplus if pod.metadata.uid not in self._retries]
+        seats = [seat for seat in missing if seat not in self._retries]
+        return [*map(self._delete, pods)] or [*map(self._create, seats[:WRITES_IN_FLIGHT])]
+
+    def _retry_later(self, what: Seat | str, node: str) -> None:
+        def retry() -> None:
+            del self._retries[what]
+            self._review(node)
+
+        if what not in self._retries:
+            self._retries[what] = asyncio.get_running_loop().call_later(RETRY_SECONDS, retry)
 
     async def _delete(self, pod: Pod) -> bool:
         meta = pod.metadata
@@ -87,29 +96,37 @@ class PlaceholderPods:
         except KubeError as error:
             if not (isinstance(error, ApiError) and error.status in _GONE):
                 log.warning("cannot delete a placeholder", pod=meta.key, cause=str(error))
+                self._retry_later(meta.uid, pod.spec.node_name)
                 return False
         self._placeholders.watched(meta.key, None)
         return True
 
-    async def _create(self, seat: Seat) -> bool:
+    async def _create(self, seat: Seat) -> None:
         app = self._cache.tasks.apps.by_id.get(seat.app_id)
         group = app.submission.gang.group(seat.group) if app and app.submission and app.submission.gang else None
-        owner = next((task.pod for task in app.tasks if not task.facts.terminating), None) if app else None
-        if not (app and group and owner):
-            return False  # the core is about to take the seat back
-        if (first := self._cache.tasks.by_uid.get(app.originator)) and not first.facts.terminating:
-            owner = first.pod
-        manifest = placeholder_pod(seat, group, owner, self._cache.reader.settings)
+        owner = _owner(app) if app else None
+        if not (group and owner):
+            self._retry_later(seat, seat.node)  # by then the core will have taken the seat back
+            return
         try:
             async with self._slots:
-                reply = await self._client.post(kinds.POD.path(owner.metadata.namespace), manifest)
-                pod = msgspec.json.decode(reply, type=Pod)
-                self._placeholders.watched(pod.metadata.key, pod)
-                if not seat.node:
-                    path = kinds.POD.path(pod.metadata.namespace, pod.metadata.name, "status")
-                    await self._client.patch(path, {"status": {"conditions": [_UNSCHEDULABLE]}}, "strategic")
+                await self._post(placeholder_pod(seat, group, owner, self._cache.reader.settings))
         except KubeError as error:
             message = f"cannot write a placeholder for task group {seat.group}: {error}"
             self._events.emit(owner.metadata, "Pod", GANG_EVENT, message, warning=True)
-            return False
-        return True
+            self._retry_later(seat, seat.node)
+
+    async def _post(self, manifest: Manifest) -> None:
+        reply = await self._client.post(kinds.POD.path(manifest["metadata"]["namespace"]), manifest)
+        pod = msgspec.json.decode(reply, type=Pod)
+        self._placeholders.watched(pod.metadata.key, pod)
+        if not pod.spec.node_name:
+            path = kinds.POD.path(pod.metadata.namespace, pod.metadata.name, "status")
+            await self._client.patch(path, {"status": {"conditions": [_UNSCHEDULABLE]}}, "strategic")
+
+
+def _owner(app: AppRecord) -> Pod | None:
+    """The first pod, or another if it is gone: Kubernetes would at once collect what that one owned."""
+    live = (task for task in app.tasks if not (task.gone or task.facts.terminating))
+    first = min(live, key=lambda task: task.uid != app.originator, default=None)
+    return first.pod if first else None

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from shim.core.asks import Ask
 from shim.core.devices.allocator import ALLOCATED_ELSEWHERE, Allocator
@@ -11,6 +12,7 @@ from shim.core.devices.bits import positions, union
 from shim.core.devices.book import ClaimBook
 from shim.core.devices.causes import DEVICES_CHANGED, SEARCH_AGAIN
 from shim.core.devices.claim import Claim
+from shim.core.devices.copies import copies_on
 from shim.core.devices.device import Device
 from shim.core.devices.inventory import Inventory
 from shim.core.devices.ledger import overlapping
@@ -20,7 +22,7 @@ from shim.core.devices.reports import DeviceRecord, PoolRecord, device_records, 
 from shim.core.devices.survey import OUT_OF_STEPS, Survey
 from shim.core.devices.wants import LEFTOVER, Wants, served_resources, wants_of
 from shim.core.nodes import Node
-from shim.core.placement.funnel import Funnel
+from shim.core.placement.funnel import Counts, Funnel
 from shim.core.placement.rule import Context, Rule
 from shim.core.verdicts import Cause, Verdict
 from shim.model.devices import (
@@ -87,6 +89,12 @@ class Devices(Rule):
             funnel.block(wants.obstacle)
         elif ask.claims or wants.served:
             self._allocator.narrow(ask, wants, funnel)
+
+    def limit_copies(self, ask: Ask, copies: Counts) -> None:
+        nodes, wants = self.context.nodes, self._wants(ask)
+        for among, served in () if wants.obstacle else wants.divide(copies > 0, nodes):
+            if (wants.open or served) and isinstance(survey := self._allocator.survey(ask, wants, served), Survey):
+                np.minimum(copies, copies_on(survey, among, nodes), out=copies)
 
     def grant(self, ask: Ask, node: Node, funnel: Funnel) -> DeviceGrant | Cause | None:
         wants = self._wants(ask)

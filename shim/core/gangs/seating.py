@@ -59,8 +59,7 @@ class Seating:
         if gang.waiting:
             self._admit(app, gang)
             self._tell(app, f"gang {app.id} has room for all of its members")
-        elif asks[0].urgent and not asks[0].stand_in:
-            group = gang.groups[asks[0].task_group]
+        elif not asks[0].stand_in and (group := group_of(asks[0])) and (group.seated or group.stand_ins):
             group.counts["replaced"] += bool(replaced)
             for stand_in in replaced:
                 self._seats.remove(stand_in)
@@ -149,9 +148,9 @@ class Seating:
         self._change_footing(app, gang)
 
     def _start_over(self, app: Application, gang: Gang) -> None:
-        gang.admitted = gang.started = False
         for group in gang.groups.values():
             self._seats.clear(group)
+        gang.admitted = gang.started = False
         self._change_footing(app, gang)
 
     def _time_out(self, app: Application, gang: Gang) -> None:

@@ -1,0 +1,179 @@
+"""Random histories of gangs, loose pods, nodes and restarts."""
+
+import contextlib
+import random
+
+import pytest
+
+from shim.core.attempts import Attempts
+from shim.sandbox.manifests import node
+from tests.support.devices import carry_out, claim, device_class, gpus, pool, want
+from tests.support.gangs import Gang, finish, group, template
+from tests.support.queues import document, queue, queued
+from tests.support.rig import Rig
+
+DEVICES = "gpu.deviceclass.resource.k8s.io/devices"
+QUEUES = document(queue("a", max={"vcore": 12, DEVICES: 6}), queue("b", guaranteed={"vcore": 4}))
+
+
+class History:
+    def __init__(self, seed):
+        self.dice = dice = random.Random(seed)
+        self.rig = Rig(QUEUES, report_gang_rooms=True)
+        self.rig.apply(device_class(), template("gpu"))
+        self.gangs = [self._gang(f"g{index}") for index in range(3)]
+        self.made = 0
+        for _ in range(dice.randint(1, 3)):
+            self.add_node()
+
+    def _gang(self, app):
+        dice = self.dice
+        extras = [{}, {}, {"resourceClaimTemplateName": "gpu"}, {"topology": {"key": "rack"}}]
+        groups = [group(name, dice.randint(1, 3), **dice.choice(extras)) for name in "xy"[: dice.randint(1, 2)]]
+        parameters = f"placeholderTimeoutInSeconds=60 gangSchedulingStyle={dice.choice(['Soft', 'Hard'])}"
+        return Gang(app, *groups, parameters=parameters, queue=dice.choice(["root.a", "root.b"]))
+
+    def step(self):
+        self.made += 1
+        moves = [self.add_member] * 5 + [self.bind] * 2 + [self.add_pod, self.end_pod, self.delete_pod]
+        self.dice.choice([*moves, self.add_node, self.delete_node, self.wait, self.rig.restart_core])()
+
+    def add_member(self):
+        gang, name = self.dice.choice(self.gangs), f"c{self.made}"
+        claims = [name] if self.dice.random() < 0.4 else []
+        self.rig.apply(*(claim(name, want(self.dice.randint(1, 2))) for name in claims))
+        member_of = self.dice.choice([*(each["name"] for each in gang.groups * 3), ""])
+        self.rig.apply(gang.pod(self.made, member_of, cpu=self.dice.choice([1, 1, 2]), claims=claims))
+
+    def add_pod(self):
+        self.rig.apply(queued(f"loose-{self.made}", self.dice.choice("ab")))
+
+    def add_node(self):
+        name, labels = f"n{self.dice.randrange(4)}", {"rack": self.dice.choice("pq")}
+        if ("Node", name) not in self.rig.manifests:
+            self.rig.apply(node(name, cpu=self.dice.randint(2, 6), labels=labels), pool(name, gpus(3)))
+
+    def delete_node(self):
+        for name in self._some(self.names("Node")):
+            self.rig.delete("Node", name)
+            for task in self.rig.cache.tasks.loads.tasks_on(name):
+                self.remove(task.name)
+
+    def bind(self):
+        for task in self.rig.in_flight():
+            if task.decision and task.decision.grants:
+                carry_out(self.rig, task.name)
+            elif task.decision:
+                self.rig.bind(task.name)
+
+    def end_pod(self):
+        for name in self._some([key for key, task in self.rig.cache.tasks.by_key.items() if task.pod.spec.node_name]):
+            finish(self.rig, name, self.dice.choice(["Succeeded", "Failed"]))
+
+    def delete_pod(self):
+        for name in self._some(self.names("Pod")):
+            self.remove(name)
+
+    def remove(self, name):
+        claims = self.rig.get("Pod", name)["spec"].get("resourceClaims", ())
+        self.rig.delete("Pod", name)
+        for entry in claims:
+            self.rig.delete("ResourceClaim", entry["name"])
+
+    def wait(self):
+        self.rig.advance(self.dice.choice([1, 35, 70]))
+
+    def names(self, wanted):
+        return [key for kind, key in self.rig.manifests if kind == wanted]
+
+    def _some(self, names):
+        return self.dice.sample(names, min(1, len(names)))
+
+
+def filled(each):
+    asks = (*each.members.values(), *each.stand_ins.values())
+    return each.succeeded + sum(bool(ask.node) and ask.stays for ask in asks)
+
+
+@pytest.fixture
+def whole_admissions(monkeypatch):
+    """Checks every attempt for a waiting gang, at the moment that it is made."""
+    attempt = Attempts.attempt
+
+    def checked(self, app, ask):
+        if not (app.gang and app.gang.waiting):
+            return attempt(self, app, ask)
+        before = {name: filled(each) for name, each in app.gang.groups.items()}
+        outcome = attempt(self, app, ask)
+        for name, each in app.gang.groups.items():
+            assert filled(each) >= each.spec.min_member if hasattr(outcome, "asks") else filled(each) == before[name]
+        return outcome
+
+    monkeypatch.setattr(Attempts, "attempt", checked)
+
+
+def fingerprint(partition):
+    """All that placing a pod can change, with the answer that each waiting pod would get."""
+    asks, apps = partition.asks.values(), partition.apps.active.values()
+    nodes = partition.nodes
+    return (
+        [(ask.key, ask.node, dict(ask.grants), dict(ask.device_charge)) for ask in asks],
+        [(each.name, dict(each.used), sorted(each.asks)) for each in nodes.by_name.values()],
+        [column.tolist() for column in (nodes.fullness, *map(nodes.free, nodes.capacity))],
+        [(dict(app.allocated), [dict(account.allocated) for account in app.accounts]) for app in apps],
+        [record._replace(holders=sorted(record.holders)) for record in partition.placer.devices.inventory()],
+        [partition.find(ask.app, ask) for ask in asks if not ask.node],
+        partition.outbox.take(),
+    )
+
+
+def check_undone_trial(rig, dice):
+    partition = rig.core.partition
+    before = fingerprint(partition)
+    with contextlib.suppress(InterruptedError), partition.ledger.trial():
+        for ask in dice.sample(list(partition.asks.values()), min(4, len(partition.asks))):
+            if ask.node:
+                dice.choice([partition.ledger.lift, partition.ledger.suppose_evicted])(ask)
+                break
+            rig.core.scheduler.placing.attempt(ask.app, ask)
+        if dice.random() < 0.5:
+            raise InterruptedError
+    assert fingerprint(partition) == before
+
+
+def check_seats(partition):
+    for app in partition.apps.active.values():
+        for each in app.gang.groups.values() if app.gang else ():
+            assert not (app.gang.waiting and any(ask.node for ask in each.stand_ins.values()))
+            assert not each.stand_ins or filled(each) <= each.size
+
+
+@pytest.mark.usefixtures("whole_admissions")
+@pytest.mark.parametrize("seed", range(25))
+def test_gangs_are_whole_trials_leave_no_trace_and_nothing_leaks(seed):
+    history = History(seed)
+    rig = history.rig
+    for _ in range(50):
+        history.step()
+        check_seats(rig.core.partition)
+        check_undone_trial(rig, history.dice)
+
+    for name in history.names("Pod"):
+        history.remove(name)
+    partition = rig.core.partition
+    backlog, root = partition.backlog, partition.queues.root
+    left = (
+        partition.asks,
+        backlog.lanes,
+        backlog.lane_of,
+        partition.holds.by_holder,
+        root.account.allocated,
+        root.pending,
+    )
+    assert not any(left)
+    assert not any(each.used for each in partition.nodes.by_name.values())
+    assert not rig.cache.placeholders.nodes
+    for _ in range(2):
+        rig.advance(4 * 24 * 3600)
+    assert not partition.apps.active
+    assert partition.timers.next_deadline is None
