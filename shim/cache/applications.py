@@ -15,7 +15,7 @@ from shim.cache.submission import TASK_GROUPS_ERROR, Submission
 from shim.cache.succeeded import SucceededMembers
 from shim.cache.task_groups import TASK_GROUPS
 from shim.kube.objects import Pod
-from shim.model.wire import APP_CREATED_TAG, APP_FORCED_TAG, COMPLETING_SECONDS
+from shim.model.wire import COMPLETING_SECONDS
 from si_proto import si_pb2
 from si_proto.extensions_pb2 import GangProgress
 
@@ -89,17 +89,11 @@ class Applications:
             for reason, message in app.submission.warnings:
                 self._actions.event(first, reason, message, warning=True)
         forced = any(task.node for task in app.tasks)
-        tags = {**app.submission.tags, APP_CREATED_TAG: str(app.submitted), APP_FORCED_TAG: str(forced).lower()}
-        user = si_pb2.UserGroupInformation(user=app.submission.user, groups=app.submission.groups)
-        request = si_pb2.AddApplicationRequest(
-            applicationID=app.name, queueName=app.submission.queue, ugi=user, tags=tags
-        )
-        if gang := app.submission.gang:
-            gang.write(request)
+        if app.submission.gang:
             live = (task.pod.metadata for task in app.tasks)
             app.succeeded |= self._succeeded.beside(app.name, live, under_way=forced)
             self._progressed[app] = None
-        batch.new_apps.append(request)
+        batch.new_apps.append(app.submission.request(app.name, app.submitted, forced=forced))
         app.created_at = batch.first_sequence
         self._machine.fire(app, "SubmitApplication", "sent to the core")
 

@@ -16,7 +16,7 @@ from shim.cache.placeholders import Placeholders, is_placeholder
 from shim.cache.reader import PodReader
 from shim.cache.shared import Shared
 from shim.cache.tasks import Tasks
-from shim.kube.objects import Node, Pod
+from shim.kube.objects import Node, Pod, PriorityClass
 from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
 from shim.model.wire import Request, Response, batches
@@ -31,7 +31,7 @@ log = structlog.get_logger()
 KINDS: dict[str, type[KubeObject]] = {
     "Pod": Pod,
     "Node": Node,
-    "PriorityClass": KubeObject,
+    "PriorityClass": PriorityClass,
     "Namespace": KubeObject,
     **budgets.KINDS,
     **devices.KINDS,
@@ -60,6 +60,7 @@ class Cache:
         self.placeholders = Placeholders()
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
         self.cut_objects: Cut = batches
+        self.priority_classes: dict[str, PriorityClass] = {}
         self.rm_id = ""
         self.standing_by = False  # the core is kept up to date, but may not decide
         self.synced = False  # the core has been told everything, and may decide
@@ -206,6 +207,9 @@ class Cache:
         self.tasks.watched(key, None if placeholder else pod)
 
     def _priority_class(self, name: str, current: KubeObject | None) -> None:
+        self.priority_classes.pop(name, None)
+        if isinstance(current, PriorityClass):
+            self.priority_classes[name] = current
         annotations = self.reader.class_annotations
         before = annotations.pop(name, {})
         if current and current.metadata.annotations:

@@ -12,12 +12,15 @@ from shim.model.resources import from_quantities
 from shim.model.text import natural_number, shorten
 from shim.model.wire import (
     ANONYMOUS_USER,
+    APP_CREATED_TAG,
+    APP_FORCED_TAG,
     APP_NAMESPACE_TAG,
     GUARANTEE_TAG,
     MAX_APPS_TAG,
     PARENT_QUEUE_TAG,
     QUOTA_TAG,
 )
+from si_proto import si_pb2
 
 PREFIX = "yunikorn.apache.org/"
 APP_ID, QUEUE, USER_INFO = PREFIX + "app-id", PREFIX + "queue", PREFIX + "user.info"
@@ -42,6 +45,14 @@ class Submission:
     gang: GangDefinition | None = None
     warnings: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # event reasons and messages
     ignores_groups: bool = field(default=False, compare=False)  # gangs are off, or its definition is unusable
+
+    def request(self, app_id: str, created: int, *, forced: bool) -> si_pb2.AddApplicationRequest:
+        tags = {**self.tags, APP_CREATED_TAG: str(created), APP_FORCED_TAG: str(forced).lower()}
+        user = si_pb2.UserGroupInformation(user=self.user, groups=self.groups)
+        request = si_pb2.AddApplicationRequest(applicationID=app_id, queueName=self.queue, ugi=user, tags=tags)
+        if self.gang:
+            self.gang.write(request)
+        return request
 
     def membership_mistake(self, group: str) -> str:
         if not group or self.ignores_groups or (self.gang and self.gang.group(group)):
