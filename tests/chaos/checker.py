@@ -1,0 +1,150 @@
+"""The promises: what must hold in every state, and what must hold once the cluster has settled."""
+
+from collections import defaultdict
+
+from tests.chaos.recorder import PATHS
+from tests.chaos.state import (
+    CPU,
+    GPU,
+    State,
+    capacity,
+    claim_names,
+    cpus,
+    devices,
+    label,
+    name_of,
+    node_of,
+    reservers,
+)
+from tests.support.queues import PREFIX
+
+TASK_GROUP = PREFIX + "task-group-name"
+
+
+def violations(history):
+    """Each broken promise in a recorded history, with the revision at which it was first broken."""
+    checker, found = _Checker(), {}
+    for change in history:
+        for problem in checker.apply(change):
+            found.setdefault(problem, change.revision)
+    return [f"{problem} (revision {revision})" for problem, revision in found.items()]
+
+
+def unsettled(state):
+    """What the scheduler, or the controller manager after it, still has to do."""
+    return [*_left_waiting(state), *_held_for_nobody(state)]
+
+
+class _Checker:
+    """No scheduler can know of a change that is still on its way to it, so a quota counts at the highest that it has
+    been, and pods on a node that was once removed do not count toward it."""
+
+    def __init__(self):
+        self._objects = {kind: {} for kind in PATHS}
+        self._capacities = {}
+        self._highest = defaultdict(dict)
+        self._removed = set()
+
+    def apply(self, change):
+        before = self._objects[change.kind].pop(change.name, None)
+        if change.current:
+            self._objects[change.kind][change.name] = change.current
+        state = State(self._objects)
+        if change.kind == "Node":
+            self._note_node(change.name, change.current)
+        elif change.kind == "ConfigMap":
+            self._note_quotas(state.quotas() or {})
+        elif change.kind == "ResourceClaim":
+            yield from _given_twice(state)
+            yield from _without_claims(state, [pod for pod in state.bound if change.name in claim_names(pod)])
+        elif change.kind == "Pod" and before and change.current and node_of(change.current) != node_of(before):
+            yield from self._admission(state, change.current)
+
+    def _note_node(self, name, node):
+        if node:
+            self._capacities[name] = capacity(node)
+        else:
+            self._removed.add(name)
+
+    def _note_quotas(self, quotas):
+        for queue, maximum in quotas.items():
+            for resource, amount in maximum.items():
+                self._highest[queue][resource] = max(amount, self._highest[queue].get(resource, 0))
+
+    def _admission(self, state, pod):
+        node, queue = node_of(pod), label(pod, "queue")
+        if (used := state.cpus_on(node)) > self._capacities[node]:
+            yield f"{name_of(pod)} overcommits {node}: {used:g} of {self._capacities[node]} CPUs"
+        usage = state.usage(queue, except_on=self._removed)
+        for resource, maximum in self._highest[queue].items():
+            if usage[resource] > maximum:
+                yield f"{name_of(pod)} exceeds the quota of {queue}: {usage[resource]:g} of {maximum} {resource}"
+        yield from _without_claims(state, [pod])
+
+
+def _given_twice(state):
+    for (node, device), claims in state.holders().items():
+        if len(claims) > 1:
+            yield f"{device} of {node} is given to {' and '.join(sorted(claims))}"
+
+
+def _without_claims(state, pods):
+    for pod in pods:
+        for name in claim_names(pod):
+            claim = state.claims.get(name)
+            reserved = claim and pod["metadata"]["uid"] in reservers(claim)
+            usable = reserved and {node for node, _ in devices(claim)} == {node_of(pod)}
+            if not usable and "deletionTimestamp" not in pod["metadata"]:
+                yield f"{name_of(pod)} is bound without its claim {name}"
+
+
+def _held_for_nobody(state):
+    running = {pod["metadata"]["uid"] for pod in state.bound}
+    for name, claim in state.claims.items():
+        if devices(claim) and not reservers(claim) & running:
+            yield f"claim {name} holds devices for no running pod"
+
+
+def _left_waiting(state):
+    """A gang's members go together or not at all, and any other pod goes alone."""
+    units = defaultdict(list)
+    for pod in state.pending:
+        in_gang = TASK_GROUP in pod["metadata"].get("annotations", {})
+        units[label(pod, "app-id") if in_gang else name_of(pod)].append(pod)
+    for name, pods in units.items():
+        if _within_quota(state, pods) and _seats(state, pods[0]) >= len(pods):
+            yield f"{name} fits but waits: {[condition.get('message') for condition in _conditions(pods[0])]}"
+
+
+def _conditions(pod):
+    return pod["status"].get("conditions", ())
+
+
+def _gpus_wanted(state, pods):
+    unallocated = [claim for claim in state.claims_of(pods) if not devices(claim)]
+    return sum(claim["spec"]["devices"]["requests"][0]["exactly"]["count"] for claim in unallocated)
+
+
+def _within_quota(state, pods):
+    queue = label(pods[0], "queue")
+    usage, wanted = state.usage(queue), {CPU: sum(map(cpus, pods)), GPU: _gpus_wanted(state, pods)}
+    maximum = state.quotas().get(queue, {})
+    return all(usage[resource] + wanted[resource] <= maximum[resource] for resource in maximum)
+
+
+def _seats(state, pod):
+    """How many pods like this one the nodes have room for."""
+    claims = state.claims_of([pod])
+    if any("deletionTimestamp" in claim["metadata"] for claim in claims) or _lacks_a_named_claim(state, pod):
+        return 0
+    tied_to = {node for claim in claims for node, _ in devices(claim)}
+    gpus, free_gpus, seats = _gpus_wanted(state, [pod]), state.free_gpus(), 0
+    for name, node in state.nodes.items():
+        if not node["spec"].get("unschedulable") and tied_to <= {name}:
+            by_cpu = max(0, capacity(node) - state.cpus_on(name)) // cpus(pod)
+            seats += min(by_cpu, free_gpus[name] // gpus) if gpus else by_cpu
+    return seats
+
+
+def _lacks_a_named_claim(state, pod):
+    return any(name and name not in state.claims for name in claim_names(pod))

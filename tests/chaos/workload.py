@@ -1,0 +1,139 @@
+"""A small, crowded cluster whose nodes, slices, claims, pods, gangs and queues keep changing."""
+
+import json
+from contextlib import suppress
+from itertools import count
+
+from shim.sandbox import manifests
+from shim.sandbox.api import AdminError
+from tests.chaos.checker import TASK_GROUP
+from tests.chaos.state import CPU, GPU
+from tests.support.queues import PREFIX, config_map, document, queue, queued
+
+NODES = ("n0", "n1", "n2", "n3")
+FLAKY_NODES = NODES[2:]
+CPUS_PER_NODE, GPUS_PER_NODE = 6, 3
+QUEUES = ("capped", "open")
+TOP_QUOTA = {CPU: 9, GPU: 5}
+TEMPLATE, URGENT = "one-gpu", "urgent"
+MAX_JOBS = 16
+
+
+def claim_template():
+    spec = {"spec": manifests.gpu_claim(TEMPLATE)["spec"]}
+    return {"kind": "ResourceClaimTemplate", "metadata": {"name": TEMPLATE}, "spec": spec}
+
+
+def with_gpu(pod):
+    """The pod, with a claim of its own from the template."""
+    pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": TEMPLATE}]
+    return pod
+
+
+def gang(name, path, size):
+    groups = json.dumps([{"name": "workers", "minMember": size, "minResource": {"cpu": "1", "memory": "64Mi"}}])
+    members = [queued(f"{name}-{index}", path, app=name) for index in range(size)]
+    for member in members:
+        member["metadata"]["annotations"] = {PREFIX + "task-groups": groups, TASK_GROUP: "workers"}
+    return members
+
+
+def queues(quota):
+    return document(queue("capped", max=quota), queue("open"))
+
+
+class Workload:
+    """What it does depends on the seed alone, never on what the scheduler has done."""
+
+    def __init__(self, api, dice):
+        self._api, self._dice = api, dice
+        self._numbers = count()
+        self._jobs = []  # each is the objects that were submitted together
+        self._absent = {}
+        api.create(manifests.gpu_class())
+        api.create(claim_template())
+        api.create({"kind": "PriorityClass", "metadata": {"name": URGENT}, "value": 1000})
+        api.create(config_map(queues({CPU: 5, GPU: 2})))
+        for name in NODES:
+            api.create(manifests.node(name, cpu=CPUS_PER_NODE))
+            api.create(manifests.gpu_slice(name, GPUS_PER_NODE))
+
+    def step(self):
+        moves = {self._submit: 10, self._withdraw: 3, self._reconfigure: 1, self._cordon: 1, self._flicker: 2}
+        self._dice.choices(list(moves), list(moves.values()))[0]()
+
+    def mend(self):
+        """Bring back what was taken away, and leave a valid configuration with the highest quota."""
+        for manifest in self._absent.values():
+            self._api.create(manifest)
+        self._configure(queues(TOP_QUOTA))
+
+    def refill(self):
+        """Replace all jobs by pods that need every CPU, every GPU and the whole quota, so that any leak shows."""
+        for name in NODES:
+            self._api.patch("Node", name, {"spec": {"unschedulable": False}})
+        while self._jobs:
+            self._withdraw()
+        for index in range(len(NODES) * CPUS_PER_NODE):
+            capped = index < TOP_QUOTA[CPU]
+            pod = queued(f"refill-{index}", "capped" if capped else "open", app=f"refill-{capped}")
+            rank = index if capped else index - TOP_QUOTA[CPU] + TOP_QUOTA[GPU]
+            wants_gpu = rank < (TOP_QUOTA[GPU] if capped else len(NODES) * GPUS_PER_NODE)
+            self._api.create(with_gpu(pod) if wants_gpu else pod)
+
+    def _submit(self):
+        if len(self._jobs) >= MAX_JOBS:
+            self._withdraw()
+        make = self._dice.choice((self._plain, self._templated, self._two_claims, self._sharing, self._gang))
+        job = make(f"job-{next(self._numbers)}", self._dice.choice(QUEUES))
+        self._jobs.append(job)
+        for manifest in job:
+            self._api.create(manifest)
+
+    def _plain(self, name, path):
+        urgency = {"priorityClassName": URGENT} if self._dice.random() < 0.3 else {}
+        return [queued(name, path, cpu=self._dice.randint(1, 4), **urgency)]
+
+    def _templated(self, name, path):
+        pod = with_gpu(queued(name, path))
+        pod["metadata"]["annotations"] = {manifests.RUN_SECONDS: "0.5"} if self._dice.random() < 0.5 else {}
+        return [pod]
+
+    def _two_claims(self, name, path):
+        claims = [f"{name}-first", f"{name}-second"]
+        return [queued(name, path, claims=claims), *map(manifests.gpu_claim, claims)]
+
+    def _sharing(self, name, path):
+        pods = [queued(f"{name}-{index}", path, app=name, claims=[name]) for index in range(2)]
+        return [manifests.gpu_claim(name, self._dice.randint(1, 2)), *pods]
+
+    def _gang(self, name, path):
+        members = gang(name, path, self._dice.randint(2, 4))
+        return list(map(with_gpu, members)) if self._dice.random() < 0.5 else members
+
+    def _withdraw(self):
+        for manifest in self._jobs.pop(self._dice.randrange(len(self._jobs))) if self._jobs else ():
+            with suppress(AdminError):  # It may have been preempted.
+                self._api.delete(manifest["kind"], manifest["metadata"]["name"])
+
+    def _reconfigure(self):
+        quota = {resource: self._dice.randint(1, top) for resource, top in TOP_QUOTA.items()}
+        self._configure(queues(quota) if self._dice.random() < 0.8 else "partitions: [")
+
+    def _configure(self, text):
+        self._api.patch("ConfigMap", "yunikorn-configs", {"data": {"queues.yaml": text}}, "yunikorn")
+
+    def _cordon(self):
+        name = self._dice.choice([name for name in NODES if name not in self._absent])
+        self._api.patch("Node", name, {"spec": {"unschedulable": self._dice.random() < 0.4}})
+
+    def _flicker(self):
+        """Remove a node or a slice, or bring one back under its old name."""
+        if self._absent and self._dice.random() < 0.6:
+            self._api.create(self._absent.popitem()[1])
+            return
+        node = manifests.node(self._dice.choice(FLAKY_NODES), cpu=CPUS_PER_NODE)
+        manifest = self._dice.choice((node, manifests.gpu_slice(self._dice.choice(NODES), GPUS_PER_NODE)))
+        if (name := manifest["metadata"]["name"]) not in self._absent:
+            self._api.delete(manifest["kind"], name)
+            self._absent[name] = manifest
