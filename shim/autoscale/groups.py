@@ -125,20 +125,24 @@ class NodeGroup(Protocol):
         """
 
 
-class Provider(Protocol):
+class Groups(Protocol):
+    """All that the planner needs of a provider."""
+
     @property
     def groups(self) -> Mapping[str, NodeGroup]:
         """By id, in the order given. A group whose maximum is 0 is left out, and its nodes are not ours."""
 
+    def trouble(self) -> str:
+        """Why reads may be incomplete or stale now. Empty when they are fresh."""
+
+
+class Provider(Groups, Protocol):
     @property
     def gpu_label(self) -> str:
         """The key of the label that names a node's kind of GPU. Empty if nodes with only DRA devices bear it too."""
 
     def group_of(self, node: CloudNode) -> NodeGroup | None:
         """None for a node that is not ours."""
-
-    def trouble(self) -> str:
-        """Why reads may be incomplete or stale now. Empty when they are fresh."""
 
     def on_change(self, callback: Callable[[], None]) -> None:
         """Call back whenever a read may give a new answer. That is often, so the callback should only set a flag."""

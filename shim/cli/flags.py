@@ -10,6 +10,11 @@ from shim.addresses import Address, parse_address
 SECURITY = "Security"  # a heading in --help
 
 
+class DevicePlacement(StrEnum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
 class LogFormat(StrEnum):
     CONSOLE = "console"
     JSON = "json"
@@ -65,4 +70,8 @@ NamespaceFlag = Annotated[
     typer.Option(
         metavar="NAME", help="The scheduler's own, with its ConfigMaps.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
     ),
+]
+DevicePlacementFlag = Annotated[
+    DevicePlacement,
+    typer.Option(help="Keep whole nodes free for large claims, or spread claims.", envvar="YKSHIM_DEVICE_PLACEMENT"),
 ]

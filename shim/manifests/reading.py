@@ -1,6 +1,7 @@
 """Reads manifests from YAML or JSON, and decodes them into slim objects with errors that name the place."""
 
 import sys
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ NAMESPACED = frozenset(
     {
         *("Pod", "Job", "Deployment", "StatefulSet", "ReplicaSet", "PodDisruptionBudget", "LimitRange", "ConfigMap"),
         *("ResourceClaim", "ResourceClaimTemplate", "PersistentVolumeClaim", "CSIStorageCapacity"),
+        *("DaemonSet", "MachineDeployment", "MachineClass"),
     }
 )
 # Every number below one of these fields is a quantity, which the API server would turn into text.
@@ -83,7 +85,12 @@ def parse(text: str, source: str, namespace: str = "default", max_values: int = 
         documents = list(_documents(text, source, max_values))
     except yamltext.YamlError as error:
         raise UserError(f"{source}: {error}") from None
-    return [manifest for place, document in documents for manifest in _objects(document, place, namespace, "")]
+    return [manifest for place, document in documents for manifest in objects_in(document, place, namespace)]
+
+
+def objects_in(document: object, place: str, namespace: str) -> list[Manifest]:
+    """Of one decoded document. Raises UserError."""
+    return list(_objects(document, place, namespace, ""))
 
 
 def _documents(text: str, source: str, max_values: int) -> Iterator[tuple[str, object]]:
@@ -111,7 +118,7 @@ def _manifest(body: Body, kind: str, place: str, namespace: str) -> Manifest:
         case {"name": str(name)} if name:
             pass
         case {"generateName": str(prefix)} if prefix:
-            name = f"{prefix}xxxxx"
+            name = f"{prefix}{zlib.crc32(place.encode(errors='replace')) >> 12:05x}"
         case _:
             raise UserError(f"{place}: {shorten(kind, 80)}: metadata.name must be given, as text")
     metadata = {**body["metadata"], "name": name}

@@ -27,3 +27,16 @@ def parse_duration(text: str) -> float:
     if nanos > INT64_MAX:
         raise ValueError(f"{text!r} is longer than the longest duration, about 292 years")
     return (-nanos if text.startswith("-") else nanos) / NANO
+
+
+def parse_time(value: str | float) -> float:
+    """A number of seconds or a duration, of up to ten years. Raises ValueError."""
+    try:
+        amount = float(value)
+    except ValueError:
+        amount = parse_duration(str(value).strip())
+    except OverflowError:
+        amount = float("inf")
+    if not 0 <= amount <= 10 * 365 * 24 * 3600:
+        raise ValueError(f"{str(value)[:40]} is not between 0 and ten years")
+    return amount

@@ -8,8 +8,12 @@ from typing import Annotated
 import typer
 
 from shim.addresses import LOOPBACK, Address
+from shim.autoscale.mcm.deletions import DeletionFormat
+from shim.cli import group_flags, planner_flags
 from shim.cli import security_flags as security
 from shim.cli.flags import (
+    DevicePlacement,
+    DevicePlacementFlag,
     KubeconfigFlag,
     LogFormat,
     LogFormatFlag,
@@ -20,11 +24,6 @@ from shim.cli.flags import (
 )
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9080)
-
-
-class DevicePlacement(StrEnum):
-    PACK = "pack"
-    SPREAD = "spread"
 
 
 class PreemptBy(StrEnum):
@@ -54,12 +53,7 @@ def run(
     listen: Annotated[
         Address, address_option("Serve probes, REST and metrics here.", "YKSHIM_LISTEN")
     ] = DEFAULT_LISTEN,
-    device_placement: Annotated[
-        DevicePlacement,
-        typer.Option(
-            help="Keep whole nodes free for large claims, or spread claims.", envvar="YKSHIM_DEVICE_PLACEMENT"
-        ),
-    ] = DevicePlacement.PACK,
+    device_placement: DevicePlacementFlag = DevicePlacement.PACK,
     parameter_schemas: Annotated[
         Path | None,
         typer.Option(
@@ -126,6 +120,18 @@ def run(
             envvar="YKSHIM_AUDIT_INTERVAL",
         ),
     ] = 600,
+    nodes: group_flags.NodesFlag = None,
+    node_groups: group_flags.NodeGroupsFlag = None,
+    control_kubeconfig: group_flags.ControlKubeconfigFlag = None,
+    deletion_format: group_flags.DeletionFormatFlag = DeletionFormat.NAMES,
+    scale_dry_run: planner_flags.DryRunFlag = False,
+    scale_down: planner_flags.ScaleDownFlag = True,
+    scale_down_unneeded_time: planner_flags.UnneededTimeFlag = planner_flags.DEFAULT_WAIT,
+    scale_down_delay_after_add: planner_flags.DelayAfterAddFlag = planner_flags.DEFAULT_WAIT,
+    max_nodes_total: planner_flags.MaxNodesFlag = None,
+    max_cores_total: planner_flags.MaxCoresFlag = None,
+    max_memory_total: planner_flags.MaxMemoryFlag = None,
+    max_gpus_total: planner_flags.MaxGpusFlag = None,
     tls_cert: security.TlsCertFlag = None,
     tls_key: security.TlsKeyFlag = None,
     auth: security.AuthFlag = security.Auth.NONE,
@@ -149,6 +155,22 @@ def run(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--node-selector") from None
     logs.configure(log_level, as_json=log_format is LogFormat.JSON)
+    scaling = None
+    if nodes:
+        from shim.autoscale.config import load_config
+        from shim.autoscale.planner.live import Scaling
+
+        policy = planner_flags.policy(
+            dry_run=scale_dry_run,
+            scale_down=scale_down,
+            unneeded_time=scale_down_unneeded_time,
+            delay_after_add=scale_down_delay_after_add,
+            nodes=max_nodes_total,
+            cores=max_cores_total,
+            memory=max_memory_total,
+            gpus=max_gpus_total,
+        )
+        scaling = Scaling(load_config(nodes, node_groups, control_kubeconfig, deletion_format), policy)
     options = RunOptions(
         kubeconfig=kubeconfig,
         scheduler_name=scheduler_name,
@@ -167,6 +189,7 @@ def run(
         node_selector=selector,
         leader_elect=leader_elect,
         lease_duration=lease_duration,
+        scaling=scaling,
         journal=journal,
         journal_size=journal_size,
         audit_interval=audit_interval,

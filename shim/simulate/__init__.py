@@ -1,0 +1,1 @@
+"""`ykshim simulate`: the real cache and core in virtual time, with no cluster."""

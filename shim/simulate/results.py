@@ -1,0 +1,50 @@
+"""What a simulation reports. The JSON output is these values."""
+
+from shim.model.meta import Slim
+
+GPU = "gpu"
+
+
+class Waits(Slim, frozen=True, omit_defaults=False):
+    """In seconds, of the pods that started."""
+
+    mean: float = 0.0
+    median: float = 0.0
+    p95: float = 0.0
+    longest: float = 0.0
+
+
+class QueueResult(Slim, frozen=True, omit_defaults=False):
+    queue: str
+    pods: int
+    started: int
+    finished: int
+    waiting: int  # at the end
+    failed: int
+    preempted: int
+    wait: Waits
+    utilization: dict[str, float]  # of the cluster's vcore, memory and gpu, over the whole time
+    gpu_fragmentation: float
+
+
+class Sample(Slim, frozen=True, omit_defaults=False):
+    time: float
+    waiting: int
+    nodes: int
+    utilization: dict[str, float]
+
+
+class Unplaced(Slim, frozen=True, omit_defaults=False):
+    pod: str  # the first of them
+    pods: int
+    reason: str
+
+
+class Run(Slim, frozen=True, omit_defaults=False):
+    name: str
+    seconds: float
+    node_hours: float
+    total: QueueResult
+    queues: list[QueueResult]
+    unplaced: list[Unplaced]
+    timeline: list[Sample]

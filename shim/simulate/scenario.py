@@ -1,0 +1,155 @@
+"""What is simulated: the objects of some manifests, and when each workload arrives and how long its pods run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from shim.autoscale.objects import CloudNode, CloudNodeStatus
+from shim.cache.cache import KINDS
+from shim.errors import UserError
+from shim.kube.objects import Condition, ConfigMap
+from shim.manifests import reading
+from shim.manifests.defaults import Surroundings
+from shim.manifests.reading import Manifest
+from shim.manifests.specs import GivenVolumeClaim
+from shim.manifests.workloads import Workload, with_uid, workloads
+from shim.model import yamltext
+from shim.model.durations import parse_time
+from shim.model.meta import KubeObject
+from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
+
+ARRIVAL = "ykshim.io/arrival"
+DURATION = "ykshim.io/duration"
+MAX_PODS = 200_000
+
+
+class _Times(msgspec.Struct, forbid_unknown_fields=True):
+    arrival: str | int | float | None = None
+    duration: str | int | float | None = None
+
+
+class _TimesFile(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    workloads: dict[str, _Times] = {}
+
+
+@dataclass(frozen=True)
+class Timed:
+    workload: Workload
+    arrival: float
+    duration: float | None  # none: its pods never end
+
+
+@dataclass(frozen=True)
+class Scenario:
+    manifests: list[Manifest]
+    objects: list[tuple[str, KubeObject]]
+    workloads: list[Timed]
+    surroundings: Surroundings
+    settings: Settings  # from the scheduler's ConfigMaps, where the manifests have them
+    warnings: list[str]
+
+
+def load_scenario(files: Sequence[Path], times_file: Path | None, default_duration: float | None) -> Scenario:
+    """Raises UserError. An object that cannot be read is left out, with a warning."""
+    given = (manifest for path in files for manifest in reading.parse(*reading.read_file(path)))
+    manifests = list({(manifest.kind, manifest.key): manifest for manifest in given}.values())
+    times = _read_times(times_file) if times_file else {}
+    warnings: list[str] = []
+    surroundings = Surroundings()
+    sound = [manifest for manifest in manifests if _tolerating(warnings, partial(_probe, manifest, surroundings))]
+    objects = [(each.kind, _stored(each, surroundings)) for each in sound if each.kind in KINDS and each.kind != "Pod"]
+    timed = [_timed(workload, times, default_duration) for workload in workloads(sound)]
+    timed = [each for each in timed if _tolerating(warnings, partial(each.workload.replica, 0, surroundings))]
+    if (pods := sum(each.workload.completions for each in timed)) > MAX_PODS:
+        raise UserError(f"the workloads have {pods:,} pods, and the limit is {MAX_PODS:,}")
+    if not timed:
+        raise UserError(
+            warnings[0] if warnings else "the files hold no Pod, Job, Deployment, StatefulSet or ReplicaSet"
+        )
+    keys = [each.workload.metadata.key for each in timed]
+    unused = [pattern for pattern in times if not any(_matches(key, pattern) for key in keys)]
+    warnings += [f"{times_file}: {pattern} matches no workload" for pattern in unused]
+    maps = {each.name: each.decode(ConfigMap) for each in sound if _is_configuration(each)}
+    return Scenario(
+        sound, objects, timed, surroundings, merge(maps.get(DEFAULTS_NAME), maps.get(CONFIGS_NAME)), warnings
+    )
+
+
+def _tolerating(warnings: list[str], check: Callable[[], object]) -> bool:
+    try:
+        check()
+    except UserError as error:
+        warnings.append(f"left out: {error}")
+        return False
+    return True
+
+
+def _probe(manifest: Manifest, surroundings: Surroundings) -> None:
+    surroundings.learn([manifest])
+    workloads([manifest])
+    if _is_configuration(manifest):
+        manifest.decode(ConfigMap)
+    elif manifest.kind in KINDS and manifest.kind != "Pod":
+        manifest.decode(KINDS[manifest.kind])
+
+
+def _is_configuration(manifest: Manifest) -> bool:
+    return manifest.kind == "ConfigMap" and manifest.name in (DEFAULTS_NAME, CONFIGS_NAME)
+
+
+def _stored(manifest: Manifest, surroundings: Surroundings) -> KubeObject:
+    stored: KubeObject
+    if manifest.kind == "PersistentVolumeClaim":
+        stored = surroundings.admit_volume_claim(manifest.decode(GivenVolumeClaim))
+    elif manifest.kind == "Node":
+        stored = _as_a_kubelet_would(manifest.decode(CloudNode))
+    else:
+        stored = manifest.decode(KINDS[manifest.kind])
+    return replace(stored, metadata=with_uid(manifest.kind, stored.metadata))
+
+
+def _as_a_kubelet_would(node: CloudNode) -> CloudNode:
+    """A node that is written by hand need say no more than its size."""
+    status, meta = node.status, node.metadata
+    allocatable = {"pods": "110", **(status.allocatable or status.capacity)}
+    labelled = replace(meta, labels={"kubernetes.io/hostname": meta.name, **meta.labels})
+    return CloudNode(
+        labelled, node.spec, CloudNodeStatus(allocatable, status.conditions or (Condition("Ready", "True"),))
+    )
+
+
+def _read_times(path: Path) -> dict[str, _Times]:
+    text, source = reading.read_file(path)
+    try:
+        files = [msgspec.convert(each, _TimesFile) for each in yamltext.load_all(text) if each is not None]
+    except ValueError as error:
+        raise UserError(f"{source}: {error}") from None
+    if any(each.version != 1 for each in files):
+        raise UserError(f"{source}: this release reads only version 1")
+    return {pattern: times for each in files for pattern, times in each.workloads.items()}
+
+
+def _matches(key: str, pattern: str) -> bool:
+    return fnmatchcase(key if "/" in pattern else key.partition("/")[2], pattern)
+
+
+def _timed(workload: Workload, times: dict[str, _Times], default_duration: float | None) -> Timed:
+    annotations = workload.template.metadata.annotations | workload.metadata.annotations
+    listed = [entry for pattern, entry in times.items() if _matches(workload.metadata.key, pattern)]
+
+    def first(name: str, values: list[str | float | None]) -> float | None:
+        try:
+            return next((parse_time(value) for value in values if value is not None), None)
+        except ValueError as error:
+            raise workload.manifest.error(f"its {name}: {error}") from None
+
+    arrival = first("arrival", [*(entry.arrival for entry in listed), annotations.get(ARRIVAL)])
+    duration = first("duration", [*(entry.duration for entry in listed), annotations.get(DURATION)])
+    ends = workload.manifest.kind in ("Job", "Pod") and not workload.template.spec.node_name
+    return Timed(workload, arrival or 0.0, default_duration if duration is None and ends else duration)

@@ -1,0 +1,220 @@
+"""One run: workloads arrive, their pods run and end, and their controllers replace them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+
+from msgspec.structs import replace
+
+from shim.cache.records import Task
+from shim.cache.tasks import FINISHED_PHASES
+from shim.kube.objects import Node, Pod
+from shim.model.devices import Allocation, ResourceSlice
+from shim.model.meta import KubeObject
+from shim.model.resources import from_quantities
+from shim.model.scaling import plugin_gpus
+from shim.queuedoc.configmaps import Settings
+from shim.simulate.cluster import Cluster
+from shim.simulate.results import Run, Unplaced
+from shim.simulate.scenario import Scenario, Timed
+from shim.simulate.tally import Tally
+from shim.timers import Timers
+from si_proto.extensions_pb2 import Options
+
+# Later than the creation of any object in a dump, and fixed so that runs repeat exactly.
+EPOCH = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+# With nothing left to arrive or end, timeouts and preemption delays get this long to change something.
+QUIET_SECONDS = 3600.0
+MAX_UNPLACED = 20
+OTHER_SCHEDULERS, NO_QUEUE = "(other schedulers)", "(rejected)"
+
+
+@dataclass
+class _Owner:
+    timed: Timed
+    made: int = 0
+    to_come: int = 0  # pods that will be made as others finish
+
+
+@dataclass
+class _Life:
+    owner: _Owner
+    arrived: float
+    queue: str = ""  # set once it runs
+
+
+class Simulation:
+    """It is the cluster's `Observer`."""
+
+    def __init__(self, scenario: Scenario, settings: Settings, scheduler_name: str, options: Options) -> None:
+        self._scenario, self._scheduler_name = scenario, scheduler_name
+        self.cluster = Cluster(scheduler_name, settings, options, EPOCH, self)
+        self.agenda = Timers(EPOCH)
+        self._tally = Tally()
+        self._lives: dict[str, _Life] = {}
+        self._found_running: list[Task] = []
+        self._refusals: dict[str, list[str]] = {}
+        self._waiting = 0
+        self._last_change = EPOCH
+        self._chore: tuple[float, Callable[[], None]] | None = None
+        self._chore_due = EPOCH
+        self.on_progress: Callable[[], None] = lambda: None  # a pod has started or failed
+
+    def run(self, name: str, until: float | None) -> Run:
+        cluster = self.cluster
+        for kind, current in self._scenario.objects:
+            self.add(kind, current)
+        for number, timed in enumerate(self._scenario.workloads):
+            self.agenda.set(number, timed.arrival, partial(self._arrive, _Owner(timed)))
+        moment: float | None = EPOCH
+        while moment is not None and (until is None or moment <= EPOCH + until):
+            cluster.now = moment
+            self.agenda.advance(moment)
+            cluster.settle()
+            self._count_found_running()
+            if self._chore and moment >= self._chore_due:
+                period, chore = self._chore
+                self._chore_due = moment + period
+                chore()
+                cluster.settle()
+            if self._last_change == moment:
+                nodes = cluster.core.partition.nodes
+                self._tally.sample(nodes.capacity, len(nodes.by_name), self._waiting)
+            moment = self._next_moment()
+        self._tally.advance(self._tally.seconds if moment is None or until is None else until)
+        return self._result(name)
+
+    def repeat(self, period: float, chore: Callable[[], None]) -> None:
+        """It rests while nothing has changed for long."""
+        self._chore = period, chore
+
+    def remove_node(self, name: str, slices: list[ResourceSlice]) -> None:
+        self._note_change()
+        for published in slices:
+            self.cluster.remove("ResourceSlice", published.metadata.key)
+        self.cluster.remove("Node", name)
+        del self._tally.gpus.capacity[name]
+
+    def add(self, kind: str, current: KubeObject) -> None:
+        self._note_change()
+        self.cluster.put(kind, current)
+        if isinstance(current, ResourceSlice):
+            self._tally.gpus.publish(current)
+        elif isinstance(current, Node):
+            self._tally.gpus.capacity[current.metadata.name] += plugin_gpus(from_quantities(current.status.allocatable))
+
+    def started(self, task: Task, allocations: list[Allocation]) -> None:
+        life = self._lives[task.uid]
+        self._waiting -= 1
+        self._run_pod(task, allocations)
+        self._tally.waited(life.queue, self.cluster.now - life.arrived)
+
+    def evicted(self, task: Task, outcome: str = "preempted") -> None:
+        life = self._end(task, outcome)
+        if life.owner.timed.workload.manifest.kind != "Pod":
+            self._create(life.owner)
+
+    def failed(self, task: Task) -> None:
+        self._waiting -= 1
+        self.on_progress()
+        self._note_refusal(task)
+        self._end(task, "failed")
+
+    def _next_moment(self) -> float | None:
+        quiet_at = self._last_change + QUIET_SECONDS
+        own, theirs = self.agenda.next_deadline, self.cluster.next_deadline()
+        moments = [own, self._chore_due if self._chore and self._chore_due <= quiet_at else None]
+        moments.append(theirs if own is not None or (theirs and theirs <= quiet_at) else None)
+        return min((moment for moment in moments if moment is not None), default=None)
+
+    def _note_change(self) -> None:
+        self._last_change = self.cluster.now
+        self._tally.advance(self.cluster.now - EPOCH)
+
+    def _arrive(self, owner: _Owner) -> None:
+        workload = owner.timed.workload
+        owner.to_come = workload.completions - workload.replicas
+        for _ in range(workload.replicas):
+            self._create(owner)
+
+    def _create(self, owner: _Owner) -> None:
+        pod, claims, volume_claims = owner.timed.workload.replica(owner.made, self._scenario.surroundings)
+        owner.made += 1
+        if pod.status.phase in FINISHED_PHASES or pod.metadata.key in self.cluster.cache.tasks.by_key:
+            return
+        self._note_change()
+        for kind, made in (("ResourceClaim", claims), ("PersistentVolumeClaim", volume_claims)):
+            for each in made:
+                self.cluster.put(kind, each)
+        self._lives[pod.metadata.uid] = _Life(owner, self.cluster.now)
+        self.cluster.put("Pod", self._as_created(pod, owner.timed))
+        if pod.spec.node_name:
+            self._found_running.append(self.cluster.cache.tasks.by_uid[pod.metadata.uid])
+        else:
+            self._waiting += 1
+
+    def _as_created(self, pod: Pod, timed: Timed) -> Pod:
+        """Every pod without a node is ours, and one from a dump keeps its place in line."""
+        now = datetime.fromtimestamp(self.cluster.now, UTC)
+        created = now if timed.arrival else pod.metadata.creation_timestamp or now
+        spec = pod.spec if pod.spec.node_name else replace(pod.spec, scheduler_name=self._scheduler_name)
+        return replace(pod, metadata=replace(pod.metadata, creation_timestamp=created), spec=spec)
+
+    def _count_found_running(self) -> None:
+        for task in self._found_running:
+            if not task.gone:
+                claims = self.cluster.claims_of(task.pod)
+                self._run_pod(task, [claim.status.allocation for claim in claims if claim.status.allocation])
+        self._found_running.clear()
+
+    def _run_pod(self, task: Task, allocations: list[Allocation]) -> None:
+        self._note_change()
+        life, size = self._lives[task.uid], task.facts.size
+        life.queue = self._queue_of(task)
+        self.on_progress()
+        self._tally.count(life.queue, "started")
+        self._tally.use(life.queue, size, 1)
+        node = self.cluster.cache.nodes.by_name.get(task.node)
+        by_plugin = plugin_gpus({name: size[name] for name in size if node and name in node.facts.capacity})
+        self._tally.gpus.take(task.node, task.uid, life.queue, by_plugin, allocations)
+        if (duration := life.owner.timed.duration) is not None:
+            self.agenda.set(task.uid, duration, partial(self._finish, task))
+
+    def _finish(self, task: Task) -> None:
+        owner = self._end(task, "finished").owner
+        if owner.to_come:
+            owner.to_come -= 1
+            self._create(owner)
+
+    def _end(self, task: Task, outcome: str) -> _Life:
+        self._note_change()
+        life = self._lives.pop(task.uid)
+        self._tally.count(life.queue or self._queue_of(task), outcome)
+        if life.queue:
+            self._tally.use(life.queue, task.facts.size, -1)
+            self._tally.gpus.give_back(task.node, task.uid)
+        self.agenda.cancel(task.uid)
+        self.cluster.end(task.pod, succeeded=outcome == "finished")
+        return life
+
+    def _queue_of(self, task: Task) -> str:
+        if task.app is None:
+            return OTHER_SCHEDULERS
+        app = self.cluster.core.partition.apps.active.get(task.app.name)
+        return app.queue.path if app else NO_QUEUE
+
+    def _note_refusal(self, task: Task) -> None:
+        reason = task.refusal.message if task.refusal else "it has scheduling gates, or is being deleted"
+        self._refusals.setdefault(reason, []).append(task.name)
+
+    def _result(self, name: str) -> Run:
+        for task in self.cluster.cache.tasks.by_uid.values():
+            if not task.node:
+                self._tally.count(self._queue_of(task), "waiting")
+                self._note_refusal(task)
+        commonest = sorted(self._refusals.items(), key=lambda item: -len(item[1]))[:MAX_UNPLACED]
+        unplaced = [Unplaced(pods[0], len(pods), reason) for reason, pods in commonest]
+        tally = self._tally
+        total, queues = tally.results()
+        return Run(name, tally.seconds, round(tally.node_seconds / 3600, 2), total, queues, unplaced, tally.timeline())

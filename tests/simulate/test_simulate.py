@@ -1,0 +1,145 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from shim.cli.main import app
+from shim.demo import cast
+from shim.errors import UserError
+from shim.sandbox import manifests
+from shim.sandbox.mcm import manifests as mcm
+from shim.simulate.page import page
+from shim.simulate.runs import Setup, simulate_each
+from shim.simulate.scenario import load_scenario
+
+EXAMPLE = Path(__file__).parents[2] / "conf" / "examples" / "simulation"
+GPU_NODES = [manifests.gpu_class(), *(manifests.node(f"n{n}", cpu=32) for n in (1, 2))]
+GPU_NODES += [manifests.gpu_slice(f"n{n}", 4) for n in (1, 2)]
+
+
+def timed(arrival=0, duration=None):
+    times = {"ykshim.io/arrival": arrival, "ykshim.io/duration": duration}
+    return {key: str(value) for key, value in times.items() if value}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(documents, name="objects.yaml"):
+        path = tmp_path / name
+        path.write_text(yaml.safe_dump_all(documents))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def simulate(write):
+    def simulate(objects, times=None, duration=None, **setup):
+        scenario = load_scenario([write(objects)], times and write([times], "times.yaml"), duration)
+        (run,) = simulate_each(scenario, [], Setup(**setup))
+        return run
+
+    return simulate
+
+
+def test_waits_and_utilization_are_those_worked_out_by_hand(simulate):
+    pods = [manifests.pod(f"p{n}", cpu=4, annotations=timed(n * 10, 100)) for n in range(3)]
+    run = simulate([manifests.node("n1", cpu=8), *pods])
+    (queue,) = run.queues
+    assert (run.seconds, queue.queue, queue.finished) == (200, "root.default", 3)
+    assert (queue.wait.median, queue.wait.longest) == (0, 80)
+    assert queue.utilization["vcore"] == 3 * 4 * 100 / (8 * 200)
+
+
+def test_a_job_makes_pods_as_others_finish_and_frees_their_devices(simulate):
+    template, job = cast.job("sweep", "any", 8, gpus=1, cpu=1)
+    job["spec"]["completions"] = 20
+    run = simulate([*GPU_NODES, template, job], duration=60)
+    assert (run.seconds, run.total.finished, run.total.utilization["gpu"]) == (180, 20, round(20 / 24, 4))
+
+
+@pytest.mark.parametrize(("spread", "fragmentation"), [(False, round(2 / 6, 4)), (True, 1)])
+def test_fragmentation_is_the_share_of_free_gpus_on_partly_used_nodes(simulate, spread, fragmentation):
+    run = simulate([*GPU_NODES, *cast.job("sweep", "any", 2, gpus=1, cpu=1)], spread_devices=spread)
+    assert run.total.gpu_fragmentation == fragmentation
+
+
+def test_a_dump_keeps_its_running_pods_and_their_claims_until_they_end(simulate):
+    held = manifests.gpu_claim("held")
+    results = [{"request": "gpu", "driver": manifests.GPU_DRIVER, "pool": "n1", "device": "gpu-0"}]
+    held["status"] = {"allocation": {"devices": {"results": results}}, "reservedFor": [{"uid": "old"}]}
+    old = manifests.pod("old", claims=["held"], scheduler="default-scheduler", nodeName="n1")
+    old["metadata"]["uid"] = "old"
+    items = [manifests.node("n1"), manifests.gpu_class(), manifests.gpu_slice("n1", 1), held, old]
+    items += [manifests.gpu_claim("wanted"), manifests.pod("new", claims=["wanted"], scheduler="default-scheduler")]
+    dump = [{"kind": "List", "items": items}]
+
+    assert "held by other claims" in simulate(dump).unplaced[0].reason
+    run = simulate(dump, times={"version": 1, "workloads": {"default/ol*": {"duration": "5m"}}})
+    assert {queue.queue: queue.wait.longest for queue in run.queues} == {"(other schedulers)": 0, "root.default": 300}
+
+
+def test_a_hard_gang_that_never_fits_fails_at_its_timeout(simulate):
+    style = {"yunikorn.apache.org/schedulingPolicyParameters": "gangSchedulingStyle=Hard"}
+    run = simulate([manifests.node("n1"), *cast.job("big", "any", 2, gang=True, cpu=8, annotations=style)])
+    assert (run.seconds, run.total.failed) == (900, 2)
+
+
+def test_it_stops_when_told(simulate):
+    run = simulate([manifests.node("n1"), manifests.pod("p", annotations=timed(0, "2h"))], until=60)
+    assert (run.seconds, run.total.started, run.total.finished) == (60, 1, 0)
+
+
+def test_a_node_group_grows_for_the_work_and_shrinks_after_it(simulate):
+    pods = [manifests.pod(f"p{n}", cpu=6, annotations=timed(0, "1h")) for n in range(5)]
+    group = [mcm.machine_class("pool", cpu=16), mcm.machine_deployment("pool")]
+    run = simulate([*group, *pods], nodes=["0:10:default.pool"], join_seconds=120)
+    assert [sample.nodes for sample in (max(run.timeline, key=lambda each: each.nodes), run.timeline[-1])] == [3, 0]
+    assert run.total.finished == 5
+    assert 120 <= run.total.wait.longest <= 130
+
+
+def test_one_bad_object_is_left_out_and_named(write):
+    objects = [manifests.node("n1"), manifests.pod("good"), manifests.pod("bad", cpu="lots")]
+    scenario = load_scenario([write(objects)], None, None)
+    assert [each.workload.metadata.name for each in scenario.workloads] == ["good"]
+    assert "Pod bad" in scenario.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("times", "cause"),
+    [
+        ({"version": 2}, "only version 1"),
+        ({"version": 1, "workloads": {"p": {"durration": 1}}}, "durration"),
+        ({"version": 1, "workloads": {"p": {"arrival": "-5m"}}}, "Pod p: its arrival"),
+    ],
+)
+def test_bad_times_are_refused_with_their_cause(simulate, times, cause):
+    with pytest.raises(UserError, match=cause):
+        simulate([manifests.pod("p")], times=times)
+
+
+def test_names_stay_text_on_the_page(simulate):
+    html = page([simulate([manifests.pod("<script>alert(1)")])])
+    assert "<script" not in html
+    assert "&lt;script&gt;" in html
+
+
+def test_the_example_shows_what_a_guarantee_changes(tmp_path):
+    flags = [
+        "-f",
+        EXAMPLE / "workloads.yaml",
+        "--queues",
+        EXAMPLE / "shared.yaml",
+        "--queues",
+        EXAMPLE / "guaranteed.yaml",
+    ]
+    result = CliRunner().invoke(app, ["simulate", *map(str, flags), "-o", "json", "--html", str(tmp_path / "out.html")])
+    shared, guaranteed = (
+        {queue["queue"]: queue for queue in run["queues"]} for run in json.loads(result.stdout)["runs"]
+    )
+    assert shared["root.batch"]["preempted"] == 0 < guaranteed["root.batch"]["preempted"]
+    assert guaranteed["root.research"]["wait"]["longest"] == 30 < shared["root.research"]["wait"]["longest"]
+    assert "http" not in (tmp_path / "out.html").read_text().replace("http-equiv", "")
