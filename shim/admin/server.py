@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from shim.addresses import Address
-from shim.admin import api, leadership, machines, oversight
+from shim.admin import api, groups, leadership, machines, oversight
 from shim.admin.access import Access
 from shim.admin.errors import refusals_as_json
 from shim.admin.explain import route as explain
 from shim.admin.exposure import OPEN, Exposure
 from shim.admin.guards import Guards
 from shim.admin.metrics import Metrics
+from shim.admin.plan import route as plan
 from shim.admin.queries import Queries
 from shim.admin.sources import Scheduler
 from shim.admin.turnstile import Turnstile
@@ -58,8 +59,10 @@ def _application(scheduler: Scheduler) -> web.Application:
         probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
         api.routes(queries, cache),
         machines.routes(cache),
+        groups.routes(scheduler),
         oversight.routes(scheduler),
         explain.routes(queries, cache, turnstile),
+        plan.routes(queries, cache, turnstile),
         Metrics(queries, scheduler).routes(),
         state.routes(queries),
         health.routes(queries, scheduler),

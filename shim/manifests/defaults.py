@@ -62,8 +62,6 @@ class Surroundings:
     def admit_pod(self, pod: GivenPod) -> Pod:
         """Raises Inadmissible."""
         spec = pod.spec
-        if not spec.containers:
-            raise Inadmissible("a pod needs at least one entry in spec.containers")
         if spec.priority is None:
             spec = self._with_runtime(self._with_priority(spec))
         requests = self._default_requests(pod.metadata.namespace)

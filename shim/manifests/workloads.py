@@ -7,16 +7,26 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shim.kube.objects import ClaimReference, Pod
+from shim.kube.objects import ClaimReference, Pod, PriorityClass
 from shim.manifests.defaults import Inadmissible, Surroundings
 from shim.manifests.reading import Manifest
-from shim.manifests.specs import Controller, GivenPod, GivenVolume, GivenVolumeClaim
-from shim.model.devices import ResourceClaim
+from shim.manifests.specs import Controller, GivenPod, GivenVolume, GivenVolumeClaim, LimitRange, RuntimeClass
+from shim.model.devices import ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import KubeObject, Metadata, OwnerReference
 from shim.model.quantity import QuantityError
 from shim.model.volumes import ClaimSource, VolumeClaim
 
 KINDS = ("Pod", "Job", "Deployment", "StatefulSet", "ReplicaSet")
+# The other kinds that shape what a workload asks for, and how to decode each.
+SUPPORTING_KINDS: dict[str, type[KubeObject]] = {
+    "Namespace": KubeObject,
+    "PriorityClass": PriorityClass,
+    "RuntimeClass": RuntimeClass,
+    "LimitRange": LimitRange,
+    "ResourceClaim": ResourceClaim,
+    "ResourceClaimTemplate": ResourceClaimTemplate,
+    "PersistentVolumeClaim": GivenVolumeClaim,
+}
 MAX_REPLICAS = 100_000
 
 
@@ -115,7 +125,7 @@ def with_uid(kind: str, metadata: Metadata) -> Metadata:
 def _workload(manifest: Manifest) -> Workload:
     if manifest.kind == "Pod":
         pod = manifest.decode(GivenPod)
-        return Workload(manifest, pod.metadata, pod)
+        return Workload(manifest, pod.metadata, _with_containers(manifest, pod, "spec"))
     controller = manifest.decode(Controller)
     spec = controller.spec
     counts = {"replicas": spec.replicas, "parallelism": spec.parallelism, "completions": spec.completions or 0}
@@ -129,7 +139,7 @@ def _workload(manifest: Manifest) -> Workload:
     return Workload(
         manifest,
         with_uid(manifest.kind, controller.metadata),
-        spec.template,
+        _with_containers(manifest, spec.template, "spec.template.spec"),
         replicas,
         completions,
         spec.ordinals.start,
@@ -138,13 +148,20 @@ def _workload(manifest: Manifest) -> Workload:
     )
 
 
+def _with_containers(manifest: Manifest, pod: GivenPod, path: str) -> GivenPod:
+    if not pod.spec.containers:
+        raise manifest.error(f"{path}.containers: a pod needs at least one container")
+    return pod
+
+
 def _claims_from_templates(pod: Pod, surroundings: Surroundings) -> Iterator[tuple[str, ResourceClaim]]:
     """A pod whose template is missing is left to wait for it."""
     made = {status.name for status in pod.status.resource_claim_statuses}
     for entry in pod.spec.resource_claims:
         template = surroundings.claim_templates.get(f"{pod.metadata.namespace}/{entry.resource_claim_template_name}")
         if template and entry.name not in made:
-            yield entry.name, ResourceClaim(_owned_by(pod, "ResourceClaim", entry.name), template.spec.spec)
+            metadata = _owned_by(pod, "ResourceClaim", f"{entry.name}-{pod.metadata.uid[:5]}")
+            yield entry.name, ResourceClaim(metadata, template.spec.spec)
 
 
 def _owned_by(pod: KubeObject, kind: str, suffix: str) -> Metadata:

@@ -66,11 +66,12 @@ def _waiting(core: Core, app: Application, ask: Ask) -> Work[Record]:
         )
         return record | {"reason": why, "quotas": records.quotas(app.accounts)}
     seat, verdict = outcome.misfit.seat, outcome.misfit.verdict
+    of_gang = outcome.verdict != verdict
     sieve = Sieve(partition, seat)
     matches = Matches(partition, seat, sieve.before_devices)
     record |= {
         "reason": outcome.verdict.describe(ask),
-        "causes": records.causes(seat, verdict),
+        "causes": records.causes(ask, outcome.verdict) + (records.causes(seat, verdict) if of_gang else []),
         "quotas": records.quotas(app.accounts, verdict),
         "funnel": _funnel(partition, sieve, outcome),
         "devices": matches.records(),

@@ -1,5 +1,6 @@
-"""The explanations, as queries."""
+"""The explanations and the plan, as queries."""
 
+from shim.core.dryrun.plan import plan
 from shim.core.explain import pods, subjects
 
 VIEWS = {
@@ -8,4 +9,5 @@ VIEWS = {
     "explain-node": subjects.node,
     "explain-claim": subjects.claim,
     "explain-queue": subjects.queue,
+    "plan": plan,
 }

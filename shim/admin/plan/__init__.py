@@ -1,0 +1,1 @@
+"""The shim's part of a plan, and its route."""

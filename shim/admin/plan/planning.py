@@ -1,0 +1,104 @@
+"""One plan, from the user's request to the answer. It needs no I/O: the caller takes the query to the core."""
+
+from math import ceil
+
+import msgspec
+
+from shim.admin.explain.inquiry import Query, Record, Unknown, plural
+from shim.admin.plan.submissions import Submissions
+from shim.cache.cache import Cache
+from shim.errors import UserError
+from shim.manifests.reading import objects_in
+from shim.model.plans import Drain, Proposal
+
+_STAYING_OWNERS = ("DaemonSet", "Node")
+
+
+class PlanRequest(msgspec.Struct, forbid_unknown_fields=True):
+    objects: list[Record] = []
+    namespace: str = "default"
+    queues: str | None = None
+    drain: str = ""
+
+
+class Planning:
+    """Raises UserError and Unknown."""
+
+    def __init__(self, cache: Cache, request: PlanRequest) -> None:
+        self._request = request
+        manifests = objects_in(request.objects, "the request", request.namespace)
+        self._submissions = submissions = Submissions(cache, manifests)
+        work = submissions.work()
+        self._has_work = bool(work.asks or submissions.held)
+        if not (self._has_work or request.drain or request.queues is not None):
+            raise UserError("there is nothing to plan: " + ("; ".join(submissions.notes) or "no manifest makes a pod"))
+        self._notes = list(submissions.notes)
+        proposal = Proposal(work, request.queues, self._drain(cache, request.drain) if request.drain else None)
+        self.query = Query("plan", {"encoded": msgspec.json.encode(proposal).decode()})
+
+    def answer(self, found: Record) -> Record:
+        """`found` is the core's record."""
+        found["pods"] += self._submissions.held
+        if found.pop("cutShort"):
+            self._notes.append("the plan reached its limit of work, so some pods were not tried in full")
+        if untried := found.pop("untried", 0):
+            self._notes.append(f"{plural(untried, 'waiting pod')} further back in line were not tried")
+        parts = []
+        if self._request.queues is not None:
+            parts.append(_of_queues(found["queueChanges"], found["started"]))
+        if self._request.drain:
+            parts.append(_of_drain(self._request.drain, found["drained"]))
+        if self._has_work:
+            parts.append(_of_work(found["pods"]))
+        yes = all(good for good, _ in parts)
+        clauses = [clause for _, clause in parts]
+        clauses += [f"{plural(len(found['victims']), 'pod')} would be preempted"] if found["victims"] else []
+        return {
+            "yes": yes,
+            "summary": f"{'Yes' if yes else 'No'}: {'; '.join(clauses)}.",
+            **found,
+            "notes": self._notes,
+        }
+
+    def _drain(self, cache: Cache, name: str) -> Drain:
+        if name not in cache.nodes.by_name:
+            raise Unknown("node", name, cache.nodes.by_name)
+        evicted = []
+        for task in cache.tasks.loads.tasks_on(name):
+            owner = task.pod.metadata.controller
+            if owner is None:
+                self._notes.append(f"pod {task.name} has no controller, so nothing would make it again")
+            if owner is None or owner.kind not in _STAYING_OWNERS:
+                evicted.append(task.uid)
+        return Drain(name, tuple(evicted))
+
+
+def _of_work(pods: list[Record]) -> tuple[bool, str]:
+    placed = [pod for pod in pods if "node" in pod]
+    if len(placed) < len(pods):
+        return False, f"{_share(len(pods) - len(placed), len(pods))} would not start"
+    delays = [pod["afterSeconds"] for pod in placed if "afterSeconds" in pod]
+    when = f"once others have left, in {ceil(max(delays))} s at the earliest" if delays else "now"
+    return True, f"{_share(len(pods), len(pods))} would start {when}"
+
+
+def _of_drain(node: str, pods: list[Record]) -> tuple[bool, str]:
+    if stuck := sum(pod.get("node", node) == node for pod in pods):
+        return False, f"{_share(stuck, len(pods))} on {node} would find no other node"
+    return (
+        True,
+        f"{_share(len(pods), len(pods))} on {node} would fit elsewhere" if pods else f"{node} has no pod to move",
+    )
+
+
+def _of_queues(changes: list[Record], started: list[Record]) -> tuple[bool, str]:
+    harms = sum(change["harmful"] for change in changes)
+    clause = f"the configuration makes {plural(len(changes) - harms, 'change')}"
+    clause += f", lets {plural(len(started), 'waiting pod')} start" if started else ""
+    return not harms, clause + (
+        f" and has {plural(harms, 'conflict')} with running work" if harms else " and harms no running work"
+    )
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part} of {whole} pods" if part < whole else "the pod" if whole == 1 else f"all {whole} pods"

@@ -1,0 +1,148 @@
+"""Turns manifests into what the core would be told if they were applied."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace as with_fields
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from shim.cache.cache import Cache
+from shim.cache.pod_facts import pod_facts, write_ask
+from shim.cache.submission import submission
+from shim.errors import UserError
+from shim.kube.objects import Pod, PodStatus
+from shim.manifests.defaults import Surroundings
+from shim.manifests.reading import Manifest
+from shim.manifests.specs import GivenVolumeClaim
+from shim.manifests.workloads import KINDS, SUPPORTING_KINDS, Workload, with_uid, workloads
+from shim.model.devices import ResourceClaim, ResourceClaimTemplate
+from shim.model.meta import KubeObject
+from shim.model.plans import MAX_PODS, Work
+from shim.model.volumes import Phase, PodVolume, StorageClass, VolumeClaim
+
+T = TypeVar("T", bound=KubeObject)
+
+MAX_BYTES = 8 << 20  # of all the pods and claims, once they are made from their templates
+
+
+class Submissions:
+    """Raises UserError."""
+
+    def __init__(self, cache: Cache, manifests: Sequence[Manifest]) -> None:
+        self._cache = cache
+        self._manifests = [each for each in manifests if each.kind in (*KINDS, *SUPPORTING_KINDS)]
+        self._surroundings = Surroundings(
+            dict(cache.priority_classes),
+            self._live("StorageClass", StorageClass),
+            self._live("ResourceClaimTemplate", ResourceClaimTemplate),
+        )
+        self._surroundings.learn(self._manifests)
+        self._namespaces = self._given("Namespace", KubeObject)
+        self._claims = {
+            key: ResourceClaim(with_uid("ResourceClaim", each.metadata), each.spec)
+            for key, each in self._given("ResourceClaim", ResourceClaim).items()
+        }
+        self._volume_claims: dict[str, VolumeClaim] = {}
+        self._applications: dict[str, bytes] = {}
+        self._asks: dict[str, bytes] = {}
+        self._bytes = 0
+        self.notes: dict[str, None] = {}
+        self.held: list[dict[str, str]] = []  # the outcomes of pods that the core would not hear of
+        for claim in self._given("PersistentVolumeClaim", GivenVolumeClaim).values():
+            self._add_volume_claim(self._surroundings.admit_volume_claim(claim))
+        for workload in self._workloads():
+            for index in range(workload.replicas):
+                self._add_replica(workload, index)
+
+    def work(self) -> Work:
+        return Work(
+            tuple(self._applications.values()),
+            tuple(self._asks.values()),
+            tuple(self._claims.values()),
+            tuple(self._given("ResourceClaimTemplate", ResourceClaimTemplate).values()),
+            tuple(self._volume_claims.values()),
+        )
+
+    def _live(self, kind: str, model: type[T]) -> dict[str, T]:
+        return {each.metadata.key: each for each in self._cache.mirror.all(kind, model)}
+
+    def _given(self, kind: str, model: type[T]) -> dict[str, T]:
+        return {each.key: each.decode(model) for each in self._manifests if each.kind == kind}
+
+    def _workloads(self) -> Iterator[Workload]:
+        found = workloads(self._manifests)
+        if (pods := sum(each.replicas for each in found)) > MAX_PODS:
+            raise UserError(f"these manifests make {pods:,} pods, and the limit of one plan is {MAX_PODS:,}")
+        repeats = Counter((each.manifest.kind, each.manifest.key) for each in found)
+        for workload in found:
+            manifest, template = workload.manifest, workload.template
+            if repeats[manifest.kind, manifest.key] > 1:
+                raise manifest.error("it is there more than once")
+            if template.spec.node_name:
+                raise manifest.error("spec.nodeName is set, so no scheduler would place it")
+            if not workload.replicas:
+                self._note(f"{manifest.kind} {manifest.key} makes no pods")
+            # What was dumped from a cluster is planned as a new object.
+            metadata = replace(template.metadata, uid="", creation_timestamp=None, deletion_timestamp=None)
+            yield with_fields(workload, template=replace(template, metadata=metadata, status=PodStatus()))
+
+    def _add_replica(self, workload: Workload, index: int) -> None:
+        pod, claims, volume_claims = replica = workload.replica(index, self._surroundings)
+        self._bytes += len(msgspec.json.encode(replica))
+        if self._bytes > MAX_BYTES:
+            raise workload.manifest.error(f"the pods come to more than the limit of {MAX_BYTES >> 20} MiB")
+        self._claims |= {claim.metadata.key: claim for claim in claims}
+        for claim in volume_claims:
+            self._add_volume_claim(claim)
+        about = f"{workload.manifest.kind} {workload.manifest.key}"
+        if not self._cache.reader.is_ours(pod):
+            self._note(f"{about} names the scheduler {pod.spec.scheduler_name}, and is planned as if it named this one")
+        if pod.metadata.key in self._cache.tasks.by_key:
+            self._note(f"{about} has pods already, and is planned on top of them")
+        if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
+            self.held.append({"name": pod.metadata.key, "reason": f"held by its scheduling gates: {gates}"})
+        else:
+            self._add_ask(replace(pod, spec=replace(pod.spec, volumes=self._volumes_to_place(pod))))
+
+    def _add_volume_claim(self, claim: VolumeClaim) -> None:
+        metadata = with_uid("PersistentVolumeClaim", claim.metadata)
+        if not self._cache.mirror.get("PersistentVolumeClaim", metadata.key, VolumeClaim):
+            self._volume_claims.setdefault(metadata.key, replace(claim, metadata=metadata, status=Phase()))
+
+    def _volumes_to_place(self, pod: Pod) -> tuple[PodVolume, ...]:
+        return tuple(volume for volume in pod.spec.volumes if not self._is_provisioned_at_once(pod, volume))
+
+    def _is_provisioned_at_once(self, pod: Pod, volume: PodVolume) -> bool:
+        """Nobody can tell beforehand where such a volume will be."""
+        source, meta = volume.persistent_volume_claim, pod.metadata
+        name = source.claim_name if source else f"{meta.name}-{volume.name}" if volume.ephemeral else ""
+        claim = self._volume_claims.get(f"{meta.namespace}/{name}")
+        storage_class = self._surroundings.storage_classes.get(claim.class_name) if claim else None
+        if storage_class is None or storage_class.waits_for_consumer or not storage_class.provisions:
+            return False
+        self._note(f"new volumes of class {storage_class.metadata.name} are taken to be within reach of every node")
+        return True
+
+    def _add_ask(self, pod: Pod) -> None:
+        reader, class_name = self._cache.reader, pod.spec.priority_class_name
+        app_id = reader.application_id(pod)
+        if app_id not in self._applications:
+            asked = submission(pod, self._annotations(pod), gangs=not reader.settings.disable_gang_scheduling)
+            self._applications[app_id] = asked.request(app_id, 0, forced=False).SerializeToString()
+            for _, warning in asked.warnings:
+                self._note(f"application {app_id}: {warning}")
+        priority_class = self._surroundings.priority_classes.get(class_name, KubeObject())
+        ask = write_ask(pod, pod_facts(pod, priority_class.metadata.annotations), app_id)
+        self._asks[pod.metadata.uid] = ask.SerializeToString()
+
+    def _annotations(self, pod: Pod) -> dict[str, str]:
+        name = pod.metadata.namespace
+        namespace = self._namespaces.get(name) or self._cache.mirror.get("Namespace", name, KubeObject)
+        if namespace is None:
+            self._note(f"namespace {name} does not exist yet")
+        return namespace.metadata.annotations if namespace else {}
+
+    def _note(self, text: str) -> None:
+        self.notes[text] = None

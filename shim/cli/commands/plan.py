@@ -1,0 +1,99 @@
+"""`ykshim plan`."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
+from shim.cli.reports.plan import render
+from shim.cli.timelines import Format, FormatFlag
+from shim.errors import UserError
+from shim.model.text import printable, shorten
+
+EXIT_NO, EXIT_ERROR = 1, 2
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(plan)
+
+
+def plan(
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Manifests to submit; - is standard input. Repeatable."),
+    ] = None,
+    namespace: Annotated[str, typer.Option("--namespace", "-n", help="For objects that name none.")] = "default",
+    queues: Annotated[Path | None, typer.Option(metavar="FILE", help="A new queue configuration.")] = None,
+    drain: Annotated[str, typer.Option(metavar="NODE", help="A node to cordon and empty.")] = "",
+    server: ServerFlag = DEFAULT_SERVER,
+    token_file: TokenFileFlag = None,
+    ca_file: CaFileFlag = None,
+    output: FormatFlag = Format.TEXT,
+) -> None:
+    """Try new work, a queue configuration or a drain against the live state, changing nothing.
+
+    The exit status is 0 for yes, 1 for no and 2 for an error.
+    """
+    from shim.cli.client import Client
+
+    try:
+        if not (files or queues or drain):
+            raise UserError("give -f FILE, --queues FILE or --drain NODE")
+        objects, notes = _read_manifests(files or [], namespace)
+        request = {"objects": objects, "drain": drain, "queues": queues and _read_queues(queues)}
+        client = Client(server, token_file, ca_file)
+        answer = client.post("/api/v1/plan", _encode(request))
+        if not isinstance(answer, dict) or "yes" not in answer:
+            raise client.foreign()
+    except UserError as error:
+        typer.echo(f"ykshim: {printable(str(error))}", err=True)
+        raise typer.Exit(EXIT_ERROR) from None
+    answer["notes"] += notes
+    typer.echo(json.dumps(answer, indent=2) if output is Format.JSON else render(answer))
+    raise typer.Exit(0 if answer["yes"] else EXIT_NO)
+
+
+def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, Any]], list[str]]:
+    """The objects that bear on the plan, so no Secret leaves this machine, and notes on the rest."""
+    from shim.manifests.reading import parse, read_file
+    from shim.manifests.workloads import KINDS, SUPPORTING_KINDS, workloads
+
+    manifests = [manifest for file in dict.fromkeys(files) for manifest in parse(*read_file(file), namespace)]
+    wanted = [each for each in manifests if each.kind in (*KINDS, *SUPPORTING_KINDS)]
+    # Decoding here lets an error name the file and line.
+    if files and not workloads(wanted):
+        raise UserError(f"there is no {', '.join(KINDS[:-1])} or {KINDS[-1]} in {', '.join(files)}")
+    for each in wanted:
+        if model := SUPPORTING_KINDS.get(each.kind):
+            each.decode(model)
+    skipped = Counter(each.kind for each in manifests if each.kind not in (*KINDS, *SUPPORTING_KINDS))
+    listed = ", ".join(f"{count} {kind}" for kind, count in skipped.items())
+    return [{**each.body, "kind": each.kind} for each in wanted], [
+        f"left out: {shorten(listed, 500)}"
+    ] if listed else []
+
+
+def _read_queues(path: Path) -> str:
+    from shim.queuedoc.files import read_queue_file
+    from shim.queuedoc.load import InvalidDocument, load
+
+    text = read_queue_file(path)
+    try:
+        load(text)
+    except InvalidDocument as error:
+        raise UserError(f"{path}: {error}") from None
+    return text
+
+
+def _encode(request: dict[str, Any]) -> bytes:
+    import msgspec
+
+    from shim.model.plans import MAX_REQUEST_BYTES
+
+    body = msgspec.json.encode(request)
+    if len(body) > MAX_REQUEST_BYTES:
+        raise UserError(f"the input is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB for one plan")
+    return body

@@ -1,0 +1,58 @@
+"""A plan as text."""
+
+import re
+
+from shim.cli.reports.explanation import victims
+from shim.cli.reports.page import INDENT, page, some, table
+from shim.cli.tables import NONE, Item
+
+MAX_ROWS = 30
+
+
+def render(plan: Item) -> str:
+    return page(
+        plan["summary"],
+        [
+            ("Queue changes", _changes(plan.get("queueChanges", []), harmful=False)),
+            ("Conflicts with running work", _changes(plan.get("queueChanges", []), harmful=True)),
+            ("Waiting pods that would start", _placed(plan["started"])),
+            ("Would move", _placed(plan["drained"])),
+            ("Would find no node", _refused(plan["drained"])),
+            ("Would start", _placed(plan["pods"])),
+            ("Would not start", _refused(plan["pods"])),
+            ("Would be preempted", _capped(victims(plan["victims"]))),
+            ("Notes", _capped(plan["notes"])),
+        ],
+    )
+
+
+def _changes(changes: list[Item], *, harmful: bool) -> list[str]:
+    return [f"{each['queue'] or 'the partition'}: {each['text']}" for each in changes if each["harmful"] == harmful]
+
+
+def _placed(pods: list[Item]) -> list[str]:
+    rows = [
+        [pod["name"], pod["queue"] or NONE, pod["node"], some([each["device"] for each in pod["allocated"]]) or NONE]
+        for pod in pods
+        if "node" in pod
+    ]
+    return _capped(table(["POD", "QUEUE", "NODE", "DEVICES"], rows))
+
+
+def _refused(pods: list[Item]) -> list[str]:
+    """Pods whose reasons differ only in the names of their own claims are shown together."""
+    groups: dict[str, list[Item]] = {}
+    for pod in pods:
+        if "node" not in pod:
+            claims = re.escape(pod["name"].rpartition("/")[2]) + r"\b[-\w.]*"
+            groups.setdefault(re.sub(claims, "", pod["reason"]), []).append(pod)
+    lines = []
+    for first, *rest in groups.values():
+        lines += [some([pod["name"] for pod in (first, *rest)]), INDENT + first["reason"]]
+        lines += [f"{INDENT}no preemption: {first['preemption']}"] if first.get("preemption") else []
+    return _capped(lines)
+
+
+def _capped(lines: list[str]) -> list[str]:
+    hidden = len(lines[MAX_ROWS:])
+    return [*lines[:MAX_ROWS], f"... and {hidden} more lines; -o json has them all"] if hidden else lines

@@ -1,0 +1,27 @@
+"""What the shim asks the core to rehearse."""
+
+from shim.model.devices import ResourceClaim, ResourceClaimTemplate
+from shim.model.meta import Slim
+from shim.model.volumes import VolumeClaim
+
+MAX_PODS = 1000  # in one plan
+MAX_REQUEST_BYTES = 2 << 20
+
+
+class Work(Slim, frozen=True):
+    applications: tuple[bytes, ...] = ()  # each an AddApplicationRequest
+    asks: tuple[bytes, ...] = ()  # each an Allocation
+    claims: tuple[ResourceClaim, ...] = ()
+    templates: tuple[ResourceClaimTemplate, ...] = ()
+    volume_claims: tuple[VolumeClaim, ...] = ()
+
+
+class Drain(Slim, frozen=True):
+    node: str
+    pods: tuple[str, ...]  # the UIDs of those that would be evicted
+
+
+class Proposal(Slim, frozen=True):
+    work: Work = Work()
+    queues: str | None = None
+    drain: Drain | None = None

@@ -1,0 +1,62 @@
+"""Explanations and plans of a rig, and a fingerprint of all that they must leave alone."""
+
+import json
+
+import msgspec
+
+from shim.admin.plan.planning import Planning, PlanRequest
+from shim.core.views.registry import query
+from shim.scheduler import offline
+from tests.support.views import decoded, view
+
+
+def explain(rig, subject):
+    return offline.explain(rig.cache, rig.core, *subject.split("/", 1))
+
+
+def plan(rig, *objects, **request):
+    planning = Planning(rig.cache, PlanRequest(json.loads(json.dumps(objects)), **request))
+    (found,) = decoded(query(rig.core, *planning.query))
+    return planning.answer(found)
+
+
+def fingerprint(rig):
+    """Every object that the partition's records reach. The rules count by their answers, as they keep caches."""
+    partition, scheduler = rig.core.partition, rig.core.scheduler
+    skipped = ("placer", "watcher", "lowest_priority", "nodes", "document")
+    seen = {id(getattr(partition, name)) for name in skipped} | {id(rule) for rule in partition.placer.rules}
+    state = _flatten([partition, scheduler.seating, scheduler.keeper, *partition.nodes.by_name.values()], seen)
+    book = partition.placer.devices.book
+    devices = [(each["state"], sorted(map(json.dumps, each["holders"]))) for each in view(rig, "devices")]
+    return state, partition.nodes.fullness.tolist(), sorted(book.claims), sorted(book.asks), devices
+
+
+def _flatten(roots, seen):
+    state, todo = {}, list(roots)
+
+    def plain(value):
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, dict):
+            return {plain(key): plain(item) for key, item in value.items()}
+        if isinstance(value, set | frozenset):
+            return frozenset(map(plain, value))
+        if isinstance(value, msgspec.Struct) or hasattr(value, "SerializeToString"):
+            return id(value)
+        if isinstance(value, list | tuple) or type(value).__name__ in ("deque", "SortedList"):
+            return tuple(_hashable(plain(item)) for item in value)
+        if type(value).__module__.startswith("shim."):
+            todo.append(value)
+            return id(value)
+        return value
+
+    while todo:
+        if id(current := todo.pop()) not in seen:
+            seen.add(id(current))
+            names = getattr(current, "__slots__", None) or vars(current)
+            state[id(current), type(current).__name__] = {name: plain(getattr(current, name)) for name in names}
+    return state
+
+
+def _hashable(value):
+    return frozenset((key, _hashable(item)) for key, item in value.items()) if isinstance(value, dict) else value
