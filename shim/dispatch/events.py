@@ -26,7 +26,7 @@ MAX_UNWRITTEN = 20_000  # past this the oldest are dropped
 MAX_REMEMBERED = 4096
 MAX_MESSAGE_LENGTH = 1024
 
-_Key = tuple[str, str]  # the object's UID and the reason
+_Key = tuple[str, str, bool]  # the object's UID, the reason, and whether it is a warning
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class Events:
         self.dropped = 0
 
     def emit(self, subject: Metadata, kind: str, reason: str, message: str, *, warning: bool = False) -> None:
-        key, now = (subject.uid, reason), time.time()
+        key, now = (subject.uid, reason, warning), time.time()
         series = self._unwritten.get(key) or self._written.get(key) or _Series(subject, kind, reason, warning, now)
         series.last, series.message, series.count = now, message, series.count + 1
         if not series.being_written:
@@ -64,7 +64,7 @@ class Events:
         await asyncio.gather(*(self._work() for _ in range(WRITERS)))
 
     def _enqueue(self, series: _Series) -> None:
-        self._unwritten[series.subject.uid, series.reason] = series
+        self._unwritten[series.subject.uid, series.reason, series.warning] = series
         if len(self._unwritten) > MAX_UNWRITTEN:
             self._unwritten.popitem(last=False)
             self.dropped += 1

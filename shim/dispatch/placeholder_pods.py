@@ -18,6 +18,7 @@ from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.objects import Pod
 from shim.model.gangs import GANG_EVENT
+from shim.model.meta import Metadata
 
 log = structlog.get_logger()
 
@@ -89,10 +90,9 @@ class PlaceholderPods:
 
     async def _delete(self, pod: Pod) -> bool:
         meta = pod.metadata
-        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
         try:
             async with self._slots:
-                await self._client.delete(kinds.POD.path(meta.namespace, meta.name), options)
+                await self._remove(meta)
         except KubeError as error:
             if not (isinstance(error, ApiError) and error.status in _GONE):
                 log.warning("cannot delete a placeholder", pod=meta.key, cause=str(error))
@@ -100,6 +100,18 @@ class PlaceholderPods:
                 return False
         self._placeholders.watched(meta.key, None)
         return True
+
+    async def _remove(self, meta: Metadata) -> None:
+        """A scheduler that makes no placeholders may have only the right to evict, and still meet leftovers."""
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
+        try:
+            await self._client.delete(kinds.POD.path(meta.namespace, meta.name), options)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": meta.name}}
+            path = kinds.POD.path(meta.namespace, meta.name, "eviction")
+            await self._client.post(path, eviction | {"deleteOptions": options})
 
     async def _create(self, seat: Seat) -> None:
         app = self._cache.tasks.apps.by_id.get(seat.app_id)

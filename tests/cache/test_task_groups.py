@@ -3,12 +3,13 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.cache.task_groups import POLICY_PARAMETERS, TASK_GROUPS, gang_definition
 from shim.core.intake.gangs import read_gang
 from si_proto import si_pb2
+from tests.support.fuzzing import fuzz
 from tests.support.gangs import group
 
 
@@ -65,18 +66,22 @@ def test_lesser_mistakes_are_named_and_passed_over():
     assert all(part in mistakes for part in ("did you mean nodeSelector?", "=hard' is ignored", "=-1' is ignored"))
 
 
+def containers(inner):
+    return st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3)
+
+
 KEYS = st.sampled_from(
     [*group(), "cpu", "labels", "topology", "key", "affinity", "nodeAffinity", "tolerations", "operator", "x"]
 )
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6) | st.sampled_from(["1e99", "8Ei"]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+    containers,
     max_leaves=5,
 )
 DAMAGED = st.lists(st.dictionaries(KEYS, JSON, max_size=1).map(lambda damage: group() | damage), min_size=1, max_size=2)
 
 
-@settings(max_examples=300)
+@fuzz(300)
 @given(DAMAGED | JSON.filter(bool) | st.text(min_size=1), st.text(max_size=20))
 def test_any_text_gives_a_gang_that_the_core_accepts_or_a_short_complaint(groups, parameters):
     gang, mistakes = read(groups, parameters)

@@ -1,5 +1,6 @@
 """The example gangs and placeholder pods, against a real API server."""
 
+import re
 from pathlib import Path
 
 import yaml
@@ -8,6 +9,7 @@ from shim.cache.placeholders import PLACEHOLDER
 from shim.sandbox import manifests
 from shim.sandbox.playground import furniture
 from tests.support.gangs import Gang, group
+from tests.support.proxy import ALWAYS, Proxy
 
 EXAMPLES = Path(__file__).parents[2] / "conf" / "examples"
 FLAG = "--gang-placeholder-pods"
@@ -42,15 +44,23 @@ def test_the_examples_run_in_the_sandbox(cluster, ykshim):
     cluster.eventually(lambda: cluster.list("Event", fields="reason=GangScheduling"))
 
 
-def test_a_refused_placeholder_is_told_and_holds_up_nothing(cluster, ykshim):
+def test_a_placeholder_goes_before_its_room_is_used_whatever_is_refused(sandbox, cluster, ykshim, tmp_path):
     cluster.create(manifests.node("n1"))
-    ykshim(FLAG)
-    cluster.create(Gang("bad", group(size=2, labels={"not a label": ""})).pod(0))
-    cluster.create(Gang("good", group(size=2)).pod(0))
-    cluster.wait_bound("bad-0")
-    wait_on(cluster, "tg-", ["n1"])
-    warnings = cluster.eventually(lambda: cluster.list("Event", fields="reason=GangScheduling,type=Warning"))
-    assert "cannot write a placeholder for task group w" in warnings[0]["message"]
+    good = Gang("good", group(size=2))
+    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
+        proxy.answer("DELETE .*/pods/", 403, times=ALWAYS)
+        scheduler = ykshim(FLAG, kubeconfig=proxy.kubeconfig)
+        cluster.create(Gang("bad", group(size=2, labels={"not a label": ""})).pod(0))
+        cluster.create(good.pod(0))
+        cluster.wait_bound("bad-0")
+        wait_on(cluster, "tg-", ["n1"])
+        warnings = cluster.eventually(lambda: cluster.list("Event", fields="reason=GangScheduling,type=Warning"))
+        assert "cannot write a placeholder for task group w" in warnings[0]["message"]
+
+        cluster.wait_bound(cluster.create(good.pod(1)))
+        scheduler.kill()
+    assert re.search("/tg-good-w-[^ ]*/eviction.*/good-1/binding", " ".join(proxy.requests))
+    assert not nodes_of(cluster, "tg-")
 
 
 def test_placeholder_pods_follow_the_kept_room_and_are_always_removed(cluster, ykshim):
