@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from aiohttp import web
 from prometheus_client import Histogram, Metric, ProcessCollector, generate_latest
 
-from shim.admin import oversight
+from shim.admin import groups, oversight
 from shim.admin.errors import Refusal
 from shim.admin.queries import Queries
 from shim.admin.replies import reply
@@ -48,6 +48,12 @@ _FAMILIES = {
     "ykshim_preemptions_total": ("counter", "Pods chosen as victims."),
     "ykshim_devices": ("gauge", "Published devices by state."),
     "ykshim_device_pools": ("gauge", "Device pools by state."),
+    "ykshim_node_group_size": ("gauge", "The bounds and the target of each node group."),
+    "ykshim_node_group_nodes": ("gauge", "Nodes of each node group by state."),
+    "ykshim_node_group_state": ("gauge", "The state of each node group."),
+    "ykshim_node_group_scaled_nodes_total": ("counter", "Nodes that the planner asked for and removed."),
+    "ykshim_node_group_failures_total": ("counter", "Back-offs, and removals that were given up."),
+    "ykshim_planner_round_seconds": ("gauge", "How long the planner's last round took."),
     "ykshim_configuration_valid": ("gauge", "Whether the latest queue document is valid."),
     "ykshim_configuration_rejections_total": ("counter", "Queue documents that were invalid."),
     "ykshim_kubernetes_events_dropped_total": ("counter", "Kubernetes events that were not written."),
@@ -79,7 +85,7 @@ class Metrics:
                 timings = await self._queries.one("timings", str)
         except (Refusal, TimeoutError):
             samples, timings = [], ""
-        samples += [("ykshim_core_up", {}, bool(samples)), *self._of_shim()]
+        samples += [("ykshim_core_up", {}, bool(samples)), *self._of_shim(), *groups.samples(self._scheduler)]
         scrape = _Scrape(samples, [*self._binds.collect(), *self._process.collect()])
         return reply(request, await asyncio.to_thread(generate_latest, scrape) + timings.encode(), CONTENT_TYPE)
 

@@ -8,6 +8,7 @@ import grpc
 from shim.dispatch.dispatcher import Dispatcher
 from shim.kube.election import Election
 from shim.kube.informer import Informer
+from shim.model.scaling import GroupReport
 
 
 class Configuration(Protocol):
@@ -30,6 +31,14 @@ class Journal(Protocol):
     def recording(self) -> bool: ...
 
 
+class Planner(Protocol):
+    round_seconds: float
+
+    def report(self) -> list[GroupReport]: ...
+
+    def outlook(self, uid: str) -> str: ...
+
+
 class Scheduler(Protocol):
     channel: grpc.aio.Channel
     dispatcher: Dispatcher
@@ -37,6 +46,9 @@ class Scheduler(Protocol):
 
     @property
     def configuration(self) -> Configuration: ...
+
+    @property
+    def planner(self) -> Planner | None: ...
 
     @property
     def informers(self) -> list[Informer[Any]]: ...

@@ -66,17 +66,24 @@ class EphemeralSource(Slim, frozen=True):
     """Its template is left out: a controller makes the claim, and placement reads that."""
 
 
+class LocalSource(Slim, frozen=True):
+    medium: str = ""
+
+
 class PodVolume(InTreeSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
     iscsi: IscsiTarget | None = None
     rbd: RbdImage | None = None
+    host_path: LocalSource | None = None
+    empty_dir: LocalSource | None = None
 
 
 def scheduling_volumes(volumes: Iterable[PodVolume]) -> tuple[PodVolume, ...]:
     """Those that can keep a pod off a node."""
-    return tuple([volume for volume in volumes if volume != PodVolume(name=volume.name)])
+    remote = (volume for volume in volumes if not (volume.host_path or volume.empty_dir))
+    return tuple([volume for volume in remote if volume != PodVolume(name=volume.name)])
 
 
 class Size(Slim, frozen=True):

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shim.addresses import Address
 from shim.admin.exposure import Exposure
 from shim.model.selectors import LabelSelector
 from shim.tls import TlsFiles
+
+if TYPE_CHECKING:
+    from shim.autoscale.planner.live import Scaling
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class RunOptions:
     node_selector: LabelSelector | None
     leader_elect: bool
     lease_duration: int
+    scaling: "Scaling | None"
     journal: Path | None
     journal_size: int  # in MiB
     audit_interval: float

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 import msgspec
@@ -25,12 +25,17 @@ from shim.kube.client import KubeClient, connect
 from shim.kube.election import Election, LeadershipLost, lease_name
 from shim.kube.informer import Informer
 from shim.kube.objects import ConfigMap
+from shim.model.meta import KubeObject
 from shim.parameter_schemas import read_parameter_schemas
 from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings
 from shim.scheduler.configuration import Configuration
 from shim.scheduler.journaling import journaling
 from shim.scheduler.options import RunOptions
+from shim.scheduler.process import first_of
 from si_proto.extensions_pb2 import Options
+
+if TYPE_CHECKING:
+    from shim.autoscale.planner.live import LivePlanner
 
 log = structlog.get_logger()
 
@@ -50,7 +55,7 @@ async def run(options: RunOptions) -> None:
             await _run_one_term(options, core_options)
         except* LeadershipLost as lost:
             # What it had decided is void, so it starts afresh, as a standby.
-            log.warning("no longer the leader", cause=str(lost.exceptions[0]))
+            log.warning("no longer the leader", cause=str(first_of(LeadershipLost, lost)))
 
 
 async def _run_one_term(options: RunOptions, core_options: Options) -> None:
@@ -63,7 +68,11 @@ async def _run_one_term(options: RunOptions, core_options: Options) -> None:
     ):
         client.permit = election.permit if election else None
         scheduler = Scheduler(options, client, channel, core_options, election, journal)
-        async with admin.serving(options.listen, scheduler, options.exposure, reviewer):
+        async with (
+            options.scaling.attached(scheduler, client) if options.scaling else contextlib.nullcontext() as planner,
+            admin.serving(options.listen, scheduler, options.exposure, reviewer),
+        ):
+            scheduler.planner = planner
             await client.check()
             await scheduler.run()
 
@@ -97,6 +106,7 @@ class Scheduler:
     ) -> None:
         self._options, self._client, self.election = options, client, election
         self.channel = channel
+        self.planner: LivePlanner | None = None
         self.journal = journal.writer if journal else None
         make_cache = journal.cache if journal else Cache
         self.dispatcher = Dispatcher(
@@ -157,6 +167,8 @@ class Scheduler:
                     await election.elected.wait()
                     await asyncio.gather(*(informer.catch_up() for informer in self.informers))
                 await self.dispatcher.lead()
+                if self.planner:
+                    tasks.create_task(self.planner.run())
         except asyncio.CancelledError:
             await self._finish()
             raise
@@ -192,8 +204,16 @@ class Scheduler:
 
     def _informer(self, name: str) -> Informer[Any]:
         kind = kinds.BY_NAME[name]
-        handler = partial(self.dispatcher.cache.watched, name)
-        return Informer(self._client, kind, KINDS[name], handler, optional=bool(kind.group))
+        if scaling := self._options.scaling:
+            model, handler = scaling.model_of(name), partial(self._watched_by_both, name)
+        else:
+            model, handler = KINDS[name], partial(self.dispatcher.cache.watched, name)
+        return Informer(self._client, kind, model, handler, optional=bool(kind.group))
+
+    def _watched_by_both(self, kind: str, key: str, current: KubeObject | None) -> None:
+        assert self.planner
+        self.dispatcher.cache.watched(kind, key, current)
+        self.planner.watched(kind, key, current)
 
 
 async def _sync(tasks: asyncio.TaskGroup, informers: list[Informer[Any]]) -> None:

@@ -50,6 +50,7 @@ def scheduler(rig, core):
         dispatcher=dispatcher,
         configuration=SimpleNamespace(problem="", rejections=0),
         election=None,
+        planner=None,
         informers=[],
         auditor=SimpleNamespace(audits=0, found={}, unrepaired=0),
         journal=None,

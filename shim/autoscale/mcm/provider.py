@@ -38,6 +38,7 @@ async def open_provider(config: GroupsConfig, target: KubeClient, role: Role) ->
         yield McmProvider(config, target, target, role)
         return
     async with await connect(config.control_kubeconfig) as control:
+        control.permit = target.permit
         await control.check()
         yield McmProvider(config, control, target, role)
 

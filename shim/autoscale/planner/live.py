@@ -26,7 +26,7 @@ from shim.dispatch.dispatcher import Dispatcher
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
-from shim.kube.informer import IDLE_DEADLINE, Informer
+from shim.kube.informer import Informer
 from shim.kube.objects import Pod
 from shim.model import scaling
 from shim.model.meta import KubeObject
@@ -43,7 +43,7 @@ CORE_SECONDS = 120.0
 CORE_ATTEMPTS, CORE_LAG_SECONDS = 50, 0.1
 CATCH_UP_SECONDS = 30.0
 # Long enough for a silent watch to be noticed and replaced.
-STALE_SECONDS = 2 * IDLE_DEADLINE
+STALE_SECONDS = 150.0
 
 
 class Scheduler(Protocol):

@@ -1,0 +1,37 @@
+"""Node groups, in the API and in metrics."""
+
+from collections.abc import Iterator
+
+from aiohttp import web
+
+from shim.admin.replies import json_reply
+from shim.admin.sources import Scheduler
+
+
+def routes(scheduler: Scheduler) -> list[web.RouteDef]:
+    async def groups(request: web.Request) -> web.Response:
+        return json_reply(request, {"items": scheduler.planner.report() if scheduler.planner else []})
+
+    return [web.get("/api/v1/groups", groups)]
+
+
+def samples(scheduler: Scheduler) -> Iterator[tuple[str, dict[str, str], float]]:
+    if scheduler.planner is None:
+        return
+    yield "ykshim_planner_round_seconds", {}, scheduler.planner.round_seconds
+    for report in scheduler.planner.report():
+        group = {"group": report.id}
+        for bound, size in (("min", report.min), ("target", report.target), ("max", report.max)):
+            yield "ykshim_node_group_size", group | {"kind": bound}, size
+        counts = {
+            "ready": report.ready,
+            "upcoming": report.upcoming,
+            "unneeded": len(report.unneeded),
+            "draining": len(report.draining),
+        }
+        for state, count in counts.items():
+            yield "ykshim_node_group_nodes", group | {"state": state}, count
+        yield "ykshim_node_group_state", group | {"state": report.state}, 1
+        yield "ykshim_node_group_scaled_nodes_total", group | {"direction": "up"}, report.nodes_added
+        yield "ykshim_node_group_scaled_nodes_total", group | {"direction": "down"}, report.nodes_removed
+        yield "ykshim_node_group_failures_total", group, report.failures

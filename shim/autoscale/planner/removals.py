@@ -1,0 +1,158 @@
+"""Taking a node away: cordon it, evict its pods, and only then name it for deletion. Each round goes a step on."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from shim.autoscale.groups import ScaleError
+from shim.autoscale.objects import CloudNode
+from shim.autoscale.planner import safeguards
+from shim.autoscale.planner.cluster import Cluster
+from shim.autoscale.planner.fleet import Fleet
+from shim.autoscale.planner.marks import Marks, is_marked_draining
+from shim.autoscale.planner.sights import Sights, is_ready
+from shim.cache.cache import Cache
+from shim.cache.states import NodeState
+from shim.kube.objects import Pod
+
+log = structlog.get_logger()
+
+EVICTION_SECONDS = 120.0
+EVICTION_RETRY_SECONDS = 5.0
+TERMINATION_SECONDS = 630.0  # the longest grace that is waited for, and time for the kubelet to report
+DELETION_DELAY_SECONDS = 120.0
+
+
+class _Abort(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Removal:
+    fleet: Fleet
+    node: CloudNode
+    began: float
+    tenants: frozenset[str]  # the UIDs of the pods that were judged
+    evicted: set[str] = field(default_factory=set)
+    evict_at: float = -math.inf
+    last_eviction: float = -math.inf
+    emptied_at: float | None = None
+
+
+class Removals:
+    def __init__(self, cluster: Cluster, cache: Cache, sights: Sights) -> None:
+        self._cluster, self._cache, self._sights = cluster, cache, sights
+        self.ongoing: dict[str, Removal] = {}
+        self.failed_at = -math.inf
+
+    async def begin(self, fleet: Fleet, node: CloudNode, tenants: frozenset[str], now: float) -> None:
+        name = node.metadata.name
+        await self._cluster.mark(node, Marks.draining(node, now))
+        self.ongoing[name] = Removal(fleet, node, now, tenants)
+        fleet.decide(f"began to drain the unneeded node {name}", now)
+
+    async def advance(self, now: float) -> None:
+        """The caller has just caught up, so each cordon and every pod that slipped in before it can be seen."""
+        for name, removal in list(self.ongoing.items()):
+            try:
+                if await self._advance(removal, now):
+                    del self.ongoing[name]
+            except (_Abort, ScaleError) as reason:
+                del self.ongoing[name]
+                self.failed_at = now
+                removal.fleet.failures += 1
+                removal.fleet.decide(f"gave up removing node {name}: {reason}", now)
+
+    def can_advance(self, now: float) -> bool:
+        """False while every removal only waits, which saves catching up."""
+        return any(self._can_advance(removal, now) for removal in self.ongoing.values())
+
+    def _abandoned(self, fleet: Fleet) -> list[CloudNode]:
+        """Nodes that still bear the marks of a removal which was given up, or cut short by a crash."""
+        nodes = (self._sights.nodes.get(name) for name in (*fleet.members, *fleet.starting) if name not in self.ongoing)
+        return [node for node in nodes if node and is_marked_draining(node) and not fleet.unowned]
+
+    async def restore(self, fleet: Fleet) -> None:
+        for node in self._abandoned(fleet):
+            try:
+                await self._cluster.mark(node, Marks.none(node))
+            except ScaleError as error:
+                log.warning("cannot restore a node yet", node=node.metadata.name, cause=str(error))
+            else:
+                log.info("restored a node", node=node.metadata.name)
+
+    def _can_advance(self, removal: Removal, now: float) -> bool:
+        node = self._sights.nodes.get(removal.node.metadata.name)
+        if node is None or self._objection(removal, node):
+            return True
+        if any(pod.metadata.uid not in removal.evicted for pod in self._remaining(node, removal)):
+            return now >= removal.evict_at
+        if self._remaining(node, removal):
+            return now - removal.last_eviction >= TERMINATION_SECONDS
+        return removal.emptied_at is None or not self._is_held(node, removal.emptied_at, now)
+
+    async def _advance(self, removal: Removal, now: float) -> bool:
+        """True once it is over."""
+        name, fleet = removal.node.metadata.name, removal.fleet
+        node, record = self._sights.nodes.get(name), self._cache.nodes.by_name.get(name)
+        if not (node and record and node.metadata.uid == removal.node.metadata.uid and name in fleet.members):
+            return True
+        if objection := self._objection(removal, node):
+            raise _Abort(objection)
+        if record.state != NodeState.DRAINING:
+            return False
+        if pods := self._remaining(node, removal):
+            await self._evict(removal, pods, now)
+            return False
+        if removal.emptied_at is None:
+            removal.emptied_at = now
+            for pod in safeguards.evictable_daemons(self._cache, name, by_default=bool(removal.tenants)):
+                with suppress(ScaleError):
+                    await self._cluster.evict(pod)
+        if self._is_held(node, removal.emptied_at, now):
+            return False
+        if await fleet.group.delete([fleet.members[name]]):
+            raise _Abort("its machine is annotated scale-down-disabled")
+        fleet.removed += 1
+        fleet.decide(f"removed the unneeded node {name}", now)
+        fleet.survey(now)
+        return True
+
+    def _objection(self, removal: Removal, node: CloudNode) -> str:
+        if not (node.spec.unschedulable and is_marked_draining(node)):
+            return "someone has uncordoned it"
+        if safeguards.is_protected(node):
+            return "it is now annotated scale-down-disabled"
+        for pod in safeguards.tenants(self._cache, node.metadata.name):
+            arrived = "" if pod.metadata.uid in removal.tenants else "has arrived on it"
+            if not pod.metadata.deletion_timestamp and (why := arrived or safeguards.pinned(pod)):
+                return f"pod {pod.metadata.key} {why}"
+        return removal.fleet.status.shrink_obstacle or removal.fleet.unowned
+
+    def _remaining(self, node: CloudNode, removal: Removal) -> list[Pod]:
+        """A node that is down never reports that its pods have ended."""
+        pods = safeguards.tenants(self._cache, node.metadata.name)
+        return pods if is_ready(node) else [pod for pod in pods if pod.metadata.uid not in removal.evicted]
+
+    def _is_held(self, node: CloudNode, emptied_at: float, now: float) -> bool:
+        return safeguards.delays_deletion(node) and now - emptied_at < DELETION_DELAY_SECONDS
+
+    async def _evict(self, removal: Removal, pods: list[Pod], now: float) -> None:
+        staying = [pod for pod in pods if pod.metadata.uid not in removal.evicted]
+        if not staying and now - removal.last_eviction >= TERMINATION_SECONDS:
+            raise _Abort(f"pod {pods[0].metadata.key} did not end within {TERMINATION_SECONDS:g} s")
+        if now < removal.evict_at:
+            return
+        for pod in staying:
+            try:
+                if not pod.metadata.deletion_timestamp:
+                    await self._cluster.evict(pod)
+            except ScaleError:
+                if now - removal.began >= EVICTION_SECONDS:
+                    raise
+                removal.evict_at = now + EVICTION_RETRY_SECONDS
+            else:
+                removal.evicted.add(pod.metadata.uid)
+                removal.last_eviction = now

@@ -1,0 +1,46 @@
+"""Whether the cluster could do without a node."""
+
+from shim.core.asks import Ask
+from shim.core.dryrun.supposing import dry_run
+from shim.core.nodes import Node
+from shim.core.partition import Partition
+from shim.core.verdicts import Cause, Verdict
+from shim.model.resources import MEMORY, VCORE
+from shim.model.scaling import Departure
+
+_LEAVING = Cause("node-leaving", "being removed")
+
+
+def obstacle(partition: Partition, departure: Departure, leaving: tuple[str, ...]) -> str:
+    """Why the node has to stay. Empty if it can go."""
+    node = partition.nodes.by_name.get(departure.node)
+    if node is None or not node.open:
+        return "its pods are not counted yet"
+    if any(ask.stand_in for ask in node.asks.values()):
+        return "room is kept on it for pods that wait or are still to come"
+    asks = [node.asks[key] for key in departure.moved if key in node.asks]
+    for ask in asks:
+        if ask.key not in departure.waived and (why := _pinned(ask)):
+            return f"pod {ask!r} {why}"
+    return _homeless(partition, node, asks, leaving)
+
+
+def _pinned(ask: Ask) -> str:
+    if ask.app and ask.app.gang and ask.app.gang.admitted:
+        return "is a member of a running gang"
+    return "has devices" if ask.claims or ask.rules.extended_requests else ""
+
+
+def _homeless(partition: Partition, node: Node, asks: list[Ask], leaving: tuple[str, ...]) -> str:
+    staying = partition.nodes.present.copy()
+    for other in (node, *filter(None, map(partition.nodes.by_name.get, leaving))):
+        staying[other.index] = False
+    with dry_run(partition):
+        for ask in asks:
+            partition.ledger.suppose_evicted(ask)
+        for ask in sorted(asks, key=lambda ask: (-ask.resources.get(VCORE, 0), -ask.resources.get(MEMORY, 0))):
+            found = partition.placer.find(ask, {}, (staying, _LEAVING))
+            if isinstance(found, Verdict):
+                return f"pod {ask!r} fits nowhere else: {found.describe(ask)}"
+            partition.ledger.place(ask, *found)
+    return ""
