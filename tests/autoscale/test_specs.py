@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from shim.autoscale.specs import GroupSpec, parse_specs
 from shim.errors import UserError
+from tests.support.fuzzing import fuzz
 
 
 def test_only_the_first_dot_splits_and_the_order_is_kept():
@@ -36,6 +37,7 @@ def test_a_bad_spec_is_refused_with_its_cause(text, cause):
 SIZES = st.sampled_from(["0", "1", "20", "-1", "", "\N{SUPERSCRIPT TWO}"])
 
 
+@fuzz(100)
 @given(st.text() | st.tuples(SIZES, SIZES, st.text("ab1..-:\n", max_size=8)).map(":".join))
 def test_any_text_is_read_whole_or_refused_in_one_line(text):
     try:

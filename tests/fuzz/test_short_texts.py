@@ -122,14 +122,6 @@ def test_a_node_group_survives_being_written(spec):
     assert parse_specs([str(spec)]) == (spec,)
 
 
-@fuzz(100)
-@given(damaged(specs.map(str)))
-def test_a_damaged_node_group_is_refused_or_sound(text):
-    for spec in read(parse_specs, [text], "--nodes") or ():
-        assert 0 <= spec.min_size <= spec.max_size <= MAX_SIZE
-        assert text.isascii()
-
-
 def read(parse, text, complaint):
     """None if it is refused in the parser's own words."""
     try:
