@@ -14,6 +14,7 @@ from shim.cache.mirror import Mirror
 from shim.cache.nodes import Nodes
 from shim.cache.placeholders import Placeholders, is_placeholder
 from shim.cache.reader import PodReader
+from shim.cache.rivals import Rivals
 from shim.cache.shared import Shared
 from shim.cache.tasks import Tasks
 from shim.kube.objects import Node, Pod, PriorityClass
@@ -58,6 +59,7 @@ class Cache:
         self.nodes = Nodes(self.shared, self.tasks.recount)
         self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks)
         self.placeholders = Placeholders()
+        self.rivals = Rivals(time.monotonic)
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
         self.cut_objects: Cut = batches
         self.priority_classes: dict[str, PriorityClass] = {}
@@ -205,6 +207,7 @@ class Cache:
         placeholder = pod is not None and is_placeholder(pod) and self.reader.is_ours(pod)
         self.placeholders.watched(key, pod if placeholder else None)
         self.tasks.watched(key, None if placeholder else pod)
+        self.rivals.watched(key, None if pod and self.reader.is_ours(pod) else pod)
 
     def _priority_class(self, name: str, current: KubeObject | None) -> None:
         self.priority_classes.pop(name, None)

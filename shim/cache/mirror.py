@@ -39,6 +39,10 @@ class Mirror:
         """Whether a reply has shown a version that the watch has yet to bring."""
         return (kind, key) in self._ahead_of_watch
 
+    def is_ahead_of_watch(self, kind: str, key: str) -> bool:
+        """If not, the watch has also brought all that was written to this kind before our last write to the object."""
+        return (kind, key) in self._ahead_of_watch
+
     def listen(self, kind: str, listener: Listener) -> Callable[[], None]:
         """Call `listener` with the key after each change of that kind. Returns the way to stop."""
         self._listeners[kind][listener] = None

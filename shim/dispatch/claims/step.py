@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import ClassVar
 
 import msgspec
@@ -12,6 +13,7 @@ import structlog
 
 from shim.backoff import Backoff
 from shim.cache.mirror import Mirror
+from shim.cache.rivals import Rivals
 from shim.dispatch.claims import conditions, extended, pods
 from shim.dispatch.claims.clashes import Clashes
 from shim.dispatch.claims.leftovers import Leftovers
@@ -27,6 +29,9 @@ from shim.model.devices import DeviceGrant, ResourceClaim
 
 log = structlog.get_logger()
 
+# Beside another scheduler: for how long it must have bound nothing before we bind, and the longest wait for that.
+LULL_SECONDS, LULLS_AWAITED = 0.5, 10
+
 _decode = msgspec.json.Decoder(DeviceGrant).decode
 
 
@@ -40,10 +45,16 @@ class ClaimStep:
     name: ClassVar[str] = "devices"
 
     def __init__(
-        self, client: KubeClient, mirror: Mirror, binding_timeout: float, pod_by_uid: Callable[[str], Pod | None]
+        self,
+        client: KubeClient,
+        mirror: Mirror,
+        rivals: Rivals,
+        binding_timeout: float,
+        pod_by_uid: Callable[[str], Pod | None],
     ) -> None:
         self._client = client
         self._mirror = mirror
+        self._rivals = rivals
         self._binding_timeout = binding_timeout
         self._pod_by_uid = pod_by_uid
         self._store = ClaimStore(client, mirror)
@@ -76,6 +87,9 @@ class ClaimStep:
     async def settle(self, binding: Binding, grant: bytes) -> None:
         uid = binding.pod.metadata.uid
         reservations = self._unsettled[uid].reservations
+        if self._rivals.around:
+            binding.step_aside()
+            await self._let_rivals_land(reservations)
         if self._time_left(reservations, waited=0) is not None:
             binding.step_aside()
             await self._await_devices(reservations)
@@ -149,6 +163,15 @@ class ClaimStep:
                 failures.append(error)
         if failures:
             raise max(failures, key=lambda error: error.transient)
+
+    async def _let_rivals_land(self, reservations: Sequence[Reservation]) -> None:
+        """kube-scheduler never looks again once it has chosen, so await what it chose before it saw our claims."""
+        for lulls in count(1):
+            await asyncio.sleep(LULL_SECONDS)
+            claims = [reservation.verify() for reservation in reservations]
+            lagging = any(self._mirror.is_ahead_of_watch(RESOURCE_CLAIM.name, it.metadata.key) for it in claims)
+            if not lagging and (self._rivals.quiet_for >= LULL_SECONDS or lulls >= LULLS_AWAITED):
+                return
 
     async def _await_devices(self, reservations: Sequence[Reservation]) -> None:
         clock = asyncio.get_running_loop().time

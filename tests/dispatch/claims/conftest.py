@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import time
 
 import msgspec
 import pytest
 
 from shim.cache.mirror import Mirror
+from shim.cache.rivals import Rivals
 from shim.dispatch.claims import ClaimStep
 from shim.dispatch.steps import Binding
 from shim.kube.client import connect
@@ -43,12 +45,13 @@ class Bench:
     def __init__(self, cluster, proxy, client):
         self.cluster, self.proxy = cluster, proxy
         self.mirror = Mirror(lambda: None)
+        self.rivals = Rivals(time.monotonic)
         self._client = client
         self._pods = {}
         self.restart()
 
     def restart(self, binding_timeout=600):
-        self.step = ClaimStep(self._client, self.mirror, binding_timeout, self._pods.get)
+        self.step = ClaimStep(self._client, self.mirror, self.rivals, binding_timeout, self._pods.get)
 
     def watch(self):
         listed = [_slim(claim, ResourceClaim) for claim in self.cluster.list("ResourceClaim")]

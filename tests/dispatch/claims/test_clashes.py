@@ -7,7 +7,9 @@ import pytest
 
 from shim.dispatch.claims.clashes import Clashes
 from shim.dispatch.steps import StaleDecision
+from shim.kube.objects import Pod
 from shim.model.devices import Allocation
+from shim.sandbox import manifests
 from tests.support.claims import UNTOUCHED, allocated_claim, allocation
 
 GPU_0 = allocation("gpu-0")
@@ -30,6 +32,31 @@ async def test_a_clash_seen_after_the_write_withdraws_ours(bench):
         await decision.settle()
     await decision.undo()
     assert [bench.state("ours"), bench.state("theirs")] == [UNTOUCHED, (["n1/gpu-0"], [], True)]
+
+
+async def beside_a_rival(bench):
+    """Our claim is written, and its watch has not said so yet."""
+    rival = manifests.pod("rival", claims=["theirs"], scheduler="default-scheduler")
+    bench.rivals.watched("default/rival", msgspec.convert(rival, Pod))
+    bench.claim("ours")
+    decision = bench.decide("p", ours=GPU_0)
+    settling = asyncio.create_task(decision.carry_out())
+    await decision.stepped_aside.wait()
+    return settling
+
+
+async def test_beside_a_rival_its_late_write_is_awaited(bench):
+    settling = await beside_a_rival(bench)
+    bench.add(allocated_claim("theirs", GPU_0))
+    with pytest.raises(StaleDecision, match="taken by claim default/theirs"):
+        await settling
+
+
+async def test_beside_a_rival_the_pod_goes_ahead_once_the_watch_shows_no_clash(bench):
+    settling = await beside_a_rival(bench)
+    bench.watch()
+    await settling
+    assert bench.state("ours") == (["n1/gpu-0"], ["p"], True)
 
 
 async def test_a_device_is_free_again_once_its_holder_lets_go(bench):
