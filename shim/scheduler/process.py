@@ -4,10 +4,13 @@ import asyncio
 import gc
 import signal
 from collections.abc import Callable, Coroutine
+from typing import TypeVar
 
 import uvloop
 
 from shim.errors import UserError
+
+E = TypeVar("E", bound=BaseException)
 
 # The caches are large and long-lived, so looking for cycles at Python's usual pace would cost more than scheduling.
 _GC_THRESHOLDS = (50_000, 20, 100)
@@ -19,7 +22,7 @@ def run_until_stopped(main: Callable[[], Coroutine[None, None, None]]) -> None:
     try:
         uvloop.run(_supervise(main))
     except ExceptionGroup as group:
-        if mendable := _first_user_error(group):
+        if mendable := first_of(UserError, group):
             raise mendable from None
         raise
 
@@ -33,7 +36,8 @@ async def _supervise(main: Callable[[], Coroutine[None, None, None]]) -> None:
         task.result()
 
 
-def _first_user_error(error: BaseException) -> UserError | None:
+def first_of(kind: type[E], error: BaseException) -> E | None:
+    """However deep task groups have wrapped it."""
     if isinstance(error, BaseExceptionGroup):
-        return next(filter(None, map(_first_user_error, error.exceptions)), None)
-    return error if isinstance(error, UserError) else None
+        return next(filter(None, (first_of(kind, inner) for inner in error.exceptions)), None)
+    return error if isinstance(error, kind) else None

@@ -61,6 +61,8 @@ class _Streams:
                     stream.follow(session, tasks, numbered=bool(request.order.sequence))
                     await session.submit(request)
                 stream.finish()
+        except* grpc.aio.InternalError:
+            pass  # The client went away while an answer was being written.
         except* SessionEnded as ended:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, shorten(str(ended.exceptions[0]), MAX_DETAILS))
 
