@@ -91,6 +91,15 @@ class Arena(Rig):
                     self.watch(claim | {"status": claim["status"] | {"reservedFor": users} if users else {}})
         self.settle()
 
+    def leftovers(self):
+        """What the core still keeps or counts once every pod is deleted."""
+        self.finish(*self.cache.tasks.by_key)
+        partition, root = self.partition, self.partition.queues.root
+        holds, departures = partition.holds, partition.departures
+        kept = [holds.by_holder, holds.by_stand_in, holds.soft, departures.versions, departures.victims()]
+        counted = [root.account.allocated, root.leaving, *(node.asks for node in partition.nodes.by_name.values())]
+        return [each for each in (*kept, *counted) if each]
+
     def refuse(self, name):
         self.cache.decisions.victims_stay([self.task(name)], [])
         self.settle()

@@ -8,15 +8,14 @@ from shim.core.asks import Ask, Grants
 from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.placement.funnel import Funnel
-from shim.core.preemption.departures import footprint
 from shim.core.preemption.victims import Bundle, Chooser, pods_of, relief
 from shim.core.verdicts import Cause, Verdict
-from shim.model.resources import DEVICES_SUFFIX, Resources, add_into
+from shim.model.resources import Resources, add_into
 from shim.ranking import Rank
 
-# A round weighs about this many pods, and ends early once it has a few nodes and one of them needs a single victim.
+# A round weighs about this many pods, and ends early once it has a few nodes and one of them is good enough.
 PODS_PER_ROUND = 256
-FEW_NODES = 4
+FEW_NODES = 3
 MAX_NODES_PER_ROUND = 32
 SUCCESSES_PER_ROUND = 4
 # Where this many nodes were no good even without their pods, the cause probably lies elsewhere.
@@ -45,6 +44,7 @@ class Clearing:
     stand_in: Ask
     headroom: Resources
     going: Callable[[Node], list[Ask]]  # those that need no eviction to make way
+    good_enough: int  # a number of victims
 
     def search(self, nodes: Iterable[Node], chooser: Callable[[], Chooser]) -> Generator[None, None, Clearance | None]:
         """Yields between rounds, when the state may change. The result holds for the state at the return."""
@@ -65,13 +65,17 @@ class Clearing:
         """Estimates for the next nodes, and whether there may be more."""
         devices = self.partition.placer.devices.least_charge(self.ask)
         estimates: list[_Estimate] = []
-        weighed = 0
+        weighed, good = 0, False
         for node in todo:
             weighed += 1 + len(node.asks)
             if estimate := self._estimate(node, devices, chooser()):
                 estimates.append(estimate)
-            enough = len(estimates) >= FEW_NODES and any(len(pods_of(each.likely)) == 1 for each in estimates)
-            if enough or weighed >= PODS_PER_ROUND or len(estimates) == MAX_NODES_PER_ROUND:
+                good = good or len(pods_of(estimate.likely)) <= self.good_enough
+            if (
+                (good and len(estimates) >= FEW_NODES)
+                or weighed >= PODS_PER_ROUND
+                or len(estimates) == MAX_NODES_PER_ROUND
+            ):
                 return estimates, True
         return estimates, False
 
@@ -104,28 +108,13 @@ class Clearing:
         candidates = [other for other in others if other not in going and not chooser.refusal(other)]
         if not candidates or not (any(other in holders for other in (*candidates, *going)) or self._has_devices(node)):
             return None
-        short = self._shortfall(node, list(going))
-        lacking = {**short, **devices} if holders else dict(short)
-
-        def frees(other: Ask) -> Resources:
-            amounts = footprint(other).items()
-            return {
-                k: v for k, v in amounts if (other in holders if k.endswith(DEVICES_SUFFIX) else other.node is node)
-            }
-
-        candidates.sort(key=lambda other: chooser.order(other, relief(frees(other), lacking) + (other in holders)))
-        likely: list[Bundle] = []
-        for other in candidates:
-            if likely and all(amount <= 0 for amount in lacking.values()):
-                break
-            if not isinstance(bundle := chooser.take(other), str):
-                for ask in bundle:
-                    if ask not in going and not any(ask in earlier for earlier in likely):
-                        add_into(lacking, frees(ask), -1)
-                likely.append(bundle)
-        if not likely or self._shortfall(node, [*going, *candidates]):
+        if self._shortfall(node, [*going, *candidates]):
             return None
-        return _Estimate(chooser.cost(pods_of(likely)), node, list(going), candidates, likely)
+        lacking = self._shortfall(node, list(going)) | (dict(devices) if holders else {})
+        frees = {other: _freed_by(other, node, other in holders) for other in candidates}
+        candidates.sort(key=lambda other: chooser.order(other, relief(frees[other], lacking) + (other in holders)))
+        likely = _enough_of(candidates, frees, lacking, chooser)
+        return _Estimate(chooser.cost(pods_of(likely)), node, list(going), candidates, likely) if likely else None
 
     def _has_devices(self, node: Node) -> bool:
         devices, funnel = self.partition.placer.devices, Funnel(self.partition.nodes, self.headroom)
@@ -134,6 +123,8 @@ class Clearing:
     def _try_culprits(self, estimate: _Estimate, chooser: Callable[[], Chooser]) -> Clearance | None:
         """Amounts were no guide, as with a port. Those really in the way go first, before any allowance is spent."""
         node, going = estimate.node, estimate.going
+        if set(pods_of(estimate.likely)).issuperset(estimate.candidates):
+            return None
         singles = [[ask] for ask in estimate.candidates if not isinstance(chooser().take(ask), str)]
         culprits = self._try(node, going, singles)
         if culprits is None:
@@ -153,16 +144,41 @@ class Clearing:
                 return None
             for index in reversed(range(len(bundles))):
                 others = set(pods_of([going, *needed[:index], *needed[index + 1 :]]))
-                with ledger.trial() as reprieve:
-                    for ask in bundles[index]:
-                        if ask not in others:
-                            ledger.suppose_back(ask, *places[ask])
-                    if self._fits(node):
-                        reprieve.keep()
-                        del needed[index]
+                if self._reprieve(node, {ask: places[ask] for ask in bundles[index] if ask not in others}):
+                    del needed[index]
             kept = placer.find(self.stand_in, self.headroom, placer.only(node))
         return Clearance(node, needed, going, {} if isinstance(kept, Verdict) else kept.grants)
+
+    def _reprieve(self, node: Node, places: dict[Ask, tuple[Node, Grants]]) -> bool:
+        """Puts the pods back if the ask still fits."""
+        ledger, fit = self.partition.ledger, self.partition.placer.fit
+        with ledger.trial() as trial:
+            for ask, place in places.items():
+                ledger.suppose_back(ask, *place)
+            if fit.has_room(self.ask, node) and self._has_devices(node) and self._fits(node):
+                trial.keep()
+        return trial.kept
 
     def _fits(self, node: Node) -> bool:
         placer = self.partition.placer
         return not isinstance(placer.find(self.ask, self.headroom, placer.only(node)), Verdict)
+
+
+def _freed_by(ask: Ask, node: Node, holds_wanted_device: bool) -> Resources:
+    return {**(ask.resources if ask.node is node else {}), **(ask.device_charge if holds_wanted_device else {})}
+
+
+def _enough_of(
+    candidates: list[Ask], frees: dict[Ask, Resources], lacking: Resources, chooser: Chooser
+) -> list[Bundle]:
+    """The first bundles that cover what is lacking, and at least one."""
+    bundles: list[Bundle] = []
+    left, uncounted = dict(lacking), dict(frees)
+    for candidate in candidates:
+        if bundles and all(amount <= 0 for amount in left.values()):
+            break
+        if not isinstance(bundle := chooser.take(candidate), str):
+            bundles.append(bundle)
+            for ask in bundle:
+                add_into(left, uncounted.pop(ask, {}), -1)
+    return bundles

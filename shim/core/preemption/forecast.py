@@ -73,7 +73,7 @@ def _why_no_victims(partition: Partition, policy: Policy, ask: Ask) -> str:
     pods = list(islice((other for node in nodes for other in node.asks.values()), MAX_PODS_WEIGHED))
     if not pods:
         return "no pod runs on a node that it could use"
-    chooser = policy.choosers()[-1]()
+    chooser = policy.chooser(opted_out=True)
     eligible: set[Ask] = set()
     refusals: dict[Ask, str] = {}
     for other in pods:

@@ -1,9 +1,8 @@
 """Who must make way in a search for room, and on what grounds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 from shim.core.applications import Application
 from shim.core.asks import Ask
@@ -12,7 +11,7 @@ from shim.core.partition import Partition
 from shim.core.preemption.departures import footprint
 from shim.core.preemption.laws import Laws, Side, exceeded_max
 from shim.core.preemption.shedding import shed
-from shim.core.preemption.victims import Bundle, Chooser, Protectors, Selection
+from shim.core.preemption.victims import Bundle, Chooser, Selection
 from shim.core.queues.accounts import over_quota
 from shim.model.resources import Resources, add_into
 from shim.ranking import Rank
@@ -32,8 +31,8 @@ class Policy(ABC):
         self.grounds = ""  # for the events
 
     @abstractmethod
-    def choosers(self) -> list[Callable[[], Chooser]]:
-        """Each is tried on all nodes before the next."""
+    def chooser(self, *, opted_out: bool) -> Chooser:
+        """A fresh one, which takes pods that opted out of preemption or not."""
 
     def objection(self) -> str:
         """Why no search should begin, if none should."""
@@ -84,9 +83,6 @@ class Policy(ABC):
                 self._partition.departures.erase(ask)
         self._marked.clear()
 
-    def _selections(self, protectors: Protectors, demand: Resources) -> list[Callable[[], Chooser]]:
-        return [partial(Selection, self._partition, protectors, demand, opted_out=also) for also in (False, True)]
-
 
 class Guarantee(Policy):
     """A queue that is short of its guarantee takes from queues that are above theirs."""
@@ -109,8 +105,8 @@ class Guarantee(Policy):
             return f"queue {leaf.path} is a fence, and no pod preempts within its own queue"
         return LIMITED if self._is_limited() else ""
 
-    def choosers(self) -> list[Callable[[], Chooser]]:
-        return self._selections(self._laws.protectors, self._demand)
+    def chooser(self, *, opted_out: bool) -> Chooser:
+        return Selection(self._partition, self._laws.protectors, self._demand, opted_out=opted_out)
 
     def reaches(self, priority: int) -> bool:
         return self._laws.reach(priority)
@@ -135,7 +131,7 @@ class Guarantee(Policy):
                 excess[name] = max(amount, excess.get(name, 0))
         if not excess:
             return []
-        return shed(self._laws.fence, excess, self.choosers()[-1](), self._partition.departures)
+        return shed(self._laws.fence, excess, self.chooser(opted_out=True), self._partition.departures)
 
     def allows(self, stand_ins: list[Ask], bundles: list[Bundle]) -> bool:
         charged = _charged(stand_ins)
@@ -157,8 +153,8 @@ class RequiredNode(Policy):
         super().__init__(partition, app, seats)
         self.grounds = f"it can run only on {seats[0].required_node}"
 
-    def choosers(self) -> list[Callable[[], Chooser]]:
-        return self._selections(self._protectors, {})
+    def chooser(self, *, opted_out: bool) -> Chooser:
+        return Selection(self._partition, self._protectors, {}, opted_out=opted_out)
 
     def _protectors(self, victim: Ask) -> Side | str:
         return () if victim.priority <= self._priority else "of higher priority"
@@ -169,8 +165,8 @@ class Patience(Policy):
 
     evicts = False
 
-    def choosers(self) -> list[Callable[[], Chooser]]:
-        return [lambda: self]
+    def chooser(self, *, opted_out: bool) -> Chooser:
+        return self
 
     def within_quota(self, stand_ins: list[Ask]) -> bool:
         return True

@@ -1,7 +1,7 @@
 """The search for room for a waiting pod or gang: seat by seat, each kept by a stand-in, and all or none."""
 
 from collections.abc import Generator, Hashable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 
 import numpy as np
@@ -13,7 +13,7 @@ from shim.core.holds import Hold
 from shim.core.nodes import Mask, Node
 from shim.core.partition import Partition
 from shim.core.placement.placer import Confinement
-from shim.core.preemption.clearing import MAX_FRUITLESS_NODES, Clearance, Clearing
+from shim.core.preemption.clearing import MAX_FRUITLESS_NODES, MAX_NODES_PER_ROUND, Clearance, Clearing
 from shim.core.preemption.policies import Policy
 from shim.core.preemption.victims import Bundle, pods_of
 from shim.core.stand_ins import shared_claims, stand_in_for
@@ -30,8 +30,9 @@ MAX_RECHECKED_PLACEMENTS = 16_384
 class Memo:
     """What one search leaves for the next."""
 
-    def __init__(self, cursor: int = 0) -> None:
-        self.cursor = cursor  # the index of the node at which to begin
+    def __init__(self) -> None:
+        self.cursor = 0  # the index of the node at which to begin
+        self.victims: dict[Hashable, int] = {}  # how many the last clearance took, by the signature of its ask
         self._spent: dict[Hashable, dict[Node, int]] = {}
 
     def spent(self, signature: Hashable, current: dict[Node, int]) -> dict[Node, int]:
@@ -83,7 +84,9 @@ class Search:
         for_quota = self.policy.for_quota(self.hold.stand_ins)
         self._choose(for_quota)
         chosen = len(self._bundles)
-        if self.policy.evicts and (for_quota or len(self._seated) > 1):
+        # A lone seat has just been proved to fit without exactly these victims.
+        proved = len(self._seated) == 1 and not for_quota
+        if self.policy.evicts and not proved:
             yield from self._drop_needless()
         self.policy.unmark_all()
         if not self.policy.allows(self.hold.stand_ins, self._current(self._bundles)):
@@ -91,7 +94,7 @@ class Search:
         self.policy.mark(self.victims)
         if len(self._bundles) < chosen:
             self._grant_again()
-        return self._all_fit()
+        return self.policy.within_quota(self.hold.stand_ins) if proved else self._all_fit()
 
     def abandon(self) -> None:
         self._back_to(0, 0)
@@ -119,15 +122,17 @@ class Search:
         partition, policy = self._partition, self.policy
         stand_in = stand_in_for(seat, self._shared, policy.app if policy.evicts else None, self._arrival)
         partition.holds.add(self.hold, stand_in)
-        clearing = Clearing(partition, seat, stand_in, policy.headroom(seat), policy.going)
+        # In a large cluster, a node that is as cheap to clear as the last one will do.
+        signature, large = partition.placer.signature(seat), len(partition.nodes.by_name) > MAX_NODES_PER_ROUND
+        good_enough = self._memo.victims.get(signature, 1) if large else 1
+        clearing = Clearing(partition, seat, stand_in, policy.headroom(seat), policy.going, good_enough)
         clearance = self._as_it_is(clearing, domain) or (yield from self._once_vacated(clearing, domain))
-        for chooser in policy.choosers():
-            clearance = clearance or (yield from clearing.search(self._candidates(seat, domain), chooser))
+        clearance = clearance or (yield from self._clear(clearing, domain))
         if clearance is None:
             self._memo.cursor += MAX_FRUITLESS_NODES
             return False
         if clearance.bundles:
-            self._memo.cursor = clearance.node.index
+            self._memo.cursor, self._memo.victims = clearance.node.index, {signature: len(pods_of(clearance.bundles))}
         self._choose(clearance.bundles)
         partition.ledger.place(stand_in, clearance.node, clearance.grants)
         self._seated.append((seat, clearance))
@@ -155,6 +160,15 @@ class Search:
                 yield
         return None
 
+    def _clear(self, clearing: Clearing, domain: Confinement | None) -> Generator[None, None, Clearance | None]:
+        """Pods that opted out are considered only once all nodes have failed without them."""
+        seat, chooser = clearing.ask, self.policy.chooser
+        clearance = yield from clearing.search(self._candidates(seat, domain), partial(chooser, opted_out=False))
+        running = (ask for ask in self._partition.asks.values() if ask.app and ask.node)
+        if clearance or not self.policy.evicts or all(ask.preemptible for ask in running):
+            return clearance
+        return (yield from clearing.search(self._candidates(seat, domain), partial(chooser, opted_out=True)))
+
     def _candidates(self, seat: Ask, domain: Confinement | None) -> Iterator[Node]:
         """Nodes with the lowest priorities first, going round from where the last search ended."""
         table, usable = self._partition.nodes, self._usable(seat, domain)
@@ -163,7 +177,8 @@ class Search:
         order = np.lexsort([(indexes - self._memo.cursor) % len(usable), lowest])
         reaches = cache(self.policy.reaches)
         within_reach = takewhile(lambda at: reaches(int(lowest[at])), order)
-        return filter(None, (table.slots[indexes[at]] for at in within_reach))
+        nodes = (table.slots[indexes[at]] for at in within_reach)
+        return (node for node in nodes if node and _is_large_enough(node, seat))
 
     def _usable(self, seat: Ask, domain: Confinement | None) -> Mask:
         usable = self._partition.placer.could_ever(seat)
@@ -235,3 +250,8 @@ class Search:
     def _is_allocated(self, seat: Ask, name: str) -> bool:
         claim = self._partition.placer.devices.claim(f"{seat.namespace}/{name}")
         return claim is not None and claim.status.allocation is not None
+
+
+def _is_large_enough(node: Node, seat: Ask) -> bool:
+    """A resource that the node does not list may be served by devices."""
+    return all(node.capacity.get(name, amount) >= amount for name, amount in seat.resources.items())

@@ -3,11 +3,11 @@ import pytest
 from shim.sandbox.manifests import node
 from tests.support.preemption import DELAY, Arena, budget, document, pod, queue
 
-OWNER = queue("owner", guaranteed={"vcore": 2})
+OWNER, GUEST = queue("owner", guaranteed={"vcore": 2}), queue("guest")
 OPT_OUT = {"yunikorn.apache.org/allow-preemption": "false"}
 
 
-def full_of(*pods, queues=(OWNER, queue("guest")), **options):
+def full_of(*pods, queues=(OWNER, GUEST), **options):
     arena = Arena(*queues, nodes=[len(pods)], **options)
     for each in pods:
         arena.run(each)
@@ -56,7 +56,7 @@ def test_a_queue_within_its_guarantee_gives_nothing():
 
 
 def test_a_full_parent_does_not_stop_a_child_from_taking_from_its_sibling():
-    team = queue("team", OWNER, queue("guest"), guaranteed={"vcore": 2, "memory": "64Mi"})
+    team = queue("team", OWNER, GUEST, guaranteed={"vcore": 2, "memory": "64Mi"})
     arena = full_of(*guests(2, "team.guest"), queues=(team,))
     assert arena.contend(pod("a", "team.owner")) == ["g1"]
 
@@ -83,7 +83,7 @@ def test_priorities_and_fences(owner, guest, priority, taken):
 
 @pytest.mark.parametrize("by_class", [False, True])
 def test_a_pod_that_opted_out_goes_last(by_class):
-    arena = Arena(OWNER, queue("guest"), nodes=[1, 1])
+    arena = Arena(OWNER, GUEST, nodes=[1, 1])
     arena.apply({"kind": "PriorityClass", "metadata": {"name": "shy", "annotations": OPT_OUT}})
     shy = pod("shy", "guest", priority=-5, **({"priorityClassName": "shy"} if by_class else {"annotations": OPT_OUT}))
     arena.run(pod("willing", "guest"), shy)
@@ -106,7 +106,7 @@ def test_a_daemon_set_needs_no_guarantee_and_no_delay():
 
 
 def test_an_ancestors_max_is_a_fence_even_when_nodes_have_room():
-    arena = Arena(queue("team", OWNER, queue("guest"), most={"vcore": 2}), queue("outside"), nodes=[8])
+    arena = Arena(queue("team", OWNER, GUEST, most={"vcore": 2}), queue("outside"), nodes=[8])
     arena.run(*guests(2, "team.guest"), pod("out", "outside", priority=-1))
     assert arena.contend(pod("a", "team.owner")) == ["g1"]
     arena.apply(pod("again", "team.guest", priority=5))
