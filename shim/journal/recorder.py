@@ -1,7 +1,6 @@
 """A cache and a core that write down each input before they take it."""
 
 import secrets
-import time
 from collections.abc import Callable
 
 from shim import __version__
@@ -37,18 +36,16 @@ _BEING_WRITTEN = (TaskState.ALLOCATED, TaskState.REJECTED)
 class Journal:
     """Makes the cache and the embedded core of a scheduler."""
 
-    def __init__(self, writer: Writer, options: Options, *, remote_core: bool) -> None:
-        self.writer, self.remote_core = writer, remote_core
+    def __init__(self, writer: Writer, options: Options, clock: Callable[[], float], *, remote_core: bool) -> None:
+        self.writer, self.remote_core, self._clock = writer, remote_core, clock
         key = secrets.token_bytes(32)
         self.redactor, self.snapshot_redactor = Redactor(key, options), Redactor(key, options)
         self.segments = 0
-        # The cache needs a clock that never jumps, and people want the time of day.
-        self._offset = time.time() - time.monotonic()
         self.now = self.read_clock()
 
     def read_clock(self) -> float:
         """The cache sees only `now`, so it sees what is recorded."""
-        self.now = round(time.monotonic() + self._offset, 3)
+        self.now = round(self._clock(), 3)
         return self.now
 
     def cache(self, scheduler_name: str, actions: Actions, changed: Callable[[], None]) -> Cache:
@@ -222,6 +219,11 @@ class _Core(Core):
     def run(self, now: float, steps: int) -> bool:
         self._add(records.CoreRan(now, steps))
         return super().run(now, steps)
+
+    def take(self) -> list[Response]:
+        if responses := super().take():
+            self._add(records.CoreAnswered(self.partition.timers.now))
+        return responses
 
     def _add(self, record: records.Record) -> None:
         if self._segment == self._journal.segments:

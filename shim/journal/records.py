@@ -111,6 +111,10 @@ class CoreRan(Input, tag="coreRan"):
     steps: int
 
 
+class CoreAnswered(Input, tag="coreAnswered"):
+    """All that the core had to say was taken, which decides how it falls into messages."""
+
+
 class Outcome(Record):
     """What came of the latest input. A replay must come to the same."""
 

@@ -5,6 +5,7 @@ at a secret can be checked against one.
 """
 
 import hashlib
+from operator import is_
 from typing import Any
 
 import msgspec
@@ -56,9 +57,14 @@ class Redactor:
             return replace(value, parameters=self._parameters(value.driver, bytes(value.parameters)))
         if isinstance(value, Condition | devices.DeviceCondition):
             return replace(value, message=value.message and self._digest(value.message.encode()))
-        if isinstance(value, Slim):
-            return type(value)(*map(self._masked, msgspec.structs.astuple(value)))
-        return tuple(map(self._masked, value)) if isinstance(value, tuple) else value
+        if not isinstance(value, Slim | tuple):
+            return value
+        parts = value if isinstance(value, tuple) else msgspec.structs.astuple(value)
+        masked = tuple(map(self._masked, parts))
+        # A copy of a default would be spelled out, and a pod's rules are compared as text.
+        if all(map(is_, masked, parts)):
+            return value
+        return masked if isinstance(value, tuple) else type(value)(*masked)
 
     def _parameters(self, driver: str, parameters: bytes) -> msgspec.Raw:
         """The stand-in passes the schemas of `redacted_options` if the parameters pass the real ones."""

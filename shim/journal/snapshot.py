@@ -21,7 +21,7 @@ class Snapshots:
 
     def __init__(self, cache: Cache, redactor: Redactor) -> None:
         self._cache, self._redactor = cache, redactor
-        self._kept: dict[str, dict[str, KubeObject]] = {"PriorityClass": {}, "Node": {}, "Pod": {}}
+        self._kept: dict[str, dict[str, KubeObject]] = {"Node": {}, "Pod": {}}
 
     def watched(self, kind: str, key: str, current: KubeObject | None) -> None:
         if kind not in self._kept:
@@ -34,7 +34,7 @@ class Snapshots:
     def take(self, header: Header) -> Iterator[Record]:
         """The objects are gathered now. They never change, so another thread can encode them later."""
         cache, kept, now = self._cache, self._kept, header.time
-        objects: list[_Object] = [("watch", "PriorityClass", each) for each in kept["PriorityClass"].values()]
+        objects: list[_Object] = [("watch", "PriorityClass", each) for each in cache.priority_classes.values()]
         for kind, key, current in cache.mirror.everything():
             objects.append(("create" if cache.mirror.is_ahead(kind, key) else "watch", kind, current))
         objects += [("watch", "Node", kept["Node"][name]) for name in cache.nodes.by_name if name in kept["Node"]]

@@ -45,7 +45,7 @@ class Stage:
         match record:
             case records.Seen():
                 self._see(record)
-            case records.CoreStarted() | records.CoreApplied() | records.CoreRan():
+            case records.CoreStarted() | records.CoreApplied() | records.CoreRan() | records.CoreAnswered():
                 self._feed_core(record)
             case records.Settled() | records.Bound() | records.NotBound() | records.VictimsStay():
                 self._end_write(record)
@@ -113,8 +113,9 @@ class Stage:
             self.core.run(record.time, record.steps)
         elif isinstance(record, records.CoreApplied):
             self.core.receive(self._request(record), record.time)
-        for response in self.core.take():
-            self._responses[records.STREAM_OF[type(response)]].append(response)
+        else:
+            for response in self.core.take():
+                self._responses[records.STREAM_OF[type(response)]].append(response)
 
     def _request(self, record: records.CoreApplied) -> Request:
         if not self._requests:

@@ -1,6 +1,7 @@
 """Keeps the journal, if one is asked for, for as long as the scheduler runs."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
@@ -15,9 +16,11 @@ async def journaling(options: RunOptions, core_options: Options) -> AsyncIterato
     if options.journal is None:
         yield None
         return
+    # The cache needs a clock that never jumps, and people want the time of day.
+    offset = time.time() - time.monotonic()
     with closing(Writer(options.journal, options.journal_size << 20)) as writer:
         flushing = asyncio.create_task(writer.run())
         try:
-            yield Journal(writer, core_options, remote_core=options.core is not None)
+            yield Journal(writer, core_options, lambda: time.monotonic() + offset, remote_core=options.core is not None)
         finally:
             flushing.cancel()

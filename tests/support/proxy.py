@@ -48,6 +48,7 @@ class Proxy:
         self._faults = []
         self._open = {}  # The connection of each request in progress -> its description.
         self._muted = set()
+        self._unwanted_events = []
         self._healed = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -110,6 +111,11 @@ class Proxy:
         """Make the matching streams that are open now fall silent for good, as after a lost network link."""
         self._run(self._each_open(pattern, self._muted.add))
 
+    def drop_events(self, pattern):
+        """Until `heal`, leave out the watch events in whose JSON the pattern is found."""
+        self._unwanted_events.append(fault := Fault(pattern, ALWAYS, _hang_up))
+        return fault
+
     def cut(self, pattern="watch=true"):
         """Hang up on the matching requests that are open now."""
         self._run(self._each_open(pattern, lambda connection: connection.abort()))
@@ -151,6 +157,7 @@ class Proxy:
 
     async def _heal(self):
         self._faults.clear()
+        self._unwanted_events.clear()
         self._healed.set()
         self._healed = asyncio.Event()
 
@@ -183,11 +190,26 @@ class Proxy:
         async with await self._ask_upstream(request) as reply:
             response = web.StreamResponse(status=reply.status, headers=_forwarded(reply.headers))
             await response.prepare(request)
-            async for piece in reply.content.iter_any():
+            pieces = reply.content.iter_any()
+            async for piece in self._wanted_events(pieces) if "watch=true" in request.raw_path else pieces:
                 if request.transport in self._muted:
                     await asyncio.Future()
                 await response.write(piece)
         return response
+
+    async def _wanted_events(self, pieces):
+        rest = b""
+        async for piece in pieces:
+            *events, rest = (rest + piece).split(b"\n")
+            yield b"".join(event + b"\n" for event in events if not self._is_dropped(event))
+        yield rest
+
+    def _is_dropped(self, event):
+        for fault in self._unwanted_events:
+            if re.search(fault.pattern.encode(), event):
+                fault.hits += 1
+                return True
+        return False
 
 
 def kubeconfig_of(cluster, user):

@@ -1,7 +1,7 @@
 """`ykshim history`."""
 
 import json
-import time
+from time import sleep
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
@@ -61,7 +61,7 @@ def _follow(client: "Client", path: str, output: Format) -> None:
         for line in _new_lines(steps, shown, output):
             typer.echo(line)
         shown = steps
-        time.sleep(FOLLOW_SECONDS)
+        sleep(FOLLOW_SECONDS)
         try:
             steps, trouble = _fetch(client, path), ""
         except UserError as error:

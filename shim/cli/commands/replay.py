@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shim.cli.commands.explain import KINDS
+from shim.cli.reports.explanation import render
 from shim.cli.tables import Item
 from shim.cli.timelines import Format, FormatFlag, NamespaceFlag, parse_subject, step_table
 from shim.errors import UserError
@@ -30,26 +32,30 @@ def replay(
     history: Annotated[
         str | None, typer.Option(metavar="KIND/NAME", help="List this object's transitions up to the stop.")
     ] = None,
+    explain: Annotated[
+        str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was at the stop.")
+    ] = None,
     namespace: NamespaceFlag = "default",
     output: FormatFlag = Format.TEXT,
 ) -> None:
     """Run a journal again with no cluster. Exits with 3 if it does not come to the recorded results."""
     from shim import logs
+    from shim.journal import questions
     from shim.journal.replay import Replay
 
     logs.configure("error", as_json=False)
-    subject = parse_subject(history, namespace) if history else None
+    followed = parse_subject(history, namespace) if history else None
+    explained = parse_subject(explain, namespace, KINDS) if explain else None
     run = Replay(_parse_time(until) if until else math.inf, math.inf if step is None else step)
     run.run(journal)
     report = run.report()
     if output is Format.TEXT:
         typer.echo("\n".join(map(printable, _summary(report))))
-    if subject:
-        report["history"] = _history(run, *subject)
-        if output is Format.TEXT:
-            typer.echo(f"\n{step_table(report['history']).render()}")
-    if output is Format.JSON:
-        typer.echo(json.dumps(report, indent=2))
+    if followed:
+        report["history"] = _history(run, *followed)
+    if explained and run.stage:
+        report["explanation"] = questions.explain(run.stage, *explained, namespace)
+    typer.echo(json.dumps(report, indent=2) + "\n" if output is Format.JSON else _answers(report), nl=False)
     raise typer.Exit(3 if run.divergence else 0)
 
 
@@ -68,6 +74,12 @@ def _history(run: "Replay", kind: str, name: str) -> list[dict[str, Any]]:
         return [step.as_json() for step in run.history.of(kind, name)]
     except NoHistory as error:
         raise UserError(str(error)) from None
+
+
+def _answers(report: Item) -> str:
+    answers = [step_table(report["history"]).render()] if "history" in report else []
+    answers += [render(report["explanation"])] if "explanation" in report else []
+    return "".join(f"\n{answer}\n" for answer in answers)
 
 
 def _summary(report: Item) -> list[str]:

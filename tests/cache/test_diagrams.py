@@ -1,0 +1,41 @@
+"""The diagrams, and their copies in the docs. Run as a module, this file redraws those."""
+
+import re
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from shim.cache.diagrams import mermaid
+from shim.cache.states import TABLES
+from shim.cli.main import app
+
+PAGE = Path(__file__).parents[2] / "docs" / "state-machines.md"
+
+
+def redrawn(page):
+    """The page has one diagram for each table, in their order."""
+    tables = iter(TABLES)
+    text, count = re.subn(r"```mermaid\n[^`]*", lambda _: f"```mermaid\n{mermaid(next(tables))}", page)
+    assert count == len(TABLES)
+    return text
+
+
+def test_the_docs_show_the_tables_that_run():
+    assert PAGE.read_text() == redrawn(PAGE.read_text()), "stale: run `python -m tests.cache.test_diagrams`"
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.kind)
+@pytest.mark.parametrize(
+    ("notation", "edge"),
+    [("mermaid", r"(\w+) --> (\w+): (\w+)"), ("dot", r'"(\w+)" -> "(\w+)" \[label="(\w+)"\];')],
+    ids=["mermaid", "dot"],
+)
+def test_the_command_draws_every_edge_and_no_other(table, notation, edge):
+    drawn = CliRunner().invoke(app, ["fsm", table.kind, "-o", notation], catch_exceptions=False).stdout
+
+    assert re.findall(edge, drawn) == [(source, target, event) for event, source, target in table.edges()]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(redrawn(PAGE.read_text()))

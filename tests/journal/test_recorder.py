@@ -1,0 +1,135 @@
+"""What is kept out of the journal, when its segments end, and what a bad disk does."""
+
+import errno
+import gzip
+import os
+import stat
+from pathlib import Path
+
+import pytest
+
+from shim.dispatch.link import LinkLost
+from shim.errors import UserError
+from shim.journal import recorder, records
+from shim.journal.writer import Writer
+from shim.kube.objects import ConfigMap
+from shim.queuedoc.configmaps import merge
+from shim.sandbox import manifests
+from tests.support import devices
+from tests.support.gangs import Gang
+from tests.support.journals import Tape, opaque, records_in, replayed, schemas, segments
+from tests.support.rig import Rig
+
+SECRET = "hunter2"
+APPLIED = {"kubectl.kubernetes.io/last-applied-configuration": f'{{"env":[{{"value":"{SECRET}"}}]}}'}
+SCHEMAS = schemas(devices.DRIVER, {"properties": {"token": {"type": "string"}, "mode": {"enum": ["fast"]}}})
+
+
+def rotate(tape, share):
+    """Whether a segment that has this share of the journal's size ends now."""
+    tape.sync()
+    tape.rig.now += recorder.CALM_CHECK_SECONDS
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Writer, "fill", share)
+        try:
+            tape.rig.settle()
+        except LinkLost:
+            patch.undo()
+            tape.rig.restart_core()
+            return True
+    return False
+
+
+@pytest.mark.parametrize("remote_core", [False, True])
+def test_no_secret_is_written_and_verdicts_stay_the_same(tmp_path, remote_core):
+    leaky = manifests.pod("good", claims=["good"], annotations=APPLIED)
+    leaky["spec"]["containers"][0] |= {"env": [{"name": "KEY", "value": SECRET}], "args": [SECRET]}
+    leaky["status"] = {"conditions": [{"type": "Ready", "status": "False", "message": SECRET}]}
+    with Tape(tmp_path, remote_core=remote_core, parameter_schemas=SCHEMAS).recording() as tape:
+        rig = Rig(parameter_schemas=SCHEMAS)
+        rig.cache.configure(merge(None, ConfigMap(data={"ldap.bindPassword": SECRET, "other.yaml": SECRET})))
+        rig.apply(devices.device_class(config=opaque("other.example.com", token=SECRET)), manifests.node("n1"))
+        rig.apply(devices.pool("n1", devices.gpus(2)), leaky, manifests.pod("bad", claims=["bad"]))
+        rig.apply(devices.claim("good", config=opaque(devices.DRIVER, token=SECRET), annotations=APPLIED))
+        rig.apply(devices.claim("bad", config=opaque(devices.DRIVER, mode=SECRET)))
+        rig.apply(devices.claim("bad", config=opaque(devices.DRIVER, mode=SECRET), annotations={"note": SECRET}))
+        assert "parameters for" in rig.reason("bad")
+        devices.carry_out(rig, "good")
+        assert rotate(tape, recorder.DUE)
+
+    assert not any(SECRET.encode() in gzip.decompress(path.read_bytes()) for path in segments(tmp_path))
+    assert not any(SECRET.encode() in (each.message or b"") for each in records_in(tmp_path, records.Received))
+    assert replayed(tmp_path).report().items() >= {"divergence": None, "decisions": 1, "segments": 2}.items()
+
+
+def test_a_segment_ends_only_while_nothing_is_being_written(tmp_path):
+    with Tape(tmp_path).recording() as tape:
+        rig = Rig()
+        rig.apply(manifests.node("n1"), manifests.pod("p"))
+        assert not rotate(tape, 1.0)
+        rig.cache.decisions.bound(rig.task("p"))  # the watch has yet to show it
+
+        assert not rotate(tape, recorder.DUE / 2)
+        assert rotate(tape, recorder.DUE)
+        assert rig.cache.history.of("pod", "default/p")[-1].event == "TaskBound"
+
+    alone = replayed(segments(tmp_path)[-1])
+    assert alone.divergence is None
+    assert alone.stage.core.partition.nodes.by_name["n1"].used["pods"] == 1
+
+
+def test_a_waiting_gang_puts_the_end_of_a_segment_off(tmp_path):
+    with Tape(tmp_path).recording() as tape:
+        Rig().apply(manifests.node("n1", cpu=2), *Gang("big").pods(3))
+
+        assert not rotate(tape, recorder.DUE)
+        assert rotate(tape, recorder.OVERDUE)
+
+
+def test_a_segment_that_cannot_end_pauses_at_the_cap(tmp_path):
+    with Tape(tmp_path, 4000).recording() as tape:
+        rig = Rig()
+        rig.apply(manifests.node("n1"))
+        for number in range(20):
+            rig.apply(manifests.pod(f"p{number}"))
+            tape.sync()
+        assert not tape.writer.recording
+        with pytest.raises(LinkLost):
+            rig.bind()
+        rig.restart_core()
+        tape.sync()
+        assert tape.writer.recording
+
+    assert sum(path.stat().st_size for path in segments(tmp_path)) <= 4000
+    assert len(replayed(tmp_path).stage.cache.tasks.by_key) == 20
+
+
+def test_a_full_disk_stops_the_journal_and_nothing_else(tmp_path):
+    with Tape(tmp_path).recording() as tape:
+        rig = Rig()
+        rig.apply(manifests.node("n1"))
+        tape.sync()
+        with Path("/dev/full").open("wb") as full:
+            os.dup2(full.fileno(), tape.writer._file.fileno())
+        rig.apply(manifests.pod("first"))
+        tape.sync()
+        rig.apply(manifests.pod("second"))
+
+        assert (tape.writer.recording, tape.writer.failure) == (False, os.strerror(errno.ENOSPC))
+        assert rig.node_of("second") == "n1"
+
+    assert list(replayed(tmp_path).stage.cache.nodes.by_name) == ["n1"]
+
+
+def test_the_folder_is_private_has_one_writer_and_keeps_what_is_not_ours(tmp_path):
+    folder = tmp_path / "journal"
+    for _ in range(2):
+        with Tape(folder).recording():
+            Rig()
+            (folder / "notes.txt").touch(0o600)
+            with pytest.raises(UserError, match="another scheduler is writing"):
+                Writer(folder, 1000)
+
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, *[0o600] * 3]
+    with pytest.raises(UserError, match="cannot keep a journal in"):
+        Writer(folder / "notes.txt", 1000)

@@ -1,0 +1,181 @@
+"""A replay comes to the recorded transitions and decisions, or says where it does not."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from structlog.testing import capture_logs
+from typer.testing import CliRunner
+
+from shim.cache.history import spell_time
+from shim.cli.main import app
+from shim.core.views.registry import query
+from shim.errors import UserError
+from shim.journal import records
+from shim.sandbox import manifests
+from tests.support import devices, preemption
+from tests.support.journals import QUEUES, Tape, churn, records_in, replayed, segments
+from tests.support.preemption import Arena
+from tests.support.rig import START, Rig
+
+FORMAT_1 = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def quiet(monkeypatch):
+    monkeypatch.setattr("shim.logs.configure", lambda *_, **__: None)
+    with capture_logs():
+        yield
+
+
+@pytest.fixture
+def night(tmp_path):
+    """`late` waits from second 60, and gets its node at second 120."""
+    with Tape(tmp_path).recording():
+        rig = Rig()
+        rig.apply(manifests.node("n1", cpu=2), manifests.pod("early", cpu=2))
+        rig.bind()
+        rig.advance(60)
+        rig.apply(manifests.pod("late", cpu=2))
+        rig.advance(60)
+        rig.delete("Pod", "early")
+        rig.bind()
+    return tmp_path
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["replay", *map(str, arguments)], catch_exceptions=False)
+
+
+def rewrite(path, old, new):
+    text = gzip.decompress(path.read_bytes())
+    assert old in text
+    path.write_bytes(gzip.compress(text.replace(old, new, 1)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_history_replays_and_so_does_each_segment_alone(tmp_path, seed):
+    tape = Tape(tmp_path, 30_000)
+    with tape.recording():
+        churn(tape, seed, 150)
+
+    assert tape.journal.segments >= 3
+    assert sum(path.stat().st_size for path in segments(tmp_path)) <= 30_000
+    for source in (tmp_path, *segments(tmp_path)):
+        replay = replayed(source)
+        assert (replay.divergence, replay.notes) == (None, [])
+    assert replayed(tmp_path).outcomes[records.Moved] == len(records_in(tmp_path, records.Moved)) > 50
+
+
+def test_explaining_pods_meanwhile_changes_nothing(tmp_path):
+    def explain_all(rig):
+        for key in [key for key, ask in rig.core.partition.asks.items() if not ask.node and not ask.stand_in][:2]:
+            list(query(rig.core, "explain-pod", {"key": key}))
+
+    with Tape(tmp_path).recording() as tape:
+        churn(tape, 7, 120, explain_all)
+
+    assert replayed(tmp_path).divergence is None
+
+
+def test_gangs_devices_and_preemption_replay(tmp_path):
+    with Tape(tmp_path).recording():
+        arena = Arena(*QUEUES, nodes=(4, 4, 4))
+        arena.run(devices.device_class(), devices.pool("n1", devices.gpus(2)), devices.claim("gpu"))
+        arena.run(preemption.pod("trainer", "a", claims=["gpu"]), *(preemption.pod(f"a{n}", "a") for n in range(11)))
+        victims = arena.contend(*(preemption.member(f"b{n}", "b", "gang", 3) for n in range(3)))
+        arena.finish(*victims)
+        assert arena.node_of("b0")
+
+    replay = replayed(tmp_path)
+
+    assert replay.divergence is None
+    assert replay.outcomes[records.Preempted] > 0
+    assert replay.outcomes[records.Decided] == 15
+    assert any(decided.devices for decided in records_in(tmp_path, records.Decided))
+
+
+def test_objects_that_filled_several_requests_are_cut_alike_once_redacted(tmp_path):
+    bulky = [devices.claim(f"c{n}", annotations={"note": "x" * 200_000}) for n in range(12)]
+    with Tape(tmp_path).recording():
+        rig = Rig()
+        rig.apply(*devices.cluster(n1=devices.gpus(1)), *bulky, manifests.pod("user", claims=["c11"]))
+
+    assert any(sent.cuts for sent in records_in(tmp_path, records.Sent))
+    assert replayed(tmp_path).report().items() >= {"divergence": None, "decisions": 1}.items()
+
+
+def test_with_a_remote_core_the_cache_replays(tmp_path):
+    with Tape(tmp_path, 60_000, remote_core=True).recording() as tape:
+        churn(tape, 1, 100)
+
+    replay = replayed(tmp_path)
+
+    assert replay.divergence is None
+    assert replay.outcomes[records.Decided] > 0
+    assert "the core was remote" in replay.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b'"node":"n1"', b'"node":"n2"', "the journal has default/early goes to n2, and the replay has default/early"),
+        (b'"cpu":"2"', b'"cpu":"1"', "the core answered on the applications stream, and in the replay it has not"),
+        (b'{"record":"moved","kind":"node","name":"n1","event":"NodeAccepted"}\n', b"", "the replay has NodeAccepted"),
+    ],
+)
+def test_the_first_divergence_is_reported(night, old, new, cause):
+    rewrite(segments(night)[0], old, new)
+
+    result = run(night)
+
+    assert result.exit_code == 3
+    assert "Diverged at step" in result.stdout
+    assert cause in result.stdout
+
+
+def test_it_stops_at_a_time_and_answers_there(night):
+    asking = ("--history", "pod/late", "--explain", "pod/late", "-o", "json")
+
+    then = json.loads(run(night, "--until", spell_time(START + 90), *asking).stdout)
+    at_the_end = json.loads(run(night, *asking).stdout)
+
+    assert then["explanation"]["state"] == "Waiting"
+    assert "cpu" in then["explanation"]["summary"]
+    assert [(step["time"], step["to"]) for step in then["history"]] == [
+        (spell_time(START + 60), "Pending"),
+        (spell_time(START + 60), "Scheduling"),
+    ]
+    assert at_the_end["explanation"]["state"] == at_the_end["history"][-1]["to"] == "Bound"
+    assert "Pod default/late is bound to node n1." in run(night, "--explain", "pod/late").stdout
+
+
+def test_it_stops_at_any_step(night):
+    for step in range(replayed(night).steps):
+        replay = replayed(night, last_step=step)
+        assert replay.divergence is None
+        assert step <= replay.steps <= step + 1  # a decision that the rig settles at once belongs to its step
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--until", "last night"), "--until needs a date and time"),
+        (("--until", "2001-01-01"), "the journal begins only at 2027"),
+        (("--history", "pod/lat"), "did you mean default/late"),
+        (("--explain", "pod/early"), "there is no pod"),
+    ],
+)
+def test_a_question_that_cannot_be_answered_is_refused(night, arguments, message):
+    with pytest.raises(UserError, match=message):
+        run(night, *arguments)
+
+
+def test_a_journal_of_format_1_opens():
+    replay = replayed(FORMAT_1, last_step=14)
+    kinds = {type(record) for record in records_in(FORMAT_1, records.Record)}
+
+    assert (replay.steps, replay.notes) == (14, [])
+    assert list(replay.stage.cache.nodes.by_name) == ["n1", "n2", "n3"]
+    assert kinds >= {records.Seen, records.Configured, records.Bound, records.Decided, records.Preempted}
