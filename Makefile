@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTO_OUT ?= .
 
-.PHONY: demo test lint proto proto-check
+.PHONY: demo test lint proto proto-check differential
 
 demo: .venv/ready
 	$(BIN)/ykshim demo
 
 test: .venv/ready
 	$(BIN)/pytest
+
+differential: .venv/ready
+	YKSHIM_DIFFERENTIAL_CLUSTERS=30 $(BIN)/pytest -s tests/e2e/test_differential.py
 
 lint: .venv/ready proto-check
 	$(BIN)/ruff check .
