@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTO_OUT ?= .
 
-.PHONY: demo test lint proto proto-check differential
+.PHONY: demo test lint proto proto-check differential fuzz
 
 demo: .venv/ready
 	$(BIN)/ykshim demo
@@ -12,6 +12,9 @@ test: .venv/ready
 
 differential: .venv/ready
 	YKSHIM_DIFFERENTIAL_CLUSTERS=30 $(BIN)/pytest -s tests/e2e/test_differential.py
+
+fuzz: .venv/ready
+	FUZZ=20 $(BIN)/pytest -m fuzz
 
 lint: .venv/ready proto-check
 	$(BIN)/ruff check .

@@ -61,6 +61,9 @@ class Stage:
     def pods(self, prefix: str = "") -> list[Manifest]:
         return [pod for pod in self.api.list("Pod", "default") if pod["metadata"]["name"].startswith(prefix)]
 
+    def first_pod(self, prefix: str) -> str:
+        return str(self.until(f"a pod of {prefix} exists", lambda: self.pods(prefix))[0]["metadata"]["name"])
+
     def running(self, prefix: str, count: int = 1) -> list[Manifest]:
         def look() -> list[Manifest] | None:
             pods = [pod for pod in self.pods(prefix) if pod["status"]["phase"] == "Running"]

@@ -1,5 +1,8 @@
 """The main story: nodes, another scheduler, a cordon, GPUs, and a gang that takes its GPUs back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from shim.demo import cast
 from shim.demo.stage import Stage
 from shim.sandbox import manifests
@@ -26,10 +29,12 @@ partitions:
 _CPU_POOL = {"pool": "cpu"}
 
 
-def play(stage: Stage, *flags: str) -> None:
+@contextmanager
+def playing(stage: Stage, *flags: str) -> Iterator[None]:
     stage.start(QUEUES, *flags)
     for scene in (_nodes_join, _beside_kube_scheduler, _cordon, _gpus, _gang):
         scene(stage)
+    yield
 
 
 def _nodes_join(stage: Stage) -> None:
@@ -80,8 +85,7 @@ def _gpus(stage: Stage) -> None:
 def _gang(stage: Stage) -> None:
     stage.display.scene("A gang needs all 8 GPUs, which its queue is guaranteed, and takes them back")
     stage.create(cast.job("train", "research", 2, gpus=4, gang=True, cpu=8))
-    first = stage.until("the gang's first pod exists", lambda: stage.pods("train"))[0]["metadata"]["name"]
-    stage.show_why_waiting(first, "gang")
+    stage.show_why_waiting(stage.first_pod("train"), "gang")
     train = stage.running("train", 2)
     stage.require(not stage.pods("sweep"), "the pods that held the GPUs are gone")
     stage.show_event("sweep-0", "Preempted")

@@ -11,6 +11,7 @@ from shim.cli.signals import interruptible
 
 class Story(StrEnum):
     TOUR = "tour"
+    AUTOSCALE = "autoscale"
 
 
 def register(app: typer.Typer) -> None:
