@@ -23,8 +23,8 @@ def plan(rig, *objects, **request):
 def fingerprint(rig):
     """Every object that the partition's records reach. The rules count by their answers, as they keep caches."""
     partition, scheduler = rig.core.partition, rig.core.scheduler
-    skipped = ("placer", "watcher", "lowest_priority", "nodes", "document")
-    seen = {id(getattr(partition, name)) for name in skipped} | {id(rule) for rule in partition.placer.rules}
+    skipped = ("watcher", "lowest_priority", "nodes", "document")
+    seen = {id(getattr(partition, name)) for name in skipped}
     state = _flatten([partition, scheduler.seating, scheduler.keeper, *partition.nodes.by_name.values()], seen)
     book = partition.placer.devices.book
     devices = [(each["state"], sorted(map(json.dumps, each["holders"]))) for each in view(rig, "devices")]
@@ -45,6 +45,8 @@ def _flatten(roots, seen):
             return id(value)
         if isinstance(value, list | tuple) or type(value).__name__ in ("deque", "SortedList"):
             return tuple(_hashable(plain(item)) for item in value)
+        if type(value).__module__.startswith(("shim.core.placement", "shim.core.devices")):
+            return id(value)
         if type(value).__module__.startswith("shim."):
             todo.append(value)
             return id(value)

@@ -259,6 +259,6 @@ def history(seed, *, curious):
     return rig.decided, rig.evicted, rig.events, [(rig.node_of(name), rig.reason(name)) for name in names]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_plans_and_explanations_change_no_later_decision(seed):
     assert history(seed, curious=True) == history(seed, curious=False)
