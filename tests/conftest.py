@@ -75,6 +75,10 @@ def ykshim(sandbox, cluster):
         return scheduler
 
     yield start
-    for scheduler in started:
-        scheduler.kill()
-        print(scheduler.output())  # pytest shows this only if the test failed.
+    try:
+        drift = [difference for scheduler in started for difference in scheduler.drift()]
+    finally:
+        for scheduler in started:
+            scheduler.kill()
+            print(scheduler.output())  # pytest shows this only if the test failed.
+    assert drift == [], "the API server, the cache and the core disagree at the end of the test"

@@ -8,6 +8,7 @@ import urllib3
 from shim.sandbox.control_plane import free_port
 
 TIMEOUT_SECONDS = 60
+AUDIT_SECONDS = 15
 
 
 class Scheduler:
@@ -20,6 +21,15 @@ class Scheduler:
     def get(self, path):
         """The reply of the admin server, with `.status`, `.data` and `.json()`."""
         return urllib3.request("GET", self.url + path, retries=False, timeout=TIMEOUT_SECONDS)
+
+    def drift(self):
+        """What an audit finds. Nothing if it cannot be had, as from a scheduler that is gone, cut off or not ready."""
+        try:
+            reply = urllib3.request("POST", f"{self.url}/api/v1/audit", retries=False, timeout=AUDIT_SECONDS)
+        except urllib3.exceptions.HTTPError:
+            return []
+        assert reply.status != 500, reply.data
+        return reply.json()["items"] if reply.status == 200 else []
 
     def is_ready(self):
         try:
