@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTO_OUT ?= .
 
-.PHONY: demo test lint proto proto-check differential fuzz
+.PHONY: demo test lint proto proto-check differential fuzz bench
 
 demo: .venv/ready
 	$(BIN)/ykshim demo
@@ -15,6 +15,9 @@ differential: .venv/ready
 
 fuzz: .venv/ready
 	FUZZ=20 $(BIN)/pytest -m fuzz
+
+bench: .venv/ready
+	$(BIN)/python -m tests.benchmarks.throughput
 
 lint: .venv/ready proto-check
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from prometheus_client import Histogram, Metric, ProcessCollector, generate_late
 
 from shim.admin import groups, oversight
 from shim.admin.errors import Refusal
+from shim.admin.leadership import role
 from shim.admin.queries import Queries
 from shim.admin.replies import reply
 from shim.admin.sources import Scheduler
@@ -39,6 +40,7 @@ _FAMILIES = {
     "yunikorn_scheduler_*_node_usage_total": ("gauge", "Nodes by how much of the resource is allocated."),
     "yunikorn_event_total_*": ("gauge", "Event records."),
     "ykshim_ready": ("gauge", "Whether pods can be scheduled."),
+    "ykshim_leader": ("gauge", "Whether this replica leads, as one without leader election does."),
     "ykshim_core_up": ("gauge", "Whether the core answered this scrape."),
     "ykshim_nodes": ("gauge", "Nodes by the state of their state machine."),
     "ykshim_pods": ("gauge", "Our pods by the state of their state machine."),
@@ -93,6 +95,7 @@ class Metrics:
         scheduler = self._scheduler
         cache = scheduler.dispatcher.cache
         yield "ykshim_ready", {}, not scheduler.not_ready()
+        yield "ykshim_leader", {}, role(scheduler) == "leader"
         yield "ykshim_configuration_valid", {}, not scheduler.configuration.problem
         yield "ykshim_configuration_rejections_total", {}, scheduler.configuration.rejections
         yield "ykshim_kubernetes_events_dropped_total", {}, scheduler.dispatcher.events.dropped

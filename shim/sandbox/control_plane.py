@@ -29,6 +29,7 @@ class Sandbox:
     api: AdminClient
     api_server: Process
     binaries: dict[str, Path]
+    controllers: Process
     kubeconfig: Path
     url: str
 
@@ -105,10 +106,10 @@ class Sandbox:
 
     def _start_clients(self) -> None:
         flags = components.controller_manager_flags(self.kubeconfig, self._gates)
-        controllers = self._start("kube-controller-manager", flags)
+        self.controllers = self._start("kube-controller-manager", flags)
         if self._wants_kube_scheduler:
             self.start_kube_scheduler()
         if self._wants_kubelet:
             self.spawn("kubelet", [sys.executable, "-m", "shim.sandbox.kubelet", self.kubeconfig])
-        controllers.wait_until(lambda: self.api.find("ServiceAccount", "default") is not None)
+        self.controllers.wait_until(lambda: self.api.find("ServiceAccount", "default") is not None)
         self.check()
