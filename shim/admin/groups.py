@@ -1,11 +1,12 @@
-"""Node groups, in the API and in metrics."""
+"""Node groups, in the API, in explanations and in metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from aiohttp import web
 
 from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
+from shim.model.scaling import GroupReport
 
 
 def routes(scheduler: Scheduler) -> list[web.RouteDef]:
@@ -13,6 +14,25 @@ def routes(scheduler: Scheduler) -> list[web.RouteDef]:
         return json_reply(request, {"items": scheduler.planner.report() if scheduler.planner else []})
 
     return [web.get("/api/v1/groups", groups)]
+
+
+def explanation(scheduler: Scheduler, subject: Mapping[str, object]) -> dict[str, str]:
+    """What the planner adds to the explanation of a waiting pod, or of a node that it could remove."""
+    planner, name, text = scheduler.planner, str(subject["name"]), ""
+    if planner and (subject["kind"], subject["state"]) == ("pod", "Waiting"):
+        task = scheduler.dispatcher.cache.tasks.by_key.get(name)
+        text = planner.outlook(task.uid) if task else ""
+    elif planner and subject["kind"] == "node":
+        text = "".join(_prospect(report, name) for report in planner.report())
+    return {"nodeGroups": text} if text else {}
+
+
+def _prospect(report: GroupReport, node: str) -> str:
+    if node in report.draining:
+        return f"it is being drained, to leave group {report.id}"
+    if node in report.unneeded:
+        return f"it is unneeded, and will leave group {report.id} if it stays so"
+    return f"it stays in group {report.id}: {report.kept[node]}" if node in report.kept else ""
 
 
 def samples(scheduler: Scheduler) -> Iterator[tuple[str, dict[str, str], float]]:

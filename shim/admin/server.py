@@ -9,6 +9,7 @@ from aiohttp import web
 from shim.addresses import Address
 from shim.admin import api, groups, leadership, machines, oversight
 from shim.admin.access import Access
+from shim.admin.dashboard import routes as dashboard
 from shim.admin.errors import refusals_as_json
 from shim.admin.explain import route as explain
 from shim.admin.exposure import OPEN, Exposure
@@ -59,9 +60,10 @@ def _application(scheduler: Scheduler) -> web.Application:
         probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
         api.routes(queries, cache),
         machines.routes(cache),
+        dashboard.routes(queries, scheduler),
         groups.routes(scheduler),
         oversight.routes(scheduler),
-        explain.routes(queries, cache, turnstile),
+        explain.routes(queries, scheduler, turnstile),
         plan.routes(queries, cache, turnstile),
         Metrics(queries, scheduler).routes(),
         state.routes(queries),

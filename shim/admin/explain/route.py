@@ -4,23 +4,27 @@ from http import HTTPStatus
 
 from aiohttp import web
 
+from shim.admin import groups
 from shim.admin.errors import Refusal
 from shim.admin.explain.inquiry import Inquiry, Record, Unanswered, Unknown
 from shim.admin.explain.subjects import KINDS, inquire
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
+from shim.admin.sources import Scheduler
 from shim.admin.turnstile import Turnstile
-from shim.cache.cache import Cache
 
 
-def routes(queries: Queries, cache: Cache, turnstile: Turnstile) -> list[web.RouteDef]:
+def routes(queries: Queries, scheduler: Scheduler, turnstile: Turnstile) -> list[web.RouteDef]:
+    cache = scheduler.dispatcher.cache
+
     async def explain(request: web.Request) -> web.Response:
         kind, name = request.match_info["kind"], request.match_info["name"]
         if kind not in KINDS:
             raise Refusal(HTTPStatus.NOT_FOUND, f"the kind must be one of {', '.join(KINDS)}")
         with turnstile.enter():
             inquiry = inquire(cache, kind, name, request.query.get("namespace") or "default")
-            return json_reply(request, await _conduct(inquiry, queries))
+            record = await _conduct(inquiry, queries)
+        return json_reply(request, record | groups.explanation(scheduler, record))
 
     return [web.get("/api/v1/explain/{kind}/{name:.+}", explain)]
 

@@ -42,8 +42,6 @@ REST_PER_WORK = 4
 CORE_SECONDS = 120.0
 CORE_ATTEMPTS, CORE_LAG_SECONDS = 50, 0.1
 CATCH_UP_SECONDS = 30.0
-# Long enough for a silent watch to be noticed and replaced.
-STALE_SECONDS = 150.0
 
 
 class Scheduler(Protocol):
@@ -109,9 +107,6 @@ class _LiveCluster:
         self._queries = QueriesStub(scheduler.channel)
 
     def trouble(self) -> str:
-        for informer in self._scheduler.informers:
-            if informer.served and time.monotonic() - informer.last_contact > STALE_SECONDS:
-                return f"there is no news of {informer.kind.plural}"
         return self._scheduler.not_ready()
 
     async def pause(self) -> None:

@@ -124,10 +124,7 @@ class Planner:
             return
         await self._catch_up(now)
         await shrinking.review(now, relied_on)
-        due = shrinking.due(now)
-        for fleet in dict.fromkeys(each.fleet for each in due):
-            await fleet.group.claim()
-        for each in due:
+        for each in shrinking.due(now):
             await self._removals.begin(each.fleet, each.node, each.tenants, now)
             del shrinking.unneeded[each.node.metadata.name]
 

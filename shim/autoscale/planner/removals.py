@@ -49,9 +49,14 @@ class Removals:
 
     async def begin(self, fleet: Fleet, node: CloudNode, tenants: frozenset[str], now: float) -> None:
         name = node.metadata.name
-        await self._cluster.mark(node, Marks.draining(node, now))
-        self.ongoing[name] = Removal(fleet, node, now, tenants)
-        fleet.decide(f"began to drain the unneeded node {name}", now)
+        try:
+            await fleet.group.claim()
+            await self._cluster.mark(node, Marks.draining(node, now))
+        except ScaleError as error:
+            self._give_up(fleet, name, error, now)
+        else:
+            self.ongoing[name] = Removal(fleet, node, now, tenants)
+            fleet.decide(f"began to drain the unneeded node {name}", now)
 
     async def advance(self, now: float) -> None:
         """The caller has just caught up, so each cordon and every pod that slipped in before it can be seen."""
@@ -61,27 +66,27 @@ class Removals:
                     del self.ongoing[name]
             except (_Abort, ScaleError) as reason:
                 del self.ongoing[name]
-                self.failed_at = now
-                removal.fleet.failures += 1
-                removal.fleet.decide(f"gave up removing node {name}: {reason}", now)
+                self._give_up(removal.fleet, name, reason, now)
 
     def can_advance(self, now: float) -> bool:
         """False while every removal only waits, which saves catching up."""
         return any(self._can_advance(removal, now) for removal in self.ongoing.values())
 
-    def _abandoned(self, fleet: Fleet) -> list[CloudNode]:
-        """Nodes that still bear the marks of a removal which was given up, or cut short by a crash."""
-        nodes = (self._sights.nodes.get(name) for name in (*fleet.members, *fleet.starting) if name not in self.ongoing)
-        return [node for node in nodes if node and is_marked_draining(node) and not fleet.unowned]
-
     async def restore(self, fleet: Fleet) -> None:
-        for node in self._abandoned(fleet):
+        """Take the marks off the nodes whose removal was given up, or cut short by a crash."""
+        names = (name for name in (*fleet.members, *fleet.starting) if name not in self.ongoing and not fleet.unowned)
+        for node in [node for node in map(self._sights.nodes.get, names) if node and is_marked_draining(node)]:
             try:
                 await self._cluster.mark(node, Marks.none(node))
             except ScaleError as error:
                 log.warning("cannot restore a node yet", node=node.metadata.name, cause=str(error))
             else:
                 log.info("restored a node", node=node.metadata.name)
+
+    def _give_up(self, fleet: Fleet, name: str, reason: Exception, now: float) -> None:
+        self.failed_at = now
+        fleet.failures += 1
+        fleet.decide(f"gave up removing node {name}: {reason}", now)
 
     def _can_advance(self, removal: Removal, now: float) -> bool:
         node = self._sights.nodes.get(removal.node.metadata.name)

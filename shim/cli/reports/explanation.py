@@ -21,6 +21,7 @@ def _sections(item: Item) -> Iterator[Section]:
     yield "Devices", list(_devices(item))
     yield "Gang", _gang(item["gang"]) if "gang" in item else []
     yield "Preemption", _preemption(item["preemption"]) if "preemption" in item else []
+    yield "Node groups", [item["nodeGroups"]] if "nodeGroups" in item else []
     yield "Pods", [some([pod["name"] for pod in item["pods"]])] if item.get("pods") else []
     yield "Room kept for", [some(item["keptFor"])] if item.get("keptFor") else []
     yield "Waiting pods", reasons(item.get("reasons", ()))
@@ -38,7 +39,7 @@ def reasons(entries: list[Item]) -> list[str]:
 
 def _suggestion(suggestion: Item) -> str:
     named = any("node" in change for change in suggestion["changes"])
-    return str(suggestion["text"]) + ("" if named else f" (it would go to {suggestion['node']})")
+    return str(suggestion["text"]) + ("" if named else f" (fits on {suggestion['node']})")
 
 
 def _queue(item: Item) -> Iterator[str]:

@@ -39,7 +39,8 @@ def _homeless(partition: Partition, node: Node, asks: list[Ask], leaving: tuple[
         for ask in asks:
             partition.ledger.suppose_evicted(ask)
         for ask in sorted(asks, key=lambda ask: (-ask.resources.get(VCORE, 0), -ask.resources.get(MEMORY, 0))):
-            found = partition.placer.find(ask, {}, (staying, _LEAVING))
+            within = staying, _LEAVING
+            found = partition.find(ask.app, ask, within) if ask.app else partition.placer.find(ask, {}, within)
             if isinstance(found, Verdict):
                 return f"pod {ask!r} fits nowhere else: {found.describe(ask)}"
             partition.ledger.place(ask, *found)
