@@ -1,0 +1,1 @@
+"""The web dashboard: its files, and the paged lists that only it reads."""

@@ -1,0 +1,162 @@
+// The parts of an explanation. Each kind of object has only some of them.
+
+import { deviceTable } from "./devices.js";
+import { h } from "./dom.js";
+import { amounts, clock, number, plural, resourceNames, sentence } from "./format.js";
+import { badge, bar, card, link, links, meter, muted, table, tags } from "./widgets.js";
+
+// The field that each part shows, in the order in which they appear.
+const PARTS = [
+  ["suggestions", "What would let it run", suggestions],
+  ["queue", "Queue", queue],
+  ["used", "Usage", usage],
+  ["inventory", "Devices", deviceTable],
+  ["quotas", "Quotas", quotas],
+  ["funnel", "Nodes", funnel],
+  ["devices", "Devices asked for", (requests) => requests.map(deviceRequest)],
+  ["allocated", "Devices held", allocated],
+  ["gang", "Gang", gang],
+  ["preemption", "Preemption", preemption],
+  ["reasons", "Waiting pods", reasons],
+  ["taints", "Taints", tags],
+  [
+    "pods",
+    "Pods",
+    (pods) =>
+      h(
+        "p",
+        {},
+        links(
+          "pod",
+          pods.map((pod) => pod.name),
+        ),
+      ),
+  ],
+  ["keptFor", "Room kept for", (pods) => h("p", {}, pods.join(", "))],
+];
+
+export function evidence(explanation) {
+  const isShown = ([field]) => field in explanation && (explanation[field].length !== 0 || field === "suggestions");
+  return PARTS.filter(isShown).map(([field, title, draw]) => card(title, draw(explanation[field], explanation)));
+}
+
+function suggestions(found) {
+  if (!found.length) return h("p", { class: "muted" }, "No small change was found.");
+  const item = ({ text, node }) => h("li", {}, sentence(text), " ", muted("It fits on ", link("node", node), "."));
+  return [h("p", { class: "muted" }, "Any one of these is enough. Each has been tried."), h("ol", {}, found.map(item))];
+}
+
+function queue({ path, application, user, position, waiting }, { requests, node, placedAt }) {
+  const facts = [
+    ["Queue", link("queue", path)],
+    ["Application", application && link("app", application)],
+    ["User", user],
+    ["Place in line", position && `${number(position)} of ${number(waiting)}`],
+    ["Asks for", requests && amounts(requests).join(", ")],
+    ["Placed", placedAt && ["on ", link("node", node), `, ${clock(placedAt)}`]],
+  ];
+  return h(
+    "dl",
+    { class: "facts" },
+    facts.filter(([, value]) => value).map(([title, value]) => [h("dt", {}, title), h("dd", {}, value)]),
+  );
+}
+
+function usage(used, { capacity = {}, guaranteed = {} }) {
+  const one = (name) => meter(name, { used: used[name], max: capacity[name], guaranteed: guaranteed[name] });
+  const names = resourceNames({ vcore: 0, memory: 0, ...capacity, ...used }, guaranteed);
+  return h("div", { class: "meters" }, names.map(one));
+}
+
+function quotas(accounts) {
+  const meters = (quota) => [
+    resourceNames({}, quota.max).map((name) => meter(name, { used: quota.used[name], max: quota.max[name] })),
+    quota.maxApplications > 0 && meter("applications", { used: quota.runningApplications, max: quota.maxApplications }),
+  ];
+  return table(accounts, [
+    [
+      "Account",
+      (quota) => [quota.account, " ", quota.inTheWay && h("span", { class: "badge bad" }, "in the way")],
+      "name",
+    ],
+    ["Usage", (quota) => h("div", { class: "meters" }, meters(quota)), "wide"],
+  ]);
+}
+
+function funnel({ nodes, removed, left }) {
+  let remaining = nodes;
+  const rows = [
+    { count: number(nodes), text: "in the cluster", remaining },
+    ...removed.map((row) => ({ ...row, count: `−${number(row.nodes)}`, remaining: (remaining -= row.nodes) })),
+    { count: number(left), text: "left", remaining: left },
+  ];
+  return table(rows, [
+    ["Nodes", (row) => row.count, "figure"],
+    ["Remaining", (row) => bar(row.remaining / nodes, ""), "gauge"],
+    ["Cause", (row) => row.text, "prose"],
+    ["For example", (row) => links("node", row.examples ?? [])],
+  ]);
+}
+
+function deviceRequest({ claim, request, count, deviceClass, selectors, matching, free, holders }) {
+  const owner = claim ? ["Claim ", link("claim", claim)] : "Extended resources";
+  const columns = [
+    ["Node", (holder) => link("node", holder.node)],
+    ["Devices", (holder) => holder.devices.join(", ")],
+    ["Held by claim", (holder) => (holder.claim ? link("claim", holder.claim) : muted("one to come"))],
+    ["For", (holder) => holder.pods.join(", ")],
+  ];
+  return [
+    h(
+      "p",
+      {},
+      owner,
+      `, request ${request}: ${count || "all"} of class ${deviceClass}. `,
+      muted(`${number(matching)} match and ${number(free)} are free on the nodes that got this far.`),
+    ),
+    selectors.length > 0 && tags(selectors),
+    holders.length > 0 && table(holders, columns),
+  ];
+}
+
+function allocated(devices, { kind }) {
+  return table(devices, [
+    ["Device", (device) => device.device, "name"],
+    ["Pool", (device) => device.pool],
+    ["Driver", (device) => device.driver],
+    ["Request", (device) => device.request],
+    ...(kind === "claim" ? [] : [["Claim", (device) => device.claim]]),
+  ]);
+}
+
+function gang({ state, style, timeoutSeconds, groups }) {
+  const counts = {
+    "Min member": "minMember",
+    Pods: "pods",
+    Placed: "placed",
+    "Room kept": "keptFor",
+    Succeeded: "succeeded",
+  };
+  const figures = Object.entries(counts).map(([title, field]) => [title, (group) => number(group[field]), "figure"]);
+  return [
+    h("p", {}, badge(state), ` ${style} style, with a timeout of ${plural(timeoutSeconds, "second")}.`),
+    table(groups, [["Task group", (group) => group.name, "name"], ...figures]),
+  ];
+}
+
+function preemption({ text, victims }) {
+  const columns = [
+    ["Victim", (victim) => link("pod", victim.name), "name"],
+    ["Node", (victim) => link("node", victim.node)],
+    ["Queue", (victim) => victim.queue && link("queue", victim.queue)],
+  ];
+  return [h("p", {}, sentence(text)), victims.length > 0 && table(victims, columns)];
+}
+
+function reasons(entries) {
+  return table(entries, [
+    ["Pods", (entry) => number(entry.pods), "figure"],
+    ["For example", (entry) => link("pod", entry.example), "name"],
+    ["Why", (entry) => entry.text, "wide"],
+  ]);
+}

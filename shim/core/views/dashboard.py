@@ -1,0 +1,42 @@
+"""What the core adds to one page of the dashboard. Each record is a name and its value; unknown names have none."""
+
+from shim.core.devices.device import Device
+from shim.core.explain.matches import is_free
+from shim.core.machine import Core
+from shim.core.partition import Partition
+from shim.core.views.view import Record, Records
+
+MAX_DEVICES = 128
+MAX_NAMED = 5
+
+
+def device_maps(core: Core, names: list[str]) -> Records:
+    """The devices that each node reaches, and who holds them."""
+    partition = core.partition
+    for name in names:
+        if node := partition.nodes.by_name.get(name):
+            devices = partition.placer.devices.reached_from(node)
+            items = [_device(partition, device) for device in devices[:MAX_DEVICES]]
+            yield name, {"total": len(devices), "free": sum(map(is_free, devices)), "items": items}
+
+
+def app_queues(core: Core, names: list[str]) -> Records:
+    for name in names:
+        if app := core.partition.apps.active.get(name):
+            yield name, app.queue.path
+
+
+def _device(partition: Partition, device: Device) -> Record:
+    driver, _, name = device.id
+    claims = list(partition.placer.devices.book.ledger.holders(device.id))
+    return {
+        "name": name,
+        "driver": driver,
+        "state": "held" if device.in_use else "free" if is_free(device) else "overlapped",
+        "taints": [str(taint) for taint in device.taints],
+        "claims": [claim.key for claim in claims if claim.current][:MAX_NAMED],
+        "pods": [repr(ask) for claim in claims for ask in claim.placed if not ask.stand_in][:MAX_NAMED],
+    }
+
+
+VIEWS = {"device-maps": device_maps, "app-queues": app_queues}

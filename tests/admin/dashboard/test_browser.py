@@ -1,0 +1,166 @@
+"""The dashboard in headless Chromium."""
+
+import json
+import os
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from shim.addresses import LOOPBACK, Address
+from shim.admin.server import serving
+from shim.model.scaling import GroupReport
+from shim.sandbox.control_plane import free_port
+from shim.sandbox.manifests import node, pod
+from tests.support.views import member
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+MARKUP = "<img src=x onerror=alert(1)><b>bold?#%"
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def address():
+    return Address(LOOPBACK, free_port())
+
+
+@pytest.fixture
+async def tab(address):
+    """A blank tab. A script error or a breach of the content security policy fails the test."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("there is no chromium on PATH")
+    errors = []
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=program, args=QUIET)
+        tab = await browser.new_page(base_url=f"http://{address}")
+        tab.on("pageerror", errors.append)
+        tab.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
+        yield tab
+        await browser.close()
+    assert errors == []
+
+
+@pytest.fixture
+async def page(tab, address, scheduler):
+    async with serving(address, scheduler):
+        yield tab
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name, exact=True)
+
+
+def row(page, text):
+    return page.get_by_role("row").filter(has_text=text)
+
+
+async def tab_to(page, target):
+    await expect(target).to_be_visible()
+    for _ in range(20):
+        await page.keyboard.press("Tab")
+        if await target.evaluate("element => element === document.activeElement"):
+            return
+    raise AssertionError("the keyboard never reached it")
+
+
+async def test_the_keyboard_leads_from_the_queues_to_why_a_pod_waits(page):
+    await page.goto("/")
+    await expect(row(page, "guaranteed")).to_contain_text("1 / 4 · 2 guaranteed")
+    await tab_to(page, page.get_by_role("link", name=re.compile("^Waiting")))
+    await page.keyboard.press("Enter")
+    await expect(row(page, "default/lost")).to_be_visible()
+    await page.keyboard.type("/train")
+    await expect(row(page, "default/lost")).to_be_hidden()
+    await tab_to(page, link(page, "default/train-1"))
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("list")).to_contain_text("It fits on gpu-1.")
+    await expect(row(page, "in the way")).to_contain_text("2 / 3")
+    await page.go_back()
+    await expect(page.get_by_role("searchbox")).to_have_value("train")
+
+
+async def test_every_page_has_an_address_and_fits_a_phone(page, scheduler):
+    group = GroupReport("default.pool", 0, 9, 3, 2, 1, "Steady", "", {"spare": 1.0}, (), {}, "grew by 1", 1.0, 1, 0, 0)
+    scheduler.planner = SimpleNamespace(report=lambda: [group])
+    await page.set_viewport_size({"width": 375, "height": 700})
+    for address, text in {
+        "nodes?state=Draining": "spare",
+        "nodes?q=nothing": "No node matches.",
+        "node/gpu-1": "its pods and claims are counted",
+        "node/gpu-2": "did you mean gpu-1?",
+        "pod/default/train-0": "Devices held",
+        "app/train": "Application train has 2 pods",
+        "claim/default/first": "2 devices",
+        "queue/root.ml": "has 1 waiting pod",
+        "queues?q=default": "teams",
+        "states/task": "TaskBound",
+        "groups": "grew by 1",
+        "elsewhere": "No such page",
+    }.items():
+        await page.goto(f"/#/{address}")
+        await expect(page.get_by_role("main")).to_contain_text(text)
+        assert await page.evaluate("document.documentElement.scrollWidth") == 375, address
+
+
+async def test_names_and_messages_stay_text(page, rig):
+    rig.apply(node(MARKUP, labels={"note": MARKUP}), member("odd", MARKUP, queue="root.ml", nodeSelector={MARKUP: "x"}))
+    rig.apply(pod("gated", schedulingGates=[{"name": MARKUP}]))
+    for listing, heading in (("nodes", "Node"), ("waiting", "Application")):
+        await page.goto(f"/#/{listing}")
+        await link(page, MARKUP).click()
+        await expect(page.get_by_role("heading", level=1)).to_have_text(f"{heading} {MARKUP}")
+        await expect(page.locator(".summary")).to_contain_text(f"{heading} {MARKUP} ")
+        assert await page.locator("main img, main b").count() == 0
+    await page.goto("/#/pod/default/gated")
+    await expect(page.locator(".summary")).to_contain_text(f"gates: {MARKUP}")
+
+
+async def test_an_update_keeps_focus_scroll_and_selection(page, rig):
+    rig.apply(*(node(f"worker-{index:02}") for index in range(60)))
+    await page.goto("/#/nodes")
+    await expect(row(page, "gpu-1")).to_contain_text(re.compile("2 of 4 free.*default/train-0"))
+    await link(page, "worker-30").focus()
+    await link(page, "worker-30").select_text()
+    place = await link(page, "worker-30").bounding_box()
+    rig.apply(node("worker-30", ready=False), node("worker-30a"))
+    await expect(row(page, "NotReady")).to_contain_text("worker-30")
+    await expect(link(page, "worker-30")).to_be_focused()
+    assert await page.evaluate("String(getSelection())") == "worker-30"
+    assert (await link(page, "worker-30").bounding_box())["y"] == pytest.approx(place["y"], abs=2)
+    await link(page, "Next").click()
+    await expect(page.get_by_role("navigation", name="Paging")).to_contain_text("63 of 63")
+    await link(page, "States").click()
+    await link(page, "NotReady 1").click()
+    await expect(page.locator("tbody .name")).to_have_text(["worker-30"])
+
+
+async def test_it_says_when_the_scheduler_is_away_and_recovers(tab, address, scheduler):
+    async with serving(address, scheduler):
+        await tab.goto("/#/nodes")
+        await expect(link(tab, "spare")).to_be_visible()
+    await expect(tab.get_by_role("status")).to_contain_text("The scheduler is not answering. This page is from")
+    await expect(link(tab, "spare")).to_be_visible()
+    scheduler.election = SimpleNamespace(elected=SimpleNamespace(is_set=lambda: False), identity="b", leader="a")
+    async with serving(address, scheduler):
+        await expect(tab.get_by_role("banner")).to_contain_text("a leads Standby")
+        await expect(tab.get_by_role("status")).to_be_empty()
+
+
+async def test_it_asks_for_a_token_and_keeps_it_for_the_tab(tab, address, scheduler):
+    async def review(_, body):
+        return json.dumps({"status": {"authenticated": body["spec"].get("token") == "right", "allowed": True}})
+
+    async with serving(address, scheduler, reviewer=SimpleNamespace(post=review)):
+        await tab.goto("/#/nodes")
+        await expect(tab.get_by_label("Bearer token")).to_be_focused()
+        await tab.keyboard.type("wrong\n")
+        await expect(tab.get_by_role("status")).to_contain_text("does not accept this token")
+        await tab.keyboard.type("right\n")
+        await expect(link(tab, "spare")).to_be_visible()
+        await tab.reload()
+        await expect(link(tab, "spare")).to_be_visible()
+        assert await tab.context.storage_state() == {"cookies": [], "origins": []}
