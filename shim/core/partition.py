@@ -9,7 +9,7 @@ from shim.core.applications import Application
 from shim.core.asks import Ask, Grants
 from shim.core.columns import Column
 from shim.core.events import Events
-from shim.core.gangs.gang import group_of
+from shim.core.gangs.gang import group_of, topology_group_of
 from shim.core.holds import Holds
 from shim.core.ledger import Ledger
 from shim.core.lifecycle import Lifecycle
@@ -59,7 +59,6 @@ class Partition:
         self.wakes = Wakes()
         self.nodes = NodeTable(self.wakes)
         self.asks: dict[str, Ask] = {}
-        self.checksums: dict[tuple[str, str], int] = {}  # of the objects that the rules were given, by kind and key
         self.queues = QueueTree(document.partition, self.timers, self.events)
         self.backlog = Backlog(self._lane_key)
         self.departures = Departures()
@@ -159,7 +158,7 @@ class Partition:
             return ask.key, ask.urgent
         hold = self.holds.by_holder.get(ask.key)
         # Room that is kept for a pod, or for its gang, sets it apart from its likes.
-        apart = ask.urgent, group_of(ask), hold if hold and hold.ready else None, ask.stand_in
+        apart = ask.urgent, group_of(ask) or topology_group_of(ask), hold if hold and hold.ready else None, ask.stand_in
         rights = (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, ask.priority)
         return (*rights, apart, self.placer.signature(ask))
 

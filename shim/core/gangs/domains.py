@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shim.core.asks import Ask
-from shim.core.gangs.gang import Group, group_of
+from shim.core.gangs.gang import Group, group_of, topology_group_of
 from shim.core.partition import Partition
 from shim.core.placement.node_index import NodeLabels
 from shim.core.placement.placer import Confinement
@@ -21,8 +21,9 @@ class Domains:
         self._partition = partition
         self._labels = NodeLabels(partition.nodes)
 
-    def choices(self, group: Group | None, seats: list[Ask], *, by_free_room: bool = True) -> list[Confinement | None]:
-        """Where to try the group's seats, in order; None is anywhere. Never empty, so that a refusal has a cause."""
+    def choices(self, seats: list[Ask], *, by_free_room: bool = True) -> list[Confinement | None]:
+        """Where to try one group's seats, in order; None is anywhere. Never empty, so that a refusal has a cause."""
+        group = topology_group_of(seats[0])
         topology = group.spec.topology if group else None
         if group is None or topology is None:
             return [None]
@@ -31,7 +32,8 @@ class Domains:
         else:
             room = self._room(topology.key, seats[0])
             roomiest = [value for value, _ in room.most_common()]
-            values = self._tightest_first(room, group, seats) if by_free_room else roomiest
+            # Pods that go one by one after a timeout need as much room as there is for those that follow.
+            values = self._tightest_first(room, group, seats) if by_free_room and group_of(seats[0]) else roomiest
             if topology.required and not values:
                 values = roomiest[:1] or [""]
         confined: list[Confinement | None] = [self._confine(group, topology.key, value) for value in values]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from shim.core.applications import Application
 from shim.core.asks import Ask
+from shim.core.gangs.backtracking import Backtracking
 from shim.core.gangs.domains import Domains
-from shim.core.gangs.gang import group_of
 from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.placement.placer import Confinement
@@ -34,7 +34,7 @@ class Fitting:
         self._tries = 0
 
     def fit(self, app: Application, seats: list[Ask], kept: Kept) -> Misfit | None:
-        """Places every seat in the ledger, or none. It is greedy: the largest seats first, then a few other orders."""
+        """Places every seat in the ledger, or none. The largest go first, then other orders, then a search."""
         if len(seats) > 1 and (cause := over_quota(app, total_size(seats))):
             return Misfit(seats[0], Verdict(cause))
         self._tries = 0
@@ -48,6 +48,8 @@ class Fitting:
         for other in _other_orders(groups, misfit) if len(likes) < len(seats) else ():
             if self._fit_groups(app, other, {}, pack=True) is None:
                 return None
+        if misfit.placed and self._backtrack(app, groups, misfit.verdict):
+            return None
         return misfit._replace(tries=self._tries, scarce=() if self.domains.might_hold(likes) else likes)
 
     def by_group(self, seats: list[Ask]) -> Groups:
@@ -61,6 +63,19 @@ class Fitting:
             groups[seat.task_group].append(seat)
         return groups
 
+    def _backtrack(self, app: Application, groups: Groups, verdict: Verdict) -> bool:
+        seats, nodes = [seat for seats in groups.values() for seat in seats], self._partition.nodes
+        short = (
+            name in nodes.capacity and amount > nodes.free(name).clip(0).sum(dtype=float)
+            for name, amount in total_size(seats).items()
+        )
+        if verdict.blocker or any(short):
+            return False
+        search = Backtracking(self._partition, self.domains, app, seats)
+        found = search.run()
+        self._tries += search.tries
+        return found
+
     def _fit_groups(self, app: Application, groups: Groups, kept: Kept, *, pack: bool) -> Misfit | None:
         with self._partition.ledger.trial() as trial:
             placed = 0
@@ -73,7 +88,7 @@ class Fitting:
 
     def _fit_group(self, app: Application, groups: Groups, name: str, kept: list[Node], pack: bool) -> Misfit | None:
         seats, closest = groups[name], None
-        for domain in self.domains.choices(group_of(seats[0]), seats):
+        for domain in self.domains.choices(seats):
             with self._partition.ledger.trial() as trial:
                 misfit = self._fit_seats(app, seats, kept, domain, pack)
                 if misfit is None:

@@ -72,3 +72,9 @@ class Gang:
 def group_of(ask: Ask) -> Group | None:
     gang = ask.app.gang if ask.app else None
     return gang.groups.get(ask.task_group) if gang and not gang.dissolved else None
+
+
+def topology_group_of(ask: Ask) -> Group | None:
+    """Its group, if that has a topology. This outlasts the gang's timeout, as any other placement rule does."""
+    group = ask.app.gang.groups.get(ask.task_group) if ask.app and ask.app.gang else None
+    return group if group and group.spec.topology else None

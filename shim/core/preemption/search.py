@@ -8,7 +8,6 @@ import numpy as np
 
 from shim.core.asks import Ask, Grants
 from shim.core.gangs.fitting import Fitting
-from shim.core.gangs.gang import group_of
 from shim.core.holds import Hold
 from shim.core.nodes import Mask, Node
 from shim.core.partition import Partition
@@ -102,7 +101,7 @@ class Search:
     def _seat_groups(self) -> Steps:
         for seats in self._fitting.by_group(self.policy.seats).values():
             mark = (len(self._bundles), len(self._seated))
-            for domain in self._fitting.domains.choices(group_of(seats[0]), seats, by_free_room=False):
+            for domain in self._fitting.domains.choices(seats, by_free_room=False):
                 if (yield from self._seat_all(seats, domain)):
                     break
                 self._back_to(*mark)

@@ -64,3 +64,14 @@ def test_room_is_rebuilt_in_a_domain_that_holds_the_whole_group():
     rig, gang = Rig(), Gang("g", group("driver", 1), group(topology=REQUIRED))
     rig.apply(*racks(a1=2, b1=3, c1=8), gang.pod("driver", nodeName="a1"))
     assert kept(rig) == {"b1": 3}
+
+
+def test_a_required_domain_outlasts_a_soft_timeout():
+    rig, gang = Rig(), Gang("g", group(topology=REQUIRED), parameters="placeholderTimeoutInSeconds=10")
+    rig.apply(*racks(a1=1, b1=2), *gang.pods(3))
+    rig.advance(11)
+    assert placed(rig, "g-") == {"b1": 2}
+    rig.apply(pod("other", cpu=1, labels={"applicationId": "other"}))
+    assert rig.node_of("other") == "a1"
+    rig.apply(*racks(b2=1))
+    assert placed(rig, "g-") == {"b1": 2, "b2": 1}
