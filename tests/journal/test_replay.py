@@ -15,6 +15,7 @@ from shim.errors import UserError
 from shim.journal import records
 from shim.sandbox import manifests
 from tests.support import devices, preemption
+from tests.support.insight import plan
 from tests.support.journals import QUEUES, Tape, churn, records_in, replayed, segments
 from tests.support.preemption import Arena
 from tests.support.rig import START, Rig
@@ -68,13 +69,15 @@ def test_any_history_replays_and_so_does_each_segment_alone(tmp_path, seed):
     assert replayed(tmp_path).outcomes[records.Moved] == len(records_in(tmp_path, records.Moved)) > 50
 
 
-def test_explaining_pods_meanwhile_changes_nothing(tmp_path):
-    def explain_all(rig):
+def test_explanations_and_plans_meanwhile_change_nothing(tmp_path):
+    def look_inside(rig):
         for key in [key for key, ask in rig.core.partition.asks.items() if not ask.node and not ask.stand_in][:2]:
             list(query(rig.core, "explain-pod", {"key": key}))
+        if rig.core.synced and len(rig.manifests) % 3 == 0:
+            plan(rig, *(preemption.member(f"trial-{index}", "b", "trial", 2, cpu=2) for index in range(2)))
 
     with Tape(tmp_path).recording() as tape:
-        churn(tape, 7, 120, explain_all)
+        churn(tape, 7, 120, look_inside)
 
     assert replayed(tmp_path).divergence is None
 
