@@ -15,16 +15,24 @@ class Cause:
     """Pods that wait together share a cause, so its text names nothing that differs between them."""
 
     code: str  # a stable name for the kind of cause, such as "insufficient-resource"
-    text: str  # reads well alone and after a count of nodes: "insufficient cpu"
+    text: str  # reads well alone and, without a subject, after a count of nodes: "insufficient cpu"
     waits: tuple[Topic, ...] = ()
     claim: int | None = None  # which of `Ask.claims` it is about; its name is put before the text
     quota: bool = False  # more nodes would not help
+    subject: str = ""  # what else it is about, such as "volume claim data"
 
     def describe(self, ask: Ask) -> str:
+        subject = self._subject(ask)
+        return f"{subject}: {self.text}" if subject else self.text
+
+    def describe_nodes(self, count: int, ask: Ask) -> str:
+        return f"{count} ruled out by {self.describe(ask)}" if self._subject(ask) else f"{count} {self.text}"
+
+    def _subject(self, ask: Ask) -> str:
         if self.claim is None:
-            return self.text
+            return self.subject
         entry = ask.claims[self.claim]
-        return f"claim {entry.claim or entry.name}: {self.text}"
+        return f"claim {entry.claim or entry.name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +63,8 @@ class Verdict:
         if not self.nodes:
             return self.preamble + "no nodes are available"
         # The last causes are those of the nodes that came closest.
-        parts = [f"{count} {cause.describe(ask)}" for cause, count in self.removed[-MAX_CAUSES_SHOWN:]]
+        parts = [cause.describe_nodes(count, ask) for cause, count in self.removed[-MAX_CAUSES_SHOWN:]]
         if others := sum(count for _, count in self.removed[:-MAX_CAUSES_SHOWN]):
             parts.append(f"{others} for other causes")
-        return f"{self.preamble}0/{self.nodes} nodes are available: {', '.join(parts)}"
+        separator = "; " if any(": " in part for part in parts) else ", "
+        return f"{self.preamble}0/{self.nodes} nodes are available: {separator.join(parts)}"

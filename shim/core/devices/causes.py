@@ -69,7 +69,7 @@ def cause_of(wants: Wants, refusal: Refusal, waits: tuple[Topic, ...]) -> Cause:
     entries = list(wants.open)
     if refusal.claim < len(entries):
         return Cause(refusal.code, refusal.text, waits, entries[refusal.claim])
-    return Cause(refusal.code, f"extended resources: {refusal.text}", waits)
+    return Cause(refusal.code, refusal.text, waits, subject="extended resources")
 
 
 def quota_cause(resource: str, waits: tuple[Topic, ...]) -> Cause:

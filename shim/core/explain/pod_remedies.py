@@ -115,7 +115,7 @@ def create_volume_claim(at: Situation) -> Iterator[Change]:
 
 def _blamed_volumes(at: Situation) -> list[PodVolume]:
     volumes = at.seat.rules.volumes
-    named = [each for each in volumes if at.cause.text.startswith(f"volume claim {_claim_name(at.pod, each)}:")]
+    named = [each for each in volumes if at.cause.subject == f"volume claim {_claim_name(at.pod, each)}"]
     return named or list(volumes[:_MAX_VOLUMES])
 
 

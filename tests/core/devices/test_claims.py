@@ -54,7 +54,10 @@ def opaque(requests=(), **parameters):
         (claim("c", deletionTimestamp="2026-01-01T00:00:00Z"), "claim c: is being deleted"),
         (claim("c", want(of="tpu")), "claim c: request r0: device class tpu does not exist"),
         (claim("c", want(1, "device.driver.shout()")), "shout"),
-        (claim("c", want(1, "false")), "1 claim c: request r0: no device matches class gpu and the selector"),
+        (
+            claim("c", want(1, "false")),
+            "1 ruled out by claim c: request r0: no device matches class gpu and the selector",
+        ),
         (claim("c", want(2)), "request r0: fewer than 2 devices match class gpu"),
         (claim("c", want(memory="1Gi")), "request r0: the matching devices cannot give the requested capacity"),
         (claim("c", want(memory="much")), "request r0: 'much' is not a quantity"),
@@ -278,3 +281,12 @@ def test_a_claim_left_by_an_earlier_attempt_is_reported_and_awaited(rig):
     assert [message.key for message in told(rig, "stranded_claims")] == ["default/made"]
     rig.delete("ResourceClaim", "made")
     assert rig.node_of("p") == "n1"
+
+
+def test_a_claims_cause_is_set_apart_from_those_of_other_nodes():
+    rig = Rig()
+    rig.apply(*cluster(n1=gpus(1)), node("tiny", cpu=1), claim("c", want(1, "false")), pod("p", cpu=2, claims=["c"]))
+    assert rig.reason("p") == (
+        "0/2 nodes are available: 1 insufficient cpu; "
+        "1 ruled out by claim c: request r0: no device matches class gpu and the selector"
+    )

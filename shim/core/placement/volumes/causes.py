@@ -8,4 +8,4 @@ from shim.core.wakes import Topic
 def claim_cause(code: str, key: str, text: str, *waits: Topic) -> Cause:
     """Any change to the claim itself might help, besides `waits`."""
     name = key.rpartition("/")[2]
-    return Cause(code, f"volume claim {name}: {text}", (topics.changed("PersistentVolumeClaim", key), *waits))
+    return Cause(code, text, (topics.changed("PersistentVolumeClaim", key), *waits), subject=f"volume claim {name}")

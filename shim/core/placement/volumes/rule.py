@@ -165,5 +165,5 @@ def _at_limit(driver: str, disks: Iterable[Disk], claims: Iterable[VolumeClaim])
         waits.append(topics.changed("PersistentVolumeClaim", claim.metadata.key))
         if not claim.bound:
             waits.append(topics.changed("StorageClass", claim.class_name))
-    subject = f"volume claim {', '.join(names)}: " if names else ""
-    return Cause("volume-attach-limit", f"{subject}at the attach limit of driver {driver}", tuple(waits))
+    subject = f"volume claim {', '.join(names)}" if names else ""
+    return Cause("volume-attach-limit", f"at the attach limit of driver {driver}", tuple(waits), subject=subject)

@@ -12,7 +12,7 @@ def test_a_volume_counts_once_until_its_last_pod_goes(rig):
     rig.apply(csi_node("n0", 1), *seen_pair("a"), *seen_pair("b"), pod("foreign", "a", **FOREIGN))
     rig.apply(pod("sharer", "a", "a", **ON_N0), pod("other", "b", **ON_N0))
     assert rig.node_of("sharer") == "n0"
-    assert f"1 volume claim b: at the attach limit of driver {DRIVER}" in rig.reason("other")
+    assert f"1 ruled out by volume claim b: at the attach limit of driver {DRIVER}" in rig.reason("other")
     rig.delete("Pod", "foreign")
     assert rig.node_of("other") is None
     rig.delete("Pod", "sharer")

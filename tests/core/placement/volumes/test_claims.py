@@ -49,7 +49,10 @@ def test_an_ephemeral_claim_serves_only_the_pod_that_owns_it(rig):
 
 def test_a_node_that_gains_the_volumes_label_wakes_the_pod(rig):
     rig.apply(*seen_pair("data", on={"rack": "r1"}), pod("reader", "data"))
-    assert rig.reason("reader") == "0/3 nodes are available: 3 volume claim data: volume data cannot be reached"
+    assert (
+        rig.reason("reader")
+        == "0/3 nodes are available: 3 ruled out by volume claim data: volume data cannot be reached"
+    )
     rig.apply(manifests.node("n1", labels={"rack": "r1"}))
     assert rig.node_of("reader") == "n1"
 
@@ -72,7 +75,7 @@ def test_zone_labels(rig, volume_labels, node_labels, fits):
     rig.apply(manifests.node("n0", labels=node_labels), *seen_pair("data", on="n0", labels=volume_labels))
     rig.apply(pod("reader", "data"))
     assert rig.node_of("reader") == ("n0" if fits else None)
-    assert fits or "1 volume claim data: volume data is in another zone" in rig.reason("reader")
+    assert fits or "1 ruled out by volume claim data: volume data is in another zone" in rig.reason("reader")
 
 
 def test_a_migrated_node_is_judged_by_the_drivers_zone_label(rig):

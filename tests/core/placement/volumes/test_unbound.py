@@ -49,7 +49,7 @@ def test_a_volume_must_suit_the_claim_in_every_way(rig, flaw):
     suitable = {"on": "n2", "labels": {"speed": "fast"}}
     rig.apply(seen_volume("disk", **suitable | flaw), claim("data", selector={"matchLabels": {"speed": "fast"}}))
     rig.apply(pod("writer", "data"))
-    assert rig.reason("writer") == "0/3 nodes are available: 3 volume claim data: no free volume fits"
+    assert rig.reason("writer") == "0/3 nodes are available: 3 ruled out by volume claim data: no free volume fits"
     rig.apply(seen_volume("disk", **suitable))
     assert rig.node_of("writer") == "n2"
 
@@ -57,7 +57,7 @@ def test_a_volume_must_suit_the_claim_in_every_way(rig, flaw):
 def test_claims_of_different_kinds_cannot_share_a_nodes_only_volume(rig):
     rig.apply(seen_volume("disk", on="n1", accessModes=["ReadWriteOnce", "ReadOnlyMany"]))
     rig.apply(claim("a"), claim("b", accessModes=["ReadOnlyMany"]), pod("writer", "a", "b"))
-    assert "1 volume claim b: no volume is left after the pod's other claims" in rig.reason("writer")
+    assert "1 ruled out by volume claim b: no volume is left after the pod's other claims" in rig.reason("writer")
 
 
 def test_a_volume_that_names_the_claim_comes_before_any_other(rig):
@@ -89,7 +89,7 @@ def test_pods_that_share_a_claim_agree_on_where_it_is_provisioned(rig):
     rig.apply(claim("data", "dynamic"), pod("first", "data", nodeSelector={ZONE: "z1"}), pod("second", "data"))
     rig.apply(pod("elsewhere", "data", nodeSelector={ZONE: "z2"}))
     assert (rig.node_of("second"), chosen(rig, "second")) == ("n1", {"data": None})
-    assert "1 volume claim data: being provisioned for node n1" in rig.reason("elsewhere")
+    assert "1 ruled out by volume claim data: being provisioned for node n1" in rig.reason("elsewhere")
     rig.delete("Pod", "first")
     assert rig.node_of("elsewhere") is None
     rig.delete("Pod", "second")
@@ -107,7 +107,9 @@ def test_allowed_topologies_bind_only_what_is_provisioned(rig):
     rig.apply(storage_class("dynamic", DRIVER, allowedTopologies=zones), seen_volume("disk", "dynamic", on="n0"))
     rig.apply(claim("a", "dynamic"), claim("b", "dynamic"), pod("first", "a"), pod("second", "b"))
     assert chosen(rig, "first") == {"a": "disk"}
-    assert "3 volume claim b: outside the allowed topologies of storage class dynamic" in rig.reason("second")
+    assert "3 ruled out by volume claim b: outside the allowed topologies of storage class dynamic" in rig.reason(
+        "second"
+    )
     rig.apply(manifests.node("n2", labels={ZONE: "far"}))
     assert (rig.node_of("second"), chosen(rig, "second")) == ("n2", {"b": None})
 
@@ -126,7 +128,7 @@ def test_allowed_topologies_bind_only_what_is_provisioned(rig):
 )
 def test_capacity_counts_only_while_the_driver_reports_it(rig, report, fits):
     rig.apply(csi_driver(reports_capacity=True), claim("data", "dynamic", "5Gi"), pod("writer", "data"))
-    assert "3 volume claim data: not enough storage capacity" in rig.reason("writer")
+    assert "3 ruled out by volume claim data: not enough storage capacity" in rig.reason("writer")
     rig.apply(report)
     assert rig.node_of("writer") == ("n1" if fits else None)
     rig.apply(csi_driver(reports_capacity=False))
