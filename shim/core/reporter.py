@@ -1,13 +1,19 @@
 """Tells each waiting pod why it waits, once for each reason."""
 
+from shim.core.applications import Application
 from shim.core.asks import Ask
+from shim.core.attempts import seats_with
+from shim.core.gangs.fitting import total_size
 from shim.core.partition import Partition
+from shim.core.queues.accounts import over_quota
 from shim.core.queues.lanes import Lane
 from shim.core.verdicts import Verdict
+from shim.model.resources import add_into
 
 # Where only the counts of nodes have changed, a long lane is told at most this often.
 RECOUNT_SECONDS = 60.0
 LONG_LANE = 100
+QUOTA_CHECK_SECONDS = 1.0
 
 
 class Reporter:
@@ -27,6 +33,24 @@ class Reporter:
                 self._tell(ask, verdict)
             lane.newcomers.clear()
         backlog.unreported.clear()
+
+    def quota_spent(self, app: Application) -> None:
+        """A pod that was told to wait for nodes may now wait for quota, and an autoscaler must not act for it."""
+        timers = self._partition.timers
+        capped = any(account.max or account.max_applications for account in app.accounts)
+        if capped and self not in timers and self._partition.backlog.waitlist:
+            timers.set(self, QUOTA_CHECK_SECONDS, self._wake_those_over_quota)
+
+    def _wake_those_over_quota(self) -> None:
+        backlog = self._partition.backlog
+        for lane in backlog.waitlist:
+            if lane.verdict and not lane.verdict.quota and lane.tried and self._is_over_quota(lane.tried):
+                backlog.wake(lane)
+
+    def _is_over_quota(self, ask: Ask) -> bool:
+        size = total_size(seats_with(ask))
+        add_into(size, self._partition.placer.devices.least_charge(ask))
+        return bool(ask.app and over_quota(ask.app, size))
 
     def _tell(self, ask: Ask, verdict: Verdict) -> None:
         message = verdict.describe(ask)

@@ -88,6 +88,8 @@ class Scheduler:
     def entered(self, ask: Ask) -> None:
         self.seating.entered(ask)
         self._handshakes.review_later(ask.app)
+        if ask.app and ask.node:
+            self._reporter.quota_spent(ask.app)
 
     def leaving(self, ask: Ask) -> None:
         self.preemptor.holder_changed(holder_of(ask))
@@ -181,6 +183,7 @@ class Scheduler:
         partition.backlog.remove(app, ask)
         partition.count_allocation(app, ask, node)
         self.preemptor.placed(ask)
+        self._reporter.quota_spent(app)
         if ask.stand_in:
             return
         message = write_allocation(ask, partition.qualified_name)

@@ -1,6 +1,6 @@
 """Parked lanes, by the topics that they wait on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from shim.core.queues.lanes import Lane
 from shim.core.wakes import Topic
@@ -24,3 +24,9 @@ class Waitlist:
 
     def waiting_on(self, topic: Topic) -> list[Lane]:
         return list(self._lanes.get(topic, ()))
+
+    def __len__(self) -> int:
+        return len(self._topics)
+
+    def __iter__(self) -> Iterator[Lane]:
+        return iter(list(self._topics))

@@ -205,3 +205,17 @@ def test_devices_count_in_the_fair_share():
     rig.apply(*(queued(name, name[0], cpu="1m", claims=[name]) for name in names))
     rig.apply(manifests.node("n1"))
     assert "".join(sorted(name[0] for name in rig.decided)) == "aabbbbbb"
+
+
+@pytest.mark.parametrize("cap", [{"max": {"vcore": 200}}, {"maxapplications": 1}])
+@pytest.mark.parametrize("arrival", [{}, {"nodeName": "n1"}])
+def test_a_pod_that_waited_for_a_node_waits_for_quota_once_others_have_spent_it(cap, arrival):
+    rig = cluster(queue("a", **cap))
+    submit(rig, queued("large", "a", cpu=200))
+    assert rig.task("large").refusal.reason == "Unschedulable"
+    submit(rig, queued("small", "a", **arrival))
+    rig.advance(1)
+    assert "queue root.a" in waits_for(rig, "large")
+    rig.delete("Pod", "small")
+    rig.advance(60)
+    assert rig.task("large").refusal.reason == "Unschedulable"
