@@ -1,5 +1,7 @@
 """Reads manifests from YAML or JSON, and decodes them into slim objects with errors that name the place."""
 
+import json
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -33,6 +35,7 @@ _QUANTITY_FIELDS = frozenset(
     }
 )
 _FREE_FORM_FIELDS = frozenset({"parameters", "labels", "annotations", "matchLabels", "nodeSelector", "attributes"})
+_SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ def objects_in(document: object, place: str, namespace: str) -> list[Manifest]:
 
 
 def _documents(text: str, source: str, max_values: int) -> Iterator[tuple[str, object]]:
+    if text.lstrip().startswith(("{", "[")):  # JSON may escape a character as two halves, which YAML may not
+        text = _SURROGATE_PAIR.sub(lambda match: json.loads(f'"{match[1]}"') if match[1] else match[0], text)
     for node in yamltext.parse(text if text.strip() else "", max_values):
         yield f"{source}:{node.line}", yamltext.to_plain(node)
 

@@ -55,6 +55,12 @@ def test_a_stateful_set_has_its_own_names_labels_and_claims():
     assert made.size == 1024
 
 
+def test_json_may_escape_any_character():
+    notes = {"mood": "\N{ROCKET}", "path": "\\ud83d\\ude80"}
+    (manifest,) = parse(json.dumps({"kind": "Pod", "metadata": {"name": "p", "annotations": notes}}), "f.json")
+    assert manifest.body["metadata"]["annotations"] == notes
+
+
 def test_a_dump_counts_each_pod_once():
     owner = {"ownerReferences": [{"uid": "job"}]}
     items = [json.loads(controller("Job", {"name": "w", "uid": "job"}))]

@@ -45,6 +45,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
+def commonest(reasons: list[Record]) -> str:
+    """A sentence on the waiting pods, without its full stop."""
+    first, waiting = reasons[0], sum(reason["pods"] for reason in reasons)
+    share = f", {first['pods']} of them for this reason" if first["pods"] < waiting else ""
+    return f"{plural(waiting, 'pod')} {'waits' if waiting == 1 else 'wait'}{share}: {first['text']}"
+
+
 def _near(name: str, known: Collection[str]) -> list[str]:
     """The same name in another namespace, then longer names, then misspellings."""
     bare = name.rpartition("/")[2]

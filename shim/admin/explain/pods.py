@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from shim.admin.explain.inquiry import Inquiry, Record, Unknown, ask_core, plural
+from shim.admin.explain.inquiry import Inquiry, Record, Unknown, ask_core, commonest, plural
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.cache.states import TaskState
@@ -19,8 +19,8 @@ def pod(cache: Cache, name: str, namespace: str) -> Inquiry:
     record: Record = {"name": key, "state": state}
     if task.told:
         record |= yield from ask_core("explain-pod", key=task.uid)
-    if "reason" in record and state == "Waiting":
-        clause = f"is waiting: {record['reason'].removeprefix('waiting for quota: ')}"
+    if (gist := record.pop("gist", "")) and state == "Waiting":
+        clause = f"is waiting: {gist}"
     elif "node" in record and state == "Waiting":
         clause = f"has just been given node {record['node']}"
     elif record.get("preempted"):
@@ -40,7 +40,7 @@ def application(cache: Cache, name: str, _: str) -> Inquiry:
     counts = ", ".join(f"{count} {state}" for state, count in pods.most_common())
     summary = f"Application {name} has {plural(pods.total(), 'pod')}" + (f" ({counts})" if counts else "")
     if reasons := record.get("reasons"):
-        summary += f"; for {reasons[0]['pods']}: {reasons[0]['text']}"
+        summary += f". {commonest(reasons)}"
     return record | {"summary": f"{summary}."}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from shim.admin.explain import pods
-from shim.admin.explain.inquiry import Inquiry, Query, Record, Unknown, ask_core, plural
+from shim.admin.explain.inquiry import Inquiry, Query, Record, Unknown, ask_core, commonest, plural
 from shim.cache.cache import Cache
 from shim.cache.nodes import NodeRecord
 from shim.cache.states import OPEN_STATES, NodeState
@@ -33,12 +33,13 @@ def _node(cache: Cache, name: str, _: str) -> Inquiry:
     standing = _node_standing(node)
     if node.known_to_core:
         record |= yield from ask_core("explain-node", name=name)
-    if reasons := record.get("reasons"):
-        waiting = sum(reason["pods"] for reason in reasons)
-        demand = f" {plural(waiting, 'waiting pod')} cannot use it; for {reasons[0]['pods']}: {reasons[0]['text']}."
-    else:
-        demand = " No pod is waiting." if "reasons" in record else ""
-    return record | {"summary": f"Node {name} {standing}, and has {plural(len(tasks), 'pod')}.{demand}"}
+    return record | {"summary": f"Node {name} {standing}, and has {plural(len(tasks), 'pod')}.{_demand(record)}"}
+
+
+def _demand(record: Record) -> str:
+    if "reasons" not in record:
+        return ""
+    return f" {commonest(record['reasons'])}." if record["reasons"] else " No pod is waiting."
 
 
 def _node_standing(node: NodeRecord) -> str:
@@ -67,7 +68,7 @@ def _claim(cache: Cache, name: str, namespace: str) -> Inquiry:
     elif waiting:
         why = yield from ask_core("explain-pod", key=waiting.uid)
         record |= {part: why[part] for part in ("causes", "funnel", "devices", "suggestions") if part in why}
-        clause = f"is not allocated, as its pod {waiting.name} waits: {why.get('reason', 'for its turn')}"
+        clause = f"is not allocated, as its pod {waiting.name} waits: {why.get('gist', 'for its turn')}"
     else:
         clause = "is not allocated, as no pod that this scheduler is placing uses it"
     deleted = " It is being deleted." if claim.metadata.deletion_timestamp else ""
@@ -75,7 +76,9 @@ def _claim(cache: Cache, name: str, namespace: str) -> Inquiry:
 
 
 def _queue(_: Cache, name: str, __: str) -> Inquiry:
-    return (yield Query("explain-queue", {"name": name}))
+    record = yield Query("explain-queue", {"name": name})
+    standing = "is draining, and takes no new applications" if record["state"] == "Draining" else "is active"
+    return record | {"summary": f"Queue {record['name']} {standing}.{_demand(record)}"}
 
 
 KINDS: dict[str, Callable[[Cache, str, str], Inquiry]] = {

@@ -26,7 +26,11 @@ class Planning:
 
     def __init__(self, cache: Cache, request: PlanRequest) -> None:
         self._request = request
-        manifests = objects_in(request.objects, "the request", request.namespace)
+        manifests = [
+            manifest
+            for number, given in enumerate(request.objects, 1)
+            for manifest in objects_in(given, f"object {number}", request.namespace)
+        ]
         self._submissions = submissions = Submissions(cache, manifests)
         work = submissions.work()
         self._has_work = bool(work.asks or submissions.held)

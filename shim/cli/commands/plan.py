@@ -63,14 +63,15 @@ def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, An
 
     manifests = [manifest for file in dict.fromkeys(files) for manifest in parse(*read_file(file), namespace)]
     wanted = [each for each in manifests if each.kind in (*KINDS, *SUPPORTING_KINDS)]
+    skipped = Counter(each.kind for each in manifests if each.kind not in (*KINDS, *SUPPORTING_KINDS))
+    listed = ", ".join(f"{count} {kind}" for kind, count in skipped.items())
     # Decoding here lets an error name the file and line.
     if files and not workloads(wanted):
-        raise UserError(f"there is no {', '.join(KINDS[:-1])} or {KINDS[-1]} in {', '.join(files)}")
+        found = f", only {shorten(listed, 500)}" if listed else ""
+        raise UserError(f"there is no {', '.join(KINDS[:-1])} or {KINDS[-1]} in {', '.join(files)}{found}")
     for each in wanted:
         if model := SUPPORTING_KINDS.get(each.kind):
             each.decode(model)
-    skipped = Counter(each.kind for each in manifests if each.kind not in (*KINDS, *SUPPORTING_KINDS))
-    listed = ", ".join(f"{count} {kind}" for kind, count in skipped.items())
     return [{**each.body, "kind": each.kind} for each in wanted], [
         f"left out: {shorten(listed, 500)}"
     ] if listed else []

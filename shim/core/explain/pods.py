@@ -16,6 +16,7 @@ from shim.core.explain.suggestions import Suggester
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.queues.order import app_rank, ask_rank
+from shim.core.verdicts import Verdict
 from shim.core.views.spelling import rfc3339
 from shim.core.views.view import NotFound, Record, Records, Work
 from shim.queuedoc.problems import quote
@@ -64,23 +65,32 @@ def _waiting(core: Core, app: Application, ask: Ask) -> Work[Record]:
         why = (
             "it fits, and waits only for its turn" if core.synced else "it fits, but this scheduler may not decide yet"
         )
-        return record | {"reason": why, "quotas": records.quotas(app.accounts)}
+        return record | {"reason": why, "gist": why, "quotas": records.quotas(app.accounts)}
     seat, verdict = outcome.misfit.seat, outcome.misfit.verdict
     of_gang = outcome.verdict != verdict
-    sieve = Sieve(partition, seat)
+    sieve = Sieve(partition, seat, behind_quota=verdict.quota)
     matches = Matches(partition, seat, sieve.before_devices)
     record |= {
         "reason": outcome.verdict.describe(ask),
+        "gist": _gist(ask, outcome.verdict),
         "causes": records.causes(ask, outcome.verdict) + (records.causes(seat, verdict) if of_gang else []),
         "quotas": records.quotas(app.accounts, verdict),
         "funnel": _funnel(partition, sieve, outcome),
         "devices": matches.records(),
     }
-    freest = matches.freest()
+    suggester = Suggester(partition, attempts, app, ask, matches.freest())
+    would_do = sieve.closest(sieve.left, 1) if verdict.quota else []
     record["preemption"] = preemption(core, app, ask, verdict)
     yield None
-    record["suggestions"] = yield from Suggester(partition, attempts, app, ask, freest).run(seat.task_group)
+    record["suggestions"] = yield from suggester.run(seat.task_group, next(iter(would_do), None))
     return record
+
+
+def _gist(ask: Ask, verdict: Verdict) -> str:
+    if len(verdict.removed) < 2:
+        return verdict.describe(ask).removeprefix("waiting for quota: ")
+    cause, count = verdict.removed[-1]
+    return f"none of the {verdict.nodes} nodes will do; for the {count} that came closest: {cause.describe(ask)}"
 
 
 def _queue(app: Application) -> Record:

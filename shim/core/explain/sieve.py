@@ -7,19 +7,24 @@ from shim.core.asks import Ask
 from shim.core.devices.causes import DEVICES_CHANGED
 from shim.core.nodes import Mask, Node
 from shim.core.partition import Partition
+from shim.core.placement.placer import Confinement
 from shim.core.verdicts import Cause, Verdict
 from shim.core.views.view import Record
 
 MAX_EXAMPLES = 3
 MAX_ROWS = 20
+# No search for devices has been made for a pod that a quota stops, and a first one costs time on every node.
+MAX_NODES_BEHIND_QUOTA = 1000
+
+_PASSED_OVER = Cause("passed-over", "not looked at, as the quota comes first")
 
 
 class Sieve:
     """Quotas are left out, so that it also shows what lies behind one. Good only until the core goes on."""
 
-    def __init__(self, partition: Partition, ask: Ask) -> None:
+    def __init__(self, partition: Partition, ask: Ask, *, behind_quota: bool = False) -> None:
         self._nodes = nodes = partition.nodes
-        funnel = partition.placer.narrow(ask, {})
+        funnel = partition.placer.narrow(ask, {}, _sample(partition, ask) if behind_quota else None)
         self.verdict, self.left = funnel.verdict(), funnel.mask
         self._removed: dict[tuple[int | None, str], Mask] = {}
         self._distance: NDArray[np.float64] = np.zeros(len(nodes.slots))
@@ -66,7 +71,14 @@ class Sieve:
         )
 
     def removed(self, cause: Cause) -> Mask:
-        key = (cause.claim, cause.text)
+        key = (cause.claim, cause.subject, cause.text)
         if key not in self._removed:
             self._removed[key] = np.zeros_like(self._nodes.present)
         return self._removed[key]
+
+
+def _sample(partition: Partition, ask: Ask) -> Confinement | None:
+    if not partition.placer.devices.concerns(ask):
+        return None
+    suitable = partition.placer.could_ever(ask)
+    return ~suitable | (np.cumsum(suitable) <= MAX_NODES_BEHIND_QUOTA), _PASSED_OVER

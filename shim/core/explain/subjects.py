@@ -12,7 +12,6 @@ from shim.core.machine import Core
 from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.queues.lanes import Lane
-from shim.core.queues.queue import Queue
 from shim.core.verdicts import Verdict
 from shim.core.views.view import NotFound, Record, Records, Work
 from shim.queuedoc.problems import quote, suggestion
@@ -43,17 +42,13 @@ def queue(core: Core, name: str) -> Records:
         hint = suggestion(name if name.startswith("root.") else f"root.{name}", paths)
         raise NotFound(f"there is no queue {quote(name)}{hint}")
     lanes = [lane for lane in partition.backlog.lanes.values() if lane.size and found in lane.queue.lineage]
-    waiting = [(lane, *_pods_in(lane)) for lane in lanes]
-    reasons = records.reasons(waiting)
-    count = sum(pods for _, _, pods in waiting)
     yield {
         "name": found.path,
         "state": "Draining" if found.draining else "Active",
-        "summary": _queue_summary(found, count, reasons),
         "used": dict(found.account.allocated),
         "guaranteed": dict(found.guaranteed),
         "quotas": records.quotas(above.account for above in found.lineage),
-        "reasons": reasons,
+        "reasons": records.reasons((lane, *_pods_in(lane)) for lane in lanes),
     }
 
 
@@ -88,13 +83,6 @@ def node(core: Core, name: str) -> Records:
 def _pods_in(lane: Lane) -> tuple[Ask, int]:
     app, ask = lane.head()
     return records.pods_in(lane, app) if app.gang and app.gang.waiting else (ask, lane.size)
-
-
-def _queue_summary(found: Queue, waiting: int, reasons: list[Record]) -> str:
-    about = f"Queue {found.path}" + (", which is draining and takes no new applications," if found.draining else "")
-    if not waiting:
-        return f"{about} has no waiting pod."
-    return f"{about} has {waiting} waiting pod{'s' * (waiting > 1)}; for {reasons[0]['pods']}: {reasons[0]['text']}."
 
 
 def _refusals(partition: Partition, found: Node) -> Work[list[Record]]:

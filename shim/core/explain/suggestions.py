@@ -42,13 +42,14 @@ class Suggester:
     ) -> None:
         """`freest` are the nodes that came closest to having the devices."""
         self._partition, self._attempts, self._app, self._ask, self._freest = partition, attempts, app, ask, freest
-        self._leads = deque([_Lead()])
+        self._leads: deque[_Lead] = deque()
         self._seen: set[frozenset[str]] = set()
         self._found: list[tuple[tuple[Change, ...], Node]] = []
         self._placements = 0
 
-    def run(self, task_group: str) -> Work[list[Record]]:
-        """`task_group` is that of the seat which found no node."""
+    def run(self, task_group: str, node: Node | None) -> Work[list[Record]]:
+        """`task_group` is that of the seat which found no node. `node` is one that only a quota keeps it from."""
+        self._leads.append(_Lead((), node))
         for _ in range(MAX_TRIALS):
             if not self._leads or self._placements >= MAX_PLACEMENTS or not self._still_waits():
                 break

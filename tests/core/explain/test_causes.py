@@ -214,6 +214,7 @@ NOT_AMONG_THE_CASES = {
     "device-quota",  # is told as the cap of a queue or limit
     "other-node",  # comes only from a trial on one node
     "node-leaving",  # comes only from a trial of the scale planner
+    "passed-over",  # is only a row of the funnel
     "gang-failed",  # has a test of its own, as the shim answers
 }
 
@@ -233,7 +234,8 @@ def test_explain_names_the_cause_and_each_suggestion_lets_the_pod_run(case):
     answer = explain(rig, "pod/p")
     assert fingerprint(rig) == before
     assert rig.node_of("p") is None
-    assert rig.reason("p").removeprefix("waiting for quota: ") in answer["summary"]
+    assert answer["reason"] == rig.reason("p")
+    assert answer["causes"][-1]["text"].removeprefix("waiting for quota: ") in answer["summary"]
     assert code in [cause["code"] for cause in answer["causes"]]
     suggestions = answer["suggestions"]
     assert ["+".join(change["action"] for change in each["changes"]) for each in suggestions] == CASES[case][0].split()

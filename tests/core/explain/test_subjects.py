@@ -66,14 +66,14 @@ def test_a_placed_pod_shows_where_when_and_on_which_devices(rig):
         ("pod/train-0", "Binding", "has been given node gpu-1"),
         ("pod/lost", "Rejected", "no placement rule matched"),
         ("pod/other", "Foreign", "belongs to the scheduler default-scheduler"),
-        ("app/train", "Running", "2 pods (1 Binding, 1 Waiting); for 1: waiting for quota"),
+        ("app/train", "Running", "2 pods (1 Binding, 1 Waiting). 1 pod waits: waiting for quota"),
         ("app/stray", "Rejected", "cannot run"),
-        ("node/spare", "Draining", "is cordoned, and has 0 pods. 2 waiting pods cannot use it"),
+        ("node/spare", "Draining", "is cordoned, and has 0 pods. 2 pods wait, 1 of them"),
         ("node/sick", "NotReady", "its Ready condition is False"),
         ("claim/first", "Allocating", "2 devices, for 1 placed pod"),
-        ("claim/second", "Pending", "its pod default/train-1 waits: waiting for quota"),
+        ("claim/second", "Pending", "its pod default/train-1 waits: queue root.ml has too little"),
         ("claim/unused", "Pending", "no pod that this scheduler is placing uses it"),
-        ("queue/ml", "Active", "Queue root.ml has 2 waiting pods"),
+        ("queue/ml", "Active", "Queue root.ml is active. 2 pods wait"),
     ],
 )
 def test_each_state_has_its_sentence(rig, subject, state, words):
