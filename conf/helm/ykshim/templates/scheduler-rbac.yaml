@@ -97,4 +97,6 @@ kind: ClusterRole
 metadata: {name: {{ .Release.Name }}-viewer}
 rules:
   - {nonResourceURLs: [/metrics, /ykshim/*], verbs: [get]}
+  # These take a body, and change nothing.
+  - {nonResourceURLs: [/ykshim/api/v1/plan, /ykshim/ws/v1/validate-conf], verbs: [post]}
 {{- end }}
