@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from shim.core.applications import Application
+from shim.core.applications import Application, AppState
 from shim.core.events import Events
 from shim.core.queues.queue import Queue
 from shim.core.queues.routing import RECOVERY_QUEUE, Submission, route
@@ -63,6 +63,9 @@ class QueueTree:
             return False
         account = queue.account
         before = (account.max, queue.guaranteed, account.max_applications)
+        # An idle queue is only waiting to be swept, and must not pass on a quota that its namespace has dropped.
+        if all(app.state is AppState.COMPLETING for app in reversed(queue.apps.values())):
+            _apply_template(queue)
         account.max = _resources_in(tags.get(QUOTA_TAG)) or account.max
         queue.guaranteed = _resources_in(tags.get(GUARANTEE_TAG)) or queue.guaranteed
         account.max_applications = natural_number(tags.get(MAX_APPS_TAG)) or account.max_applications
@@ -114,8 +117,7 @@ class QueueTree:
     def _create_dynamic(self, name: str, parent: Queue, *, is_leaf: bool) -> Queue:
         queue = self._create(name, parent, is_leaf=is_leaf, detail=EventRecord.QUEUE_DYNAMIC)
         if is_leaf and queue.path != RECOVERY_QUEUE:
-            template = next((above.template for above in parent.lineage if above.template), Allowance())
-            queue.allow(template, template.properties)
+            _apply_template(queue)
         return queue
 
     def _sweep(self, queue: Queue) -> None:
@@ -143,6 +145,11 @@ class QueueTree:
         for queue in app.queue.lineage:
             queue.leave(app.user, app.group)
         app.accounts = ()
+
+
+def _apply_template(queue: Queue) -> None:
+    template = next((above.template for above in queue.lineage[1:] if above.template), Allowance())
+    queue.allow(template, template.properties)
 
 
 def _resources_in(tag: str | None) -> dict[str, int]:

@@ -123,6 +123,15 @@ def test_a_raised_namespace_quota_counts_from_the_next_application():
     assert rig.decided == ["x", "y", "z"]
 
 
+@pytest.mark.parametrize("app", ["x", "other"])
+def test_a_dropped_namespace_quota_is_gone_once_its_queue_has_been_idle(app):
+    rig = cluster()
+    rig.apply(namespace({"namespace.quota": '{"cpu": "1"}'}), queued("x"))
+    rig.delete("Pod", "x")
+    rig.apply(namespace({}), queued("large", app=app, cpu=2))
+    assert rig.node_of("large")
+
+
 def test_a_new_cap_on_a_namespaces_applications_does_not_hold_back_one_that_runs():
     rig = Rig()
     rig.apply(manifests.node("n1", cpu=1), queued("x0", app="x"))
