@@ -10,9 +10,8 @@ from shim.autoscale.objects import CloudNode, CloudNodeSpec, CloudNodeStatus
 from shim.kube.objects import Condition, Quantities
 from shim.model.devices import PoolSpec, ResourceSlice, SliceSpec
 from shim.model.meta import Metadata
+from shim.model.scaling import HOSTNAME_LABEL
 from shim.model.selectors import Taint
-
-HOSTNAME_LABEL = "kubernetes.io/hostname"
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ async def measure(workload, full_nodes):
         for n in range(GROUPS)
     ]
     world = Timed(*groups, scale_down=False)
+    await world.run()  # The first question imports the code that answers it.
     world.apply(*(manifests.node(f"full-{n}", cpu="10m", labels={"zone": f"z{n % 3}"}) for n in range(full_nodes)))
     world.apply(*workload())
     gc.disable()  # `ykshim run` collects rarely too.

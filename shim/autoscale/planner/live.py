@@ -37,8 +37,9 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
+FIRST_REST = 0.5  # lets the core try the pods that were waiting at the start
 SHORTEST_REST, LONGEST_REST = 1.0, 10.0
-REST_PER_WORK = 4
+REST_PER_CPU_SECOND = 4
 CORE_SECONDS = 120.0
 CORE_ATTEMPTS, CORE_LAG_SECONDS = 50, 0.1
 CATCH_UP_SECONDS = 30.0
@@ -91,14 +92,16 @@ class LivePlanner(Planner):
             tasks.create_task(self._daemon_sets.run())
             await self._provider.synced()
             await self._daemon_sets.synced.wait()
+            await asyncio.sleep(FIRST_REST)
             while True:
-                began = time.monotonic()
+                began, cpu_before = time.monotonic(), time.process_time()
                 try:
                     await self.round(time.time())
                 except Exception as error:
                     log.error("a round of the planner failed; scheduling goes on", exc_info=error)
                 self.round_seconds = time.monotonic() - began
-                await asyncio.sleep(min(LONGEST_REST, max(SHORTEST_REST, REST_PER_WORK * self.round_seconds)))
+                rest = REST_PER_CPU_SECOND * (time.process_time() - cpu_before)
+                await asyncio.sleep(min(LONGEST_REST, max(SHORTEST_REST, rest)))
 
 
 class _LiveCluster:

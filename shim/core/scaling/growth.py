@@ -16,7 +16,6 @@ from shim.core.scaling.wholes import Wholes
 from shim.core.stand_ins import shared_claims
 from shim.core.verdicts import Verdict
 from shim.core.views.view import Work
-from shim.model.resources import Resources, add_into
 from shim.model.scaling import EXPENDABLE_BELOW, Growth, GrowthQuestion
 from shim.ranking import Rank
 
@@ -88,7 +87,7 @@ class GrowthPlan:
             return shape.hopeless or self._supply.shortage(shape.offers)
         if not shape.offers:
             return shape.hopeless
-        charge = self._unpaid(ask, {**ask.resources, **shape.device_charge})
+        charge = {**ask.resources, **shape.device_charge}
         if cause := self._quotas.objection(app, charge):
             return cause.text
         self._quotas.charge(app, charge)
@@ -98,23 +97,14 @@ class GrowthPlan:
     def _plan_whole(self, app: Application, seats: list[Ask]) -> str:
         if not seats or any(seat not in self._shapes.of for seat in seats):
             return "not all of its gang counts as demand yet"
-        if cause := self._quotas.objection(app, self._unpaid(seats[0], total_size(seats))):
+        if cause := self._quotas.objection(app, total_size(seats)):
             return cause.text
         seated = self._wholes.find(app, seats)
         if isinstance(seated, str):
             return seated
-        charge = self._unpaid(seats[0], seated.charge)
-        if cause := self._quotas.objection(app, charge):
+        if cause := self._quotas.objection(app, seated.charge):
             return cause.text
-        self._quotas.charge(app, charge)
+        self._quotas.charge(app, seated.charge)
         self._wholes.adopt(seated)
         self._seated.update(dict.fromkeys(seats))
         return ""
-
-    def _unpaid(self, ask: Ask, charge: Resources) -> Resources:
-        """Its queues already pay for the room that is kept for it."""
-        unpaid, hold = dict(charge), self._partition.holds.by_holder.get(holder_of(ask))
-        for stand_in in hold.stand_ins if hold else ():
-            if stand_in.app and stand_in.node:
-                add_into(unpaid, {**stand_in.resources, **stand_in.device_charge}, -1)
-        return unpaid

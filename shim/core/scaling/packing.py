@@ -24,6 +24,8 @@ FEW_PODS = 32
 TOLERANCE = 0.1
 # A node counts as full once it has refused this many unrelated shapes for which it had the room.
 MAX_REFUSALS = 16
+# How many nodes one trial may stand for.
+MAX_REPEATS = 100
 
 
 @dataclass(slots=True)
@@ -87,7 +89,8 @@ class Packing:
         elif fill := self._least_wasteful(first, offers):
             supply, offer = self._supply, fill.offer
             times = min(int(self._left[number]) // count for number, count in fill.counts.items())
-            for _ in range(min(times, supply.upcoming(offer) or supply.left(offer))):
+            for _ in range(min(times, MAX_REPEATS, supply.upcoming(offer) or supply.left(offer))):
+                sketch.steps += 1
                 if asks := self._take(fill):
                     supply.take(offer)
                     sketch.serve(offer, asks)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -166,6 +167,34 @@ async def test_a_gang_that_needs_one_zone_is_not_split_between_groups():
     world.apply(*Gang("job", group(size=3, cpu=16, topology={"key": ZONE, "mode": "Required"})).pods(3, cpu=16))
     await world.run(0, 1)
     assert world.targets() == {"b": 3}
+
+
+async def test_a_gang_moves_on_from_a_group_whose_nodes_lack_its_topology_label():
+    world = World(Group("plain"), Group("racked", labels={"rack": "1"}, cpu=20))
+    world.apply(*Gang("job", group(size=3, cpu=16, topology={"key": "rack", "mode": "Required"})).pods(3, cpu=16))
+    world.apply(*Gang("odd", group(size=3, cpu=16, topology={"key": "row", "mode": "Required"})).pods(3, cpu=16))
+    await world.run(0, 1)
+    assert world.targets() == {"racked": 3}
+    assert "new nodes would not help" in world.outlook("odd-0")
+
+
+async def test_a_starved_pod_gets_a_node_although_room_is_kept_for_it():
+    world = World(pool := Group("pool", max=0), queues=document(queue("a", max={"vcore": 10}), queue("b")))
+    world.apply(manifests.node("old"), queued("busy", "b", cpu=4, nodeName="old"), queued("starved", "a", cpu=8))
+    world.apply(queued("younger", "b"))
+    await world.run(0, 31)
+    assert world.core.partition.holds.soft
+    pool.spec = replace(pool.spec, max_size=5)
+    await world.run(1, 1)
+    assert pool.writes == [1]
+
+
+async def test_an_extended_resource_that_devices_serve_gets_their_nodes():
+    world = World(Group("cpu"), Group("gpu", gpus=4))
+    world.apply(manifests.gpu_class(extendedResourceName="example.com/gpu"))
+    world.apply(*pods("p", 5, resources={"example.com/gpu": "2"}))
+    await world.run(0, 1)
+    assert world.targets() == {"gpu": 3}
 
 
 SPREAD = {"topologySpreadConstraints": [{"topologyKey": ZONE, "labelSelector": {"matchLabels": WEB}}], "labels": WEB}
