@@ -17,7 +17,7 @@ def device_maps(core: Core, names: list[str]) -> Records:
         if node := partition.nodes.by_name.get(name):
             devices = partition.placer.devices.reached_from(node)
             items = [_device(partition, device) for device in devices[:MAX_DEVICES]]
-            yield name, {"total": len(devices), "free": sum(map(is_free, devices)), "items": items}
+            yield name, {"total": len(devices), "free": sum(_state(each) == "free" for each in devices), "items": items}
 
 
 def app_queues(core: Core, names: list[str]) -> Records:
@@ -32,11 +32,15 @@ def _device(partition: Partition, device: Device) -> Record:
     return {
         "name": name,
         "driver": driver,
-        "state": "held" if device.in_use else "free" if is_free(device) else "overlapped",
+        "state": _state(device),
         "taints": [str(taint) for taint in device.taints],
         "claims": [claim.key for claim in claims if claim.current][:MAX_NAMED],
         "pods": [repr(ask) for claim in claims for ask in claim.placed if not ask.stand_in][:MAX_NAMED],
     }
+
+
+def _state(device: Device) -> str:
+    return "held" if device.in_use else "free" if is_free(device) else "overlapped"
 
 
 VIEWS = {"device-maps": device_maps, "app-queues": app_queues}

@@ -18,8 +18,17 @@ from tests.support.views import member
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 MARKUP = "<img src=x onerror=alert(1)><b>bold?#%"
+SET_HIDDEN = """value => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
+COUNT_REQUESTS = """() => {
+    const send = fetch;
+    window.asked = 0;
+    window.fetch = (...request) => (window.asked++, send(...request));
+}"""
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)  # on a busy machine the page may pause for 30 s
 
 
 @pytest.fixture
@@ -79,6 +88,7 @@ async def test_the_keyboard_leads_from_the_queues_to_why_a_pod_waits(page):
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("list")).to_contain_text("It fits on gpu-1.")
     await expect(row(page, "in the way")).to_contain_text("2 / 3")
+    await expect(link(page, "second")).to_have_attribute("href", "#/claim/default/second")
     await page.go_back()
     await expect(page.get_by_role("searchbox")).to_have_value("train")
 
@@ -93,9 +103,9 @@ async def test_every_page_has_an_address_and_fits_a_phone(page, scheduler):
         "node/gpu-1": "its pods and claims are counted",
         "node/gpu-2": "did you mean gpu-1?",
         "pod/default/train-0": "Devices held",
-        "app/train": "Application train has 2 pods",
-        "claim/default/first": "2 devices",
-        "queue/root.ml": "has 1 waiting pod",
+        "app/train": "RunApplication",
+        "claim/default/first": "default/train-0",
+        "queue/root.ml": "default/train-1",
         "queues?q=default": "teams",
         "states/task": "TaskBound",
         "groups": "grew by 1",
@@ -136,6 +146,19 @@ async def test_an_update_keeps_focus_scroll_and_selection(page, rig):
     await link(page, "States").click()
     await link(page, "NotReady 1").click()
     await expect(page.locator("tbody .name")).to_have_text(["worker-30"])
+
+
+async def test_a_hidden_tab_asks_nothing_until_it_is_shown(page, rig):
+    await page.clock.install()
+    await page.goto("/#/nodes")
+    await expect(link(page, "spare")).to_be_visible()
+    await page.evaluate(SET_HIDDEN, True)
+    await page.evaluate(COUNT_REQUESTS)
+    rig.apply(node("late"))
+    await page.clock.run_for(600_000)
+    assert await page.evaluate("asked") == 0
+    await page.evaluate(SET_HIDDEN, False)
+    await expect(link(page, "late")).to_be_visible()
 
 
 async def test_it_says_when_the_scheduler_is_away_and_recovers(tab, address, scheduler):

@@ -51,14 +51,14 @@ export function deviceTable({ items, total }) {
   ];
 }
 
-const holderName = (device) => device.pods[0] ?? device.claims[0];
+const holderNames = (device) => (device.pods.length ? device.pods : device.claims);
 
 function holdersOf(devices) {
   const holders = new Map();
   for (const device of devices) {
-    const name = holderName(device);
-    if (name && !holders.has(name)) {
-      holders.set(name, { name, kind: device.pods.length ? "pod" : "claim", colour: holders.size % COLOURS });
+    const [kind, colour] = [device.pods.length ? "pod" : "claim", holders.size % COLOURS];
+    for (const name of holderNames(device)) {
+      if (!holders.has(name)) holders.set(name, { name, kind, colour });
     }
   }
   return holders;
@@ -66,8 +66,9 @@ function holdersOf(devices) {
 
 // The keyboard skips the squares: the names beside them lead to the same pages.
 function square(device, holders) {
-  const holder = holders.get(holderName(device));
+  const holder = holders.get(holderNames(device)[0]);
   if (!holder) return h("span", { class: device.state, title: `${device.name}: ${device.state}` });
   const href = addressOf(holder.kind, holder.name);
-  return h("a", { class: `held c${holder.colour}`, href, tabindex: -1, title: `${device.name}: ${holder.name}` });
+  const title = `${device.name}: ${holderNames(device).join(", ")}`;
+  return h("a", { class: `held c${holder.colour}`, href, tabindex: -1, title });
 }

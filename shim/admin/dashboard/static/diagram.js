@@ -42,7 +42,7 @@ function arc(step, place) {
   const [span, direction] = [Math.abs(to - from), to > from ? 1 : -1];
   const inset = (direction * WIDTH * 0.36) / Math.max(1, span);
   const [start, end, edge] = [from * PITCH + inset, to * PITCH - inset, (-direction * HEIGHT) / 2];
-  const rise = -direction * LEVEL * Math.min(span, 3 + span / 5);
+  const rise = -direction * LEVEL * Math.min(span, 1.2 + 0.6 * span);
   const pull = edge + (rise * 4) / 3;
   return {
     apex: edge + rise,

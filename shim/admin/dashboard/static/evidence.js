@@ -8,12 +8,13 @@ import { badge, bar, card, link, links, meter, muted, table, tags } from "./widg
 // The field that each part shows, in the order in which they appear.
 const PARTS = [
   ["suggestions", "What would let it run", suggestions],
+  ["nodeGroups", "Node groups", (text) => h("p", {}, sentence(text))],
   ["queue", "Queue", queue],
   ["used", "Usage", usage],
   ["inventory", "Devices", deviceTable],
   ["quotas", "Quotas", quotas],
   ["funnel", "Nodes", funnel],
-  ["devices", "Devices asked for", (requests) => requests.map(deviceRequest)],
+  ["devices", "Devices asked for", (requests, { name }) => requests.map((each) => deviceRequest(each, name))],
   ["allocated", "Devices held", allocated],
   ["gang", "Gang", gang],
   ["preemption", "Preemption", preemption],
@@ -43,7 +44,10 @@ export function evidence(explanation) {
 function suggestions(found) {
   if (!found.length) return h("p", { class: "muted" }, "No small change was found.");
   const item = ({ text, node }) => h("li", {}, sentence(text), " ", muted("It fits on ", link("node", node), "."));
-  return [h("p", { class: "muted" }, "Any one of these is enough. Each has been tried."), h("ol", {}, found.map(item))];
+  return [
+    h("p", { class: "muted" }, "Any one of these is enough. Each was checked by a dry run."),
+    h("ol", {}, found.map(item)),
+  ];
 }
 
 function queue({ path, application, user, position, waiting }, { requests, node, placedAt }) {
@@ -98,8 +102,8 @@ function funnel({ nodes, removed, left }) {
   ]);
 }
 
-function deviceRequest({ claim, request, count, deviceClass, selectors, matching, free, holders }) {
-  const owner = claim ? ["Claim ", link("claim", claim)] : "Extended resources";
+function deviceRequest({ claim, request, count, deviceClass, selectors, matching, free, holders }, subject) {
+  const owner = claim ? ["Claim ", claimLink(claim, subject)] : "Extended resources";
   const columns = [
     ["Node", (holder) => link("node", holder.node)],
     ["Devices", (holder) => holder.devices.join(", ")],
@@ -119,13 +123,18 @@ function deviceRequest({ claim, request, count, deviceClass, selectors, matching
   ];
 }
 
-function allocated(devices, { kind }) {
+// A pod names its claims without their namespace, which is its own.
+function claimLink(claim, subject) {
+  return link("claim", `${subject.split("/")[0]}/${claim}`, claim);
+}
+
+function allocated(devices, { kind, name }) {
   return table(devices, [
     ["Device", (device) => device.device, "name"],
     ["Pool", (device) => device.pool],
     ["Driver", (device) => device.driver],
     ["Request", (device) => device.request],
-    ...(kind === "claim" ? [] : [["Claim", (device) => device.claim]]),
+    ...(kind === "claim" ? [] : [["Claim", (device) => device.claim && claimLink(device.claim, name)]]),
   ]);
 }
 
