@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTO_OUT ?= .
+WORKERS ?= 3
 
 .PHONY: demo test lint proto proto-check differential fuzz bench
 
 demo: .venv/ready
 	$(BIN)/ykshim demo
 
+# The end-to-end tests mostly wait, so workers pay off even on two cores. Each has a sandbox of its own.
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile
 
 differential: .venv/ready
 	YKSHIM_DIFFERENTIAL_CLUSTERS=30 $(BIN)/pytest -s tests/e2e/test_differential.py
