@@ -36,11 +36,10 @@ class Mirror:
         return [(kind, key, found) for kind in sorted(self._objects) for key, found in self._objects[kind].items()]
 
     def is_ahead(self, kind: str, key: str) -> bool:
-        """Whether a reply has shown a version that the watch has yet to bring."""
-        return (kind, key) in self._ahead_of_watch
+        """Whether a reply has shown a version that the watch has yet to bring.
 
-    def is_ahead_of_watch(self, kind: str, key: str) -> bool:
-        """If not, the watch has also brought all that was written to this kind before our last write to the object."""
+        If not, the watch has also brought all that was written to this kind before our last write to the object.
+        """
         return (kind, key) in self._ahead_of_watch
 
     def listen(self, kind: str, listener: Listener) -> Callable[[], None]:

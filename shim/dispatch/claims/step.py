@@ -169,7 +169,7 @@ class ClaimStep:
         for lulls in count(1):
             await asyncio.sleep(LULL_SECONDS)
             claims = [reservation.verify() for reservation in reservations]
-            lagging = any(self._mirror.is_ahead_of_watch(RESOURCE_CLAIM.name, it.metadata.key) for it in claims)
+            lagging = any(self._mirror.is_ahead(RESOURCE_CLAIM.name, it.metadata.key) for it in claims)
             if not lagging and (self._rivals.quiet_for >= LULL_SECONDS or lulls >= LULLS_AWAITED):
                 return
 
