@@ -14,6 +14,7 @@ from shim.dispatch.events import Events
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
+from shim.kube.evictions import evict
 
 log = structlog.get_logger()
 
@@ -69,9 +70,7 @@ class Evictor:
         options = {"preconditions": {"uid": meta.uid}, "dryRun": ["All"] if dry_run else []}
         if self._delete:
             return await self._client.delete(kinds.POD.path(meta.namespace, meta.name), options)
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": meta.name}}
-        path = kinds.POD.path(meta.namespace, meta.name, "eviction")
-        return await self._client.post(path, eviction | {"deleteOptions": options})
+        return await evict(self._client, meta, options)
 
     async def _write(self, write: Callable[[], Awaitable[bytes]]) -> KubeError | None:
         backoff = Backoff(0.2, 5.0)

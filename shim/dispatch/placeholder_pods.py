@@ -16,6 +16,7 @@ from shim.dispatch.steps import BindFailure
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
+from shim.kube.evictions import evict
 from shim.kube.objects import Pod
 from shim.model.gangs import GANG_EVENT
 from shim.model.meta import Metadata
@@ -109,9 +110,7 @@ class PlaceholderPods:
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": meta.name}}
-            path = kinds.POD.path(meta.namespace, meta.name, "eviction")
-            await self._client.post(path, eviction | {"deleteOptions": options})
+            await evict(self._client, meta, options)
 
     async def _create(self, seat: Seat) -> None:
         app = self._cache.tasks.apps.by_id.get(seat.app_id)
