@@ -1,9 +1,12 @@
 """What node groups read of the cluster that their nodes join, beyond what scheduling reads."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from shim.kube.kinds import Kind
 from shim.kube.objects import Node, NodeSpec, NodeStatus, Pod, Quantities
+from shim.model.devices import SliceSpec
 from shim.model.meta import KubeObject, Slim
 
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", namespaced=True)
@@ -31,3 +34,10 @@ class DaemonSetSpec(Slim, frozen=True):
 
 class DaemonSet(KubeObject, frozen=True):
     spec: DaemonSetSpec = DaemonSetSpec()
+
+
+def of_newest_generations(specs: Sequence[SliceSpec]) -> list[SliceSpec]:
+    """The slices that count: those of each pool's newest generation."""
+    oldest_first = sorted(specs, key=lambda spec: spec.pool.generation)
+    newest = {(spec.driver, spec.pool.name): spec.pool.generation for spec in oldest_first}
+    return [spec for spec in specs if spec.pool.generation == newest[spec.driver, spec.pool.name]]

@@ -183,6 +183,5 @@ class Nodes:
 
 def _node_facts(node: Node) -> NodeFacts:
     capacity = {name: amount for name, amount in from_quantities(node.status.allocatable).items() if amount > 0}
-    ready = next((condition.status for condition in node.status.conditions if condition.type == "Ready"), "")
     meta = node.metadata
-    return NodeFacts(meta.uid, capacity, meta.labels, node.spec.taints, node.spec.unschedulable, ready)
+    return NodeFacts(meta.uid, capacity, meta.labels, node.spec.taints, node.spec.unschedulable, node.readiness)

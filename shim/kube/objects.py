@@ -94,6 +94,15 @@ class Node(KubeObject, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
+    @property
+    def readiness(self) -> str:
+        """The status of its Ready condition, or empty if it has none."""
+        return next((condition.status for condition in self.status.conditions if condition.type == "Ready"), "")
+
+    @property
+    def is_ready(self) -> bool:
+        return self.readiness == "True"
+
 
 class ConfigMap(KubeObject, frozen=True):
     data: dict[str, str] = {}

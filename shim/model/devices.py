@@ -122,6 +122,11 @@ class SliceSpec(Slim, frozen=True):
     devices: tuple[DeviceSpec, ...] = ()
     shared_counters: tuple[CounterSet, ...] = ()
 
+    @property
+    def whole_devices(self) -> int:
+        """The partitions of one set of counters count as one."""
+        return len(self.shared_counters) + sum(not device.consumes_counters for device in self.devices)
+
 
 class ResourceSlice(KubeObject, frozen=True):
     spec: SliceSpec = SliceSpec()

@@ -6,13 +6,6 @@ from collections.abc import Hashable, Iterable
 from shim.model.devices import Allocation, ResourceSlice
 
 
-def published_gpus(slice_: ResourceSlice) -> int:
-    """Every node-local device counts. The partitions of one set of counters count as one."""
-    spec = slice_.spec
-    whole = sum(not device.consumes_counters for device in spec.devices)
-    return whole + len(spec.shared_counters) if spec.node_name else 0
-
-
 class Gpus:
     def __init__(self) -> None:
         self.capacity: Counter[str] = Counter()  # by node
@@ -24,8 +17,9 @@ class Gpus:
         self.stranded: defaultdict[str, float] = defaultdict(float)
 
     def publish(self, slice_: ResourceSlice) -> None:
+        """Every node-local device counts."""
         spec = slice_.spec
-        self.capacity[spec.node_name] += published_gpus(slice_)
+        self.capacity[spec.node_name] += spec.whole_devices if spec.node_name else 0
         for device in spec.devices if spec.node_name else ():
             whole = device.consumes_counters[0].counter_set if device.consumes_counters else device.name
             self._units[spec.driver, spec.pool.name, device.name] = (spec.driver, spec.pool.name, whole)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from shim.autoscale import room
 from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
-from shim.autoscale.objects import CloudNode, DaemonSet
+from shim.autoscale.objects import CloudNode, DaemonSet, of_newest_generations
 from shim.autoscale.settings import GroupSettings
 from shim.autoscale.templates import NodeTemplate
 from shim.kube.objects import Quantities
@@ -38,7 +38,7 @@ class Sample:
 
 
 def sample_of(class_name: str, node: CloudNode, slices: Sequence[ResourceSlice]) -> Sample | None:
-    if not any((condition.type, condition.status) == ("Ready", "True") for condition in node.status.conditions):
+    if not node.is_ready:
         return None
     allocatable = node.status.allocatable
     capacity = {name: amount for name, amount in (allocatable | node.status.capacity).items() if nanos(amount) > 0}
@@ -95,12 +95,7 @@ def _lasts(taint: Taint) -> bool:
 
 
 def _in_complete_pools(slices: Sequence[ResourceSlice]) -> list[SliceSpec]:
-    specs = [one.spec for one in sorted(slices, key=lambda one: one.metadata.name)]
-    newest: dict[tuple[str, str], int] = {}
-    for spec in specs:
-        pool = spec.driver, spec.pool.name
-        newest[pool] = max(newest.get(pool, 0), spec.pool.generation)
-    current = [spec for spec in specs if spec.pool.generation == newest[spec.driver, spec.pool.name]]
+    current = of_newest_generations([one.spec for one in sorted(slices, key=lambda one: one.metadata.name)])
     sizes = Counter((spec.driver, spec.pool.name) for spec in current)
     return [spec for spec in current if sizes[spec.driver, spec.pool.name] == spec.pool.resource_slice_count]
 
