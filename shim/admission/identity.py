@@ -4,23 +4,18 @@ import msgspec
 
 from shim.admission.policy import Policy
 from shim.admission.reviews import Refusal, Requester
-from shim.cache.submission import USER_INFO
+from shim.cache.submission import USER_INFO, UserInfo
 from shim.queuedoc.problems import quote
 
 
-class _Stamp(msgspec.Struct):
-    user: str = ""
-    groups: tuple[str, ...] | None = None
-
-
 def stamp_of(requester: Requester) -> str:
-    return msgspec.json.encode(_Stamp(requester.username, requester.groups)).decode()
+    return msgspec.json.encode(UserInfo(requester.username, requester.groups)).decode()
 
 
 def check_stamp(text: str, requester: Requester, policy: Policy) -> None:
     """Anyone may state who they are, so an exported object can be created again and a review can be repeated."""
     try:
-        stamp = msgspec.json.decode(text, type=_Stamp)
+        stamp = msgspec.json.decode(text, type=UserInfo)
     except (ValueError, RecursionError) as error:
         raise Refusal(f'{USER_INFO} must be JSON such as {{"user": "ada", "groups": ["ml"]}}: {error}') from None
     is_own = stamp.user == requester.username and set(stamp.groups or ()) == set(requester.groups)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shim.admission.identity import check_stamp, stamp_of
 from shim.admission.policy import Policy
 from shim.admission.reviews import Consent, Operation, Refusal, Request, add
-from shim.cache.submission import APP_ID, QUEUE, UNIQUE_SUFFIX, USER_INFO, application_id
+from shim.cache.submission import APP_ID, OLDER_LABELS, UNIQUE_SUFFIX, USER_INFO, application_id, named_app_ids
 from shim.model.meta import KubeObject, Metadata, Slim
 from shim.queuedoc.problems import quote
 
@@ -16,8 +16,6 @@ _TEMPLATE_PATHS = {
     ),
     "CronJob": "/spec/jobTemplate/spec/template",
 }
-_OLDER_LABELS = {APP_ID: "applicationId", QUEUE: "queue"}
-_APP_ID_LABELS = (APP_ID, _OLDER_LABELS[APP_ID], "spark-app-selector")
 
 
 class _Spec(Slim, frozen=True):
@@ -118,13 +116,13 @@ class Mutation:
     def _labels(self, meta: Metadata) -> dict[str, str]:
         """No label is overwritten, as the pod's controller may select by it."""
         labels = dict(meta.labels)
-        if not meta.annotations.get(APP_ID) and not any(map(labels.get, _APP_ID_LABELS)):
+        if not named_app_ids(meta):
             # The pod has no UID yet, and the scheduler puts it in place of this suffix.
             unnamed = Metadata(namespace=self.request.namespace, uid=UNIQUE_SUFFIX.removeprefix("-"))
             generated = application_id(unnamed, self.policy.generate_unique_app_id)
             if not generated.endswith("-"):  # Cut short there, it is no valid label. The scheduler derives it anyway.
                 labels.setdefault(APP_ID, generated)
-        for label, older in _OLDER_LABELS.items():
+        for label, older in OLDER_LABELS.items():
             if labels.get(label):
                 labels.setdefault(older, labels[label])
         return labels

@@ -24,14 +24,16 @@ from si_proto import si_pb2
 
 PREFIX = "yunikorn.apache.org/"
 APP_ID, QUEUE, USER_INFO = PREFIX + "app-id", PREFIX + "queue", PREFIX + "user.info"
+OLDER_LABELS = {APP_ID: "applicationId", QUEUE: "queue"}
+SPARK_APP_ID = "spark-app-selector"
 UNIQUE_SUFFIX = "-uniqueautogen"
 MAX_GENERATED_ID = 63
 TASK_GROUPS_ERROR = "TaskGroupsError"
 # What keeps room for a member to come has these labels of the first pod, as YuniKorn's placeholders do.
-_MEMBER_LABELS = (APP_ID, QUEUE, "applicationId", "queue", "spark-app-selector")
+_MEMBER_LABELS = (APP_ID, QUEUE, *OLDER_LABELS.values(), SPARK_APP_ID)
 
 
-class _UserInfo(msgspec.Struct):
+class UserInfo(msgspec.Struct):
     user: str = ""
     groups: tuple[str, ...] | None = None
 
@@ -65,17 +67,23 @@ class Submission:
 
 
 def application_id(meta: Metadata, generate_unique: bool) -> str:
-    if named := _app_ids(meta):
+    if named := named_app_ids(meta):
         return f"{named[0].removesuffix(UNIQUE_SUFFIX)}-{meta.uid}" if named[0].endswith(UNIQUE_SUFFIX) else named[0]
     generated = f"{meta.namespace[:26]}-{meta.uid}" if generate_unique else f"yunikorn-{meta.namespace}-autogen"
     return generated[:MAX_GENERATED_ID]
+
+
+def named_app_ids(meta: Metadata) -> list[str]:
+    labels = meta.labels
+    named = _distinct(labels.get(APP_ID), meta.annotations.get(APP_ID), labels.get(OLDER_LABELS[APP_ID]))
+    return named or _distinct(labels.get(SPARK_APP_ID))
 
 
 def conflicts(meta: Metadata) -> list[str]:
     """Labels and annotations that disagree. The first of each wins."""
     return [
         f"the pod names more than one {what} ({', '.join(values)}); {values[0]} is used"
-        for what, values in (("application id", _app_ids(meta)), ("queue", _queues(meta)))
+        for what, values in (("application id", named_app_ids(meta)), ("queue", _queues(meta)))
         if len(values) > 1
     ]
 
@@ -84,10 +92,10 @@ def submission(pod: Pod, namespace_annotations: Mapping[str, str], *, gangs: boo
     meta = pod.metadata
     warnings: list[tuple[str, str]] = []
     try:
-        info = msgspec.json.decode(meta.annotations.get(USER_INFO) or "{}", type=_UserInfo)
+        info = msgspec.json.decode(meta.annotations.get(USER_INFO) or "{}", type=UserInfo)
     except (msgspec.DecodeError, RecursionError) as error:
         warnings.append(("InvalidUserInfo", f"{USER_INFO} cannot be read, so the user is {ANONYMOUS_USER}: {error}"))
-        info = _UserInfo()
+        info = UserInfo()
     tags = {APP_NAMESPACE_TAG: meta.namespace, **_namespace_tags(namespace_annotations, warnings)}
     queue = next(iter(_queues(meta)), "")
     mistakes: list[str] = []
@@ -103,14 +111,8 @@ def _distinct(*values: str | None) -> list[str]:
     return [value for value in dict.fromkeys(values) if value]
 
 
-def _app_ids(meta: Metadata) -> list[str]:
-    labels = meta.labels
-    named = _distinct(labels.get(APP_ID), meta.annotations.get(APP_ID), labels.get("applicationId"))
-    return named or _distinct(labels.get("spark-app-selector"))
-
-
 def _queues(meta: Metadata) -> list[str]:
-    return _distinct(meta.labels.get(QUEUE), meta.annotations.get(QUEUE), meta.labels.get("queue"))
+    return _distinct(meta.labels.get(QUEUE), meta.annotations.get(QUEUE), meta.labels.get(OLDER_LABELS[QUEUE]))
 
 
 def _namespace_tags(annotations: Mapping[str, str], warnings: list[tuple[str, str]]) -> dict[str, str]:
