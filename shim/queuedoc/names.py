@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-import re2
+from shim.model.regex import compile_regex
 
 ROOT = "root"
 RECOVERY = "@recovery@"
@@ -34,10 +34,8 @@ def searcher(pattern: str) -> Callable[[str], object]:
     """An unanchored search in RE2's syntax, which but for \\C is also Go's. Raises ValueError for a bad pattern."""
     if r"\C" in _ESCAPE.findall(pattern):
         raise ValueError(r"\C is not supported")
-    options = re2.Options()
-    options.log_errors = False
     try:
-        search: Callable[[str], object] = re2.compile(pattern, options).search
-    except re2.error as error:
-        raise ValueError(error.args[0].decode(errors="replace").partition(":")[0]) from None
+        search: Callable[[str], object] = compile_regex(pattern).search
+    except ValueError as error:
+        raise ValueError(str(error).partition(":")[0]) from None
     return search

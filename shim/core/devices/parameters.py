@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-import re2
 
+from shim.model.regex import compile_regex
 from shim.model.text import printable, shorten
 
 MAX_PARAMETER_BYTES = 10 * 1024
@@ -238,13 +238,10 @@ def _resolve(reference: str, root: Any) -> object:
 
 @lru_cache(maxsize=256)
 def _compile(pattern: str) -> Any:
-    options = re2.Options()
-    options.log_errors = False
-    options.max_mem = 1 << 20
     try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        raise ValueError(f"pattern {pattern!r} is not valid RE2: {error.args[0].decode(errors='replace')}") from None
+        return compile_regex(pattern, max_bytes=1 << 20)
+    except ValueError as error:
+        raise ValueError(f"pattern {pattern!r} is not valid RE2: {error}") from None
 
 
 def _pattern(validator: Any, pattern: str, value: object, schema: Any) -> Iterator[Any]:

@@ -3,10 +3,9 @@
 import re
 from typing import Any
 
-import re2
-
 from shim.core.devices.cel import tree
 from shim.core.devices.cel.callbacks import Callback
+from shim.model.regex import compile_regex
 
 MAX_WORK = 10_000_000
 _MAX_PROGRAM_BYTES = 1 << 20
@@ -22,10 +21,6 @@ class Patterns:
     """Holds the allowance of the evaluation that is under way."""
 
     def __init__(self) -> None:
-        self._options = re2.Options()
-        self._options.max_mem = _MAX_PROGRAM_BYTES
-        self._options.log_errors = False
-        self._options.never_capture = True
         self._compiled: dict[str, Any] = {}
         self.work = 0
 
@@ -67,10 +62,10 @@ class Patterns:
             classes = len(_UNICODE_CLASS.findall(pattern))
             self._charge(len(pattern) * _WORK_TO_PARSE_CHAR + classes * _WORK_TO_PARSE_CLASS)
             try:
-                program = re2.compile(pattern, self._options)
-            except re2.error as error:
+                program = compile_regex(pattern, max_bytes=_MAX_PROGRAM_BYTES, captures=False)
+            except ValueError as error:
                 self._charge(MAX_WORK // 4)
-                raise ValueError(f"invalid regular expression: {error.args[0].decode(errors='replace')}") from None
+                raise ValueError(f"invalid regular expression: {error}") from None
             self._charge(program.programsize * _WORK_TO_COMPILE_INSTRUCTION)
             self._compiled[pattern] = program
         return self._compiled[pattern]
