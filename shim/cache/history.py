@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
 from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from shim.cache.machines import Transition
 from shim.cache.states import AppState, NodeState, TaskState
 from shim.model.text import shorten
+from shim.model.times import rfc3339_millis
 
 # What users call each machine's objects.
 MACHINES = {"node": "node", "pod": "task", "app": "application"}
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     cause: str
 
     def as_json(self) -> dict[str, str]:
-        time = spell_time(self.time)
+        time = rfc3339_millis(self.time)
         return {"time": time, "event": self.event, "from": self.source, "to": self.target, "cause": self.cause}
 
 
@@ -92,10 +92,6 @@ class History:
             for name, step in objects.items()
             if now - step.time > PASSING[kind][step.target]
         ]
-
-
-def spell_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _near(name: str, known: Iterable[str]) -> list[str]:

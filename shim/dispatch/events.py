@@ -5,7 +5,6 @@ import contextlib
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from http import HTTPStatus
 
 import structlog
@@ -16,6 +15,7 @@ from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.model.meta import Metadata
 from shim.model.text import shorten
+from shim.model.times import rfc3339
 
 log = structlog.get_logger()
 
@@ -105,7 +105,7 @@ class Events:
         latest = {
             "message": shorten(series.message, MAX_MESSAGE_LENGTH),
             "count": series.count,
-            "lastTimestamp": _timestamp(series.last),
+            "lastTimestamp": rfc3339(series.last),
         }
         if series.name:
             try:
@@ -121,7 +121,7 @@ class Events:
             "involvedObject": {"apiVersion": "v1", "kind": series.kind, **reference},
             "type": "Warning" if series.warning else "Normal",
             "reason": series.reason,
-            "firstTimestamp": _timestamp(series.first),
+            "firstTimestamp": rfc3339(series.first),
             "source": {"component": self._reporter},
             "reportingComponent": self._reporter,
         }
@@ -136,7 +136,3 @@ class Events:
             if not self._warned:
                 log.warning("cannot write an event; further such failures are only counted", cause=str(error))
             self._warned = True
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

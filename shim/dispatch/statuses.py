@@ -1,7 +1,7 @@
 """Writes to a pod's status why it waits, or why it has failed."""
 
 import asyncio
-from datetime import UTC, datetime
+import time
 from http import HTTPStatus
 
 import structlog
@@ -13,6 +13,7 @@ from shim.dispatch.events import Events
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
+from shim.model.times import rfc3339
 
 log = structlog.get_logger()
 
@@ -78,7 +79,7 @@ def _shown(task: Task) -> Refusal | None:
 
 
 def _condition(task: Task, refusal: Refusal) -> dict[str, str]:
-    since = {} if _shown(task) else {"lastTransitionTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+    since = {} if _shown(task) else {"lastTransitionTime": rfc3339(time.time())}
     return {"type": "PodScheduled", "status": "False", **refusal._asdict(), **since}
 
 

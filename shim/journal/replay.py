@@ -5,11 +5,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shim.cache.history import History, spell_time
+from shim.cache.history import History
 from shim.errors import UserError
 from shim.journal import records
 from shim.journal.segments import Damage, find_segments, read_segment
 from shim.journal.stage import Mismatch, Stage
+from shim.model.times import rfc3339_millis
 
 LATEST_TIME = 2.0**37  # well within what a date can spell
 
@@ -52,8 +53,8 @@ class Replay:
 
     def report(self) -> dict[str, Any]:
         return {
-            "from": spell_time(self.began),
-            "to": spell_time(self.now),
+            "from": rfc3339_millis(self.began),
+            "to": rfc3339_millis(self.now),
             "segments": self.segments,
             "steps": self.steps,
             "transitions": self.outcomes[records.Moved],
@@ -75,7 +76,7 @@ class Replay:
         except Damage as damage:
             self.notes.append(f"{path.name}: {damage}")
         except Mismatch as mismatch:
-            self.divergence = Divergence(path.name, self.steps, spell_time(self.now), str(mismatch))
+            self.divergence = Divergence(path.name, self.steps, rfc3339_millis(self.now), str(mismatch))
             return False
         except _Stop:
             return False
@@ -85,7 +86,7 @@ class Replay:
         if not isinstance(header, records.Header):
             raise Damage("it has no header")
         if header.time > self._until and not self.stage:
-            raise UserError(f"the journal begins only at {spell_time(_checked(header.time))}")
+            raise UserError(f"the journal begins only at {rfc3339_millis(_checked(header.time))}")
         self._advance(header.time, is_step=True)
         self.began, self.segments = self.began or header.time, self.segments + 1
         note = "the core was remote, so its decisions are taken as recorded and only the cache is run again"

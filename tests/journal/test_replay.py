@@ -8,11 +8,11 @@ import pytest
 from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
-from shim.cache.history import spell_time
 from shim.cli.main import app
 from shim.core.views.registry import query
 from shim.errors import UserError
 from shim.journal import records
+from shim.model.times import rfc3339_millis
 from shim.sandbox import manifests
 from tests.support import devices, preemption
 from tests.support.insight import plan
@@ -141,14 +141,14 @@ def test_the_first_divergence_is_reported(night, old, new, cause):
 def test_it_stops_at_a_time_and_answers_there(night):
     asking = ("--history", "pod/late", "--explain", "pod/late", "-o", "json")
 
-    then = json.loads(run(night, "--until", spell_time(START + 90), *asking).stdout)
+    then = json.loads(run(night, "--until", rfc3339_millis(START + 90), *asking).stdout)
     at_the_end = json.loads(run(night, *asking).stdout)
 
     assert then["explanation"]["state"] == "Waiting"
     assert "cpu" in then["explanation"]["summary"]
     assert [(step["time"], step["to"]) for step in then["history"]] == [
-        (spell_time(START + 60), "Pending"),
-        (spell_time(START + 60), "Scheduling"),
+        (rfc3339_millis(START + 60), "Pending"),
+        (rfc3339_millis(START + 60), "Scheduling"),
     ]
     assert at_the_end["explanation"]["state"] == at_the_end["history"][-1]["to"] == "Bound"
     assert "Pod default/late is bound to node n1." in run(night, "--explain", "pod/late").stdout

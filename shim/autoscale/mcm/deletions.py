@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 
+from shim.model.times import rfc3339
+
 DELETION_LIST = "node.machine.sapcloud.io/trigger-deletion-by-mcm"
 SCALER_TIME = "machine.sapcloud.io/last-deployment-replica-change-by-scaler-time"
 
@@ -21,7 +23,7 @@ def with_listed(
     annotations: Mapping[str, str], machines: Iterable[str], form: DeletionFormat, now: datetime
 ) -> dict[str, str]:
     """Both annotations, with the machines added. Earlier entries stay as they are, for MCM to prune."""
-    time = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+    time = rfc3339(now.timestamp())
     added = [f"{name}~{time}" if form is DeletionFormat.TIMESTAMPED else name for name in machines]
     return {DELETION_LIST: ",".join([*_entries(annotations), *added]), SCALER_TIME: time}
 

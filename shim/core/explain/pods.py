@@ -17,8 +17,8 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.queues.order import app_rank, ask_rank
 from shim.core.verdicts import Verdict
-from shim.core.views.spelling import rfc3339
 from shim.core.views.view import NotFound, Record, Records, Work
+from shim.model.times import rfc3339
 from shim.queuedoc.problems import quote
 
 

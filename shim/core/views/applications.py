@@ -11,8 +11,9 @@ from shim.core.queues.order import INT32_MIN
 from shim.core.views.asks import allocation_record, request_record, room_kept_for
 from shim.core.views.demand import app_demand, live_asks
 from shim.core.views.queues import named_queue
-from shim.core.views.spelling import filled, nanoseconds, rfc3339
+from shim.core.views.spelling import filled, nanoseconds
 from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
+from shim.model.times import rfc3339
 from shim.queuedoc.names import ROOT
 from shim.queuedoc.problems import quote, suggestion
 

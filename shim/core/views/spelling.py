@@ -1,7 +1,5 @@
 """Values as YuniKorn's REST API spells them."""
 
-from datetime import UTC, datetime
-
 from shim.core.queues.order import INT32_MAX
 from shim.core.views.view import Record
 from shim.model.resources import Resources
@@ -14,11 +12,6 @@ def filled(**fields: object) -> Record:
 
 def nanoseconds(seconds: float) -> int:
     return round(seconds * 1e6) * 1000
-
-
-def rfc3339(seconds: float) -> str:
-    latest = datetime.max.replace(tzinfo=UTC, microsecond=0).timestamp()
-    return datetime.fromtimestamp(min(seconds, latest), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def percentages(used: Resources, capacity: Resources) -> dict[str, int]:
