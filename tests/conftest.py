@@ -60,6 +60,15 @@ def cluster(shared_cluster):
 
 
 @pytest.fixture
+def proxy(sandbox, tmp_path):
+    """A way to the sandbox's API server that fails requests on demand."""
+    from tests.support.proxy import Proxy
+
+    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
+        yield proxy
+
+
+@pytest.fixture
 def ykshim(sandbox, cluster):
     """Starts `ykshim run` processes with only the chart's rights. They are stopped before the cluster is wiped."""
     from tests.support.helm import ACCOUNT

@@ -8,16 +8,9 @@ from shim.dispatch import events as events_module
 from shim.dispatch.events import MAX_MESSAGE_LENGTH, Events
 from shim.kube.client import connect
 from shim.model.meta import Metadata
-from tests.support.proxy import Proxy
 from tests.support.waiting import until
 
 POD = Metadata(name="job", namespace="default", uid="job-uid")
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
-        yield proxy
 
 
 @pytest.fixture

@@ -1,15 +1,7 @@
 """Bindings that are lost, refused or overtaken."""
 
-import pytest
-
 from shim.sandbox import manifests
-from tests.support.proxy import ALWAYS, Proxy
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
-        yield proxy
+from tests.support.proxy import ALWAYS
 
 
 def binding(name):

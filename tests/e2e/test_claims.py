@@ -18,7 +18,7 @@ from tests.support.claims import (
     report,
     state,
 )
-from tests.support.proxy import ALWAYS, Proxy
+from tests.support.proxy import ALWAYS
 
 N1_SLICE = f"n1-{manifests.GPU_DRIVER}"
 
@@ -26,12 +26,6 @@ N1_SLICE = f"n1-{manifests.GPU_DRIVER}"
 @pytest.fixture(autouse=True)
 def gpu_class(cluster):
     cluster.create(manifests.gpu_class(extendedResourceName=EXTENDED_RESOURCE))
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
-        yield proxy
 
 
 def add_node(cluster, name, gpus, device=None, **spec):

@@ -8,7 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from shim.kube.client import connect
-from tests.support.proxy import Proxy, kubeconfig_of
+from tests.support.proxy import kubeconfig_of
 
 
 @pytest.fixture(autouse=True)
@@ -18,12 +18,6 @@ def isolated(monkeypatch, tmp_path):
         if name.startswith("KUBE") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
-        yield proxy
 
 
 @pytest.fixture

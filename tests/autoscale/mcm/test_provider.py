@@ -20,7 +20,7 @@ from shim.kube.informer import Informer
 from shim.model.devices import ResourceSlice
 from shim.sandbox import manifests
 from tests.support.mcm import names, replicas
-from tests.support.proxy import ALWAYS, Proxy
+from tests.support.proxy import ALWAYS
 from tests.support.waiting import until
 
 POOL = "default.pool.z1"
@@ -56,12 +56,6 @@ def pool(mcm, start):
         return (await start(f"{bounds}:{POOL}", **provider_options or {})).groups[POOL]
 
     return pool
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
-        yield proxy
 
 
 async def test_increases_add_up_and_stop_at_the_maximum(pool, cluster):
