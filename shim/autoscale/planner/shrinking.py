@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 
 import structlog
@@ -24,6 +24,7 @@ MAX_REMOVALS = 10
 # In one round: nodes whose pods are tried elsewhere, and writes of the taint that says a node is unneeded.
 MAX_TRIALS = 50
 MAX_MARKINGS = 10
+NODES_PER_PAUSE = 200
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,14 @@ class Shrinking:
         candidates: dict[str, Unneeded] = {}
         kept: dict[str, str] = {}
         for fleet in self._fleets.values():
-            for name, node in self._little_used(fleet, safeguards):
+            async for node in self._little_used(fleet, safeguards):
+                name = node.metadata.name
                 wanted = "waiting pods count on its room" if name in relied_on else ""
                 if obstacle := self._group_obstacle(fleet) or wanted or safeguards.obstacle(node):
                     kept[name] = obstacle
                 else:
                     uids = frozenset(pod.metadata.uid for pod in tenants(self._cache, name))
                     candidates[name] = Unneeded(fleet, node, safeguards.departure(name), uids, self._since(node, now))
-            await self._cluster.pause()
         obstacles = await self._try(candidates, now)
         untried = {name: self.kept[name] for name in candidates if name not in obstacles and name in self.kept}
         self.kept = kept | untried | {name: why for name, why in obstacles.items() if why}
@@ -97,13 +98,13 @@ class Shrinking:
             except ScaleError as error:
                 log.debug("cannot mark a node", cause=str(error))
 
-    def _little_used(self, fleet: Fleet, safeguards: Safeguards) -> list[tuple[str, CloudNode]]:
-        nodes = ((name, self._sights.nodes.get(name)) for name in fleet.members)
-        return [
-            (name, node)
-            for name, node in nodes
-            if node and not self._is_leaving(node) and not (is_ready(node) and safeguards.is_busy(node, fleet.policy))
-        ]
+    async def _little_used(self, fleet: Fleet, safeguards: Safeguards) -> AsyncIterator[CloudNode]:
+        for number, name in enumerate(fleet.members):
+            if number % NODES_PER_PAUSE == 0:
+                await self._cluster.pause()
+            node = self._sights.nodes.get(name)
+            if node and not self._is_leaving(node) and not (is_ready(node) and safeguards.is_busy(node, fleet.policy)):
+                yield node
 
     def _is_leaving(self, node: CloudNode) -> bool:
         return node.metadata.name in self._removals.ongoing or is_marked_draining(node)
