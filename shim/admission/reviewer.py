@@ -13,13 +13,14 @@ from shim.admission.options import AdmissionOptions
 from shim.admission.policy import Policy, read_policy
 from shim.admission.reviews import Consent, Request
 from shim.admission.validation import merged, validate
+from shim.dispatch.config_maps import config_informers
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
-from shim.kube.informer import Informer
+from shim.kube.informer import Informer, start_all
 from shim.kube.objects import ConfigMap
 from shim.model.meta import KubeObject
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings
+from shim.queuedoc.configmaps import Settings
 
 log = structlog.get_logger()
 
@@ -35,7 +36,7 @@ class Reviewer:
         self._policy = Policy()
         self._informers: list[Informer[Any]] = [
             Informer(client, kinds.NAMESPACE, KubeObject, self._namespace_changed),
-            *map(self._config_informer, (DEFAULTS_NAME, CONFIGS_NAME)),
+            *config_informers(client, options.namespace, self._config_changed),
         ]
 
     def not_ready(self) -> str:
@@ -43,10 +44,7 @@ class Reviewer:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for informer in self._informers:
-                tasks.create_task(informer.run())
-            for informer in self._informers:
-                await informer.synced.wait()
+            await start_all(tasks, self._informers)
             self._apply(merged(self._maps))
 
     async def mutate(self, request: Request) -> Consent:
@@ -93,13 +91,3 @@ class Reviewer:
         for key, fault in self._policy.faults.items():
             log.warning("a setting has a bad value", cause=f"{key}: ignored, as {fault}")
         log.info("configuration loaded")
-
-    def _config_informer(self, name: str) -> Informer[ConfigMap]:
-        return Informer(
-            self._client,
-            kinds.CONFIG_MAP,
-            ConfigMap,
-            self._config_changed,
-            namespace=self._options.namespace,
-            field_selector=f"metadata.name={name}",
-        )

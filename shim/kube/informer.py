@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
-from typing import Generic
+from typing import Any, Generic
 from urllib.parse import urlencode
 
 import structlog
@@ -273,3 +273,11 @@ class Informer(Generic[T]):
     def _path(self, kind: Kind, query: dict[str, str]) -> str:
         selector = {"fieldSelector": self._field_selector} if self._field_selector else {}
         return f"{kind.path(self._namespace)}?{urlencode(query | selector)}"
+
+
+async def start_all(tasks: asyncio.TaskGroup, informers: Sequence[Informer[Any]]) -> None:
+    """Returns once each has listed its objects."""
+    for informer in informers:
+        tasks.create_task(informer.run())
+    for informer in informers:
+        await informer.synced.wait()

@@ -1,37 +1,27 @@
-"""Starts the parts of `ykshim run` in order, and stops them in order."""
+"""The scheduler of one term. It starts its parts in order, and stops them in order."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import grpc
-import msgspec
 import structlog
 
 from shim import logs
-from shim.admin import server as admin
 from shim.admin.queries import Queries
 from shim.audit.auditor import Auditor
 from shim.cache.cache import KINDS, Cache
-from shim.core.machine import Core
-from shim.core.server.serve import serving_privately
+from shim.dispatch.config_maps import config_informers
 from shim.dispatch.dispatcher import Dispatcher
-from shim.dispatch.link import open_channel
 from shim.journal.recorder import Journal
 from shim.kube import kinds
-from shim.kube.client import KubeClient, connect
-from shim.kube.election import Election, LeadershipLost, lease_name
-from shim.kube.informer import Informer
-from shim.kube.objects import ConfigMap
+from shim.kube.client import KubeClient
+from shim.kube.election import Election
+from shim.kube.informer import Informer, start_all
 from shim.model.meta import KubeObject
-from shim.parameter_schemas import read_parameter_schemas
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings
+from shim.queuedoc.configmaps import Settings
 from shim.scheduler.configuration import Configuration
-from shim.scheduler.journaling import journaling
 from shim.scheduler.options import RunOptions
-from shim.scheduler.process import first_of
 from si_proto.extensions_pb2 import Options
 
 if TYPE_CHECKING:
@@ -40,58 +30,6 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 FINISH_SECONDS = 20.0
-
-
-async def run(options: RunOptions) -> None:
-    options.exposure.check(options.listen)
-    core_options = Options(spread_devices=options.spread_devices, delete_victims=options.delete_victims)
-    core_options.report_gang_rooms = options.gang_placeholder_pods
-    if options.parameter_schemas:
-        core_options.parameter_schemas = msgspec.json.encode(read_parameter_schemas(options.parameter_schemas))
-    if options.node_selector:
-        core_options.node_selector = msgspec.json.encode(options.node_selector)
-    while True:
-        try:
-            await _run_one_term(options, core_options)
-        except* LeadershipLost as lost:
-            # What it had decided is void, so it starts afresh, as a standby.
-            log.warning("no longer the leader", cause=str(first_of(LeadershipLost, lost)))
-
-
-async def _run_one_term(options: RunOptions, core_options: Options) -> None:
-    async with (
-        await connect(options.kubeconfig) as client,
-        _election(options) as election,
-        journaling(options, core_options) as journal,
-        _core_channel(options, journal) as channel,
-        await connect(options.kubeconfig) if options.exposure.needs_token else contextlib.nullcontext() as reviewer,
-    ):
-        client.permit = election.permit if election else None
-        scheduler = Scheduler(options, client, channel, core_options, election, journal)
-        async with (
-            options.scaling.attached(scheduler, client) if options.scaling else contextlib.nullcontext() as planner,
-            admin.serving(options.listen, scheduler, options.exposure, reviewer),
-        ):
-            scheduler.planner = planner
-            await client.check()
-            await scheduler.run()
-
-
-@contextlib.asynccontextmanager
-async def _election(options: RunOptions) -> AsyncIterator[Election | None]:
-    if not options.leader_elect:
-        yield None
-        return
-    async with await connect(options.kubeconfig) as client:
-        yield Election(client, options.namespace, lease_name(options.scheduler_name), options.lease_duration)
-
-
-@contextlib.asynccontextmanager
-async def _core_channel(options: RunOptions, journal: Journal | None) -> AsyncIterator[grpc.aio.Channel]:
-    async with contextlib.AsyncExitStack() as stack:
-        make_core = journal.core if journal else Core
-        address = str(options.core) if options.core else await stack.enter_async_context(serving_privately(make_core))
-        yield await stack.enter_async_context(open_channel(address, options.core_tls))
 
 
 class Scheduler:
@@ -113,7 +51,7 @@ class Scheduler:
             client, channel, options.scheduler_name, core, options.device_binding_timeout, make_cache
         )
         self.configuration = Configuration(options.queues, self.dispatcher.events, self._apply)
-        self._config_informers = [self._config_informer(name) for name in (DEFAULTS_NAME, CONFIGS_NAME)]
+        self._config_informers = config_informers(client, options.namespace, self.configuration.watched)
         self._informers = {name: self._informer(name) for name in KINDS}
         queries = Queries(channel, lambda: self.dispatcher.cache.rm_id, lambda: self.dispatcher.link.trouble)
         self.auditor = Auditor(self.dispatcher, self.informers, queries, self.not_ready)
@@ -138,14 +76,14 @@ class Scheduler:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.dispatcher.events.run())
-            await _sync(tasks, self._config_informers)
+            await start_all(tasks, self._config_informers)
             self.configuration.start()
             tasks.create_task(self.configuration.follow_file())
             await self.configuration.usable.wait()
             # A pod is read in the light of the settings and of its priority class, so it comes after them.
             informers = dict(self._informers)
-            await _sync(tasks, [informers.pop(kinds.PRIORITY_CLASS.name)])
-            await _sync(tasks, list(informers.values()))
+            await start_all(tasks, [informers.pop(kinds.PRIORITY_CLASS.name)])
+            await start_all(tasks, list(informers.values()))
             cache = self.dispatcher.cache
             log.info(
                 "scheduling", server=self._client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
@@ -192,16 +130,6 @@ class Scheduler:
         self._client.limit_writes(settings.qps, settings.burst)
         self.dispatcher.cache.configure(settings)
 
-    def _config_informer(self, name: str) -> Informer[ConfigMap]:
-        return Informer(
-            self._client,
-            kinds.CONFIG_MAP,
-            ConfigMap,
-            self.configuration.watched,
-            namespace=self._options.namespace,
-            field_selector=f"metadata.name={name}",
-        )
-
     def _informer(self, name: str) -> Informer[Any]:
         kind = kinds.BY_NAME[name]
         if scaling := self._options.scaling:
@@ -214,10 +142,3 @@ class Scheduler:
         assert self.planner
         self.dispatcher.cache.watched(kind, key, current)
         self.planner.watched(kind, key, current)
-
-
-async def _sync(tasks: asyncio.TaskGroup, informers: list[Informer[Any]]) -> None:
-    for informer in informers:
-        tasks.create_task(informer.run())
-    for informer in informers:
-        await informer.synced.wait()

@@ -45,5 +45,5 @@ def test_a_bad_token_file_is_not_quoted(content, tmp_path):
 
 
 def test_cryptography_is_not_loaded_without_tls():
-    script = "import sys, shim.cli.main, shim.scheduler.scheduler; sys.exit('cryptography' in sys.modules)"
+    script = "import sys, shim.cli.main, shim.scheduler.terms; sys.exit('cryptography' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

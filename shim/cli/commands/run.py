@@ -146,7 +146,7 @@ def run(
     """Schedule a cluster's pods until stopped."""
     from shim import logs
     from shim.model.selector_text import parse_selector
-    from shim.scheduler import scheduler
+    from shim.scheduler import terms
     from shim.scheduler.options import RunOptions
     from shim.scheduler.process import run_until_stopped
 
@@ -194,4 +194,4 @@ def run(
         journal_size=journal_size,
         audit_interval=audit_interval,
     )
-    run_until_stopped(partial(scheduler.run, options))
+    run_until_stopped(partial(terms.run, options))
