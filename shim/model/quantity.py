@@ -33,10 +33,6 @@ def nanos(text: str) -> int:
     return -size if sign == "-" else size
 
 
-def millis(text: str) -> int:
-    return round_up(nanos(text), NANO // 1000)
-
-
 def whole(text: str) -> int:
     return round_up(nanos(text), NANO)
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from shim.addresses import LOOPBACK
 from shim.errors import UserError
-from shim.sandbox.credentials import LOOPBACK, Credentials
+from shim.sandbox.credentials import Credentials
 from shim.sandbox.manifests import Manifest
 
 # Unix sockets in the sandbox's private folder, which keeps other users out. etcd wants them named like host:port.

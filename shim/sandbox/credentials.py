@@ -8,9 +8,9 @@ import yaml
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from shim.addresses import LOOPBACK
 from shim.certificates import self_signed
 
-LOOPBACK = "127.0.0.1"
 _NAME = "ykshim-sandbox"
 
 

@@ -12,7 +12,7 @@ from shim.admin.exposure import parse_origin
 from shim.autoscale.specs import MAX_SIZE, GroupSpec, parse_specs
 from shim.errors import UserError
 from shim.model.durations import parse_duration
-from shim.model.quantity import INT64_MAX, NANO, QuantityError, millis, nanos
+from shim.model.quantity import INT64_MAX, NANO, QuantityError, nanos, whole
 from shim.model.selector_text import parse_selector
 from tests.support.fuzzing import damaged, fuzz
 
@@ -60,7 +60,7 @@ def test_a_quantity_is_its_exact_value_rounded_up(quantity):
 @given(damaged(quantities.map("".join)))
 def test_a_damaged_quantity_is_refused_or_fits_an_int64(text):
     with suppress(QuantityError):
-        assert abs(millis(text)) <= INT64_MAX
+        assert abs(whole(text)) <= INT64_MAX
         assert text.isascii()
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shim.model.quantity import INT64_MAX, NANO, QuantityError, millis, nanos, spell, whole
+from shim.model.quantity import INT64_MAX, NANO, QuantityError, nanos, round_up, spell, whole
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,10 @@ def test_less_than_a_billionth_rounds_away_from_zero(text, expected):
 def test_only_binary_quantities_are_capped_when_parsed():
     assert nanos("8Ei") == -nanos("-9000Ei") == INT64_MAX * NANO
     assert nanos("18446744073709551616") == 2**64 * NANO
+
+
+def millis(text):
+    return round_up(nanos(text), NANO // 1000)
 
 
 def test_units_round_away_from_zero_and_stay_within_an_int64():

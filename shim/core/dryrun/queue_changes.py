@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from shim.core.queues.accounts import Account
 from shim.core.queues.queue import Queue
-from shim.core.queues.routing import FORCE_TAG, Rejection, Submission, route
+from shim.core.queues.routing import Rejection, Submission, route
 from shim.core.queues.tree import QueueTree
 from shim.core.views.view import Record
 from shim.model.resources import Resources, spell_amount
+from shim.model.wire import APP_FORCED_TAG
 from shim.queuedoc.spec import PartitionSpec
 
 _PARTITION_SETTINGS = {
@@ -90,7 +91,7 @@ def _reroutings(before: QueueTree, after: QueueTree, queue: Queue) -> Iterator[R
     """An application stays where it is, but the next of its kind may not follow it."""
     moved: Counter[str] = Counter()
     for app in queue.apps.values():
-        submission = Submission(queue.path, app.user, app.groups, {**app.tags, FORCE_TAG: "false"})
+        submission = Submission(queue.path, app.user, app.groups, {**app.tags, APP_FORCED_TAG: "false"})
         if _destination(before, submission) == queue.path != (path := _destination(after, submission)):
             moved[path] += 1
     for path, count in moved.items():

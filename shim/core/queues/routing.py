@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from shim.model.wire import APP_FORCED_TAG
 from shim.queuedoc.literals import parse_boolean
 from shim.queuedoc.names import QUEUE_NAME, QUEUE_NAME_FORM, RECOVERY, ROOT, is_full_path, searcher
 from shim.queuedoc.problems import quote
@@ -11,7 +12,6 @@ from shim.queuedoc.spec import RuleFilter, RuleSpec
 
 RECOVERY_QUEUE = f"{ROOT}.{RECOVERY}"
 DEFAULT_QUEUE = f"{ROOT}.default"
-FORCE_TAG = "application.create.force"
 MAX_QUEUE_DEPTH = 64
 
 _LAST_RESORT = RuleSpec("fixed", value=DEFAULT_QUEUE)
@@ -45,7 +45,7 @@ class Submission:
     def forced(self) -> bool:
         """Whether the application's pods already run, so that it must be given a queue."""
         try:
-            return parse_boolean(self.tag(FORCE_TAG))
+            return parse_boolean(self.tag(APP_FORCED_TAG))
         except ValueError:
             return False
 

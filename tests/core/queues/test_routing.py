@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from shim.core.queues.routing import FORCE_TAG, RECOVERY_QUEUE, Rejection, Submission, route
+from shim.core.queues.routing import RECOVERY_QUEUE, Rejection, Submission, route
+from shim.model.wire import APP_FORCED_TAG
 from shim.queuedoc.load import load
 from tests.support.queuedocs import partition
 
@@ -114,7 +115,7 @@ def test_a_rule_without_a_result_passes_on_and_says_why(rule, queue, reason):
 def test_an_impossible_queue_rejects_at_once_unless_forced(rule, queue, reason):
     with pytest.raises(Rejection, match=reason):
         place(f"{rule}, {FALLBACK}", queue)
-    assert place(f"{rule}, {FALLBACK}", queue, tags={FORCE_TAG: "true"}) == RECOVERY_QUEUE
+    assert place(f"{rule}, {FALLBACK}", queue, tags={APP_FORCED_TAG: "true"}) == RECOVERY_QUEUE
 
 
 def test_the_rejection_goes_through_every_rule():
@@ -129,8 +130,8 @@ def test_the_rejection_goes_through_every_rule():
 def test_after_the_last_rule():
     tree = TREE | {"root.default": Queue(only="ann")}
     assert place("", tree=tree) == "root.default"
-    assert place("", tags={FORCE_TAG: "false"}, tree=tree) == "root.default"
-    assert place("", tags={FORCE_TAG: "True"}, tree=tree) == RECOVERY_QUEUE
-    assert place("", "batch", tags={FORCE_TAG: "true"}, tree=tree) == "root.batch"
+    assert place("", tags={APP_FORCED_TAG: "false"}, tree=tree) == "root.default"
+    assert place("", tags={APP_FORCED_TAG: "True"}, tree=tree) == RECOVERY_QUEUE
+    assert place("", "batch", tags={APP_FORCED_TAG: "true"}, tree=tree) == "root.batch"
     with pytest.raises(Rejection, match=r"root\.default admits user 'bob'"):
         place("", user="bob", tree=tree)
