@@ -1,4 +1,4 @@
-"""Flags that the long-running commands share. Each can also be set by its environment variable."""
+"""Flags that several commands share, and the ways to define more."""
 
 from enum import StrEnum
 from typing import Annotated, Any
@@ -7,12 +7,21 @@ import typer
 
 from shim.addresses import Address, parse_address
 
-SECURITY = "Security"  # a heading in --help
+# Headings in --help.
+LOGGING = "Logging"
+NODE_GROUPS = "Node groups"
+SCHEDULING = "Scheduling"
+SECURITY = "Security"
 
 
 class DevicePlacement(StrEnum):
     PACK = "pack"
     SPREAD = "spread"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 class LogFormat(StrEnum):
@@ -27,16 +36,21 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
+def option(help: str, envvar: str, section: str | None = None, **settings: Any) -> Any:
+    return typer.Option(help=help, envvar=envvar, rich_help_panel=section, **settings)
+
+
 def address_option(help: str, envvar: str) -> Any:
-    return typer.Option(parser=_address, metavar="HOST:PORT", help=help, envvar=envvar)
+    return option(help, envvar, parser=_address, metavar="HOST:PORT")
 
 
-def file_option(help: str, envvar: str) -> Any:
-    return typer.Option(metavar="FILE", help=help, envvar=envvar, rich_help_panel=SECURITY)
+def pem_option(help: str, envvar: str) -> Any:
+    return option(help, envvar, SECURITY, metavar="FILE")
 
 
-def switch_option(name: str, help: str, envvar: str) -> Any:
-    return typer.Option(name, help=help, envvar=envvar, rich_help_panel=SECURITY)
+def switch_option(name: str, help: str, envvar: str, section: str = SECURITY) -> Any:
+    """One that has no `--no-` form."""
+    return typer.Option(name, help=help, envvar=envvar, rich_help_panel=section)
 
 
 def _address(text: str | Address) -> Address:
@@ -46,24 +60,23 @@ def _address(text: str | Address) -> Address:
         raise typer.BadParameter(str(error)) from None
 
 
+FormatFlag = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 LogLevelFlag = Annotated[
     LogLevel | None,
-    typer.Option(
-        help="The least that is logged.", envvar="YKSHIM_LOG_LEVEL", case_sensitive=False, show_default="info"
-    ),
+    option("The least that is logged.", "YKSHIM_LOG_LEVEL", LOGGING, case_sensitive=False, show_default="info"),
 ]
-LogFormatFlag = Annotated[LogFormat, typer.Option(help="How log lines look.", envvar="YKSHIM_LOG_FORMAT")]
+LogFormatFlag = Annotated[LogFormat, option("How log lines look.", "YKSHIM_LOG_FORMAT", LOGGING)]
 KubeconfigFlag = Annotated[
     str | None,
-    typer.Option(
+    option(
+        "The cluster to use.",
+        "YKSHIM_KUBECONFIG",
         metavar="FILE",
-        help="The cluster to use.",
-        envvar="YKSHIM_KUBECONFIG",
         show_default="KUBECONFIG, in-cluster, ~/.kube/config",
     ),
 ]
 SchedulerNameFlag = Annotated[
-    str, typer.Option(metavar="NAME", help="The spec.schedulerName of our pods.", envvar="YKSHIM_SCHEDULER_NAME")
+    str, option("The spec.schedulerName of our pods.", "YKSHIM_SCHEDULER_NAME", metavar="NAME")
 ]
 NamespaceFlag = Annotated[
     str,
@@ -73,5 +86,5 @@ NamespaceFlag = Annotated[
 ]
 DevicePlacementFlag = Annotated[
     DevicePlacement,
-    typer.Option(help="Keep whole nodes free for large claims, or spread claims.", envvar="YKSHIM_DEVICE_PLACEMENT"),
+    option("Keep whole nodes free for large claims, or spread claims.", "YKSHIM_DEVICE_PLACEMENT", SCHEDULING),
 ]

@@ -3,45 +3,39 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from shim.autoscale.mcm.deletions import DeletionFormat
-
-_PANEL = "Node groups"
+from shim.cli.flags import NODE_GROUPS, option
 
 NodesFlag = Annotated[
     list[str] | None,
-    typer.Option(
+    option(
+        "A MachineDeployment to scale, and its bounds. May be repeated.",
+        "YKSHIM_NODES",
+        NODE_GROUPS,
         metavar="MIN:MAX:NAMESPACE.NAME",
-        help="A MachineDeployment to scale, and its bounds. Repeat it for more.",
-        envvar="YKSHIM_NODES",
-        rich_help_panel=_PANEL,
     ),
 ]
 NodeGroupsFlag = Annotated[
     Path | None,
-    typer.Option(
-        metavar="FILE",
-        help="What each group's nodes reserve, and their DRA devices.",
-        envvar="YKSHIM_NODE_GROUPS",
-        rich_help_panel=_PANEL,
+    option(
+        "What each group's nodes reserve, and their DRA devices.", "YKSHIM_NODE_GROUPS", NODE_GROUPS, metavar="FILE"
     ),
 ]
 ControlKubeconfigFlag = Annotated[
     str | None,
-    typer.Option(
+    option(
+        "The cluster that holds the MachineDeployments.",
+        "YKSHIM_CONTROL_KUBECONFIG",
+        NODE_GROUPS,
         metavar="FILE",
-        help="The cluster that holds the MachineDeployments.",
-        envvar="YKSHIM_CONTROL_KUBECONFIG",
         show_default="the same cluster",
-        rich_help_panel=_PANEL,
     ),
 ]
 DeletionFormatFlag = Annotated[
     DeletionFormat,
-    typer.Option(
-        help="How machines are named for deletion. MCM takes names from v0.56, and timestamped ones from v0.61.3.",
-        envvar="YKSHIM_DELETION_FORMAT",
-        rich_help_panel=_PANEL,
+    option(
+        "How machines are named for deletion. MCM takes names from v0.56, and timestamped ones from v0.61.3.",
+        "YKSHIM_DELETION_FORMAT",
+        NODE_GROUPS,
     ),
 ]

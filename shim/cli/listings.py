@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shim.cli.flags import file_option
+from shim.cli.flags import option
 from shim.cli.tables import Item, Table
 from shim.model.text import printable
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 DEFAULT_SERVER = "http://127.0.0.1:9080"
 WATCH_SECONDS = 2.0
 
+_CONNECTION = "Connection"  # a heading in --help
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -31,13 +32,20 @@ class Output(StrEnum):
     YAML = "yaml"
 
 
-ServerFlag = Annotated[
-    str, typer.Option(metavar="URL", help="Where `ykshim run` listens.", envvar="YKSHIM_SERVER", show_envvar=True)
-]
+ServerFlag = Annotated[str, option("Where `ykshim run` listens.", "YKSHIM_SERVER", _CONNECTION, metavar="URL")]
 TokenFileFlag = Annotated[
-    Path | None, file_option("Send the Kubernetes token in this file, or else YKSHIM_TOKEN.", "YKSHIM_TOKEN_FILE")
+    Path | None,
+    option(
+        "Send the Kubernetes token in this file, or else YKSHIM_TOKEN.",
+        "YKSHIM_TOKEN_FILE",
+        _CONNECTION,
+        metavar="FILE",
+    ),
 ]
-CaFileFlag = Annotated[Path | None, file_option("Trust these authorities for an https:// server.", "YKSHIM_CA_FILE")]
+CaFileFlag = Annotated[
+    Path | None,
+    option("Trust these authorities for an https:// server.", "YKSHIM_CA_FILE", _CONNECTION, metavar="FILE"),
+]
 OutputFlag = Annotated[Output, typer.Option("--output", "-o", help="How to print the result.")]
 WatchFlag = Annotated[bool, typer.Option("--watch", "-w", help="Print it again whenever it changes.")]
 

@@ -7,19 +7,21 @@ import sys
 import typer
 
 from shim.cli import commands
+from shim.cli.help import Command, Overview
 from shim.errors import UserError
 from shim.model.text import printable
 
 app = typer.Typer(
-    help="A YuniKorn-style Kubernetes batch scheduler.", no_args_is_help=True, pretty_exceptions_enable=False
+    cls=Overview,
+    help="A YuniKorn-style Kubernetes batch scheduler.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 for module in pkgutil.iter_modules(commands.__path__):
     importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
-
-
-@app.callback()
-def options() -> None:
-    pass
+for command in app.registered_commands:
+    command.cls = Command
 
 
 def main() -> None:

@@ -1,9 +1,11 @@
 """Flags of the planner of node groups, and the policy that they make."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
+
+from shim.cli.flags import NODE_GROUPS, option
 
 if TYPE_CHECKING:
     from shim.autoscale.planner.policy import Policy
@@ -12,25 +14,40 @@ T = TypeVar("T", int, float)
 
 DEFAULT_WAIT = "10m"
 
-
-def _option(variable: str, help: str, **settings: Any) -> Any:
-    return typer.Option(help=help, envvar=f"YKSHIM_{variable}", rich_help_panel="Node groups", **settings)
-
-
-DryRunFlag = Annotated[bool, _option("SCALE_DRY_RUN", "Log the decisions about node groups, and carry none out.")]
-ScaleDownFlag = Annotated[bool, _option("SCALE_DOWN", "Remove the nodes that are unneeded.")]
+DryRunFlag = Annotated[
+    bool, option("Log the decisions about node groups, and carry none out.", "YKSHIM_SCALE_DRY_RUN", NODE_GROUPS)
+]
+ScaleDownFlag = Annotated[bool, option("Remove the nodes that are unneeded.", "YKSHIM_SCALE_DOWN", NODE_GROUPS)]
 UnneededTimeFlag = Annotated[
-    str, _option("SCALE_DOWN_UNNEEDED_TIME", "How long a node must be unneeded before it goes.", metavar="DURATION")
+    str,
+    option(
+        "How long a node must be unneeded before it goes.",
+        "YKSHIM_SCALE_DOWN_UNNEEDED_TIME",
+        NODE_GROUPS,
+        metavar="DURATION",
+    ),
 ]
 DelayAfterAddFlag = Annotated[
-    str, _option("SCALE_DOWN_DELAY_AFTER_ADD", "How long no node goes after a scale-up.", metavar="DURATION")
+    str,
+    option(
+        "How long no node goes after a scale-up.", "YKSHIM_SCALE_DOWN_DELAY_AFTER_ADD", NODE_GROUPS, metavar="DURATION"
+    ),
 ]
-MaxNodesFlag = Annotated[int | None, _option("MAX_NODES_TOTAL", "Grow the cluster to no more nodes.", min=0)]
-MaxCoresFlag = Annotated[int | None, _option("MAX_CORES_TOTAL", "Grow the cluster to no more cores.", min=0)]
+MaxNodesFlag = Annotated[
+    int | None, option("Grow the cluster to no more nodes.", "YKSHIM_MAX_NODES_TOTAL", NODE_GROUPS, metavar="N", min=0)
+]
+MaxCoresFlag = Annotated[
+    int | None, option("Grow the cluster to no more cores.", "YKSHIM_MAX_CORES_TOTAL", NODE_GROUPS, metavar="N", min=0)
+]
 MaxMemoryFlag = Annotated[
-    str | None, _option("MAX_MEMORY_TOTAL", "Grow the cluster to no more memory, as in 4Ti.", metavar="QUANTITY")
+    str | None,
+    option(
+        "Grow the cluster to no more memory, as in 4Ti.", "YKSHIM_MAX_MEMORY_TOTAL", NODE_GROUPS, metavar="QUANTITY"
+    ),
 ]
-MaxGpusFlag = Annotated[int | None, _option("MAX_GPUS_TOTAL", "Grow the cluster to no more GPUs.", min=0)]
+MaxGpusFlag = Annotated[
+    int | None, option("Grow the cluster to no more GPUs.", "YKSHIM_MAX_GPUS_TOTAL", NODE_GROUPS, metavar="N", min=0)
+]
 
 
 def policy(

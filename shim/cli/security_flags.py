@@ -4,10 +4,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from shim.addresses import Address
-from shim.cli.flags import SECURITY, file_option, switch_option
+from shim.cli.flags import SECURITY, option, pem_option, switch_option
 from shim.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,26 +19,21 @@ class Auth(StrEnum):
 
 
 TlsCertFlag = Annotated[
-    Path | None, file_option("Serve HTTPS with this certificate, and follow its changes.", "YKSHIM_TLS_CERT")
+    Path | None, pem_option("Serve HTTPS with this certificate, and follow its changes.", "YKSHIM_TLS_CERT")
 ]
-TlsKeyFlag = Annotated[Path | None, file_option("That certificate's key.", "YKSHIM_TLS_KEY")]
-AuthFlag = Annotated[
-    Auth, typer.Option(help="Who checks the tokens of HTTP requests.", envvar="YKSHIM_AUTH", rich_help_panel=SECURITY)
-]
+TlsKeyFlag = Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_TLS_KEY")]
+AuthFlag = Annotated[Auth, option("Who checks the tokens of HTTP requests.", "YKSHIM_AUTH", SECURITY)]
 AllowOriginFlag = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="ORIGIN",
-        help="Let this site's pages call the HTTP port. May be repeated.",
-        envvar="YKSHIM_ALLOW_ORIGIN",
-        rich_help_panel=SECURITY,
+    option(
+        "Let this site's pages call the HTTP port. May be repeated.", "YKSHIM_ALLOW_ORIGIN", SECURITY, metavar="ORIGIN"
     ),
 ]
 CoreClientCertFlag = Annotated[
-    Path | None, file_option("Show this certificate to --core, and follow its changes.", "YKSHIM_CORE_CLIENT_CERT")
+    Path | None, pem_option("Show this certificate to --core, and follow its changes.", "YKSHIM_CORE_CLIENT_CERT")
 ]
-CoreClientKeyFlag = Annotated[Path | None, file_option("That certificate's key.", "YKSHIM_CORE_CLIENT_KEY")]
-CoreCaFlag = Annotated[Path | None, file_option("Trust only a --core of these authorities.", "YKSHIM_CORE_CA")]
+CoreClientKeyFlag = Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_CORE_CLIENT_KEY")]
+CoreCaFlag = Annotated[Path | None, pem_option("Trust only a --core of these authorities.", "YKSHIM_CORE_CA")]
 CoreInsecureFlag = Annotated[
     bool, switch_option("--core-insecure", "Reach a --core beyond loopback without TLS.", "YKSHIM_CORE_INSECURE")
 ]

@@ -1,12 +1,9 @@
 """Tables in kubectl's style, and the cells that go in them."""
 
-import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import typer
-
+from shim.cli.colours import styled
 from shim.model.resources import DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
 from shim.model.text import printable
 
@@ -29,14 +26,13 @@ class Table(NamedTuple):
     def render(self) -> str:
         lines = [[printable(cell) for cell in row] for row in (self.headings, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        return "\n".join(self._line(line, widths, coloured) for line in lines)
+        return "\n".join(self._line(line, widths) for line in lines)
 
-    def _line(self, cells: list[str], widths: list[int], coloured: bool) -> str:
+    def _line(self, cells: list[str], widths: list[int]) -> str:
         padded = []
         for heading, cell, width in zip(self.headings, cells, widths, strict=True):
-            colour = _COLOURS.get(cell) if coloured and heading == "STATE" else None
-            padded.append((typer.style(cell, fg=colour) if colour else cell) + " " * (width - len(cell)))
+            colour = _COLOURS.get(cell) if heading == "STATE" else None
+            padded.append(styled(cell, colour) + " " * (width - len(cell)))
         return _GAP.join(padded).rstrip()
 
 

@@ -2,25 +2,20 @@
 
 import json
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from shim.cli.flags import Format
 from shim.cli.tables import Item, Table
 from shim.errors import UserError
 
 _ALIASES = {"no": "node", "po": "pod", "task": "pod", "application": "app", "resourceclaim": "claim"}
 _COLUMNS = ("time", "event", "from", "to", "cause")
 
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-FormatFlag = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
-NamespaceFlag = Annotated[str, typer.Option("--namespace", "-n", help="The namespace of a pod or claim.")]
+SubjectNamespaceFlag = Annotated[
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of a pod or claim.")
+]
 
 
 def parse_subject(text: str, namespace: str, kinds: Sequence[str] = ("node", "pod", "app")) -> tuple[str, str]:

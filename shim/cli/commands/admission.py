@@ -15,6 +15,8 @@ from shim.cli.flags import (
     NamespaceFlag,
     SchedulerNameFlag,
     address_option,
+    option,
+    pem_option,
 )
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9089)
@@ -33,19 +35,15 @@ def admission(
     ] = DEFAULT_LISTEN,
     name: Annotated[
         str,
-        typer.Option(help="The name of the Secret and of both webhook configurations.", envvar="YKSHIM_ADMISSION_NAME"),
+        option("The name of the Secret and of both webhook configurations.", "YKSHIM_ADMISSION_NAME", metavar="NAME"),
     ] = "ykshim-admission",
     tls_cert: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Serve this certificate, and follow its changes, instead of issuing one.",
-            envvar="YKSHIM_ADMISSION_TLS_CERT",
+        pem_option(
+            "Serve this certificate, and follow its changes, instead of issuing one.", "YKSHIM_ADMISSION_TLS_CERT"
         ),
     ] = None,
-    tls_key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="That certificate's key.", envvar="YKSHIM_ADMISSION_TLS_KEY")
-    ] = None,
+    tls_key: Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_ADMISSION_TLS_KEY")] = None,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:

@@ -33,7 +33,7 @@ def apps(
     output: OutputFlag = Output.TABLE,
     watch: WatchFlag = False,
 ) -> None:
-    """List the applications. A wide table also says why pods wait."""
+    """List the applications, and with -o wide why their pods wait."""
     Listing("apps", _tabulate, {"queue": queue, "ended": "true" if ended else ""}).show(
         server, token_file, ca_file, output, watch=watch
     )

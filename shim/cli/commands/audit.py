@@ -4,9 +4,9 @@ import json
 
 import typer
 
+from shim.cli.flags import Format, FormatFlag
 from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import Item, Table
-from shim.cli.timelines import Format, FormatFlag
 
 _COLUMNS = ("where", "kind", "name", "expected", "found")
 
@@ -21,7 +21,10 @@ def audit(
     ca_file: CaFileFlag = None,
     output: FormatFlag = Format.TEXT,
 ) -> None:
-    """Compare the API server, the cache and the core, and repair what differs. Exits with 3 if anything did."""
+    """Compare the API server, the cache and the core, and repair what differs.
+
+    The exit status is 3 if anything differed.
+    """
     from shim.cli.client import Client
 
     client = Client(server, token_file, ca_file)

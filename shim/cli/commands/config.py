@@ -1,15 +1,15 @@
 """`ykshim config`: work with queue configurations, without a cluster."""
 
 import json
-import os
 import sys
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shim.cli.colours import styled
+from shim.cli.flags import Format, FormatFlag
 from shim.errors import UserError
 from shim.model.text import printable
 
@@ -17,11 +17,6 @@ if TYPE_CHECKING:
     from shim.queuedoc.files import Verdict
 
 STDIN = "-"
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def register(app: typer.Typer) -> None:
@@ -37,9 +32,12 @@ def check(
             metavar="FILE", readable=False, help="A queues.yaml, ConfigMap manifests or Helm values; - for stdin."
         ),
     ],
-    output: Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")] = Format.TEXT,
+    output: FormatFlag = Format.TEXT,
 ) -> None:
-    """Check a queue configuration. Exits 0 if YuniKorn would accept it, warnings or not, and otherwise 1."""
+    """Check a queue configuration.
+
+    The exit status is 0 if YuniKorn would accept it, warnings or not, and otherwise 1.
+    """
     from shim.queuedoc.files import MAX_FILE_SIZE, check_file
 
     verdict = check_file(_read(file, MAX_FILE_SIZE + 1))
@@ -67,21 +65,17 @@ def _print_text(name: str, verdict: "Verdict") -> None:
         for problem in problems:
             place = f"{name}:{problem.line}" if problem.line else name
             message = f"queue {problem.queue}: {problem.message}" if problem.queue else problem.message
-            typer.echo(f"{place}: {_coloured(label, colour)}: {printable(message)}")
+            typer.echo(f"{place}: {styled(label, colour, bold=True)}: {printable(message)}")
     typer.echo(f"{name}: {_summary(verdict)}")
 
 
 def _summary(verdict: "Verdict") -> str:
     if verdict.errors:
-        outcome = _coloured("invalid", "red")
+        outcome = styled("invalid", "red", bold=True)
     elif verdict.loadable:
-        outcome = _coloured("valid", "green")
+        outcome = styled("valid", "green", bold=True)
     else:
-        outcome = _coloured("valid, but the scheduler cannot load it", "yellow")
+        outcome = styled("valid, but the scheduler cannot load it", "yellow", bold=True)
     counts = {"error": len(verdict.errors), "warning": len(verdict.warnings)}
     tally = ", ".join(f"{count} {noun}{'s' if count > 1 else ''}" for noun, count in counts.items() if count)
     return f"{outcome} ({tally})" if tally else outcome
-
-
-def _coloured(text: str, colour: str) -> str:
-    return typer.style(text, fg=colour, bold=True) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else text

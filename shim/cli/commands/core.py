@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from shim.addresses import LOOPBACK, Address
-from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option, file_option, switch_option
+from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option, pem_option, switch_option
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9081)
 
@@ -19,12 +19,10 @@ def core(
     listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_CORE_LISTEN")] = DEFAULT_LISTEN,
     tls_cert: Annotated[
         Path | None,
-        file_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_CORE_TLS_CERT"),
+        pem_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_CORE_TLS_CERT"),
     ] = None,
-    tls_key: Annotated[Path | None, file_option("That certificate's key.", "YKSHIM_CORE_TLS_KEY")] = None,
-    tls_ca: Annotated[
-        Path | None, file_option("Admit only clients of these authorities.", "YKSHIM_CORE_TLS_CA")
-    ] = None,
+    tls_key: Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_CORE_TLS_KEY")] = None,
+    tls_ca: Annotated[Path | None, pem_option("Admit only clients of these authorities.", "YKSHIM_CORE_TLS_CA")] = None,
     insecure: Annotated[
         bool, switch_option("--insecure", "Listen beyond loopback without TLS.", "YKSHIM_CORE_INSECURE")
     ] = False,

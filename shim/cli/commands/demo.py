@@ -25,7 +25,10 @@ def demo(
         Path | None, typer.Option(metavar="DIR", help="Record the scheduler's journal here, for `ykshim replay`.")
     ] = None,
 ) -> None:
-    """Show ykshim at work on a real control plane on this machine. Exits 0 only if everything happened."""
+    """Show ykshim at work on a real control plane on this machine.
+
+    The exit status is 0 only if everything happened.
+    """
     from shim.demo.play import play
 
     with interruptible():

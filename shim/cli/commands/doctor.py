@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shim.cli.commands.config import Format
-from shim.cli.flags import KubeconfigFlag, NamespaceFlag, SchedulerNameFlag
+from shim.cli.colours import styled
+from shim.cli.flags import Format, FormatFlag, KubeconfigFlag, NamespaceFlag, SchedulerNameFlag
 from shim.model.text import printable
 
 if TYPE_CHECKING:
@@ -27,9 +27,12 @@ def doctor(
     service_account: Annotated[
         str | None, typer.Option(metavar="NAME", help="Check the rights of this account in --namespace, not your own.")
     ] = None,
-    output: Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")] = Format.TEXT,
+    output: FormatFlag = Format.TEXT,
 ) -> None:
-    """Check a cluster's version, APIs, rights and configuration. Exits 1 if ykshim could not work there."""
+    """Check a cluster's version, APIs, rights and configuration.
+
+    The exit status is 1 if ykshim could not work there.
+    """
     import asyncio
 
     from shim.doctor.checks import Doctor
@@ -45,8 +48,8 @@ def doctor(
         typer.echo(json.dumps({"items": [asdict(finding) for finding in findings]}, indent=2))
     else:
         for finding in findings:
-            typer.secho(f"{finding.status:<8}", fg=_COLOURS[finding.status], nl=False)
-            typer.echo(f"{finding.check}: {printable(finding.message)}")
+            status = styled(f"{finding.status:<8}", _COLOURS[finding.status])
+            typer.echo(f"{status}{finding.check}: {printable(finding.message)}")
             if finding.fix:
                 typer.echo(f"{'':<8}→ {printable(finding.fix)}")
     if any(finding.status == "error" for finding in findings):

@@ -6,9 +6,10 @@ from urllib.parse import quote
 
 import typer
 
+from shim.cli.flags import Format, FormatFlag
 from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.reports.explanation import render
-from shim.cli.timelines import Format, FormatFlag, NamespaceFlag, parse_subject
+from shim.cli.timelines import SubjectNamespaceFlag, parse_subject
 
 KINDS = ("pod", "app", "node", "claim", "queue")
 
@@ -21,7 +22,7 @@ def explain(
     subject: Annotated[
         str, typer.Argument(metavar="KIND/NAME", help="pod/NAME, app/ID, node/NAME, claim/NAME or queue/PATH.")
     ],
-    namespace: NamespaceFlag = "default",
+    namespace: SubjectNamespaceFlag = "default",
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,

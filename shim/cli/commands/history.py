@@ -7,9 +7,10 @@ from urllib.parse import quote
 
 import typer
 
+from shim.cli.flags import Format, FormatFlag
 from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import Item
-from shim.cli.timelines import Format, FormatFlag, NamespaceFlag, parse_subject, print_steps, step_table
+from shim.cli.timelines import SubjectNamespaceFlag, parse_subject, print_steps, step_table
 from shim.errors import UserError
 from shim.model.text import printable
 
@@ -25,7 +26,7 @@ def register(app: typer.Typer) -> None:
 
 def history(
     subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help="node/NAME, pod/NAME or app/ID.")],
-    namespace: NamespaceFlag = "default",
+    namespace: SubjectNamespaceFlag = "default",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing transitions as they happen.")] = False,
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
@@ -36,10 +37,8 @@ def history(
     from shim.cli.client import Client
 
     kind, name = parse_subject(subject, namespace)
-    client, path = (
-        Client(server, token_file, ca_file),
-        f"/api/v1/history/{kind}/{quote(name, safe='', errors='replace')}",
-    )
+    client = Client(server, token_file, ca_file)
+    path = f"/api/v1/history/{kind}/{quote(name, safe='', errors='replace')}"
     if follow:
         _follow(client, path, output)
     else:

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from shim.cli.flags import Format, FormatFlag
 from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.reports.plan import render
-from shim.cli.timelines import Format, FormatFlag
 from shim.errors import UserError
 from shim.model.text import printable, shorten
 
@@ -23,17 +23,19 @@ def register(app: typer.Typer) -> None:
 def plan(
     files: Annotated[
         list[str] | None,
-        typer.Option("--filename", "-f", metavar="FILE", help="Manifests to submit; - is standard input. Repeatable."),
+        typer.Option("--filename", "-f", metavar="FILE", help="Manifests to submit; - for stdin. May be repeated."),
     ] = None,
-    namespace: Annotated[str, typer.Option("--namespace", "-n", help="For objects that name none.")] = "default",
-    queues: Annotated[Path | None, typer.Option(metavar="FILE", help="A new queue configuration.")] = None,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of objects that name none.")
+    ] = "default",
+    queues: Annotated[Path | None, typer.Option(metavar="FILE", help="A new queue document.")] = None,
     drain: Annotated[str, typer.Option(metavar="NODE", help="A node to cordon and empty.")] = "",
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
     output: FormatFlag = Format.TEXT,
 ) -> None:
-    """Try new work, a queue configuration or a drain against the live state, changing nothing.
+    """Try new work, a queue document or a drain against the live state, changing nothing.
 
     The exit status is 0 for yes, 1 for no and 2 for an error.
     """
@@ -72,9 +74,8 @@ def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, An
     for each in wanted:
         if model := SUPPORTING_KINDS.get(each.kind):
             each.decode(model)
-    return [{**each.body, "kind": each.kind} for each in wanted], [
-        f"left out: {shorten(listed, 500)}"
-    ] if listed else []
+    notes = [f"left out: {shorten(listed, 500)}"] if listed else []
+    return [{**each.body, "kind": each.kind} for each in wanted], notes
 
 
 def _read_queues(path: Path) -> str:

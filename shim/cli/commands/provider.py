@@ -2,13 +2,21 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from shim.addresses import LOOPBACK, Address
 from shim.autoscale.mcm.deletions import DeletionFormat
-from shim.cli.flags import KubeconfigFlag, LogFormat, LogFormatFlag, LogLevelFlag, address_option
+from shim.cli.flags import (
+    KubeconfigFlag,
+    LogFormat,
+    LogFormatFlag,
+    LogLevelFlag,
+    address_option,
+    pem_option,
+    switch_option,
+)
 from shim.cli.group_flags import ControlKubeconfigFlag, DeletionFormatFlag, NodeGroupsFlag, NodesFlag
 from shim.errors import UserError
 
@@ -19,10 +27,6 @@ def register(app: typer.Typer) -> None:
     app.command()(provider)
 
 
-def _pem_option(help: str, envvar: str) -> Any:
-    return typer.Option(metavar="FILE", help=help, envvar=envvar, rich_help_panel="Mutual TLS")
-
-
 def provider(
     nodes: NodesFlag = None,
     node_groups: NodeGroupsFlag = None,
@@ -30,11 +34,13 @@ def provider(
     deletion_format: DeletionFormatFlag = DeletionFormat.NAMES,
     kubeconfig: KubeconfigFlag = None,
     listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_PROVIDER_LISTEN")] = DEFAULT_LISTEN,
-    tls_cert: Annotated[Path | None, _pem_option("The server's certificate.", "YKSHIM_TLS_CERT")] = None,
-    tls_key: Annotated[Path | None, _pem_option("Its private key.", "YKSHIM_TLS_KEY")] = None,
-    tls_ca: Annotated[Path | None, _pem_option("The authority of the clients' certificates.", "YKSHIM_TLS_CA")] = None,
+    tls_cert: Annotated[
+        Path | None, pem_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_TLS_CERT")
+    ] = None,
+    tls_key: Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_TLS_KEY")] = None,
+    tls_ca: Annotated[Path | None, pem_option("Admit only clients of these authorities.", "YKSHIM_TLS_CA")] = None,
     insecure: Annotated[
-        bool, typer.Option("--insecure", help="Allow plain text beyond loopback.", envvar="YKSHIM_INSECURE")
+        bool, switch_option("--insecure", "Listen beyond loopback without TLS.", "YKSHIM_INSECURE")
     ] = False,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shim.cli.commands.explain import KINDS
+from shim.cli.flags import Format, FormatFlag
 from shim.cli.reports.explanation import render
 from shim.cli.tables import Item
-from shim.cli.timelines import Format, FormatFlag, NamespaceFlag, parse_subject, step_table
+from shim.cli.timelines import SubjectNamespaceFlag, parse_subject, step_table
 from shim.errors import UserError
 from shim.model.text import printable
 
@@ -35,10 +36,13 @@ def replay(
     explain: Annotated[
         str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was at the stop.")
     ] = None,
-    namespace: NamespaceFlag = "default",
+    namespace: SubjectNamespaceFlag = "default",
     output: FormatFlag = Format.TEXT,
 ) -> None:
-    """Run a journal again with no cluster. Exits with 3 if it does not come to the recorded results."""
+    """Run a journal again with no cluster.
+
+    The exit status is 3 if it does not come to the recorded results.
+    """
     from shim import logs
     from shim.journal import questions
     from shim.journal.replay import Replay

@@ -1,15 +1,12 @@
 """`ykshim run`."""
 
-from enum import StrEnum
 from functools import partial
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
 from shim.addresses import LOOPBACK, Address
 from shim.autoscale.mcm.deletions import DeletionFormat
-from shim.cli import group_flags, planner_flags
+from shim.cli import group_flags, planner_flags, run_flags
 from shim.cli import security_flags as security
 from shim.cli.flags import (
     DevicePlacement,
@@ -20,15 +17,10 @@ from shim.cli.flags import (
     LogLevelFlag,
     NamespaceFlag,
     SchedulerNameFlag,
-    address_option,
 )
+from shim.cli.run_flags import PreemptBy
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9080)
-
-
-class PreemptBy(StrEnum):
-    EVICTION = "eviction"
-    DELETE = "delete"
 
 
 def register(app: typer.Typer) -> None:
@@ -39,87 +31,20 @@ def run(
     kubeconfig: KubeconfigFlag = None,
     scheduler_name: SchedulerNameFlag = "yunikorn",
     namespace: NamespaceFlag = "yunikorn",
-    queues: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Take the queue document from this file, and follow its changes.",
-            envvar="YKSHIM_QUEUES",
-        ),
-    ] = None,
-    core: Annotated[
-        Address | None, address_option("Use this `ykshim core` instead of the embedded one.", "YKSHIM_CORE")
-    ] = None,
-    listen: Annotated[
-        Address, address_option("Serve probes, REST and metrics here.", "YKSHIM_LISTEN")
-    ] = DEFAULT_LISTEN,
+    core: run_flags.CoreFlag = None,
+    listen: run_flags.ListenFlag = DEFAULT_LISTEN,
+    queues: run_flags.QueuesFlag = None,
+    node_selector: run_flags.NodeSelectorFlag = None,
+    preempt_by: run_flags.PreemptByFlag = PreemptBy.EVICTION,
+    gang_placeholder_pods: run_flags.GangPlaceholderPodsFlag = False,
     device_placement: DevicePlacementFlag = DevicePlacement.PACK,
-    parameter_schemas: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="JSON Schemas for drivers' opaque parameters.", envvar="YKSHIM_PARAMETER_SCHEMAS"
-        ),
-    ] = None,
-    device_binding_timeout: Annotated[
-        float,
-        typer.Option(
-            metavar="SECONDS",
-            min=0,
-            max=86_400,
-            help="How long to wait for a device's binding conditions.",
-            envvar="YKSHIM_DEVICE_BINDING_TIMEOUT",
-        ),
-    ] = 600,
-    preempt_by: Annotated[
-        PreemptBy,
-        typer.Option(help="Evict victims within their disruption budgets, or delete them.", envvar="YKSHIM_PREEMPT_BY"),
-    ] = PreemptBy.EVICTION,
-    gang_placeholder_pods: Annotated[
-        bool,
-        typer.Option(
-            "--gang-placeholder-pods",
-            help="Show the room that gangs keep or lack as pause pods, for other schedulers and autoscalers.",
-            envvar="YKSHIM_GANG_PLACEHOLDER_PODS",
-        ),
-    ] = False,
-    node_selector: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SELECTOR",
-            help="Use only the nodes with these labels, as in pool=batch.",
-            envvar="YKSHIM_NODE_SELECTOR",
-        ),
-    ] = None,
-    leader_elect: Annotated[
-        bool, typer.Option(help="Schedule only while holding a Lease, and else stand by.", envvar="YKSHIM_LEADER_ELECT")
-    ] = False,
-    lease_duration: Annotated[
-        int,
-        typer.Option(
-            metavar="SECONDS",
-            min=2,
-            max=3600,
-            help="How long a silent leader keeps the Lease.",
-            envvar="YKSHIM_LEASE_DURATION",
-        ),
-    ] = 15,
-    journal: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Record every input here, for `ykshim replay`.", envvar="YKSHIM_JOURNAL"),
-    ] = None,
-    journal_size: Annotated[
-        int, typer.Option(metavar="MIB", min=1, help="The most that the journal takes.", envvar="YKSHIM_JOURNAL_SIZE")
-    ] = 1024,
-    audit_interval: Annotated[
-        int,
-        typer.Option(
-            metavar="SECONDS",
-            min=0,
-            max=31_536_000,
-            help="The pause between drift audits; 0 for none.",
-            envvar="YKSHIM_AUDIT_INTERVAL",
-        ),
-    ] = 600,
+    parameter_schemas: run_flags.ParameterSchemasFlag = None,
+    device_binding_timeout: run_flags.DeviceBindingTimeoutFlag = 600,
+    leader_elect: run_flags.LeaderElectFlag = False,
+    lease_duration: run_flags.LeaseDurationFlag = 15,
+    journal: run_flags.JournalFlag = None,
+    journal_size: run_flags.JournalSizeFlag = 1024,
+    audit_interval: run_flags.AuditIntervalFlag = 600,
     nodes: group_flags.NodesFlag = None,
     node_groups: group_flags.NodeGroupsFlag = None,
     control_kubeconfig: group_flags.ControlKubeconfigFlag = None,

@@ -16,9 +16,13 @@ def register(app: typer.Typer) -> None:
 
 
 def sandbox(
-    cpu_nodes: Annotated[int, typer.Option(min=0, max=_MAX_NODES, help="Nodes with 8 CPUs and 32Gi.")] = 3,
-    gpu_nodes: Annotated[int, typer.Option(min=0, max=_MAX_NODES, help="Nodes with 32 CPUs, 256Gi and GPUs.")] = 2,
-    gpus_per_node: Annotated[int, typer.Option(min=1, max=_MAX_DEVICES_IN_SLICE, help="GPUs on each GPU node.")] = 4,
+    cpu_nodes: Annotated[int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Nodes with 8 CPUs and 32Gi.")] = 3,
+    gpu_nodes: Annotated[
+        int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Nodes with 32 CPUs, 256Gi and GPUs.")
+    ] = 2,
+    gpus_per_node: Annotated[
+        int, typer.Option(metavar="N", min=1, max=_MAX_DEVICES_IN_SLICE, help="GPUs on each GPU node.")
+    ] = 4,
     feature_gates: Annotated[
         str, typer.Option(metavar="GATE,...", help="Kubernetes feature gates, each as Name or Name=false.")
     ] = "",

@@ -26,7 +26,7 @@ def register(app: typer.Typer) -> None:
 
 
 def _time_option(help: str) -> object:
-    return typer.Option(metavar="TIME", help=help, parser=_seconds)
+    return typer.Option(metavar="DURATION", help=help, parser=_seconds)
 
 
 def _seconds(text: str | float) -> float:
@@ -40,7 +40,10 @@ def _seconds(text: str | float) -> float:
 
 def simulate(
     files: Annotated[
-        list[Path], typer.Option("--filename", "-f", metavar="FILE", help="Manifests or a kubectl dump; - for stdin.")
+        list[Path],
+        typer.Option(
+            "--filename", "-f", metavar="FILE", help="Manifests or a kubectl dump; - for stdin. May be repeated."
+        ),
     ],
     queues: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A queue document. Give two to compare them.")

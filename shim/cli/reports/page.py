@@ -1,11 +1,8 @@
 """A page of text: a lead, then titled sections. Users' text stays text."""
 
-import os
-import sys
 from collections.abc import Iterable, Sequence
 
-import typer
-
+from shim.cli.colours import styled
 from shim.cli.tables import Table
 from shim.model.text import printable
 
@@ -17,10 +14,12 @@ Section = tuple[str, list[str]]
 
 def page(lead: str, sections: Iterable[Section]) -> str:
     """Empty sections are left out."""
-    parts = [_bold(printable(lead))]
+    parts = [styled(printable(lead), bold=True)]
     for title, lines in sections:
         if lines:
-            parts.append("\n".join([_bold(printable(title)), *(INDENT + printable(line) for line in lines)]))
+            parts.append(
+                "\n".join([styled(printable(title), bold=True), *(INDENT + printable(line) for line in lines)])
+            )
     return "\n\n".join(parts)
 
 
@@ -31,7 +30,3 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 def some(names: Sequence[str]) -> str:
     more = len(names[MAX_NAMED:])
     return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more else "")
-
-
-def _bold(text: str) -> str:
-    return typer.style(text, bold=True) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else text
