@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shim.core.asks import Ask
 from shim.model.gangs import TaskGroup
 from shim.model.resources import Resources
-from shim.model.rules import PodClaim
+from shim.model.rules import PodClaim, PodRules
 
 
 class Needs(NamedTuple):
@@ -16,13 +16,15 @@ class Needs(NamedTuple):
 
     resources: Resources
     claims: tuple[PodClaim, ...]
+    rules: PodRules
+    labels: Mapping[str, str]
 
 
 @dataclass(slots=True, eq=False)
 class Group:
     """A group has `size` seats. A member fills one, or has by succeeding; a stand-in keeps one for a member to come.
 
-    It is also the topic that is announced when it loses a member.
+    It is also the topic that is announced when it loses a member, and the timer that runs while members are arriving.
     """
 
     spec: TaskGroup

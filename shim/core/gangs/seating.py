@@ -6,12 +6,15 @@ from shim.core.applications import Application, AppState
 from shim.core.asks import Ask
 from shim.core.gangs.fitting import Misfit
 from shim.core.gangs.gang import Gang, group_of
-from shim.core.gangs.seats import Seats
+from shim.core.gangs.seats import Seats, with_rules_of
 from shim.core.partition import Partition
 from shim.core.queues.lanes import Lane
 from shim.core.stand_ins import shared_claims
 from shim.core.verdicts import Verdict
 from shim.model.gangs import GANG_EVENT
+
+# Pods that are created together arrive one by one. For so long, the rest are taken to have the rules of the first.
+ARRIVAL_SECONDS = 1.0
 
 
 class Seating:
@@ -25,6 +28,8 @@ class Seating:
         if ask.app and ask.app.gang and not ask.stand_in:
             if group := ask.app.gang.groups.get(ask.task_group):
                 group.members[ask.key] = ask
+                if ask.app.gang.waiting and with_rules_of(ask, group.spec.rules) != group.spec.rules:
+                    self._partition.timers.set(group, ARRIVAL_SECONDS, partial(self.review_later, ask.app))
             self.review_later(ask.app)
 
     def left(self, ask: Ask) -> None:

@@ -12,7 +12,7 @@ from shim.core.queues.order import ask_rank
 from shim.core.stand_ins import claims_like
 from shim.core.verdicts import Verdict
 from shim.model.gangs import TaskGroup, placeholder_prefix
-from shim.model.rules import ExtendedRequest, PodClaim
+from shim.model.rules import Affinity, ExtendedRequest, PodClaim, PodRules
 from shim.model.wire import APP_NAMESPACE_TAG
 
 
@@ -31,7 +31,8 @@ class Seats:
             self._partition.set_urgent(ask, gang.admitted and place < vacant)
         ready = sum(ask.key not in group.unready for ask in group.seated)
         self._trim(group, vacant, ready)
-        self._assume(app, group, _needs(group, members, gang.shared))
+        needs = _needs(group, members, gang.shared)
+        self._assume(app, group, _as_strict_as(members, needs) if group in self._partition.timers else needs)
         for _ in range(vacant - ready - len(group.stand_ins)):
             self._add(app, group)
         for ask in group.stand_ins.values():
@@ -77,9 +78,9 @@ class Seats:
 
     def _add(self, app: Application, group: Group) -> Ask:
         assert group.needs
-        spec, first, (resources, claims) = group.spec, next(iter(app.asks.values())), group.needs
+        spec, first, (resources, claims, rules, labels) = group.spec, next(iter(app.asks.values())), group.needs
         extended = tuple(ExtendedRequest("main", 0, name, resources[name]) for name in resources if "/" in name)
-        rules = msgspec.structs.replace(spec.rules, extended_requests=extended)
+        rules = msgspec.structs.replace(rules, extended_requests=extended)
         group.made += 1
         arrival = self._partition.next_arrival()
         ask = Ask(
@@ -88,7 +89,7 @@ class Seats:
             app=app,
             namespace=app.tags.get(APP_NAMESPACE_TAG, ""),
             name=f"{placeholder_prefix(app.id, spec.name)}{group.made}",
-            labels=spec.labels,
+            labels=labels,
             rules=rules,
             rules_json=msgspec.json.encode(rules),
             claims=claims,
@@ -107,16 +108,40 @@ class Seats:
 
 
 def _needs(group: Group, members: list[Ask], shared: set[str]) -> Needs:
+    spec = group.spec
+    if not members and group.needs:
+        return group.needs._replace(rules=spec.rules, labels=spec.labels)
     if not members:
-        template = group.spec.claim_template
-        return group.needs or Needs(group.spec.min_resource, (PodClaim("claim", "", template),) if template else ())
+        own = (PodClaim("claim", "", spec.claim_template),) if spec.claim_template else ()
+        return Needs(spec.min_resource, own, spec.rules, spec.labels)
     model = min(members, key=lambda ask: ask.arrival)
     # A template outlasts the pod, and the claim that was made from it does not.
     claims = tuple(
         PodClaim(entry.name, "", entry.template) if entry.template else like
         for entry, like in zip(model.claims, claims_like(model, shared), strict=True)
     )
-    return Needs(_size(group.spec, members), claims)
+    return Needs(_size(spec, members), claims, spec.rules, spec.labels)
+
+
+def _as_strict_as(members: list[Ask], needs: Needs) -> Needs:
+    """With the rules that the definition leaves out, if all members have the same."""
+    if not members:
+        return needs
+    rules = with_rules_of(members[0], needs.rules)
+    if rules == needs.rules or any(with_rules_of(ask, needs.rules) != rules for ask in members[1:]):
+        return needs
+    return needs._replace(rules=rules, labels={**members[0].labels, **needs.labels})
+
+
+def with_rules_of(member: Ask, defined: PodRules) -> PodRules:
+    own = member.rules
+    return msgspec.structs.replace(
+        defined,
+        node_selector=own.node_selector | defined.node_selector,
+        affinity=own.affinity if defined.affinity == Affinity() else defined.affinity,
+        topology_spread_constraints=defined.topology_spread_constraints or own.topology_spread_constraints,
+        host_ports=own.host_ports,
+    )
 
 
 def _size(spec: TaskGroup, members: list[Ask]) -> dict[str, int]:

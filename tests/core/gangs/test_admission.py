@@ -171,3 +171,29 @@ def test_mistakes_are_told_and_the_pods_still_run():
     assert "task group 'w': its minMember must be above 0" in invalid
     assert "names the task group 'wrokers', but its application has only w" in unknown
     assert placed(rig, "") == {"n1": 2}
+
+
+APART = {"labelSelector": {"matchLabels": {"applicationId": "g"}}, "topologyKey": "kubernetes.io/hostname"}
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"nodeSelector": {"kubernetes.io/hostname": "small"}},
+        {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}}},
+    ],
+)
+def test_a_burst_of_members_stricter_than_their_definition_is_not_admitted_in_part(rules):
+    rig = Rig()
+    rig.apply(node("small", cpu=2), node("large"))
+    for member in Gang("g").pods(3, **rules):
+        rig.apply(member)
+    rig.advance(2)
+    assert not placed(rig, "g-")
+
+
+def test_members_that_do_not_come_at_once_go_by_the_definition():
+    rig = Rig()
+    rig.apply(node("small", cpu=1), node("large"), Gang("g").pod(0, nodeSelector={"kubernetes.io/hostname": "small"}))
+    rig.advance(1)
+    assert (placed(rig, "g-"), kept(rig)) == ({"small": 1}, {"large": 2})
