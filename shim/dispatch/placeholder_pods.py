@@ -51,8 +51,10 @@ class PlaceholderPods:
 
     def stop(self) -> None:
         self._placeholders.on_change = lambda node: None
-        for pending in (*self._writers.values(), *self._retries.values()):
-            pending.cancel()
+        for writer in self._writers.values():
+            writer.cancel()
+        for retry in self._retries.values():
+            retry.cancel()
 
     async def make_way(self, node: str) -> None:
         """Returns once no placeholder is left on the node whose room the core has given away. Raises BindFailure."""

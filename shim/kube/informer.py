@@ -111,7 +111,8 @@ class Informer(Generic[T]):
 
     async def list_versions(self) -> tuple[dict[str, str], int]:
         """The version of each object as the server has it now, and that of the list. The handler is told nothing."""
-        versions, query = {}, {"limit": str(PAGE_SIZE)}
+        versions: dict[str, str] = {}
+        query = {"limit": str(PAGE_SIZE)}
         while True:
             page = read_page(await self._client.list_metadata(self._path(self._served_kind, query)))
             versions |= {meta.key: meta.resource_version for meta in map(identify, map(bytes, page.items or ()))}

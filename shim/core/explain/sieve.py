@@ -26,7 +26,7 @@ class Sieve:
         self._nodes = nodes = partition.nodes
         funnel = partition.placer.narrow(ask, {}, _sample(partition, ask) if behind_quota else None)
         self.verdict, self.left = funnel.verdict(), funnel.mask
-        self._removed: dict[tuple[int | None, str], Mask] = {}
+        self._removed: dict[tuple[int | None, str, str], Mask] = {}
         self._distance: NDArray[np.float64] = np.zeros(len(nodes.slots))
         self.before_devices = self.left.copy()  # the nodes that only their devices could rule out
         left = nodes.present
