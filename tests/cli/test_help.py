@@ -1,0 +1,25 @@
+import pytest
+import typer.main
+from typer.testing import CliRunner
+
+from shim.cli.main import app
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def help_of(*command):
+    return CliRunner().invoke(app, [*command, "--help"], env={"COLUMNS": "80"}).output
+
+
+def test_the_overview_has_a_section_for_every_command():
+    overview = help_of()
+    assert [name for name in COMMANDS if f"\n  {name} " not in overview] == []
+    assert "Other commands" not in overview
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_fits_80_columns_and_cuts_no_flag_short(name):
+    text = help_of(name)
+    flags = [flag for parameter in COMMANDS[name].params for flag in parameter.opts if flag.startswith("-")]
+    assert [flag for flag in flags if f" {flag}" not in text] == []
+    assert max(map(len, text.splitlines())) <= 80
