@@ -1,7 +1,6 @@
 """Prometheus metrics. Nearly all are read off the cache and the core when they are scraped."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -110,9 +109,9 @@ class Metrics:
                 yield "ykshim_stuck_objects", {"kind": kind, "state": str(state)}, stuck[kind, state]
         yield from oversight.samples(scheduler)
         # Of two watches of one resource, the one that has been silent for longer counts.
-        watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: -each.last_contact)
-        for resource, contact in {each.kind.plural: each.last_contact for each in watches}.items():
-            yield "ykshim_watch_age_seconds", {"resource": resource}, time.monotonic() - contact
+        watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: each.silence)
+        for resource, silence in {each.kind.plural: each.silence for each in watches}.items():
+            yield "ykshim_watch_age_seconds", {"resource": resource}, silence
 
 
 def _by_state(name: str, states: Iterable[str], counts: Mapping[str, int]) -> Iterator[Sample]:

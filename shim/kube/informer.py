@@ -69,7 +69,7 @@ class Informer(Generic[T]):
         self.kind = kind
         self.synced = asyncio.Event()
         self.served = True
-        self.last_contact = time.monotonic()
+        self.last_contact = self._watch_ended_at = time.monotonic()
         self._client = client
         self._namespace = namespace if kind.namespaced else ""
         self._field_selector = field_selector
@@ -108,6 +108,11 @@ class Informer(Generic[T]):
     def position(self) -> int:
         """The version up to which the handler has been told."""
         return int(self._version or 0)
+
+    @property
+    def silence(self) -> float:
+        """Seconds without a sign of life. A kind that never changes gets no bookmarks, but its watches still end."""
+        return time.monotonic() - max(self.last_contact, self._watch_ended_at)
 
     async def list_versions(self) -> tuple[dict[str, str], int]:
         """The version of each object as the server has it now, and that of the list. The handler is told nothing."""
@@ -233,6 +238,7 @@ class Informer(Generic[T]):
                     self._backoff.reset()
         if not healthy:
             raise TransportError("the watch ended as soon as it began")
+        self._watch_ended_at = time.monotonic()
 
     async def _apply_all(self, events: list[Event]) -> None:
         for count, event in enumerate(events, 1):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 
 import aiohttp
 import pytest
@@ -208,6 +209,14 @@ async def test_a_silent_watch_is_replaced_within_seconds(clock, follow, put, pro
     clock.tick(15)
     await follower.sees(("b", ""))
     assert "silent for" in logs[0]["cause"]
+
+
+async def test_a_quiet_watch_is_not_silent_while_the_server_ends_it(follow, proxy, monkeypatch):
+    monkeypatch.setattr(informer_module, "WATCH_LIFETIME", (1, 1))
+    informer = follow().informer
+    await informer.synced.wait()
+    await until(lambda: time.monotonic() - informer.last_contact - informer.silence > 0.5)
+    assert proxy.count(LIST) == 1
 
 
 async def test_retry_after_is_honoured(clock, follow, proxy, logs):

@@ -9,7 +9,6 @@ from typing import Any
 import structlog
 
 from shim.autoscale.config import GroupsConfig
-from shim.autoscale.freshness import Freshness
 from shim.autoscale.groups import ScaleError
 from shim.autoscale.mcm import objects
 from shim.autoscale.mcm.group import McmGroup
@@ -20,7 +19,7 @@ from shim.autoscale.objects import DAEMON_SET, CloudNode
 from shim.autoscale.ownership import RENEW_SECONDS, Role
 from shim.autoscale.settings import GroupSettings
 from shim.kube.client import KubeClient, connect
-from shim.kube.informer import Informer
+from shim.kube.informer import Informer, start_all
 from shim.kube.kinds import NODE, RESOURCE_SLICE, Kind
 from shim.model.devices import ResourceSlice
 from shim.model.meta import KubeObject
@@ -28,6 +27,7 @@ from shim.model.meta import KubeObject
 log = structlog.get_logger()
 
 RELEASE_SECONDS = 3.0
+STALE_SECONDS = 150.0
 GPU_LABEL = "gardener.cloud/accelerator"
 
 
@@ -50,11 +50,7 @@ class McmProvider:
         self._callbacks: list[Callable[[], None]] = []
         specs = [spec for spec in config.specs if spec.max_size > 0]
         self._inventories = {spec.namespace: Inventory(spec.namespace, self._target) for spec in specs}
-        self._watches = [
-            Freshness(control, informer, namespace)
-            for namespace, inventory in self._inventories.items()
-            for informer in self._informers_for(inventory)
-        ]
+        self._informers = [each for inventory in self._inventories.values() for each in self._informers_for(inventory)]
         self.groups = {
             spec.id: McmGroup(
                 spec,
@@ -90,7 +86,12 @@ class McmProvider:
         return None
 
     def trouble(self) -> str:
-        return next(filter(None, (watch.trouble() for watch in self._watches)), "")
+        for informer in self._informers:
+            if not informer.synced.is_set():
+                return f"still listing {informer.kind.plural}"
+            if informer.silence > STALE_SECONDS:
+                return f"no news of {informer.kind.plural} for {informer.silence:.0f} s"
+        return ""
 
     def on_change(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
@@ -106,10 +107,7 @@ class McmProvider:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                for watch in self._watches:
-                    tasks.create_task(watch.informer.run())
-                    tasks.create_task(_repeat(watch.probe))
-                await self.synced()
+                await start_all(tasks, self._informers)
                 self._report_missing()
                 for group in self.groups.values():
                     tasks.create_task(_repeat(group.ownership.renew))
@@ -120,8 +118,8 @@ class McmProvider:
                     await asyncio.gather(*(group.ownership.release() for group in self.groups.values()))
 
     async def synced(self) -> None:
-        for watch in self._watches:
-            await watch.informer.synced.wait()
+        for informer in self._informers:
+            await informer.synced.wait()
 
     async def refresh(self) -> None:
         await asyncio.gather(*(group.refresh() for group in self.groups.values()))
