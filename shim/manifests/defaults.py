@@ -19,7 +19,7 @@ from shim.manifests.specs import (
     RuntimeClass,
 )
 from shim.model.devices import ResourceClaimTemplate
-from shim.model.selectors import Toleration
+from shim.model.selectors import READINESS_TAINTS, Toleration
 from shim.model.volumes import StorageClass, VolumeClaim
 
 T = TypeVar("T")
@@ -27,7 +27,6 @@ T = TypeVar("T")
 DEFAULT_SCHEDULER = "default-scheduler"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-_PASSING_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Inadmissible(Exception):
@@ -139,7 +138,7 @@ def _with_pod_requests(spec: GivenPodSpec) -> GivenPodSpec:
 def _default_tolerations(given: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
     return tuple(
         Toleration(key, "Exists", "", "NoExecute", 300)
-        for key in _PASSING_TAINTS
+        for key in READINESS_TAINTS
         if not any(each.key in ("", key) and each.effect in ("", "NoExecute") for each in given)
     )
 

@@ -11,8 +11,7 @@ from shim.model.devices import (
     DeviceTaintRule,
     TaintSelector,
 )
-
-_BARRING_EFFECTS = ("NoSchedule", "NoExecute")
+from shim.model.selectors import BARRING_EFFECTS
 
 
 class Filter:
@@ -90,7 +89,7 @@ class Classes:
                 classes[name] = None
         device.classes = tuple(sorted(classes))
         ruled = [rule.spec.taint for rule, selectors in self._taint_rules.values() if _hits(rule, selectors, device)]
-        device.taints = tuple(taint for taint in (*device.spec.taints, *ruled) if taint.effect in _BARRING_EFFECTS)
+        device.taints = tuple(taint for taint in (*device.spec.taints, *ruled) if taint.effect in BARRING_EFFECTS)
 
     def _created(self, name: str) -> float:
         created = self.by_name[name].metadata.creation_timestamp

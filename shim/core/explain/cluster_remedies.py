@@ -18,8 +18,8 @@ from shim.core.queues.accounts import Account
 from shim.core.verdicts import Verdict
 from shim.core.views.view import Record
 from shim.model.resources import add_into, spell_amount
+from shim.model.selectors import READINESS_TAINTS
 
-_READINESS_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _MAX_NAMED = 3
 
 
@@ -112,7 +112,7 @@ def smaller_gang(at: Situation, placed: int) -> Iterator[Change]:
 
 
 def _suppose_ready(partition: Partition, node: Node) -> None:
-    taints = tuple(taint for taint in node.facts.taints if taint.key not in _READINESS_TAINTS)
+    taints = tuple(taint for taint in node.facts.taints if taint.key not in READINESS_TAINTS)
     partition.ledger.on_undo(partial(partition.nodes.describe, node, node.facts))
     partition.nodes.describe(node, replace(node.facts, readiness=Readiness.READY, taints=taints))
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace as changed
 
 from shim.core.asks import Ask
 from shim.core.explain.changes import Change, Situation, Size
-from shim.core.placement.taints import BARRING
+from shim.core.placement.taints import BARRING_EFFECTS
 from shim.model.resources import PODS, kubernetes_name, spell_amount
-from shim.model.selectors import Toleration, tolerated
+from shim.model.selectors import BARRING_EFFECTS, Toleration, tolerated
 from shim.model.volumes import PodVolume
 
 # By the code of a cause: the field of the affinity, and how it is spelled in a manifest and in a sentence.
@@ -29,7 +29,9 @@ def with_rules(ask: Ask, **fields: object) -> Ask:
 
 def tolerate(at: Situation) -> Iterator[Change]:
     taints = at.node.facts.taints if at.node else ()
-    barring = (each for each in taints if each.effect in BARRING and not tolerated(each, at.seat.rules.tolerations))
+    barring = (
+        each for each in taints if each.effect in BARRING_EFFECTS and not tolerated(each, at.seat.rules.tolerations)
+    )
     if (taint := next(barring, None)) is None:
         return
     toleration = Toleration(taint.key, "Equal", taint.value, taint.effect)

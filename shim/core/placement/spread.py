@@ -13,10 +13,11 @@ from shim.core.placement.node_affinity import node_filters
 from shim.core.placement.node_index import Codes, NodeLabels, NodeMemo, Partition
 from shim.core.placement.pod_queries import spread_query
 from shim.core.placement.scores import BEST, SPREAD_WEIGHT
-from shim.core.placement.taints import BARRING, count_untolerated, taints_of
+from shim.core.placement.taints import count_untolerated, taints_of
 from shim.core.verdicts import Cause
 from shim.core.wakes import NODE_REMOVED, NODE_TAINTS, Topic, node_label
 from shim.model.rules import PodRules, SpreadConstraint
+from shim.model.selectors import BARRING_EFFECTS
 
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -111,6 +112,6 @@ class Spread:
                 waits += cause.waits
         if spec.node_taints_policy == "Honor":
             waits.append(NODE_TAINTS)
-            eligible &= count_untolerated(self._taint_sets, BARRING, rules.tolerations) < 1
+            eligible &= count_untolerated(self._taint_sets, BARRING_EFFECTS, rules.tolerations) < 1
         domains = self._labels.domains(spec.topology_key) * eligible
         return _Topology(domains, np.flatnonzero(np.bincount(domains)[1:]) + 1, tuple(waits))

@@ -13,9 +13,8 @@ from shim.core.placement.rule import Context, Rule
 from shim.core.placement.scores import TAINT_WEIGHT, prefer_high
 from shim.core.verdicts import Cause
 from shim.core.wakes import NODE_TAINTS
-from shim.model.selectors import Taint, Toleration, tolerated
+from shim.model.selectors import BARRING_EFFECTS, Taint, Toleration, tolerated
 
-BARRING = ("NoSchedule", "NoExecute")
 DISCOURAGING = ("PreferNoSchedule",)
 
 # The commonest taints each get a mask, which counts their nodes at once. The rest are counted node by node.
@@ -74,11 +73,11 @@ class Taints(Rule):
         numbers: dict[Taint, int] = {}
 
         def number(taints: tuple[Taint, ...]) -> int:
-            taint = next(_untolerated(taints, BARRING, tolerations), None)
+            taint = next(_untolerated(taints, BARRING_EFFECTS, tolerations), None)
             return 0 if taint is None else numbers.setdefault(taint, len(numbers) + 1)
 
         def blame(node: Node) -> Cause:
-            return _barred_by(next(_untolerated(node.facts.taints, BARRING, tolerations)))
+            return _barred_by(next(_untolerated(node.facts.taints, BARRING_EFFECTS, tolerations)))
 
         blamed = self._taint_sets.measure(number)
         sizes = np.bincount(blamed, minlength=len(numbers) + 1).tolist()
