@@ -1,3 +1,5 @@
+"""`python -m shim`."""
+
 from shim.cli.main import main
 
 main()

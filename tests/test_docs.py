@@ -1,3 +1,5 @@
+"""The pages' links resolve, and the reference is complete."""
+
 import re
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`--help` is complete and readable at 80 columns."""
+
 import pytest
 import typer.main
 from typer.testing import CliRunner

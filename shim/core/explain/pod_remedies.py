@@ -8,7 +8,6 @@ from msgspec.structs import replace as changed
 
 from shim.core.asks import Ask
 from shim.core.explain.changes import Change, Situation, Size
-from shim.core.placement.taints import BARRING_EFFECTS
 from shim.model.resources import PODS, kubernetes_name, spell_amount
 from shim.model.selectors import BARRING_EFFECTS, Toleration, tolerated
 from shim.model.volumes import PodVolume

@@ -170,6 +170,12 @@ async def test_groups_keep_their_order_their_namespaces_and_their_nodes(mcm, sta
     assert provider.trouble() == ""
 
 
+async def test_a_watch_that_is_silent_for_too_long_is_trouble(start, monkeypatch):
+    provider = await start(f"0:1:{POOL}")
+    monkeypatch.setattr("shim.autoscale.mcm.provider.STALE_SECONDS", 0)
+    assert provider.trouble().startswith("no news of machinedeployments for ")
+
+
 async def test_devices_are_remembered_at_size_zero_until_the_class_changes(mcm, start):
     mcm.add_group("gpu", replicas=1, gpus=4, labels={GPU_LABEL: "a100"})
     provider = await start("0:9:default.gpu")
