@@ -5,6 +5,7 @@ from typing import Any
 
 from shim.core.devices.parameters import ParameterSchemas
 from shim.errors import UserError
+from shim.files import read_up_to
 from shim.model import yamltext
 from shim.model.text import printable, shorten
 
@@ -21,16 +22,13 @@ def read_parameter_schemas(path: Path) -> list[dict[str, object]]:
             raise ValueError(f"the file is empty; it needs 'version: {FORMAT_VERSION}' and a list of 'schemas'")
         entries = [entry for document in documents for entry in _entries(document)]
         ParameterSchemas(entries)
-    except OSError as error:
-        raise UserError(printable(f"cannot read {path}: {error.strerror}")) from None
     except ValueError as error:
         raise UserError(printable(f"{path}: {error}")) from None
     return entries
 
 
 def _read(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
+    data = read_up_to(path, MAX_FILE_BYTES)
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     return yamltext.decode(data)

@@ -12,6 +12,7 @@ import structlog
 
 from shim.addresses import Address, is_loopback
 from shim.errors import UserError
+from shim.files import read_up_to
 from shim.model.text import printable
 
 log = structlog.get_logger()
@@ -150,11 +151,7 @@ def _read(files: TlsFiles) -> _Pems:
 
 
 def _contents(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UserError(printable(f"cannot read {path}: {error.strerror}")) from None
+    data = read_up_to(path, MAX_FILE_BYTES)
     if len(data) > MAX_FILE_BYTES:
         raise _bad(path, f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     return data

@@ -8,6 +8,7 @@ from msgspec import inspect
 
 from shim.autoscale.specs import check_name
 from shim.errors import UserError
+from shim.files import read_up_to
 from shim.kube.objects import Quantities
 from shim.model import yamltext
 from shim.model.devices import Attribute, Capacity, Consumption, CounterSet, DeviceSpec, SliceSpec
@@ -99,11 +100,7 @@ class _Document(Slim, frozen=True):
 def read_group_settings(path: Path) -> dict[str, GroupSettings]:
     """By group id. Raises UserError."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        return _settings(data)
-    except OSError as error:
-        raise UserError(printable(f"cannot read {path}: {error.strerror}")) from None
+        return _settings(read_up_to(path, MAX_FILE_BYTES))
     except ValueError as error:
         raise UserError(printable(f"{path}: {shorten(str(error), 300)}")) from None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shim.errors import UserError
+from shim.files import read_up_to
 from shim.model import yamltext
 from shim.model.yamltext import Map, Node, Scalar, Seq, YamlError
 from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, SETTINGS, Settings, merge, plain_key
@@ -64,11 +65,8 @@ def check_file(content: bytes) -> Verdict:
 def read_queue_file(path: Path) -> str:
     """The queue document in a file of any of those forms, not yet validated. Raises UserError."""
     try:
-        with path.open("rb") as stream:
-            text = _decode(stream.read(MAX_FILE_SIZE + 1))
+        text = _decode(read_up_to(path, MAX_FILE_SIZE))
         sources = _find_sources(text, Findings())
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
     except YamlError as error:
         raise UserError(f"{path}: {error}") from None
     if sources is None:

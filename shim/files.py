@@ -1,0 +1,15 @@
+"""Reading a file that a user names, which may be missing or endless."""
+
+from pathlib import Path
+
+from shim.errors import UserError
+from shim.model.text import printable
+
+
+def read_up_to(path: Path, limit: int) -> bytes:
+    """Stops one byte past the limit, so that the caller can tell a file that is too large. Raises UserError."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise UserError(printable(f"cannot read {path}: {error.strerror}")) from None
