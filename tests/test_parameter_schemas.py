@@ -1,3 +1,5 @@
+"""The file of parameter schemas."""
+
 import json
 import re
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The planner's flags, and the policy that they make."""
+
 import pytest
 import typer
 

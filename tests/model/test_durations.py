@@ -1,3 +1,5 @@
+"""Go's durations."""
+
 import pytest
 
 from shim.model.durations import parse_duration

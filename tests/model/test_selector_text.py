@@ -1,3 +1,5 @@
+"""Label selectors in their text form."""
+
 import pytest
 
 from shim.model.selector_text import parse_selector

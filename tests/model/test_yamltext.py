@@ -1,3 +1,5 @@
+"""Reading YAML within limits."""
+
 import codecs
 
 import pytest

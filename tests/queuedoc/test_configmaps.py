@@ -1,3 +1,5 @@
+"""Settings from the two ConfigMaps."""
+
 import gzip
 from dataclasses import replace
 from types import SimpleNamespace

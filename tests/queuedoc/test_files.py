@@ -1,3 +1,5 @@
+"""Finding and checking the queue document in a file."""
+
 import base64
 import gzip
 import json

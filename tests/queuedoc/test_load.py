@@ -1,3 +1,5 @@
+"""Loading a queue document."""
+
 import hashlib
 import json
 import subprocess

@@ -1,3 +1,5 @@
+"""The properties of a queue."""
+
 import pytest
 
 from shim.queuedoc.properties import QueueProperties, inherit, parse_properties

@@ -1,3 +1,5 @@
+"""`ykshim simulate`."""
+
 import json
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""Which groups grow for which pods."""
+
 from dataclasses import replace
 from functools import partial
 

@@ -1,3 +1,5 @@
+"""Which nodes are unneeded, and how they go."""
+
 import pytest
 
 from shim.autoscale.groups import GroupOptions, ScaleError

@@ -1,3 +1,5 @@
+"""`ykshim config check`."""
+
 import json
 
 import pytest

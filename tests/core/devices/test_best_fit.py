@@ -1,3 +1,5 @@
+"""Which node and devices are preferred."""
+
 import pytest
 
 from shim.sandbox.manifests import node

@@ -1,3 +1,5 @@
+"""Opaque driver parameters against their schemas."""
+
 import json
 import re
 

@@ -1,3 +1,5 @@
+"""Pools, as their slices come and go."""
+
 import pytest
 
 from shim.model.resources import DEVICES_SUFFIX

@@ -1,3 +1,5 @@
+"""Devices charged to queues."""
+
 import pytest
 
 from shim.model.resources import DEVICES_SUFFIX

@@ -1,3 +1,5 @@
+"""Keeping to the nodes of `--node-selector`."""
+
 from shim.sandbox import manifests
 from tests.support.rig import Rig
 

@@ -1,3 +1,5 @@
+"""What preemption would do, asked without doing it."""
+
 import pytest
 
 from shim.core.preemption.forecast import forecast

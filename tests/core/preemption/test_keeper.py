@@ -1,3 +1,5 @@
+"""Room that is kept for preemptors and starved pods."""
+
 import pytest
 
 from shim.core.preemption.keeper import EXIT_SECONDS

@@ -1,3 +1,5 @@
+"""Who may take from whom."""
+
 import pytest
 
 from shim.sandbox.manifests import node

@@ -1,3 +1,5 @@
+"""Which pods are chosen as victims."""
+
 import pytest
 
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node

@@ -1,3 +1,5 @@
+"""Placement rules."""
+
 from dataclasses import dataclass
 
 import pytest

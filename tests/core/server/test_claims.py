@@ -1,3 +1,5 @@
+"""The Claims service over gRPC."""
+
 import asyncio
 import json
 import re

@@ -1,3 +1,5 @@
+"""What selectors may cost over many devices."""
+
 import pytest
 
 from shim.core.devices.cel import DeviceView, Meter, SelectorError, compile_selector

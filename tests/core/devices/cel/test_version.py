@@ -1,3 +1,5 @@
+"""Semantic versions."""
+
 import itertools
 
 import pytest
