@@ -206,8 +206,19 @@ class Cache:
         """A placeholder pod only shows room that the core counts already."""
         placeholder = pod is not None and is_placeholder(pod) and self.reader.is_ours(pod)
         self.placeholders.watched(key, pod if placeholder else None)
+        known = self.tasks.by_key.get(key)
         self.tasks.watched(key, None if placeholder else pod)
+        if known and known.gone and known.app and not self.standing_by:
+            self._release_extended_claim(known.pod)
         self.rivals.watched(key, None if pod and self.reader.is_ours(pod) else pod)
+
+    def _release_extended_claim(self, pod: Pod) -> None:
+        """The controller manager of Kubernetes 1.34 overlooks the end of a pod that has only such a claim."""
+        if note := pod.status.extended_resource_claim_status:
+            key = f"{pod.metadata.namespace}/{note.resource_claim_name}"
+            if claim := self.mirror.get(devices.ResourceClaim.__name__, key, devices.ResourceClaim):
+                stranded = sync_pb2.StrandedClaim(key=key, uid=claim.metadata.uid, allocation_key=pod.metadata.uid)
+                self._actions.release_claim(stranded)
 
     def _priority_class(self, name: str, current: KubeObject | None) -> None:
         self.priority_classes.pop(name, None)

@@ -76,6 +76,22 @@ def test_a_device_passes_from_a_shared_claim_to_a_template_to_an_extended_resour
     assert cluster.wait_bound("last") == "n1"
 
 
+def test_a_finished_pod_gives_back_its_extended_resource_even_while_the_scheduler_is_down(cluster, ykshim):
+    add_node(cluster, "n1", gpus=1)
+    cluster.create(pod("first", resources={EXTENDED_RESOURCE: "1"}))
+    scheduler = ykshim()
+    cluster.wait_phase("first", "Running")
+    cluster.create(pod("second", resources={EXTENDED_RESOURCE: "1"}))
+    cluster.patch_status("Pod", "first", {"phase": "Succeeded"})
+    cluster.wait_phase("second", "Running")
+
+    scheduler.kill()
+    cluster.patch_status("Pod", "second", {"phase": "Failed"})
+    cluster.create(pod("third", resources={EXTENDED_RESOURCE: "1"}))
+    ykshim()
+    assert cluster.wait_bound("third") == "n1"
+
+
 def test_pods_whose_second_claim_or_bind_is_refused_leak_nothing(cluster, proxy, ykshim):
     add_node(cluster, "n1", gpus=4)
     proxy.answer("PATCH .*/resourceclaims/second/status", 403, times=ALWAYS)

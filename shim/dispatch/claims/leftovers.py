@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import structlog
 
+from shim.cache.tasks import FINISHED_PHASES
 from shim.dispatch.claims import patches, pods
 from shim.dispatch.claims.extended import ExtendedClaims
 from shim.dispatch.claims.patches import Patch, consumers
@@ -12,6 +13,7 @@ from shim.dispatch.claims.store import ClaimStore
 from shim.kube.client import KubeClient
 from shim.kube.objects import Pod
 from shim.model.devices import ResourceClaim
+from shim.model.meta import Metadata
 
 log = structlog.get_logger()
 
@@ -39,11 +41,21 @@ class Leftovers:
                 if released and released.status.allocation is None:
                     log.info("released a stranded allocation", claim=claim.metadata.key, pod=pod.metadata.key)
 
+    async def release_if_orphaned(self, claim: ResourceClaim) -> None:
+        """Clear the allocation of a claim for extended resources whose pod has finished or is gone."""
+        owner = claim.metadata.controller
+        if owner and claim.extended_for and claim.status.allocation:
+            named = Pod(metadata=Metadata(name=owner.name, namespace=claim.metadata.namespace, uid=owner.uid))
+            pod = await pods.reread(self._client, named)
+            if pod is None or pod.status.phase in FINISHED_PHASES:
+                await self._store.edit(claim, lambda current: patches.toward_released(current, owner.uid))
+
     async def tidy(self, claim: ResourceClaim, is_ours: Callable[[Pod], bool]) -> None:
         """Leave the claim such that the next decision either completes it or finds it stranded."""
         owner = self._pod_by_uid(claim.extended_for) if claim.extended_for else None
         if owner is None:
             await self._store.edit(claim, lambda current: self._toward_thinned(current, is_ours))
+            await self.release_if_orphaned(claim)
         elif is_ours(owner) and not (owner.spec.node_name and pods.noted_claim(owner) == claim.metadata.name):
             await self._extended.discard(owner, claim.metadata.name)
 

@@ -114,16 +114,17 @@ class ClaimStep:
                 del self._unsettled[uid]
 
     async def release_stranded(self, key: str, uid: str, pod_uid: str) -> None:
-        """Clear an allocation that keeps a pending pod from running, if nothing else uses it.
+        """Clear an allocation that keeps a pending pod from running or has outlived its pod, if nothing else uses it.
 
         The core asks only once, so this outlasts an outage of the API server.
         """
         backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
-        while (claim := self._store.known(key, uid)) and (pod := self._pod_by_uid(pod_uid)):
-            if pod_uid in self._unsettled or pod_uid in self._settled:
-                return
+        while claim := self._store.known(key, uid):
             try:
-                await self._leftovers.release(claim, self._reservations.shared(uid), pod)
+                if (pod := self._pod_by_uid(pod_uid)) is None:
+                    await self._leftovers.release_if_orphaned(claim)
+                elif pod_uid not in self._unsettled and pod_uid not in self._settled:
+                    await self._leftovers.release(claim, self._reservations.shared(uid), pod)
                 return
             except KubeError as error:
                 if not error.transient:

@@ -125,7 +125,7 @@ async def test_the_claims_of_another_scheduler_are_not_touched(bench):
     bench.add(allocated_claim("shared", GPU_0, first, second))
     bench.add(extended_claim("extended", allocation("gpu-1"), first))
     await tidy(bench)
-    assert bench.proxy.requests == []
+    assert bench.proxy.count("PATCH|PUT|DELETE") == 0
 
 
 async def test_a_claim_that_cannot_be_tidied_does_not_stop_the_rest(bench):
