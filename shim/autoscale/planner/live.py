@@ -26,6 +26,7 @@ from shim.dispatch.dispatcher import Dispatcher
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
+from shim.kube.evictions import evict
 from shim.kube.informer import Informer
 from shim.kube.objects import Pod
 from shim.model import scaling
@@ -138,15 +139,9 @@ class _LiveCluster:
 
     async def evict(self, pod: Pod) -> None:
         meta = pod.metadata
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": meta.name},
-            "deleteOptions": {"preconditions": {"uid": meta.uid}},
-        }
         with _failing_as(f"cannot evict pod {meta.key}"):
             try:
-                await self._client.post(kinds.POD.path(meta.namespace, meta.name, "eviction"), eviction)
+                await evict(self._client, meta, {"preconditions": {"uid": meta.uid}})
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise

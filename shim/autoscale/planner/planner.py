@@ -11,7 +11,7 @@ from shim.autoscale.planner.growing import RETRY_SECONDS, Growing
 from shim.autoscale.planner.policy import Policy
 from shim.autoscale.planner.removals import Removals
 from shim.autoscale.planner.shrinking import Shrinking
-from shim.autoscale.planner.sights import Sights, is_ready
+from shim.autoscale.planner.sights import Sights
 from shim.cache.cache import Cache
 from shim.model.meta import KubeObject
 from shim.model.scaling import GroupReport
@@ -108,7 +108,7 @@ class Planner:
         """Nodes that are on their way in or out are not unready."""
         passing = {name for fleet in self._fleets.values() for name in (*fleet.starting, *fleet.deleting)}
         nodes = self._sights.nodes
-        unready = sum(name not in passing and not is_ready(node) for name, node in nodes.items())
+        unready = sum(name not in passing and not node.is_ready for name, node in nodes.items())
         if unready > max(TOLERATED_UNREADY, TOLERATED_UNREADY_SHARE * len(nodes)):
             return f"{unready} of the cluster's {len(nodes)} nodes are not ready"
         return ""
@@ -145,7 +145,7 @@ class Planner:
             min=spec.min_size,
             max=spec.max_size,
             target=fleet.status.target_size,
-            ready=sum(map(is_ready, nodes)),
+            ready=sum(node.is_ready for node in nodes),
             upcoming=fleet.upcoming,
             state=state,
             reason=reason,

@@ -12,7 +12,7 @@ from shim.autoscale.planner import safeguards
 from shim.autoscale.planner.cluster import Cluster
 from shim.autoscale.planner.fleet import Fleet
 from shim.autoscale.planner.marks import Marks, is_marked_draining
-from shim.autoscale.planner.sights import Sights, is_ready
+from shim.autoscale.planner.sights import Sights
 from shim.cache.cache import Cache
 from shim.cache.states import NodeState
 from shim.kube.objects import Pod
@@ -139,7 +139,7 @@ class Removals:
     def _remaining(self, node: CloudNode, removal: Removal) -> list[Pod]:
         """A node that is down never reports that its pods have ended."""
         pods = safeguards.tenants(self._cache, node.metadata.name)
-        return pods if is_ready(node) else [pod for pod in pods if pod.metadata.uid not in removal.evicted]
+        return pods if node.is_ready else [pod for pod in pods if pod.metadata.uid not in removal.evicted]
 
     def _is_held(self, node: CloudNode, emptied_at: float, now: float) -> bool:
         return safeguards.delays_deletion(node) and now - emptied_at < DELETION_DELAY_SECONDS

@@ -14,7 +14,7 @@ from shim.autoscale.planner.fleet import Fleet
 from shim.autoscale.planner.marks import Marks, is_marked_draining, is_marked_unneeded
 from shim.autoscale.planner.removals import Removals
 from shim.autoscale.planner.safeguards import Safeguards, tenants
-from shim.autoscale.planner.sights import Sights, is_ready
+from shim.autoscale.planner.sights import Sights
 from shim.cache.cache import Cache
 from shim.model.scaling import Departure, EmptyingQuestion
 
@@ -37,7 +37,7 @@ class Unneeded:
 
     def is_due(self, now: float) -> bool:
         policy = self.fleet.policy
-        return now - self.since >= (policy.unneeded_time if is_ready(self.node) else policy.unready_time)
+        return now - self.since >= (policy.unneeded_time if self.node.is_ready else policy.unready_time)
 
 
 class Shrinking:
@@ -103,7 +103,7 @@ class Shrinking:
             if number % NODES_PER_PAUSE == 0:
                 await self._cluster.pause()
             node = self._sights.nodes.get(name)
-            if node and not self._is_leaving(node) and not (is_ready(node) and safeguards.is_busy(node, fleet.policy)):
+            if node and not self._is_leaving(node) and not (node.is_ready and safeguards.is_busy(node, fleet.policy)):
                 yield node
 
     def _is_leaving(self, node: CloudNode) -> bool:

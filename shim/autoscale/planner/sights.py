@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from shim.autoscale.mcm.index import Indexed
-from shim.autoscale.objects import CloudNode
+from shim.autoscale.objects import CloudNode, of_newest_generations
 from shim.autoscale.planner import policy
 from shim.autoscale.templates import NodeTemplate
 from shim.cache.pod_facts import created_at
@@ -51,15 +51,11 @@ class Sights:
         return frozenset(uid for uid, until in self._delays.values() if now < until)
 
     def slices_of(self, node: CloudNode) -> list[SliceSpec]:
-        """Those of its pools' latest generations."""
-        specs = [one.spec for one in self._slices.find("node", node.metadata.name)]
-        oldest_first = sorted(specs, key=lambda spec: spec.pool.generation)
-        latest = {(spec.driver, spec.pool.name): spec.pool.generation for spec in oldest_first}
-        return [spec for spec in specs if spec.pool.generation == latest[spec.driver, spec.pool.name]]
+        return of_newest_generations([one.spec for one in self._slices.find("node", node.metadata.name)])
 
     def has_started(self, node: CloudNode, template: NodeTemplate | None) -> bool:
         """Whether it is Ready, and has the kinds of devices that its group's nodes have."""
-        if not is_ready(node) or any(taint.key.startswith(_STARTING_TAINTS) for taint in node.spec.taints):
+        if not node.is_ready or any(taint.key.startswith(_STARTING_TAINTS) for taint in node.spec.taints):
             return False
         if template is None:
             return True
@@ -79,18 +75,10 @@ class Sights:
                 self._delays[key] = pod.metadata.uid, created_at(pod) + parse_duration(delay)
 
 
-def is_ready(node: CloudNode) -> bool:
-    return any((condition.type, condition.status) == ("Ready", "True") for condition in node.status.conditions)
-
-
 def counts_as(capacity: Quantities, slices: Iterable[SliceSpec]) -> dict[str, int]:
-    """What one node counts against the cluster's limits. A GPU that is offered in partitions has one counter set."""
+    """What one node counts against the cluster's limits."""
     amounts = from_quantities(capacity)
-    published = sum(
-        len(spec.shared_counters) + sum(not device.consumes_counters for device in spec.devices)
-        for spec in slices
-        if "gpu" in spec.driver
-    )
+    published = sum(spec.whole_devices for spec in slices if "gpu" in spec.driver)
     return {
         policy.NODES: 1,
         policy.CORES: amounts.get(VCORE, 0),
