@@ -10,8 +10,7 @@ from shim.autoscale.objects import CloudNode, CloudNodeSpec, CloudNodeStatus
 from shim.kube.objects import Condition, Quantities
 from shim.model.devices import PoolSpec, ResourceSlice, SliceSpec
 from shim.model.meta import Metadata
-from shim.model.scaling import HOSTNAME_LABEL
-from shim.model.selectors import Taint
+from shim.model.selectors import HOSTNAME_LABEL, Taint
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from shim.model.selectors import Taint
 GROWTH_QUERY = "growth"
 EMPTYING_QUERY = "emptying"
 
-HOSTNAME_LABEL = "kubernetes.io/hostname"
 # Pods below this priority neither get nodes nor keep them.
 EXPENDABLE_BELOW = -10
 

@@ -17,9 +17,7 @@ from shim.core.placement.taints import count_untolerated, taints_of
 from shim.core.verdicts import Cause
 from shim.core.wakes import NODE_REMOVED, NODE_TAINTS, Topic, node_label
 from shim.model.rules import PodRules, SpreadConstraint
-from shim.model.selectors import BARRING_EFFECTS
-
-HOSTNAME = "kubernetes.io/hostname"
+from shim.model.selectors import BARRING_EFFECTS, HOSTNAME_LABEL
 
 
 class Constraint(NamedTuple):
@@ -94,7 +92,7 @@ class Spread:
     def _crowding(self, constraint: Constraint, topology: _Topology, ranked: Mask) -> Scores:
         """A pod weighs more where there are more domains, and a larger `maxSkew` evens the scores out."""
         spec, group = constraint
-        domains = np.arange(1, len(ranked) + 1) if spec.topology_key == HOSTNAME else topology.domains
+        domains = np.arange(1, len(ranked) + 1) if spec.topology_key == HOSTNAME_LABEL else topology.domains
         weight = math.log(np.count_nonzero(np.bincount(domains[ranked])) + 2)
         return self._census.members(group).totals(domains)[domains] * weight + (spec.max_skew - 1)
 

@@ -12,7 +12,8 @@ from shim.core.placement.neighbours import Neighbours
 from shim.core.scaling.sketch import Sketch
 from shim.core.verdicts import Cause
 from shim.model.resources import Resources
-from shim.model.scaling import HOSTNAME_LABEL, Offer, plugin_gpus
+from shim.model.scaling import Offer, plugin_gpus
+from shim.model.selectors import HOSTNAME_LABEL
 
 _EXISTS = Cause("other-node", "not a new node")
 

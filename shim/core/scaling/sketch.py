@@ -17,7 +17,8 @@ from shim.core.views.view import Work
 from shim.model.devices import ResourceSlice
 from shim.model.meta import Metadata
 from shim.model.resources import add_into
-from shim.model.scaling import HOSTNAME_LABEL, Offer
+from shim.model.scaling import Offer
+from shim.model.selectors import HOSTNAME_LABEL
 
 T = TypeVar("T")
 

@@ -11,7 +11,8 @@ from shim.core.scaling.shapes import Shape, Shapes
 from shim.core.scaling.sketch import Berth, Sketch
 from shim.core.scaling.supply import Supply, Usage, device_count
 from shim.model.resources import add_into
-from shim.model.scaling import HOSTNAME_LABEL, Offer
+from shim.model.scaling import Offer
+from shim.model.selectors import HOSTNAME_LABEL
 
 # The room that is left on planned nodes is looked for among this many of the latest.
 OPEN_BERTHS = 16
