@@ -1,11 +1,12 @@
 """ykshim and kube-scheduler compete for the same CPUs and GPUs. Counts what both gave out.
 
-    python -m tests.benchmarks.beside [ROUNDS]
+    python -m tests.benchmarks.beside [ROUNDS [GPUs | CPUs]]
 
 Each scheduler gets enough pods to fill the cluster alone. In a burst they are all let go at once, by uncordoning the
-nodes; in a trickle they arrive in pairs, one for each scheduler.
+nodes; in a trickle they arrive at random in pairs, one for each scheduler.
 """
 
+import random
 import sys
 import time
 from collections import Counter
@@ -20,7 +21,7 @@ from tests.support.scheduler import Scheduler
 
 NODES, SLOTS_PER_NODE = 10, 4
 SCHEDULERS = ("yunikorn", "default-scheduler")
-PAIR_SECONDS = 0.1
+MEAN_GAP_SECONDS = 0.3
 CALM_SECONDS = 3
 
 
@@ -35,7 +36,7 @@ def contest(cluster, resource, pace):
         for scheduler in SCHEDULERS[:: 1 if index % 2 else -1]:
             pod = manifests.pod(f"{scheduler}-{index}", scheduler=scheduler, cpu=1 if resource == "CPUs" else "10m")
             cluster.create(with_gpu(pod) if resource == "GPUs" else pod)
-        time.sleep(PAIR_SECONDS if pace == "trickle" else 0)
+        time.sleep(random.expovariate(1 / MEAN_GAP_SECONDS) if pace == "trickle" else 0)
     if pace == "burst":
         time.sleep(CALM_SECONDS)  # kube-scheduler's back-off from the first refusals
         for name in names:
@@ -48,18 +49,20 @@ def contest(cluster, resource, pace):
 def outcome(cluster):
     state = State(present(cluster))
     counts = Counter(pod["spec"]["schedulerName"] for pod in state.bound)
-    counts["GPUs given twice"] = sum(len(claims) > 1 for claims in state.holders().values())
+    for claims in state.holders().values():
+        if len(claims) > 1:
+            ours = any(claim.startswith("yunikorn") for claim in claims)
+            counts["GPUs shared by both" if ours else "GPUs shared by kube-scheduler's pods"] += 1
     counts["CPUs overcommitted"] = sum(max(0, state.cpus_on(name) - capacity(it)) for name, it in state.nodes.items())
-    counts["warnings"] = len(cluster.list("Event", fields="reason=DeviceClash"))
     return counts
 
 
-def main(rounds=3):
+def main(rounds, resources):
     with Sandbox(kube_scheduler=True) as sandbox:
         sandbox.api.create(manifests.namespace("yunikorn"))
         cluster = Cluster(sandbox.api)
         Scheduler(sandbox, sandbox.kubeconfig, ()).wait_ready()
-        for resource in ("GPUs", "CPUs"):
+        for resource in resources:
             for pace in ("burst", "trickle"):
                 total = Counter()
                 for _ in range(rounds):
@@ -69,4 +72,4 @@ def main(rounds=3):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]) if sys.argv[1:] else 2, sys.argv[2:] or ["GPUs", "CPUs"])

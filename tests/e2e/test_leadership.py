@@ -75,6 +75,7 @@ def test_a_leader_that_wakes_from_a_pause_writes_nothing_and_stands_by(cluster, 
     cluster.eventually(lambda: any(record["message"] == "standing by" for record in sleeper.logs()))
     sleeper.wait_ready()
     assert (role(sleeper), role(successor)) == ("standby", "leader")
+    assert "the Lease is now held by" in sleeper.output()
     assert proxy.count("POST .*/binding") == 0
 
 

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import ClassVar
 
 import msgspec
@@ -29,7 +28,7 @@ from shim.model.devices import DeviceGrant, ResourceClaim
 
 log = structlog.get_logger()
 
-# Beside another scheduler: for how long it must have bound nothing before we bind, and the longest wait for that.
+# Beside another scheduler: for how long it must have bound nothing before we write, and the longest wait for that.
 LULL_SECONDS, LULLS_AWAITED = 0.5, 10
 
 _decode = msgspec.json.Decoder(DeviceGrant).decode
@@ -75,6 +74,8 @@ class ClaimStep:
         pod, granted = binding.pod, _decode(grant)
         attempt = self._unsettled.get(pod.metadata.uid) or self._begin(pod, granted)
         self._unsettled[pod.metadata.uid] = attempt
+        if self._rivals.around:
+            await self._await_lull()
         for reservation in attempt.reservations:
             await reservation.write()
         if granted.extended:
@@ -165,13 +166,18 @@ class ClaimStep:
         if failures:
             raise max(failures, key=lambda error: error.transient)
 
+    async def _await_lull(self) -> None:
+        """Undoing a clash is second best: kube-scheduler then takes the device for free, though its claim holds it."""
+        for _ in range(LULLS_AWAITED):
+            await asyncio.sleep(LULL_SECONDS)
+            if self._rivals.quiet_for >= LULL_SECONDS:
+                return
+
     async def _let_rivals_land(self, reservations: Sequence[Reservation]) -> None:
         """kube-scheduler never looks again once it has chosen, so await what it chose before it saw our claims."""
-        for lulls in count(1):
+        while True:
             await asyncio.sleep(LULL_SECONDS)
-            claims = [reservation.verify() for reservation in reservations]
-            lagging = any(self._mirror.is_ahead(RESOURCE_CLAIM.name, it.metadata.key) for it in claims)
-            if not lagging and (self._rivals.quiet_for >= LULL_SECONDS or lulls >= LULLS_AWAITED):
+            if not any(self._mirror.is_ahead(RESOURCE_CLAIM.name, it.key) for it in reservations):
                 return
 
     async def _await_devices(self, reservations: Sequence[Reservation]) -> None:
