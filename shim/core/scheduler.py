@@ -14,7 +14,7 @@ from shim.core.holds import Holder, holder_of
 from shim.core.intake.asks import write_allocation
 from shim.core.nodes import Node
 from shim.core.partition import Partition
-from shim.core.preemption.keeper import Keeper
+from shim.core.preemption.keeper import Keeper, search_timer
 from shim.core.preemption.preemptor import Preemptor
 from shim.core.preemption.recovery import restore_holds
 from shim.core.preemption.shrinking import Shrinking
@@ -36,6 +36,7 @@ class Scheduler:
     def __init__(self, partition: Partition, registration: str) -> None:
         self._partition, self._registration = partition, registration
         partition.watcher = self
+        partition.backlog.on_lane_closed = self._cancel_timers
         self.placing = Attempts(partition)
         self.seating = Seating(partition)
         self._handshakes = Handshakes(partition)
@@ -163,6 +164,10 @@ class Scheduler:
             ask = lane.tried
             if not ask or len(roomier) > MAX_ROOM_CHECKS or any(node.open and has_room(ask, node) for node in roomier):
                 self._wake_lane(lane)
+
+    def _cancel_timers(self, lane: Lane) -> None:
+        self._partition.timers.cancel(("rest", lane))
+        self._partition.timers.cancel(search_timer(lane))
 
     def _wake_lane(self, lane: Lane) -> None:
         backlog, timers = self._partition.backlog, self._partition.timers

@@ -1,13 +1,13 @@
 """`ykshim simulate`."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from shim.cli.main import app
 from shim.demo import cast
 from shim.errors import UserError
 from shim.sandbox import manifests
@@ -138,7 +138,8 @@ def test_the_example_shows_what_a_guarantee_changes(tmp_path):
         "--queues",
         EXAMPLE / "guaranteed.yaml",
     ]
-    result = CliRunner().invoke(app, ["simulate", *map(str, flags), "-o", "json", "--html", str(tmp_path / "out.html")])
+    argv = [sys.executable, "-m", "shim", "simulate", *flags, "-o", "json", "--html", tmp_path / "out.html"]
+    result = subprocess.run(argv, capture_output=True, check=True)
     shared, guaranteed = (
         {queue["queue"]: queue for queue in run["queues"]} for run in json.loads(result.stdout)["runs"]
     )

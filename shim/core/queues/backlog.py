@@ -35,6 +35,7 @@ class Backlog:
         self.lanes: dict[Hashable, Lane] = {}
         self.lane_of: dict[Ask, Lane | None] = {}
         self.waitlist = Waitlist()
+        self.on_lane_closed: Callable[[Lane], None] = lambda lane: None
         self.unreported: dict[Lane, None] = {}  # parked, with a new verdict or new asks
         self._urgent: Ranking[Lane | Queue] = Ranking()
         self._cluster: Resources = {}
@@ -203,6 +204,7 @@ class Backlog:
             ready.discard(lane)
         if not lane.size:
             self.lanes.pop(lane.key, None)
+            self.on_lane_closed(lane)
 
     def _rank_queue(self, queue: Queue) -> None:
         priority = self.priority(queue)
