@@ -3,10 +3,7 @@
 import os
 import signal
 
-import pytest
-
 from shim.sandbox import manifests
-from tests.support.proxy import Proxy
 
 ELECT = ("--leader-elect", "--lease-duration", "3")
 
@@ -17,12 +14,6 @@ def role(scheduler):
 
 def bound_by(scheduler):
     return [record["object"] for record in scheduler.logs() if record.get("event") == "TaskBound"]
-
-
-@pytest.fixture
-def proxy(sandbox, tmp_path):
-    with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
-        yield proxy
 
 
 def start_leader(cluster, ykshim, **where):
