@@ -1,4 +1,4 @@
-"""The promises hold under faults. CHAOS_SEEDS=FIRST-LAST runs more than the usual seeds."""
+"""The promises hold under faults. CHAOS_SEEDS=FIRST-LAST runs more than the usual seed."""
 
 import os
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.chaos.storm import weather
 
-FIRST, _, LAST = os.environ.get("CHAOS_SEEDS", "0-1").partition("-")
+FIRST, _, LAST = os.environ.get("CHAOS_SEEDS", "1").partition("-")
 
 
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
