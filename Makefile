@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTO_OUT ?= .
 WORKERS ?= 3
 
-.PHONY: demo test lint proto proto-check differential fuzz bench
+.PHONY: demo test lint proto proto-check differential fuzz chaos bench
 
 demo: .venv/ready
 	$(BIN)/ykshim demo
@@ -17,6 +17,9 @@ differential: .venv/ready
 
 fuzz: .venv/ready
 	FUZZ=20 $(BIN)/pytest -m fuzz
+
+chaos: .venv/ready
+	CHAOS_SEEDS=0-49 $(BIN)/pytest tests/chaos
 
 bench: .venv/ready
 	$(BIN)/python -m tests.benchmarks.throughput
