@@ -19,6 +19,7 @@ from shim.manifests.reading import Manifest
 from shim.manifests.specs import GivenVolumeClaim
 from shim.manifests.workloads import Workload, with_uid, workloads
 from shim.model import yamltext
+from shim.model.devices import ResourceSlice
 from shim.model.durations import parse_time
 from shim.model.meta import KubeObject
 from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
@@ -75,10 +76,20 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
     keys = [each.workload.metadata.key for each in timed]
     unused = [pattern for pattern in times if not any(_matches(key, pattern) for key in keys)]
     warnings += [f"{times_file}: {pattern} matches no workload" for pattern in unused]
+    warnings += _slices_without_a_node(objects)
     maps = {each.name: each.decode(ConfigMap) for each in sound if _is_configuration(each)}
     return Scenario(
         sound, objects, timed, surroundings, merge(maps.get(DEFAULTS_NAME), maps.get(CONFIGS_NAME)), warnings
     )
+
+
+def _slices_without_a_node(objects: list[tuple[str, KubeObject]]) -> list[str]:
+    nodes = {each.metadata.name for kind, each in objects if kind == "Node"}
+    return [
+        f"ResourceSlice {each.metadata.name} is unused: the files hold no Node {each.spec.node_name!r}"
+        for _, each in objects
+        if isinstance(each, ResourceSlice) and each.spec.node_name and each.spec.node_name not in nodes
+    ]
 
 
 def _tolerating(warnings: list[str], check: Callable[[], object]) -> bool:

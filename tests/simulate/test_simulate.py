@@ -110,6 +110,12 @@ def test_one_bad_object_is_left_out_and_named(write):
     assert "Pod bad" in scenario.warnings[0]
 
 
+def test_a_slice_for_a_misspelt_node_is_named(write):
+    scenario = load_scenario([write([*GPU_NODES, manifests.gpu_slice("n3", 4), manifests.pod("p")])], None, None)
+    (warning,) = scenario.warnings
+    assert "the files hold no Node 'n3'" in warning
+
+
 @pytest.mark.parametrize(
     ("times", "cause"),
     [

@@ -35,10 +35,13 @@ def provider(
     kubeconfig: KubeconfigFlag = None,
     listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_PROVIDER_LISTEN")] = DEFAULT_LISTEN,
     tls_cert: Annotated[
-        Path | None, pem_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_PROVIDER_TLS_CERT")
+        Path | None,
+        pem_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_PROVIDER_TLS_CERT"),
     ] = None,
     tls_key: Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_PROVIDER_TLS_KEY")] = None,
-    tls_ca: Annotated[Path | None, pem_option("Admit only clients of these authorities.", "YKSHIM_PROVIDER_TLS_CA")] = None,
+    tls_ca: Annotated[
+        Path | None, pem_option("Admit only clients of these authorities.", "YKSHIM_PROVIDER_TLS_CA")
+    ] = None,
     insecure: Annotated[
         bool, switch_option("--insecure", "Listen beyond loopback without TLS.", "YKSHIM_PROVIDER_INSECURE")
     ] = False,
