@@ -40,7 +40,9 @@ def test_a_document_that_cannot_be_loaded_is_refused():
         edit({"queues.yaml": UNLOADABLE})
 
 
-@pytest.mark.parametrize(("content", "cause"), [(gzip.compress(TWO_ERRORS.encode()), "colour"), (b"plain", "gzip")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(gzip.compress(TWO_ERRORS.encode()), "colour"), (b"plain", "gzip")], ids=["packed", "plain"]
+)
 def test_compressed_documents_are_checked(content, cause):
     with pytest.raises(Refusal, match=cause):
         edit({"queues.yaml.gz": base64.b64encode(content).decode()}, field="binaryData")
