@@ -1,5 +1,7 @@
 """`--help` is complete and readable at 80 columns."""
 
+import importlib.metadata
+
 import pytest
 import typer.main
 from typer.testing import CliRunner
@@ -25,3 +27,7 @@ def test_help_fits_80_columns_and_cuts_no_flag_short(name):
     flags = [flag for parameter in COMMANDS[name].params for flag in parameter.opts if flag.startswith("-")]
     assert [flag for flag in flags if f" {flag}" not in text] == []
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert CliRunner().invoke(app, ["--version"]).output == f"ykshim {importlib.metadata.version('ykshim')}\n"
