@@ -4,19 +4,20 @@ import msgspec
 
 from shim.admin.explain.inquiry import Query, Record, Unanswered, Unknown
 from shim.admin.explain.subjects import inquire
+from shim.cache.cache import Cache
+from shim.core.machine import Core
 from shim.core.views.registry import query
 from shim.core.views.view import Invalid, NotFound
 from shim.errors import UserError
-from shim.journal.stage import Stage
 
 
-def explain(stage: Stage, kind: str, name: str, namespace: str) -> Record:
-    inquiry = inquire(stage.cache, kind, name, namespace)
+def explain(cache: Cache, core: Core | None, kind: str, name: str, namespace: str) -> Record:
+    inquiry = inquire(cache, kind, name, namespace)
     try:
         asked = next(inquiry)
         while True:
             try:
-                answer = _ask(stage, asked)
+                answer = _ask(core, asked)
             except (Unanswered, NotFound, Invalid) as trouble:
                 asked = inquiry.throw(Unanswered(trouble))
             else:
@@ -28,8 +29,8 @@ def explain(stage: Stage, kind: str, name: str, namespace: str) -> Record:
         raise UserError(str(error)) from None
 
 
-def _ask(stage: Stage, asked: Query) -> Record:
-    if stage.core is None:
+def _ask(core: Core | None, asked: Query) -> Record:
+    if core is None:
         raise Unanswered("the replay has no core at this point")
-    (record,) = [msgspec.json.encode(each) for each in query(stage.core, *asked) if each is not None]
+    (record,) = [msgspec.json.encode(each) for each in query(core, *asked) if each is not None]
     return msgspec.json.decode(record, type=Record)

@@ -6,12 +6,12 @@ import msgspec
 
 from shim.admin.plan.planning import Planning, PlanRequest
 from shim.core.views.registry import query
-from shim.scheduler import offline
+from shim.journal import questions
 from tests.support.views import decoded, view
 
 
 def explain(rig, subject):
-    return offline.explain(rig.cache, rig.core, *subject.split("/", 1))
+    return questions.explain(rig.cache, rig.core, *subject.split("/", 1), "default")
 
 
 def plan(rig, *objects, **request):

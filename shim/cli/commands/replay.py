@@ -58,7 +58,7 @@ def replay(
     if followed:
         report["history"] = _history(run, *followed)
     if explained and run.stage:
-        report["explanation"] = questions.explain(run.stage, *explained, namespace)
+        report["explanation"] = questions.explain(run.stage.cache, run.stage.core, *explained, namespace)
     typer.echo(json.dumps(report, indent=2) + "\n" if output is Format.JSON else _answers(report), nl=False)
     raise typer.Exit(3 if run.divergence else 0)
 

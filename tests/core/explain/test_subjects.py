@@ -5,8 +5,8 @@ import pytest
 from shim.cli.reports.explanation import render
 from shim.core.views.registry import query
 from shim.errors import UserError
+from shim.journal import questions
 from shim.sandbox.manifests import gpu_claim, node, pod
-from shim.scheduler import offline
 from tests.support.insight import explain
 from tests.support.rig import Rig
 from tests.support.views import GPUS, QUEUES, busy_cluster, decoded, member
@@ -112,9 +112,9 @@ def test_an_unknown_name_gets_near_matches(rig, subject, near):
 
 
 def test_without_a_core_the_shims_part_is_still_told(rig):
-    answer = offline.explain(rig.cache, None, "pod", "train-1")
+    answer = questions.explain(rig.cache, None, "pod", "train-1", "default")
     assert "waiting for quota" in answer["summary"]
-    assert "there is no core" in render(answer)
+    assert "the replay has no core at this point" in render(answer)
 
 
 @pytest.mark.parametrize("gone", [("Pod", "big"), ("Node", "spare"), ("Pod", "other")])
