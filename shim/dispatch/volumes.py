@@ -205,7 +205,7 @@ class VolumeStep:
                     raise
                 if not await self._read(kind, key):
                     return False
-                if not overtaken and next_edit():
+                if not overtaken and next_edit() == edit:  # else the lost reply may have been a conflict
                     raise
         return next_edit() is None
 

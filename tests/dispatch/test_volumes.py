@@ -131,6 +131,14 @@ async def test_an_unrelated_edit_or_a_lost_reply_does_not_fail_the_write(bench):
     assert (bench.selected_node(), fault.hits) == ("n1", 2)
 
 
+async def test_a_conflict_whose_reply_is_lost_is_still_a_conflict(bench):
+    bench.add_claim()
+    bench.cluster.patch(CLAIM, "data", {"metadata": {"labels": {"edited": "yes"}}})
+    fault = bench.proxy.drop_reply("PATCH")
+    await bench.step.prepare(*bench.decision())
+    assert (bench.selected_node(), fault.hits) == ("n1", 1)
+
+
 async def test_a_write_that_could_not_be_read_back_is_still_undone(bench):
     bench.add_claim()
     bench.proxy.drop_reply("PATCH")
