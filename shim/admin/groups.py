@@ -2,18 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 
+import msgspec
 from aiohttp import web
 
 from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
 from shim.model.scaling import GroupReport
+from shim.model.times import rfc3339
 
 
 def routes(scheduler: Scheduler) -> list[web.RouteDef]:
     async def groups(request: web.Request) -> web.Response:
-        return json_reply(request, {"items": scheduler.planner.report() if scheduler.planner else []})
+        reports = scheduler.planner.report() if scheduler.planner else []
+        return json_reply(request, {"items": [_item(report) for report in reports]})
 
     return [web.get("/api/v1/groups", groups)]
+
+
+def _item(report: GroupReport) -> dict[str, object]:
+    return {
+        **msgspec.to_builtins(report),
+        "unneeded": {node: rfc3339(since) for node, since in report.unneeded.items()},
+        "lastDecisionTime": None if report.last_decision_time is None else rfc3339(report.last_decision_time),
+    }
 
 
 def explanation(scheduler: Scheduler, subject: Mapping[str, object]) -> dict[str, str]:

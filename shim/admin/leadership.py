@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
 
 ROLE_HEADER = "X-Ykshim-Role"
@@ -20,10 +21,10 @@ def when_ready(scheduler: Scheduler) -> str:
 def install(app: web.Application, scheduler: Scheduler) -> None:
     """A standby answers from its own warm state, so every reply says which of the two it came from."""
 
-    async def leader(_: web.Request) -> web.Response:
+    async def leader(request: web.Request) -> web.Response:
         election = scheduler.election
-        names = {"identity": election.identity, "leader": election.leader} if election else {}
-        return web.json_response({"role": role(scheduler), "elected": election is not None, **names})
+        identity, holder = (election.identity, election.leader) if election else ("", "")
+        return json_reply(request, {"role": role(scheduler), "identity": identity, "leader": holder})
 
     async def mark(_: web.Request, response: web.StreamResponse) -> None:
         response.headers[ROLE_HEADER] = role(scheduler)

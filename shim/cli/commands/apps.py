@@ -46,7 +46,7 @@ def _tabulate(items: list[Item], wide: bool) -> Table:
 
 def _row(app: Item, wide: bool) -> list[str]:
     row = [str(app[key]) or NONE for key in ("id", "queue", "user", "state", "placedPods", "waitingPods")]
-    row += [_age(app["submitted"]), amounts(app["allocated"], wide=wide)]
+    row += [_age(app["submitted"]), amounts(app["used"], wide=wide)]
     return row + ([amounts(app["pending"], wide=True), app["message"] or NONE] if wide else [])
 
 

@@ -52,9 +52,10 @@ def _tabulate(items: list[Item], wide: bool) -> Table:
 
 def _rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[list[str]]:
     """One for each resource. A resource with a quota is shown even in a narrow table."""
-    apps = f"{queue['runningApps']}/{queue['maxApps']}" if queue["maxApps"] else str(queue["runningApps"])
+    running, most = queue["runningApplications"], queue["maxApplications"]
+    apps = f"{running}/{most}" if most else str(running)
     lead = [title, queue["state"], apps, str(queue["placedPods"]), str(queue["waitingPods"])]
-    maps = [queue[key] for key in ("allocated", "guaranteed", "max", "pending")]
+    maps = [queue[key] for key in ("used", "guaranteed", "max", "pending")]
     quotas = [*queue["guaranteed"], *queue["max"]] if "." in queue["path"] else []
     usual = resource_names(maps, wide=wide)
     names = [name for name in resource_names(maps, wide=True) if name in usual or name in quotas]
@@ -66,7 +67,7 @@ def _rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[list[str]
 
 
 def _resource_cells(queue: Item, name: str) -> list[str]:
-    used = queue["allocated"].get(name, 0)
+    used = queue["used"].get(name, 0)
     figures = [
         amount(name, queue[key][name]) if name in queue[key] else NONE for key in ("guaranteed", "max", "pending")
     ]

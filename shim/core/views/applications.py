@@ -125,7 +125,7 @@ def _active_summary(partition: Partition, app: Application) -> Work[Record]:
     demand = yield from app_demand(partition, app)
     reasons = (ask.reported for ask in app.asks.values() if not ask.node and ask.reported)
     return _summary(app, app.queue.path) | {
-        "allocated": app.allocated,
+        "used": app.allocated,
         "pending": demand.pending,
         "placedPods": demand.placed,
         "waitingPods": demand.waiting,
@@ -140,7 +140,7 @@ def _summary(app: Application | EndedApplication, queue: str) -> Record:
         "user": app.user,
         "state": app.state_log[-1][1],
         "submitted": rfc3339(app.submitted),
-        "allocated": {},
+        "used": {},
         "pending": {},
         "placedPods": 0,
         "waitingPods": 0,

@@ -52,10 +52,10 @@ def queue_summaries(core: Core) -> Records:
             "dynamic": not queue.managed,
             "guaranteed": queue.guaranteed,
             "max": ceiling(queue, cluster),
-            "allocated": queue.account.allocated,
+            "used": queue.account.allocated,
             "pending": demand.pending,
-            "runningApps": len(queue.account.running),
-            "maxApps": queue.account.max_applications,
+            "runningApplications": len(queue.account.running),
+            "maxApplications": queue.account.max_applications,
             "placedPods": demand.placed,
             "waitingPods": demand.waiting,
         }

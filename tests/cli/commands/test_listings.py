@@ -20,7 +20,7 @@ APP = {
     "user": "ada",
     "state": "Running",
     "submitted": "2020-01-01T00:00:00Z",
-    "allocated": {"vcore": 1500, "memory": 3 * 2**29},
+    "used": {"vcore": 1500, "memory": 3 * 2**29},
     "placedPods": 1,
     "waitingPods": 0,
 }

@@ -14,7 +14,7 @@ const COLUMNS = [
   ["Upcoming", (group) => number(group.upcoming), "figure"],
   [
     "Last decision",
-    (group) => [group.lastDecision, group.lastDecisionTime && muted(` ${since(group.lastDecisionTime)} ago`)],
+    (group) => [group.lastDecision, group.lastDecisionTime && muted(` ${age(group.lastDecisionTime)} ago`)],
     "prose",
   ],
 ];
@@ -40,10 +40,6 @@ export async function groupsPage(get) {
   ];
 }
 
-function since(seconds) {
-  return age(seconds * 1000);
-}
-
 function size({ target, min, max }) {
   const figures = h("span", {}, number(target), muted(` in ${number(min)}–${number(max)}`));
   return h("div", { class: "meter" }, h("div", {}, figures), bar(target / max, "", min / max));
@@ -53,7 +49,7 @@ function idleNodes(group) {
   const row = (node, standing) => ({ node, standing, group: group.id });
   return [
     ...group.draining.map((node) => row(node, "being drained")),
-    ...Object.entries(group.unneeded).map(([node, time]) => row(node, `unneeded for ${since(time)}`)),
+    ...Object.entries(group.unneeded).map(([node, time]) => row(node, `unneeded for ${age(time)}`)),
     ...Object.entries(group.kept).map(([node, why]) => row(node, `kept: ${why}`)),
   ];
 }

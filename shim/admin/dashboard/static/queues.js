@@ -38,7 +38,7 @@ function totals(root, states) {
   const healthy = states.find((state) => state.name === "Healthy").count;
   return tiles([
     ["Healthy nodes", link("nodes", "", number(healthy)), `of ${number(nodes)}`],
-    ["Running applications", number(root.runningApps)],
+    ["Running applications", number(root.runningApplications)],
     ["Placed pods", number(root.placedPods)],
     ["Pods waiting in queues", link("waiting", "", number(root.waitingPods))],
   ]);
@@ -50,7 +50,7 @@ function tree(queues, root) {
     ["Usage", (queue) => usage(queue, root), "wide"],
     [
       "Apps",
-      (queue) => [number(queue.runningApps), queue.maxApps > 0 && muted(` / ${number(queue.maxApps)}`)],
+      ({ runningApplications: running, maxApplications: max }) => [number(running), max > 0 && muted(` / ${number(max)}`)],
       "figure",
     ],
     ["Placed", (queue) => number(queue.placedPods), "figure"],
@@ -75,13 +75,13 @@ function usage(queue, root) {
   const limits = queue === root ? {} : { ...queue.guaranteed, ...queue.max };
   const one = (name) =>
     meter(name, {
-      used: queue.allocated[name],
+      used: queue.used[name],
       max: queue.max[name],
       guaranteed: queue.guaranteed[name],
       scale: queue.max[name] ?? root.max[name],
     });
   const common = resourceNames(root.max);
-  const names = new Set([...common, ...resourceNames(queue.allocated, limits)]);
+  const names = new Set([...common, ...resourceNames(queue.used, limits)]);
   return h("div", { class: "meters" }, [...names].map(one));
 }
 
