@@ -21,8 +21,8 @@ fuzz: .venv/ready
 chaos: .venv/ready
 	CHAOS_SEEDS=0-49 $(BIN)/pytest tests/chaos
 
-bench: .venv/ready
-	$(BIN)/python -m tests.benchmarks.throughput
+bench: .venv/bench-ready
+	$(BIN)/python -m tests.benchmarks.suite $(BENCH)
 
 lint: .venv/ready proto-check
 	$(BIN)/ruff check .
@@ -43,4 +43,8 @@ proto-check: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+.venv/bench-ready: .venv/ready
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	touch $@
