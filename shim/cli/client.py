@@ -5,7 +5,7 @@ import os
 import re
 import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from pathlib import Path
@@ -45,18 +45,24 @@ class Client:
                 raise UserError(f"a token is not sent to {self.url} in plain text: give an https:// --server")
             self._headers["Authorization"] = f"Bearer {token}"
 
-    def get(self, path: str, parameters: Mapping[str, str] | None = None) -> Any:
-        """The decoded reply. Empty parameters are left out."""
-        given = {name: value for name, value in (parameters or {}).items() if value}
-        with self.request("GET", f"{path}?{urlencode(given, errors='replace')}" if given else path) as response:
-            return self._decode(response.read())
+    def items(self, path: str, parameters: Mapping[str, str] | None = None) -> list[Any]:
+        items = self.get(path, parameters, expect="items")["items"]
+        if not isinstance(items, list):
+            raise self._foreign()
+        return items
 
-    def post(self, path: str, body: bytes) -> Any:
-        with self.request("POST", path, body) as response:
-            return self._decode(response.read())
+    def get(self, path: str, parameters: Mapping[str, str] | None = None, *, expect: str) -> dict[str, Any]:
+        """Empty parameters are left out. A reply without the key `expect` is taken for another program's."""
+        given = {name: value for name, value in (parameters or {}).items() if value}
+        with self._request("GET", f"{path}?{urlencode(given, errors='replace')}" if given else path) as response:
+            return self._decode(response.read(), expect)
+
+    def post(self, path: str, body: bytes, *, expect: str) -> dict[str, Any]:
+        with self._request("POST", path, body) as response:
+            return self._decode(response.read(), expect)
 
     @contextmanager
-    def request(self, method: str, target: str, body: bytes | None = None) -> Iterator[HTTPResponse]:
+    def _request(self, method: str, target: str, body: bytes | None = None) -> Iterator[HTTPResponse]:
         """A successful reply, to be read within the block."""
         try:
             with closing(self._connection()) as connection:
@@ -78,7 +84,7 @@ class Client:
         except (HTTPException, UnicodeError) as error:
             raise UserError(f"cannot speak HTTP with {self.url}: {shorten(str(error), 100)}") from None
 
-    def foreign(self) -> UserError:
+    def _foreign(self) -> UserError:
         return UserError(f"the reply of {self.url} is not ykshim's")
 
     def _connection(self) -> HTTPConnection:
@@ -86,11 +92,11 @@ class Client:
             return HTTPSConnection(self._host, self._port, timeout=TIMEOUT_SECONDS, context=self._tls)
         return HTTPConnection(self._host, self._port, timeout=TIMEOUT_SECONDS)
 
-    def _decode(self, body: bytes) -> Any:
-        try:
-            return json.loads(body)
-        except (ValueError, RecursionError):
-            raise self.foreign() from None
+    def _decode(self, body: bytes, expect: str) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            if isinstance(reply := json.loads(body), dict) and expect in reply:
+                return reply
+        raise self._foreign()
 
     def _refusal(self, response: HTTPResponse) -> UserError:
         try:

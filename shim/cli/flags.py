@@ -1,5 +1,8 @@
 """Flags that several commands share, and the ways to define more."""
 
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -17,11 +20,6 @@ SECURITY = "Security"
 class DevicePlacement(StrEnum):
     PACK = "pack"
     SPREAD = "spread"
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 class LogFormat(StrEnum):
@@ -53,14 +51,49 @@ def switch_option(name: str, help: str, envvar: str, section: str = SECURITY) ->
     return typer.Option(name, help=help, envvar=envvar, rich_help_panel=section)
 
 
-def _address(text: str | Address) -> Address:
+def duration_option(help: str, envvar: str, section: str, least: float = 0, most: float = math.inf) -> Any:
+    return option(help, envvar, section, metavar="DURATION", parser=duration_parser(least, most))
+
+
+def size_option(help: str, envvar: str, section: str, least: str = "0") -> Any:
+    def parse(text: str) -> int:
+        from shim.model.quantity import whole
+
+        with _as_bad_parameter():
+            if whole(text) < whole(least):
+                raise ValueError(f"{text} is less than {least}")
+            return whole(text)
+
+    return option(help, envvar, section, metavar="QUANTITY", parser=parse)
+
+
+def duration_parser(least: float = 0, most: float = math.inf) -> Callable[[str], float]:
+    """It takes `90`, `90s` and `1m30s` alike, and gives seconds."""
+
+    def parse(text: str) -> float:
+        from shim.model.durations import parse_time
+
+        with _as_bad_parameter():
+            if not least <= (seconds := parse_time(text)) <= most:
+                raise ValueError(f"{text} is not between {least:g}s and {most:g}s")
+            return seconds
+
+    return parse
+
+
+@contextmanager
+def _as_bad_parameter() -> Iterator[None]:
     try:
-        return text if isinstance(text, Address) else parse_address(text)
+        yield
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 
 
-FormatFlag = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+def _address(text: str | Address) -> Address:
+    with _as_bad_parameter():
+        return text if isinstance(text, Address) else parse_address(text)
+
+
 LogLevelFlag = Annotated[
     LogLevel | None,
     option("The least that is logged.", "YKSHIM_LOG_LEVEL", LOGGING, case_sensitive=False, show_default="info"),

@@ -6,21 +6,17 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-Rows = list[tuple[str, str]]
+from shim.cli.commands import SECTIONS
 
-_COMMANDS = {
-    "Servers": ("run", "core", "admission", "provider"),
-    "Asking a scheduler": ("explain", "plan", "queues", "nodes", "apps", "devices", "groups", "history", "audit"),
-    "Checks and offline tools": ("doctor", "config", "simulate", "replay", "fsm"),
-    "Trying it out": ("demo", "sandbox"),
-}
+Rows = list[tuple[str, str]]
 
 
 class Overview(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        summaries = {name: (command.help or "").partition("\n\n")[0] for name, command in self.commands.items()}
-        sections = {title: [(name, summaries.pop(name)) for name in names] for title, names in _COMMANDS.items()}
-        _write(formatter, sections | {"Other commands": list(summaries.items())})
+        def row(name: str) -> tuple[str, str]:
+            return name, (self.commands[name].help or "").partition("\n\n")[0]
+
+        _write(formatter, {title: list(map(row, names)) for title, names in SECTIONS.items()})
 
 
 class Command(TyperCommand):

@@ -1,29 +1,58 @@
 """The `ykshim` entry point."""
 
 import importlib
-import pkgutil
 import sys
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
 
 from shim import __version__
-from shim.cli import commands
+from shim.cli.commands import SECTIONS
 from shim.cli.help import Command, Overview
+from shim.cli.output import complain
 from shim.errors import UserError
-from shim.model.text import printable
+
+
+class _Commands(Mapping[str, Any]):
+    """A command is imported when it is looked up, so that none pays for the others."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, Any] = dict.fromkeys(chain(*SECTIONS.values()))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaded)
+
+    def __len__(self) -> int:
+        return len(self._loaded)
+
+    def __getitem__(self, name: str) -> Any:
+        if self._loaded[name] is None:
+            defined = getattr(importlib.import_module(f"shim.cli.commands.{name}"), name)
+            holder = typer.Typer(rich_markup_mode=None)
+            if isinstance(defined, typer.Typer):
+                holder.add_typer(defined, name=name)
+            else:
+                holder.command(cls=Command)(defined)
+            self._loaded[name] = typer.main.get_group(holder).commands[name]
+        return self._loaded[name]
+
+
+class _Root(Overview):
+    def __init__(self, **settings: Any) -> None:
+        settings["commands"] = _Commands()
+        super().__init__(**settings)
+
 
 app = typer.Typer(
-    cls=Overview,
+    cls=_Root,
     help="A YuniKorn-style Kubernetes batch scheduler.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
-for command in app.registered_commands:
-    command.cls = Command
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,5 +74,5 @@ def main() -> None:
     try:
         app(prog_name="ykshim")
     except UserError as error:
-        print(f"ykshim: {printable(str(error))}", file=sys.stderr)
+        complain(str(error))
         sys.exit(1)

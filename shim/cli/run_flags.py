@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from shim.addresses import Address
-from shim.cli.flags import SCHEDULING, address_option, option, switch_option
+from shim.cli.flags import SCHEDULING, address_option, duration_option, option, size_option, switch_option
 
 # Headings in --help.
 _REPLICAS = "High availability"
@@ -55,45 +55,27 @@ ParameterSchemasFlag = Annotated[
 ]
 DeviceBindingTimeoutFlag = Annotated[
     float,
-    option(
-        "How long to wait for a device's binding conditions.",
-        "YKSHIM_DEVICE_BINDING_TIMEOUT",
-        SCHEDULING,
-        metavar="SECONDS",
-        min=0,
-        max=86_400,
+    duration_option(
+        "How long to wait for a device's binding conditions.", "YKSHIM_DEVICE_BINDING_TIMEOUT", SCHEDULING, most=86_400
     ),
 ]
 
 LeaderElectFlag = Annotated[
-    bool, option("Schedule only while holding a Lease, and else stand by.", "YKSHIM_LEADER_ELECT", _REPLICAS)
+    bool,
+    switch_option(
+        "--leader-elect", "Schedule only while holding a Lease, and else stand by.", "YKSHIM_LEADER_ELECT", _REPLICAS
+    ),
 ]
 LeaseDurationFlag = Annotated[
-    int,
-    option(
-        "How long a silent leader keeps the Lease.",
-        "YKSHIM_LEASE_DURATION",
-        _REPLICAS,
-        metavar="SECONDS",
-        min=2,
-        max=3600,
-    ),
+    float, duration_option("How long a silent leader keeps the Lease.", "YKSHIM_LEASE_DURATION", _REPLICAS, 2, 3600)
 ]
 
 JournalFlag = Annotated[
     Path | None, option("Record every input here, for `ykshim replay`.", "YKSHIM_JOURNAL", _RECORDS, metavar="DIR")
 ]
 JournalSizeFlag = Annotated[
-    int, option("The most that the journal takes.", "YKSHIM_JOURNAL_SIZE", _RECORDS, metavar="MIB", min=1)
+    int, size_option("The most that the journal takes.", "YKSHIM_JOURNAL_SIZE", _RECORDS, "1Mi")
 ]
 AuditIntervalFlag = Annotated[
-    int,
-    option(
-        "The pause between drift audits; 0 for none.",
-        "YKSHIM_AUDIT_INTERVAL",
-        _RECORDS,
-        metavar="SECONDS",
-        min=0,
-        max=31_536_000,
-    ),
+    float, duration_option("The pause between drift audits; 0 for none.", "YKSHIM_AUDIT_INTERVAL", _RECORDS)
 ]

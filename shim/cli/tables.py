@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shim.cli.colours import styled
+from shim.cli.output import styled
 from shim.model.resources import DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
 from shim.model.text import printable
 

@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 from shim.cache.history import PASSING
-from shim.cli.commands import history
+from shim.cli import listings
 from shim.cli.main import app
 from shim.errors import UserError
 from shim.sandbox import manifests
@@ -52,8 +52,11 @@ async def test_the_command_prints_a_table_or_json(http):
     assert steps[-1]["cause"] == "the core chose gpu-1"
     with pytest.raises(UserError, match="there is no history of app trian; did you mean train"):
         await run(http, "app/trian")
-    with pytest.raises(UserError, match="is none of node/NAME"):
-        await run(http, "spare")
+
+
+def test_a_name_without_its_kind_is_a_bad_argument():
+    result = CliRunner().invoke(app, ["history", "spare"])
+    assert (result.exit_code, "is none of node/NAME" in result.stderr) == (2, True)
 
 
 async def test_following_prints_each_step_once(http, rig, monkeypatch):
@@ -64,7 +67,7 @@ async def test_following_prints_each_step_once(http, rig, monkeypatch):
             raise KeyboardInterrupt
         changes.pop(0)()
 
-    monkeypatch.setattr(history, "sleep", pause)
+    monkeypatch.setattr(listings, "sleep", pause)
 
     with capture_logs():
         events = [json.loads(line)["event"] for line in await run(http, "node/spare", "--follow", "-o", "json")]

@@ -1,11 +1,13 @@
 """`--help` is complete and readable at 80 columns."""
 
 import importlib.metadata
+import pkgutil
 
 import pytest
 import typer.main
 from typer.testing import CliRunner
 
+from shim.cli import commands
 from shim.cli.main import app
 
 COMMANDS = typer.main.get_command(app).commands
@@ -17,8 +19,8 @@ def help_of(*command):
 
 def test_the_overview_has_a_section_for_every_command():
     overview = help_of()
-    assert [name for name in COMMANDS if f"\n  {name} " not in overview] == []
-    assert "Other commands" not in overview
+    modules = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    assert [name for name in modules if f"\n  {name} " not in overview] == []
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -53,7 +53,7 @@ def test_gpus_gangs_and_preemption_replay_in_another_process(cluster, ykshim, tm
 
 def test_scheduling_goes_on_across_the_end_of_a_segment(cluster, ykshim, tmp_path):
     cluster.create(manifests.node("n1"))
-    scheduler = ykshim("--journal", str(tmp_path), "--journal-size", "1")
+    scheduler = ykshim("--journal", str(tmp_path), "--journal-size", "1Mi")
     for name in ("before", "bulky", "after"):
         ballast = {"yunikorn.apache.org/ballast": os.urandom(120_000).hex()} if name == "bulky" else {}
         cluster.create(manifests.pod(name, annotations=ballast))

@@ -164,7 +164,6 @@ def test_it_stops_at_any_step(night):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("--until", "last night"), "--until needs a date and time"),
         (("--until", "2001-01-01"), "the journal begins only at 2027"),
         (("--history", "pod/lat"), "did you mean default/late"),
         (("--explain", "pod/early"), "there is no pod"),
@@ -182,3 +181,8 @@ def test_a_journal_of_format_1_opens():
     assert (replay.steps, replay.notes) == (14, [])
     assert list(replay.stage.cache.nodes.by_name) == ["n1", "n2", "n3"]
     assert kinds >= {records.Seen, records.Configured, records.Bound, records.Decided, records.Preempted}
+
+
+def test_a_time_that_cannot_be_read_is_a_bad_flag(tmp_path):
+    result = CliRunner().invoke(app, ["replay", str(tmp_path), "--until", "last night"])
+    assert (result.exit_code, "is not a date and time" in result.stderr) == (2, True)

@@ -7,7 +7,7 @@ image:
 
 schedulerName: yunikorn
 replicas: 2
-leaseDurationSeconds: 15
+leaseDuration: 15s
 
 # Becomes the ConfigMap yunikorn-defaults, as in YuniKorn's chart: `queues.yaml` and settings.
 yunikornDefaults: {}

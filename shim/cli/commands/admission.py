@@ -4,8 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from shim.addresses import LOOPBACK, Address
 from shim.cli.flags import (
     KubeconfigFlag,
@@ -20,10 +18,6 @@ from shim.cli.flags import (
 )
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9089)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(admission)
 
 
 def admission(

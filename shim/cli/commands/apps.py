@@ -5,23 +5,12 @@ from typing import Annotated
 
 import typer
 
-from shim.cli.listings import (
-    DEFAULT_SERVER,
-    CaFileFlag,
-    Listing,
-    Output,
-    OutputFlag,
-    ServerFlag,
-    TokenFileFlag,
-    WatchFlag,
-)
+from shim.cli.listings import Listing, WatchFlag
+from shim.cli.output import ListingOutputFlag
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import NONE, Item, Table, amounts
 
 _AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(apps)
 
 
 def apps(
@@ -30,7 +19,7 @@ def apps(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: OutputFlag = Output.TABLE,
+    output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
     """List the applications, and with -o wide why their pods wait."""

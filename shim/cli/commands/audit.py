@@ -1,25 +1,19 @@
 """`ykshim audit`."""
 
-import json
-
 import typer
 
-from shim.cli.flags import Format, FormatFlag
-from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
+from shim.cli.output import OutputFlag, print_result
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import Item, Table
 
 _COLUMNS = ("where", "kind", "name", "expected", "found")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(audit)
 
 
 def audit(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: FormatFlag = Format.TEXT,
+    output: OutputFlag = "text",
 ) -> None:
     """Compare the API server, the cache and the core, and repair what differs.
 
@@ -27,11 +21,8 @@ def audit(
     """
     from shim.cli.client import Client
 
-    client = Client(server, token_file, ca_file)
-    report = client.post("/api/v1/audit", b"")
-    if not isinstance(report, dict) or not report.keys() >= {"objects", "found", "unrepaired", "items"}:
-        raise client.foreign()
-    typer.echo(json.dumps(report, indent=2) if output is Format.JSON else _text(report))
+    report = Client(server, token_file, ca_file).post("/api/v1/audit", b"", expect="unrepaired")
+    print_result(report, output, _text)
     raise typer.Exit(3 if report["found"] else 0)
 
 

@@ -1,6 +1,5 @@
 """`ykshim config`: work with queue configurations, without a cluster."""
 
-import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -8,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shim.cli.colours import styled
-from shim.cli.flags import Format, FormatFlag
-from shim.errors import UserError
+from shim.cli.help import Command
+from shim.cli.output import OutputFlag, print_result, styled
+from shim.files import read_up_to
 from shim.model.text import printable
 
 if TYPE_CHECKING:
@@ -19,12 +18,10 @@ if TYPE_CHECKING:
 STDIN = "-"
 
 
-def register(app: typer.Typer) -> None:
-    config = typer.Typer(help="Work with queue configurations.", no_args_is_help=True)
-    config.command()(check)
-    app.add_typer(config, name="config")
+config = typer.Typer(help="Work with queue configurations.", no_args_is_help=True)
 
 
+@config.command(cls=Command)
 def check(
     file: Annotated[
         Path,
@@ -32,7 +29,7 @@ def check(
             metavar="FILE", readable=False, help="A queues.yaml, ConfigMap manifests or Helm values; - for stdin."
         ),
     ],
-    output: FormatFlag = Format.TEXT,
+    output: OutputFlag = "text",
 ) -> None:
     """Check a queue configuration.
 
@@ -40,33 +37,23 @@ def check(
     """
     from shim.queuedoc.files import MAX_FILE_SIZE, check_file
 
-    verdict = check_file(_read(file, MAX_FILE_SIZE + 1))
-    name = "<stdin>" if str(file) == STDIN else str(file)
-    if output is Format.JSON:
-        typer.echo(json.dumps({"file": name, "valid": not verdict.errors, **asdict(verdict)}, indent=2))
-    else:
-        _print_text(printable(name), verdict)
+    piped = str(file) == STDIN
+    verdict = check_file(sys.stdin.buffer.read(MAX_FILE_SIZE + 1) if piped else read_up_to(file, MAX_FILE_SIZE))
+    name = "<stdin>" if piped else str(file)
+    report = {"file": name, "valid": not verdict.errors, **asdict(verdict)}
+    print_result(report, output, lambda _: _text(printable(name), verdict))
     if verdict.errors:
         raise typer.Exit(1)
 
 
-def _read(file: Path, most: int) -> bytes:
-    try:
-        if str(file) == STDIN:
-            return sys.stdin.buffer.read(most)
-        with file.open("rb") as stream:
-            return stream.read(most)
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}") from None
-
-
-def _print_text(name: str, verdict: "Verdict") -> None:
+def _text(name: str, verdict: "Verdict") -> str:
+    lines = []
     for label, colour, problems in (("warning", "yellow", verdict.warnings), ("error", "red", verdict.errors)):
         for problem in problems:
             place = f"{name}:{problem.line}" if problem.line else name
             message = f"queue {problem.queue}: {problem.message}" if problem.queue else problem.message
-            typer.echo(f"{place}: {styled(label, colour, bold=True)}: {printable(message)}")
-    typer.echo(f"{name}: {_summary(verdict)}")
+            lines.append(f"{place}: {styled(label, colour, bold=True)}: {printable(message)}")
+    return "\n".join([*lines, f"{name}: {_summary(verdict)}"])
 
 
 def _summary(verdict: "Verdict") -> str:

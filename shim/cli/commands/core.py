@@ -3,16 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from shim.addresses import LOOPBACK, Address
 from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option, pem_option, switch_option
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9081)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(core)
 
 
 def core(

@@ -14,13 +14,11 @@ class Story(StrEnum):
     AUTOSCALE = "autoscale"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
-
-
 def demo(
     story: Annotated[Story, typer.Argument(help="What to show.")] = Story.TOUR,
-    keep: Annotated[bool, typer.Option(help="Leave it running, with the dashboard, until interrupted.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave it running, with the dashboard, until interrupted.")
+    ] = False,
     journal: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Record the scheduler's journal here, for `ykshim replay`.")
     ] = None,

@@ -4,23 +4,12 @@ from typing import Annotated
 
 import typer
 
-from shim.cli.listings import (
-    DEFAULT_SERVER,
-    CaFileFlag,
-    Listing,
-    Output,
-    OutputFlag,
-    ServerFlag,
-    TokenFileFlag,
-    WatchFlag,
-)
+from shim.cli.listings import Listing, WatchFlag
+from shim.cli.output import ListingOutputFlag
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import Item, Table, listed
 
 MAX_NAMED = 3
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(devices)
 
 
 def devices(
@@ -28,7 +17,7 @@ def devices(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: OutputFlag = Output.TABLE,
+    output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
     """List the DRA devices, and who holds each."""

@@ -1,23 +1,19 @@
 """`ykshim doctor`."""
 
-import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shim.cli.colours import styled
-from shim.cli.flags import Format, FormatFlag, KubeconfigFlag, NamespaceFlag, SchedulerNameFlag
+from shim.cli.flags import KubeconfigFlag, NamespaceFlag, SchedulerNameFlag
+from shim.cli.output import OutputFlag, print_result, styled
+from shim.cli.tables import Item
 from shim.model.text import printable
 
 if TYPE_CHECKING:
     from shim.doctor.checks import Finding
 
 _COLOURS = {"ok": "green", "note": "blue", "warning": "yellow", "error": "red"}
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
 
 
 def doctor(
@@ -27,7 +23,7 @@ def doctor(
     service_account: Annotated[
         str | None, typer.Option(metavar="NAME", help="Check the rights of this account in --namespace, not your own.")
     ] = None,
-    output: FormatFlag = Format.TEXT,
+    output: OutputFlag = "text",
 ) -> None:
     """Check a cluster's version, APIs, rights and configuration.
 
@@ -44,13 +40,16 @@ def doctor(
             return await Doctor(client, namespace, scheduler_name, service_account).examine()
 
     findings = asyncio.run(examine())
-    if output is Format.JSON:
-        typer.echo(json.dumps({"items": [asdict(finding) for finding in findings]}, indent=2))
-    else:
-        for finding in findings:
-            status = styled(f"{finding.status:<8}", _COLOURS[finding.status])
-            typer.echo(f"{status}{finding.check}: {printable(finding.message)}")
-            if finding.fix:
-                typer.echo(f"{'':<8}→ {printable(finding.fix)}")
+    print_result({"items": [asdict(finding) for finding in findings]}, output, _text)
     if any(finding.status == "error" for finding in findings):
         raise typer.Exit(1)
+
+
+def _text(report: Item) -> str:
+    lines = []
+    for finding in report["items"]:
+        status = styled(f"{finding['status']:<8}", _COLOURS[finding["status"]])
+        lines.append(f"{status}{finding['check']}: {printable(finding['message'])}")
+        if finding["fix"]:
+            lines.append(f"{'':<8}→ {printable(finding['fix'])}")
+    return "\n".join(lines)

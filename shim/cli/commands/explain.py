@@ -1,21 +1,14 @@
 """`ykshim explain`."""
 
-import json
 from typing import Annotated
 from urllib.parse import quote
 
 import typer
 
-from shim.cli.flags import Format, FormatFlag
-from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
+from shim.cli.output import OutputFlag, print_result
 from shim.cli.reports.explanation import render
-from shim.cli.timelines import SubjectNamespaceFlag, parse_subject
-
-KINDS = ("pod", "app", "node", "claim", "queue")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(explain)
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
+from shim.cli.subjects import EXPLAINED, SubjectNamespaceFlag, parse_subject
 
 
 def explain(
@@ -26,14 +19,12 @@ def explain(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: FormatFlag = Format.TEXT,
+    output: OutputFlag = "text",
 ) -> None:
     """Say why a pod waits and what would let it run, or how a node, claim, queue or application stands."""
     from shim.cli.client import Client
 
-    kind, name = parse_subject(subject, namespace, KINDS)
-    client = Client(server, token_file, ca_file)
-    answer = client.get(f"/api/v1/explain/{kind}/{quote(name, safe='', errors='replace')}", {"namespace": namespace})
-    if not isinstance(answer, dict) or "summary" not in answer:
-        raise client.foreign()
-    typer.echo(json.dumps(answer, indent=2) if output is Format.JSON else render(answer))
+    kind, name = parse_subject(subject, namespace, EXPLAINED)
+    path = f"/api/v1/explain/{kind}/{quote(name, safe='', errors='replace')}"
+    answer = Client(server, token_file, ca_file).get(path, {"namespace": namespace}, expect="summary")
+    print_result(answer, output, render)

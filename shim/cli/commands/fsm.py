@@ -17,10 +17,6 @@ class Notation(StrEnum):
     DOT = "dot"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(fsm)
-
-
 def fsm(
     machine: Annotated[Machine, typer.Argument(help="Whose state machine.")],
     output: Annotated[Notation, typer.Option("--output", "-o", help="The diagram's language.")] = Notation.MERMAID,

@@ -1,29 +1,16 @@
 """`ykshim groups`."""
 
-import typer
-
-from shim.cli.listings import (
-    DEFAULT_SERVER,
-    CaFileFlag,
-    Listing,
-    Output,
-    OutputFlag,
-    ServerFlag,
-    TokenFileFlag,
-    WatchFlag,
-)
+from shim.cli.listings import Listing, WatchFlag
+from shim.cli.output import ListingOutputFlag
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import NONE, Item, Table, listed
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(groups)
 
 
 def groups(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: OutputFlag = Output.TABLE,
+    output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
     """List the node groups, with their sizes, upcoming nodes and last decision."""

@@ -1,30 +1,17 @@
 """`ykshim nodes`."""
 
-import typer
-
-from shim.cli.listings import (
-    DEFAULT_SERVER,
-    CaFileFlag,
-    Listing,
-    Output,
-    OutputFlag,
-    ServerFlag,
-    TokenFileFlag,
-    WatchFlag,
-)
+from shim.cli.listings import Listing, WatchFlag
+from shim.cli.output import ListingOutputFlag
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import NONE, Item, Table, amount, amounts, listed, resource_label, resource_names
 from shim.model.resources import PODS
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(nodes)
 
 
 def nodes(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: OutputFlag = Output.TABLE,
+    output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
     """List the nodes, with their state and how much of each resource is taken."""

@@ -1,23 +1,18 @@
 """`ykshim plan`."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from shim.cli.flags import Format, FormatFlag
-from shim.cli.listings import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
+from shim.cli.output import OutputFlag, complain, print_result
 from shim.cli.reports.plan import render
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.errors import UserError
-from shim.model.text import printable, shorten
+from shim.model.text import shorten
 
 EXIT_NO, EXIT_ERROR = 1, 2
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(plan)
 
 
 def plan(
@@ -33,7 +28,7 @@ def plan(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: FormatFlag = Format.TEXT,
+    output: OutputFlag = "text",
 ) -> None:
     """Try new work, a queue document or a drain against the live state, changing nothing.
 
@@ -46,15 +41,12 @@ def plan(
             raise UserError("give -f FILE, --queues FILE or --drain NODE")
         objects, notes = _read_manifests(files or [], namespace)
         request = {"objects": objects, "drain": drain, "queues": queues and _read_queues(queues)}
-        client = Client(server, token_file, ca_file)
-        answer = client.post("/api/v1/plan", _encode(request))
-        if not isinstance(answer, dict) or "yes" not in answer:
-            raise client.foreign()
+        answer = Client(server, token_file, ca_file).post("/api/v1/plan", _encode(request), expect="yes")
     except UserError as error:
-        typer.echo(f"ykshim: {printable(str(error))}", err=True)
+        complain(str(error))
         raise typer.Exit(EXIT_ERROR) from None
     answer["notes"] += notes
-    typer.echo(json.dumps(answer, indent=2) if output is Format.JSON else render(answer))
+    print_result(answer, output, render)
     raise typer.Exit(0 if answer["yes"] else EXIT_NO)
 
 

@@ -4,8 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from shim.addresses import LOOPBACK, Address
 from shim.autoscale.mcm.deletions import DeletionFormat
 from shim.cli.flags import (
@@ -21,10 +19,6 @@ from shim.cli.group_flags import ControlKubeconfigFlag, DeletionFormatFlag, Node
 from shim.errors import UserError
 
 DEFAULT_LISTEN = Address(LOOPBACK, 8086)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(provider)
 
 
 def provider(

@@ -2,33 +2,20 @@
 
 from collections.abc import Iterator
 
-import typer
-
-from shim.cli.listings import (
-    DEFAULT_SERVER,
-    CaFileFlag,
-    Listing,
-    Output,
-    OutputFlag,
-    ServerFlag,
-    TokenFileFlag,
-    WatchFlag,
-)
+from shim.cli.listings import Listing, WatchFlag
+from shim.cli.output import ListingOutputFlag
+from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import NONE, Item, Table, amount, resource_label, resource_names
 
 _QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING")
 _RESOURCE_HEADINGS = ("RESOURCE", "USED", "GUARANTEED", "MAX", "PENDING", "USAGE")
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(queues)
-
-
 def queues(
     server: ServerFlag = DEFAULT_SERVER,
     token_file: TokenFileFlag = None,
     ca_file: CaFileFlag = None,
-    output: OutputFlag = Output.TABLE,
+    output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
     """Show the queue tree, with usage against guarantee and max."""

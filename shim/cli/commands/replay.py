@@ -1,6 +1,5 @@
 """`ykshim replay`."""
 
-import json
 import math
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,20 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shim.cli.commands.explain import KINDS
-from shim.cli.flags import Format, FormatFlag
-from shim.cli.reports.explanation import render
+from shim.cli.output import OutputFlag, print_result
+from shim.cli.reports.explanation import render as render_explanation
+from shim.cli.reports.history import render as render_history
+from shim.cli.subjects import EXPLAINED, WITH_HISTORY, SubjectNamespaceFlag, parse_subject
 from shim.cli.tables import Item
-from shim.cli.timelines import SubjectNamespaceFlag, parse_subject, step_table
 from shim.errors import UserError
 from shim.model.text import printable
 
 if TYPE_CHECKING:
     from shim.journal.replay import Replay
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(replay)
 
 
 def replay(
@@ -37,7 +32,7 @@ def replay(
         str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was at the stop.")
     ] = None,
     namespace: SubjectNamespaceFlag = "default",
-    output: FormatFlag = Format.TEXT,
+    output: OutputFlag = "text",
 ) -> None:
     """Run a journal again with no cluster.
 
@@ -48,18 +43,21 @@ def replay(
     from shim.journal.replay import Replay
 
     logs.configure("error", as_json=False)
-    followed = parse_subject(history, namespace) if history else None
-    explained = parse_subject(explain, namespace, KINDS) if explain else None
+    followed = parse_subject(history, namespace, WITH_HISTORY) if history else None
+    explained = parse_subject(explain, namespace, EXPLAINED) if explain else None
     run = Replay(_parse_time(until) if until else math.inf, math.inf if step is None else step)
     run.run(journal)
     report = run.report()
-    if output is Format.TEXT:
-        typer.echo("\n".join(map(printable, _summary(report))))
-    if followed:
-        report["history"] = _history(run, *followed)
-    if explained and run.stage:
-        report["explanation"] = questions.explain(run.stage.cache, run.stage.core, *explained, namespace)
-    typer.echo(json.dumps(report, indent=2) + "\n" if output is Format.JSON else _answers(report), nl=False)
+    try:
+        if followed:
+            report["history"] = _history(run, *followed)
+        if explained and run.stage:
+            report["explanation"] = questions.explain(run.stage.cache, run.stage.core, *explained, namespace)
+    except UserError:
+        if output == "text":  # where the replay stopped may be why the object is unknown
+            typer.echo(_text(report))
+        raise
+    print_result(report, output, _text)
     raise typer.Exit(3 if run.divergence else 0)
 
 
@@ -67,7 +65,8 @@ def _parse_time(text: str) -> float:
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
-        raise UserError(f"--until needs a date and time such as 2026-03-01T03:00, and not {text!r}") from None
+        message = f"{text!r} is not a date and time such as 2026-03-01T03:00"
+        raise typer.BadParameter(message, param_hint="'--until'") from None
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
@@ -80,10 +79,11 @@ def _history(run: "Replay", kind: str, name: str) -> list[dict[str, Any]]:
         raise UserError(str(error)) from None
 
 
-def _answers(report: Item) -> str:
-    answers = [step_table(report["history"]).render()] if "history" in report else []
-    answers += [render(report["explanation"])] if "explanation" in report else []
-    return "".join(f"\n{answer}\n" for answer in answers)
+def _text(report: Item) -> str:
+    parts = ["\n".join(map(printable, _summary(report)))]
+    parts += [render_history(report["history"])] if "history" in report else []
+    parts += [render_explanation(report["explanation"])] if "explanation" in report else []
+    return "\n\n".join(parts)
 
 
 def _summary(report: Item) -> list[str]:

@@ -1,6 +1,8 @@
 """`ykshim run`."""
 
 from functools import partial
+from math import ceil
+from typing import Any
 
 import typer
 
@@ -21,10 +23,10 @@ from shim.cli.flags import (
 from shim.cli.run_flags import PreemptBy
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9080)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(run)
+# Defaults as a user would spell them. The flags' parsers read them.
+_TEN_MINUTES: Any = "10m"
+_LEASE_DURATION: Any = "15s"
+_JOURNAL_SIZE: Any = "1Gi"
 
 
 def run(
@@ -39,20 +41,20 @@ def run(
     gang_placeholder_pods: run_flags.GangPlaceholderPodsFlag = False,
     device_placement: DevicePlacementFlag = DevicePlacement.PACK,
     parameter_schemas: run_flags.ParameterSchemasFlag = None,
-    device_binding_timeout: run_flags.DeviceBindingTimeoutFlag = 600,
+    device_binding_timeout: run_flags.DeviceBindingTimeoutFlag = _TEN_MINUTES,
     leader_elect: run_flags.LeaderElectFlag = False,
-    lease_duration: run_flags.LeaseDurationFlag = 15,
+    lease_duration: run_flags.LeaseDurationFlag = _LEASE_DURATION,
     journal: run_flags.JournalFlag = None,
-    journal_size: run_flags.JournalSizeFlag = 1024,
-    audit_interval: run_flags.AuditIntervalFlag = 600,
+    journal_size: run_flags.JournalSizeFlag = _JOURNAL_SIZE,
+    audit_interval: run_flags.AuditIntervalFlag = _TEN_MINUTES,
     nodes: group_flags.NodesFlag = None,
     node_groups: group_flags.NodeGroupsFlag = None,
     control_kubeconfig: group_flags.ControlKubeconfigFlag = None,
     deletion_format: group_flags.DeletionFormatFlag = DeletionFormat.NAMES,
     scale_dry_run: planner_flags.DryRunFlag = False,
     scale_down: planner_flags.ScaleDownFlag = True,
-    scale_down_unneeded_time: planner_flags.UnneededTimeFlag = planner_flags.DEFAULT_WAIT,
-    scale_down_delay_after_add: planner_flags.DelayAfterAddFlag = planner_flags.DEFAULT_WAIT,
+    scale_down_unneeded_time: planner_flags.UnneededTimeFlag = _TEN_MINUTES,
+    scale_down_delay_after_add: planner_flags.DelayAfterAddFlag = _TEN_MINUTES,
     max_nodes_total: planner_flags.MaxNodesFlag = None,
     max_cores_total: planner_flags.MaxCoresFlag = None,
     max_memory_total: planner_flags.MaxMemoryFlag = None,
@@ -69,6 +71,8 @@ def run(
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
     """Schedule a cluster's pods until stopped."""
+    import structlog
+
     from shim import logs
     from shim.model.selector_text import parse_selector
     from shim.scheduler import terms
@@ -78,24 +82,24 @@ def run(
     try:
         selector = parse_selector(node_selector) if node_selector else None
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--node-selector") from None
+        raise typer.BadParameter(str(error), param_hint="'--node-selector'") from None
     logs.configure(log_level, as_json=log_format is LogFormat.JSON)
     scaling = None
     if nodes:
         from shim.autoscale.config import load_config
         from shim.autoscale.planner.live import Scaling
+        from shim.autoscale.planner.policy import Policy
 
-        policy = planner_flags.policy(
+        policy = Policy(
             dry_run=scale_dry_run,
             scale_down=scale_down,
             unneeded_time=scale_down_unneeded_time,
             delay_after_add=scale_down_delay_after_add,
-            nodes=max_nodes_total,
-            cores=max_cores_total,
-            memory=max_memory_total,
-            gpus=max_gpus_total,
+            limits=planner_flags.limits(max_nodes_total, max_cores_total, max_memory_total, max_gpus_total),
         )
         scaling = Scaling(load_config(nodes, node_groups, control_kubeconfig, deletion_format), policy)
+    elif node_groups or control_kubeconfig or scale_dry_run:
+        structlog.get_logger().warning("no node group is scaled, as --nodes names none")
     options = RunOptions(
         kubeconfig=kubeconfig,
         scheduler_name=scheduler_name,
@@ -113,10 +117,10 @@ def run(
         gang_placeholder_pods=gang_placeholder_pods,
         node_selector=selector,
         leader_elect=leader_elect,
-        lease_duration=lease_duration,
+        lease_duration=ceil(lease_duration),
         scaling=scaling,
         journal=journal,
-        journal_size=journal_size,
+        journal_size=journal_size >> 20,
         audit_interval=audit_interval,
     )
     run_until_stopped(partial(terms.run, options))

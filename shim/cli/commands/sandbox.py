@@ -11,10 +11,6 @@ _MAX_NODES = 5000
 _MAX_DEVICES_IN_SLICE = 128
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(sandbox)
-
-
 def sandbox(
     cpu_nodes: Annotated[int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Nodes with 8 CPUs and 32Gi.")] = 3,
     gpu_nodes: Annotated[

@@ -1,13 +1,13 @@
 """`ykshim simulate`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shim.cli.flags import DevicePlacement, DevicePlacementFlag, SchedulerNameFlag
+from shim.cli.flags import DevicePlacement, DevicePlacementFlag, SchedulerNameFlag, duration_parser
 from shim.cli.group_flags import NodeGroupsFlag, NodesFlag
+from shim.cli.output import OutputFlag, complain, print_result
 from shim.cli.tables import Table
 from shim.errors import UserError
 from shim.model.text import printable
@@ -16,26 +16,11 @@ if TYPE_CHECKING:
     from shim.simulate.results import Run
 
 
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
+_JOIN_TIME: Any = "3m"  # the parser reads it
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(simulate)
-
-
-def _time_option(help: str) -> object:
-    return typer.Option(metavar="DURATION", help=help, parser=_seconds)
-
-
-def _seconds(text: str | float) -> float:
-    from shim.model.durations import parse_time
-
-    try:
-        return parse_time(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+def _duration_option(help: str) -> object:
+    return typer.Option(metavar="DURATION", help=help, parser=duration_parser())
 
 
 def simulate(
@@ -50,16 +35,16 @@ def simulate(
     ] = None,
     times: Annotated[Path | None, typer.Option(metavar="FILE", help="Arrivals and durations, by workload.")] = None,
     duration: Annotated[
-        float | None, _time_option("How long Jobs' pods and bare pods run unless told, as in 30m.")
+        float | None, _duration_option("How long Jobs' pods and bare pods run unless told, as in 30m.")
     ] = None,
-    until: Annotated[float | None, _time_option("Stop at this virtual time.")] = None,
+    until: Annotated[float | None, _duration_option("Stop at this virtual time.")] = None,
     scheduler_name: SchedulerNameFlag = "yunikorn",
     device_placement: DevicePlacementFlag = DevicePlacement.PACK,
     nodes: NodesFlag = None,
     node_groups: NodeGroupsFlag = None,
-    join_time: Annotated[float, _time_option("How long a group's new node takes to come.")] = 180,
+    join_time: Annotated[float, _duration_option("How long a group's new node takes to come.")] = _JOIN_TIME,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="How to print the result.")] = Output.TABLE,
+    output: OutputFlag = "text",
 ) -> None:
     """Run the scheduler on manifests in virtual time, with no cluster."""
     import msgspec
@@ -70,19 +55,16 @@ def simulate(
     from shim.simulate.scenario import load_scenario
 
     if queues and len(queues) > 2:
-        raise typer.BadParameter("at most two can be compared", param_hint="--queues")
+        raise typer.BadParameter("at most two can be compared", param_hint="'--queues'")
     logs.configure("warning", as_json=False)
     scenario = load_scenario(files, times, duration)
     for warning in scenario.warnings:
-        typer.echo(f"ykshim: {printable(warning)}", err=True)
+        complain(warning)
     spread = device_placement is DevicePlacement.SPREAD
     runs = simulate_each(
         scenario, queues or [], Setup(scheduler_name, spread, until, nodes or [], node_groups, join_time)
     )
-    if output is Output.JSON:
-        typer.echo(msgspec.json.format(msgspec.json.encode({"runs": runs})))
-    else:
-        _print(runs)
+    print_result({"runs": msgspec.to_builtins(runs)}, output, lambda _: _text(runs))
     try:
         if html:
             html.write_text(page(runs), encoding="utf-8", errors="replace")
@@ -90,11 +72,11 @@ def simulate(
         raise UserError(f"cannot write {html}: {error.strerror}") from None
 
 
-def _print(runs: list["Run"]) -> None:
+def _text(runs: list["Run"]) -> str:
     from shim.simulate import table
 
-    typer.echo(Table(table.headings(runs), table.rows(runs)).render())
+    lines = [Table(table.headings(runs), table.rows(runs)).render()]
     for run in runs:
-        typer.echo(f"\n{printable(table.summary(run))}")
-        for entry in run.unplaced:
-            typer.echo(f"  never started: {printable(table.unplaced(entry))}")
+        lines += ["", printable(table.summary(run))]
+        lines += [f"  never started: {printable(table.unplaced(entry))}" for entry in run.unplaced]
+    return "\n".join(lines)

@@ -1,1 +1,1 @@
-"""Explanations and plans as text."""
+"""Explanations, histories and plans as text."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from shim.cli.colours import styled
+from shim.cli.output import styled
 from shim.cli.tables import Table
 from shim.model.text import printable
 

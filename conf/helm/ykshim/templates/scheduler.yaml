@@ -47,7 +47,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --scheduler-name={{ .Values.schedulerName }}
             - --leader-elect
-            - --lease-duration={{ .Values.leaseDurationSeconds }}
+            - --lease-duration={{ .Values.leaseDuration }}
             - --device-placement={{ .Values.devicePlacement }}
             - --preempt-by={{ .Values.preemptBy }}
             - --log-format=json

@@ -1,0 +1,49 @@
+"""What `-o` means, and how commands print."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Literal, TypeVar
+
+import typer
+
+from shim.model.text import printable
+
+T = TypeVar("T")
+
+Output = Literal["text", "wide", "json", "yaml"]
+
+OutputFlag = Annotated[Literal["text", "json", "yaml"], typer.Option("--output", "-o", help="How to print the result.")]
+ListingOutputFlag = Annotated[
+    Output, typer.Option("--output", "-o", help="How to print the result; wide has more columns.")
+]
+
+
+def print_result(result: T, output: Output, as_text: Callable[[T], str]) -> None:
+    """`result` is plain data, as JSON has it."""
+    if output == "json":
+        typer.echo(json.dumps(result, indent=2))
+    elif output == "yaml":
+        typer.echo(as_yaml(result), nl=False)
+    else:
+        typer.echo(as_text(result))
+
+
+def as_yaml(result: object) -> str:
+    import yaml
+
+    # By way of JSON, so that no value comes out as a tag or an alias.
+    plain = json.loads(json.dumps(result))
+    return yaml.dump(plain, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False)
+
+
+def complain(message: str) -> None:
+    typer.echo(f"ykshim: {printable(message)}", err=True)
+
+
+def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
+    """Only for a terminal whose user has not set NO_COLOR."""
+    if (colour or bold) and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        return typer.style(text, fg=colour, bold=bold or None)
+    return text

@@ -1,0 +1,26 @@
+"""How an object is named on the command line."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+WITH_HISTORY = ("node", "pod", "app")
+EXPLAINED = ("pod", "app", "node", "claim", "queue")
+
+_ALIASES = {"no": "node", "po": "pod", "task": "pod", "application": "app", "resourceclaim": "claim"}
+
+SubjectNamespaceFlag = Annotated[
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of a pod or claim.")
+]
+
+
+def parse_subject(text: str, namespace: str, kinds: Sequence[str]) -> tuple[str, str]:
+    """The kind, and the name. A pod's name comes with its namespace."""
+    word, _, name = text.partition("/")
+    word = word.lower().removesuffix("s")
+    kind = _ALIASES.get(word, word)
+    if kind not in kinds or not name:
+        *forms, last = (f"{each}/{'ID' if each == 'app' else 'NAME'}" for each in kinds)
+        raise typer.BadParameter(f"{text!r} is none of {', '.join(forms)} and {last}")
+    return kind, f"{namespace}/{name}" if kind == "pod" and "/" not in name else name
