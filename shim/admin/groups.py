@@ -1,6 +1,6 @@
-"""Node groups, in the API, in explanations and in metrics."""
+"""Node groups, in the API and in explanations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import msgspec
 from aiohttp import web
@@ -44,25 +44,3 @@ def _prospect(report: GroupReport, node: str) -> str:
     if node in report.unneeded:
         return f"it is unneeded, and will leave group {report.id} if it stays so"
     return f"it stays in group {report.id}: {report.kept[node]}" if node in report.kept else ""
-
-
-def samples(scheduler: Scheduler) -> Iterator[tuple[str, dict[str, str], float]]:
-    if scheduler.planner is None:
-        return
-    yield "ykshim_planner_round_seconds", {}, scheduler.planner.round_seconds
-    for report in scheduler.planner.report():
-        group = {"group": report.id}
-        for bound, size in (("min", report.min), ("target", report.target), ("max", report.max)):
-            yield "ykshim_node_group_size", group | {"kind": bound}, size
-        counts = {
-            "ready": report.ready,
-            "upcoming": report.upcoming,
-            "unneeded": len(report.unneeded),
-            "draining": len(report.draining),
-        }
-        for state, count in counts.items():
-            yield "ykshim_node_group_nodes", group | {"state": state}, count
-        yield "ykshim_node_group_state", group | {"state": report.state}, 1
-        yield "ykshim_node_group_scaled_nodes_total", group | {"direction": "up"}, report.nodes_added
-        yield "ykshim_node_group_scaled_nodes_total", group | {"direction": "down"}, report.nodes_removed
-        yield "ykshim_node_group_failures_total", group, report.failures

@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from aiohttp import web
 from prometheus_client import Histogram, Metric, ProcessCollector, generate_latest
 
-from shim.admin import groups, oversight
 from shim.admin.errors import Refusal
 from shim.admin.leadership import role
 from shim.admin.queries import Queries
@@ -26,7 +25,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BIND_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
 
 # The type and the help text of each name, or pattern of names.
-_FAMILIES = {
+FAMILIES = {
     "yunikorn_scheduler_container_allocation_attempt_total": ("counter", "Pods placed, released and refused."),
     "yunikorn_scheduler_application_submission_total": ("counter", "Applications submitted."),
     "yunikorn_scheduler_application_total": ("gauge", "Applications by state."),
@@ -58,7 +57,11 @@ _FAMILIES = {
     "ykshim_configuration_valid": ("gauge", "Whether the latest queue document is valid."),
     "ykshim_configuration_rejections_total": ("counter", "Queue documents that were invalid."),
     "ykshim_kubernetes_events_dropped_total": ("counter", "Kubernetes events that were not written."),
-    **oversight.FAMILIES,
+    "ykshim_audits_total": ("counter", "Drift audits that ran to their end."),
+    "ykshim_drift_total": ("counter", "Differences that audits found in the cache or the core."),
+    "ykshim_drift_unrepaired": ("gauge", "Differences that the latest audit could not repair."),
+    "ykshim_journal_recording": ("gauge", "Whether the journal is being written."),
+    "ykshim_journal_bytes": ("gauge", "The size of the journal's segments."),
 }
 
 
@@ -86,7 +89,7 @@ class Metrics:
                 timings = await self._queries.one("timings", str)
         except (Refusal, TimeoutError):
             samples, timings = [], ""
-        samples += [("ykshim_core_up", {}, bool(samples)), *self._of_shim(), *groups.samples(self._scheduler)]
+        samples += [("ykshim_core_up", {}, bool(samples)), *self._of_shim(), *_of_groups(self._scheduler)]
         scrape = _Scrape(samples, [*self._binds.collect(), *self._process.collect()])
         return reply(request, await asyncio.to_thread(generate_latest, scrape) + timings.encode(), CONTENT_TYPE)
 
@@ -107,11 +110,44 @@ class Metrics:
         for kind, states in PASSING.items():
             for state in states:
                 yield "ykshim_stuck_objects", {"kind": kind, "state": str(state)}, stuck[kind, state]
-        yield from oversight.samples(scheduler)
+        yield from _of_audit_and_journal(scheduler)
         # Of two watches of one resource, the one that has been silent for longer counts.
         watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: each.silence)
         for resource, silence in {each.kind.plural: each.silence for each in watches}.items():
             yield "ykshim_watch_age_seconds", {"resource": resource}, silence
+
+
+def _of_audit_and_journal(scheduler: Scheduler) -> Iterator[Sample]:
+    auditor, journal = scheduler.auditor, scheduler.journal
+    yield "ykshim_audits_total", {}, auditor.audits
+    yield "ykshim_drift_unrepaired", {}, auditor.unrepaired
+    for (where, kind), count in auditor.found.items():
+        yield "ykshim_drift_total", {"where": where, "kind": kind}, count
+    if journal:
+        yield "ykshim_journal_recording", {}, journal.recording
+        yield "ykshim_journal_bytes", {}, journal.size
+
+
+def _of_groups(scheduler: Scheduler) -> Iterator[Sample]:
+    if scheduler.planner is None:
+        return
+    yield "ykshim_planner_round_seconds", {}, scheduler.planner.round_seconds
+    for report in scheduler.planner.report():
+        group = {"group": report.id}
+        for bound, size in (("min", report.min), ("target", report.target), ("max", report.max)):
+            yield "ykshim_node_group_size", group | {"kind": bound}, size
+        counts = {
+            "ready": report.ready,
+            "upcoming": report.upcoming,
+            "unneeded": len(report.unneeded),
+            "draining": len(report.draining),
+        }
+        for state, count in counts.items():
+            yield "ykshim_node_group_nodes", group | {"state": state}, count
+        yield "ykshim_node_group_state", group | {"state": report.state}, 1
+        yield "ykshim_node_group_scaled_nodes_total", group | {"direction": "up"}, report.nodes_added
+        yield "ykshim_node_group_scaled_nodes_total", group | {"direction": "down"}, report.nodes_removed
+        yield "ykshim_node_group_failures_total", group, report.failures
 
 
 def _by_state(name: str, states: Iterable[str], counts: Mapping[str, int]) -> Iterator[Sample]:
@@ -138,6 +174,6 @@ class _Scrape:
 
 
 def _family(name: str) -> Metric:
-    described = (entry for pattern, entry in _FAMILIES.items() if fnmatchcase(name, pattern))
+    described = (entry for pattern, entry in FAMILIES.items() if fnmatchcase(name, pattern))
     kind, documentation = next(described, ("unknown", ""))
     return Metric(name.removesuffix("_total") if kind == "counter" else name, documentation, kind)

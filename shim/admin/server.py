@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from shim.addresses import Address
-from shim.admin import api, groups, leadership, machines, oversight
+from shim.admin import audit, groups, leadership, listings, machines
 from shim.admin.access import Access
 from shim.admin.dashboard import routes as dashboard
 from shim.admin.errors import refusals_as_json
@@ -35,7 +35,7 @@ async def serving(
     address: Address, scheduler: Scheduler, exposure: Exposure = OPEN, reviewer: KubeClient | None = None
 ) -> AsyncIterator[None]:
     """With a `reviewer`, requests need a token that its cluster accepts."""
-    app = _application(scheduler)
+    app = application(scheduler)
     Guards(address, exposure.origins).install(app)
     if reviewer:
         app.middlewares.append(Access(reviewer).check)
@@ -44,7 +44,7 @@ async def serving(
         yield
 
 
-def _application(scheduler: Scheduler) -> web.Application:
+def application(scheduler: Scheduler) -> web.Application:
     cache, link = scheduler.dispatcher.cache, scheduler.dispatcher.link
     queries = Queries(scheduler.channel, lambda: cache.rm_id, lambda: link.trouble and scheduler.not_ready())
     config, history, turnstile = Config(queries), History(queries), Turnstile()
@@ -58,11 +58,11 @@ def _application(scheduler: Scheduler) -> web.Application:
     app.cleanup_ctx.append(record_history)
     for routes in (
         probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
-        api.routes(queries, cache),
+        listings.routes(queries, cache),
         machines.routes(cache),
         dashboard.routes(queries, scheduler),
         groups.routes(scheduler),
-        oversight.routes(scheduler),
+        audit.routes(scheduler),
         explain.routes(queries, scheduler, turnstile),
         plan.routes(queries, cache, turnstile),
         Metrics(queries, scheduler).routes(),

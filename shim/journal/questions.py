@@ -1,9 +1,11 @@
 """Puts the questions of `ykshim explain` to a replay's cache and core."""
 
+from functools import partial
+
 import msgspec
 
-from shim.admin.explain.inquiry import Query, Record, Unanswered, Unknown
-from shim.admin.explain.subjects import inquire
+from shim.admin.explain import subjects
+from shim.admin.explain.inquiry import Inquiry, Record, Unanswered, Unknown
 from shim.cache.cache import Cache
 from shim.core.machine import Core
 from shim.core.views.registry import query
@@ -12,25 +14,22 @@ from shim.errors import UserError
 
 
 def explain(cache: Cache, core: Core | None, kind: str, name: str, namespace: str) -> Record:
-    inquiry = inquire(cache, kind, name, namespace)
     try:
-        asked = next(inquiry)
-        while True:
-            try:
-                answer = _ask(core, asked)
-            except (Unanswered, NotFound, Invalid) as trouble:
-                asked = inquiry.throw(Unanswered(trouble))
-            else:
-                asked = inquiry.send(answer)
+        # This core answers at once, so the coroutine ends in its first step and needs no event loop.
+        subjects.explain(Inquiry(cache, partial(_ask, core), namespace), kind, name).send(None)
     except StopIteration as end:
         record: Record = end.value
         return record
     except (Unknown, Unanswered) as error:
         raise UserError(str(error)) from None
+    raise AssertionError("an offline explanation waited")
 
 
-def _ask(core: Core | None, asked: Query) -> Record:
+async def _ask(core: Core | None, name: str, arguments: Record) -> Record:
     if core is None:
         raise Unanswered("the replay has no core at this point")
-    (record,) = [msgspec.json.encode(each) for each in query(core, *asked) if each is not None]
+    try:
+        (record,) = [msgspec.json.encode(each) for each in query(core, name, arguments) if each is not None]
+    except (NotFound, Invalid) as trouble:
+        raise Unanswered(trouble) from None
     return msgspec.json.decode(record, type=Record)

@@ -1,11 +1,13 @@
 """One question about one object: what the cache knows of it, and what the core must be asked."""
 
-from collections.abc import Collection, Generator
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
 from difflib import get_close_matches
 from heapq import nlargest
 from operator import eq
-from typing import Any, NamedTuple
+from typing import Any
 
+from shim.cache.cache import Cache
 from shim.queuedoc.problems import quote
 
 Record = dict[str, Any]
@@ -14,31 +16,35 @@ MAX_COMPARED = 300
 MAX_NEAR = 3
 
 
-class Query(NamedTuple):
-    name: str
-    arguments: dict[str, object]
-
-
 class Unanswered(Exception):
-    """Thrown into an inquiry when the core is away, or has no such object."""
+    """The core is away, or has no such object."""
 
 
-# It yields queries, is sent the core's record for each, and returns the explanation. So it needs no I/O of its own.
-Inquiry = Generator[Query, Record, Record]
+# Given a query's name and arguments, it gives the core's record or raises Unanswered.
+Ask = Callable[[str, Record], Awaitable[Record]]
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    cache: Cache
+    ask: Ask
+    namespace: str
+
+    def key(self, name: str) -> str:
+        return name if "/" in name else f"{self.namespace}/{name}"
+
+    async def core_part(self, query: str, /, **arguments: object) -> Record:
+        """Without an answer, the cache's part must do."""
+        try:
+            return await self.ask(query, arguments)
+        except Unanswered as trouble:
+            return {"incomplete": str(trouble)}
 
 
 class Unknown(Exception):
     def __init__(self, kind: str, name: str, known: Collection[str], note: str = "") -> None:
         near = ", ".join(_near(name, known))
         super().__init__(f"there is no {kind} {quote(name)}{note}" + (f"; did you mean {near}?" if near else ""))
-
-
-def ask_core(name: str, /, **arguments: object) -> Inquiry:
-    """Without an answer, the cache's part must do."""
-    try:
-        return (yield Query(name, arguments))
-    except Unanswered as trouble:
-        return {"incomplete": str(trouble)}
 
 
 def plural(count: int, noun: str) -> str:

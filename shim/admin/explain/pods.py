@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from shim.admin.explain.inquiry import Inquiry, Record, Unknown, ask_core, commonest, plural
+from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.cache.states import TaskState
@@ -10,15 +10,15 @@ from shim.cache.states import TaskState
 NOT_WATCHED = " (finished pods, and those that wait for another scheduler, are not kept)"
 
 
-def pod(cache: Cache, name: str, namespace: str) -> Inquiry:
-    key = name if "/" in name else f"{namespace}/{name}"
+async def pod(inquiry: Inquiry, name: str) -> Record:
+    cache, key = inquiry.cache, inquiry.key(name)
     task = cache.tasks.by_key.get(key)
     if task is None:
         raise Unknown("pod", key, cache.tasks.by_key, NOT_WATCHED)
     state, clause = _standing(cache, task)
     record: Record = {"name": key, "state": state}
     if task.told:
-        record |= yield from ask_core("explain-pod", key=task.uid)
+        record |= await inquiry.core_part("explain-pod", key=task.uid)
     if (gist := record.pop("gist", "")) and state == "Waiting":
         clause = f"is waiting: {gist}"
     elif "node" in record and state == "Waiting":
@@ -28,7 +28,8 @@ def pod(cache: Cache, name: str, namespace: str) -> Inquiry:
     return record | {"summary": f"Pod {key} {clause}."}
 
 
-def application(cache: Cache, name: str, _: str) -> Inquiry:
+async def application(inquiry: Inquiry, name: str) -> Record:
+    cache = inquiry.cache
     app = cache.tasks.apps.by_id.get(name)
     if app is None:
         raise Unknown("application", name, cache.tasks.apps.by_id)
@@ -36,7 +37,7 @@ def application(cache: Cache, name: str, _: str) -> Inquiry:
     record: Record = {"name": name, "state": app.state, "podStates": dict(pods)}
     if app.failure:
         return record | {"summary": f"Application {name} cannot run: {app.failure.message}."}
-    record |= yield from ask_core("explain-app", name=name)
+    record |= await inquiry.core_part("explain-app", name=name)
     counts = ", ".join(f"{count} {state}" for state, count in pods.most_common())
     summary = f"Application {name} has {plural(pods.total(), 'pod')}" + (f" ({counts})" if counts else "")
     if reasons := record.get("reasons"):

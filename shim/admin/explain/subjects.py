@@ -1,10 +1,9 @@
 """Nodes, claims and queues, and the way in for every kind."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from shim.admin.explain import pods
-from shim.admin.explain.inquiry import Inquiry, Query, Record, Unknown, ask_core, commonest, plural
-from shim.cache.cache import Cache
+from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
 from shim.cache.nodes import NodeRecord
 from shim.cache.states import OPEN_STATES, NodeState
 from shim.model.devices import ResourceClaim
@@ -12,14 +11,15 @@ from shim.model.devices import ResourceClaim
 MAX_PODS = 50
 
 
-def inquire(cache: Cache, kind: str, name: str, namespace: str) -> Inquiry:
+async def explain(inquiry: Inquiry, kind: str, name: str) -> Record:
     """`kind` is a key of `KINDS`. Raises Unknown, and for a queue Unanswered."""
-    record = yield from KINDS[kind](cache, name, namespace)
+    record = await KINDS[kind](inquiry, name)
     lead = {"kind": kind, **{key: record[key] for key in ("name", "state", "summary")}}
     return lead | {key: value for key, value in record.items() if value is not None}
 
 
-def _node(cache: Cache, name: str, _: str) -> Inquiry:
+async def _node(inquiry: Inquiry, name: str) -> Record:
+    cache = inquiry.cache
     node = cache.nodes.by_name.get(name)
     if node is None:
         raise Unknown("node", name, cache.nodes.by_name)
@@ -32,7 +32,7 @@ def _node(cache: Cache, name: str, _: str) -> Inquiry:
     }
     standing = _node_standing(node)
     if node.known_to_core:
-        record |= yield from ask_core("explain-node", name=name)
+        record |= await inquiry.core_part("explain-node", name=name)
     return record | {"summary": f"Node {name} {standing}, and has {plural(len(tasks), 'pod')}.{_demand(record)}"}
 
 
@@ -53,12 +53,12 @@ def _node_standing(node: NodeRecord) -> str:
     return f"is {' and '.join(troubles) or 'open'}"
 
 
-def _claim(cache: Cache, name: str, namespace: str) -> Inquiry:
-    key = name if "/" in name else f"{namespace}/{name}"
+async def _claim(inquiry: Inquiry, name: str) -> Record:
+    cache, key = inquiry.cache, inquiry.key(name)
     claim = cache.mirror.get("ResourceClaim", key, ResourceClaim)
     if claim is None:
         raise Unknown("claim", key, [each.metadata.key for each in cache.mirror.all("ResourceClaim", ResourceClaim)])
-    record = yield from ask_core("explain-claim", name=key)
+    record = await inquiry.core_part("explain-claim", name=key)
     waiting = next(filter(None, map(cache.tasks.by_uid.get, record.pop("waiting", ()))), None)
     assumed, users = record.pop("assumed", False), record.get("pods", ())
     state = "Allocating" if assumed else "Allocated" if claim.status.allocation else "Pending"
@@ -66,7 +66,7 @@ def _claim(cache: Cache, name: str, namespace: str) -> Inquiry:
         devices = plural(len(record.get("allocated", ())), "device")
         clause = f"{'is being given' if assumed else 'holds'} {devices}, for {plural(len(users), 'placed pod')}"
     elif waiting:
-        why = yield from ask_core("explain-pod", key=waiting.uid)
+        why = await inquiry.core_part("explain-pod", key=waiting.uid)
         record |= {part: why[part] for part in ("causes", "funnel", "devices", "suggestions") if part in why}
         clause = f"is not allocated, as its pod {waiting.name} waits: {why.get('gist', 'for its turn')}"
     else:
@@ -75,13 +75,13 @@ def _claim(cache: Cache, name: str, namespace: str) -> Inquiry:
     return record | {"name": key, "state": state, "summary": f"Claim {key} {clause}.{deleted}"}
 
 
-def _queue(_: Cache, name: str, __: str) -> Inquiry:
-    record = yield Query("explain-queue", {"name": name})
+async def _queue(inquiry: Inquiry, name: str) -> Record:
+    record = await inquiry.ask("explain-queue", {"name": name})
     standing = "is draining, and takes no new applications" if record["state"] == "Draining" else "is active"
     return record | {"summary": f"Queue {record['name']} {standing}.{_demand(record)}"}
 
 
-KINDS: dict[str, Callable[[Cache, str, str], Inquiry]] = {
+KINDS: dict[str, Callable[[Inquiry, str], Awaitable[Record]]] = {
     "pod": pods.pod,
     "app": pods.application,
     "node": _node,

@@ -1,10 +1,11 @@
 """One plan, from the user's request to the answer. It needs no I/O: the caller takes the query to the core."""
 
 from math import ceil
+from typing import NamedTuple
 
 import msgspec
 
-from shim.admin.explain.inquiry import Query, Record, Unknown, plural
+from shim.admin.explain.inquiry import Record, Unknown, plural
 from shim.admin.plan.submissions import Submissions
 from shim.cache.cache import Cache
 from shim.errors import UserError
@@ -12,6 +13,11 @@ from shim.manifests.reading import objects_in
 from shim.model.plans import Drain, Proposal
 
 _STAYING_OWNERS = ("DaemonSet", "Node")
+
+
+class Query(NamedTuple):
+    name: str
+    arguments: dict[str, object]
 
 
 class PlanRequest(msgspec.Struct, forbid_unknown_fields=True):

@@ -1,4 +1,4 @@
-"""Our own routes, under `/api/v1`. A list is an object with `items`, so that it can gain fields."""
+"""The listings under `/api/v1`. Each is an object with `items`, so that it can gain fields."""
 
 import asyncio
 from contextlib import suppress
