@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,8 @@ class Ask:
     namespace: str = ""
     name: str = ""
     labels: Labels = field(default_factory=dict)
-    tags: dict[str, str] = field(default_factory=dict)  # the allocation tags other than labels, namespace and name
+    created_tag: str = ""  # as it was sent
+    tags: Mapping[str, str] = field(default_factory=dict)  # the allocation tags other than those above
     rules: PodRules = PodRules()
     rules_json: bytes = b""  # equal for equal rules, and hashable
     claims: tuple[PodClaim, ...] = ()

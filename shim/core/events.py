@@ -1,7 +1,8 @@
 """The recent past, as YuniKorn's event records, and counts of what the core has done."""
 
 from collections import Counter, deque
-from typing import NamedTuple
+
+import msgspec
 
 from shim.model.resources import Resources
 from shim.timers import Timers
@@ -10,7 +11,7 @@ from si_proto.si_pb2 import EventRecord
 DEFAULT_CAPACITY = 100_000
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct, frozen=True, gc=False):
     time: float
     type: EventRecord.Type.ValueType
     change: EventRecord.ChangeType.ValueType

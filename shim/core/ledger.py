@@ -32,7 +32,8 @@ class Ledger:
 
     def place(self, ask: Ask, node: Node, grants: Grants) -> None:
         self._place(ask, node, grants)
-        self.on_undo(partial(self._lift, ask))
+        if self._trials:
+            self.on_undo(partial(self._lift, ask))
 
     def lift(self, ask: Ask) -> None:
         assert ask.node

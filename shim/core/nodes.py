@@ -172,14 +172,16 @@ class NodeTable:
         self._wakes.announce_room(node)
 
     def _refresh(self, node: Node, changed: Resources) -> None:
+        capacity, used = node.capacity, node.used
         for resource in changed:
             if (column := self._free.get(resource)) is not None:
-                column[node.index] = min(INT64_MAX, max(0, node.free(resource)))
+                free = capacity.get(resource, 0) - used.get(resource, 0)
+                column[node.index] = 0 if free < 0 else free if free < INT64_MAX else INT64_MAX
         total = weighted = 0.0
         for resource, weight in self._weights.items():
-            if capacity := node.capacity.get(resource):
+            if most := capacity.get(resource):
                 total += weight
-                weighted += weight * node.used.get(resource, 0) / capacity
+                weighted += weight * used.get(resource, 0) / most
         self.fullness[node.index] = weighted / total if total else 0.0
 
     def _grow(self) -> None:

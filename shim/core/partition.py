@@ -85,7 +85,7 @@ class Partition:
         return f"[{self.rm_id}]{self.name}"
 
     def is_named(self, name: str) -> bool:
-        return name.lower() in ("", self.name.lower(), self.qualified_name.lower())
+        return not name or name.lower() in (self.name.lower(), self.qualified_name.lower())
 
     def next_arrival(self) -> int:
         self._arrivals += 1

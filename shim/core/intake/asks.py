@@ -1,13 +1,17 @@
 """An Allocation message as an Ask, and back."""
 
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
 from shim.core.applications import Application
 from shim.core.asks import Ask
+from shim.model.resources import Resources
 from shim.model.rules import PodClaim, PodRules
+from shim.model.selectors import Labels
 from shim.model.text import natural_number
 from shim.model.wire import (
     CREATED_TAG,
@@ -25,40 +29,66 @@ class BadAsk(Exception):
     pass
 
 
-@lru_cache(maxsize=4096)
+# The pods of a job share one copy of whatever is equal between them, and it is read once.
+_SHARED = 8192
+_OWN_TAGS = frozenset((POD_NAME_TAG, CREATED_TAG))
+
+
+class _Tags(NamedTuple):
+    namespace: str
+    labels: Labels
+    others: Mapping[str, str]
+
+
+@lru_cache(maxsize=_SHARED)
 def _rules(text: bytes) -> tuple[PodRules, bytes]:
-    """Pods of one job share both values."""
     try:
         return msgspec.json.decode(text or b"{}", type=PodRules), text
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise BadAsk(f"its rules cannot be read: {error}") from None
 
 
-def read_ask(message: si_pb2.Allocation, app: Application | None, now: float, arrival: int) -> Ask:
-    resources = read_resources(message.resourcePerAlloc)
-    if not message.allocationKey:
-        raise BadAsk("an allocation needs a key")
+@lru_cache(maxsize=_SHARED)
+def _resources(encoded: bytes) -> Resources:
+    resources = read_resources(si_pb2.Resource.FromString(encoded))
     if not resources or min(resources.values()) < 0:
         raise BadAsk("an allocation must ask for some resource, and for no negative amount")
-    labels, tags, all_tags = {}, {}, message.allocationTags
-    for key in sorted(all_tags):
+    return resources
+
+
+@lru_cache(maxsize=_SHARED)
+def _tags(keys: tuple[str, ...], values: tuple[str, ...]) -> _Tags:
+    labels, others = {}, {}
+    for key, value in sorted(zip(keys, values, strict=True)):
         if key.startswith(LABEL_TAG_PREFIX):
-            labels[sys.intern(key[len(LABEL_TAG_PREFIX) :])] = all_tags[key]
+            labels[sys.intern(key[len(LABEL_TAG_PREFIX) :])] = sys.intern(value)
         else:
-            tags[sys.intern(key)] = all_tags[key]
+            others[sys.intern(key)] = sys.intern(value)
+    return _Tags(others.pop(NAMESPACE_TAG, ""), labels, others)
+
+
+def read_ask(message: si_pb2.Allocation, app: Application | None, now: float, arrival: int) -> Ask:
+    if not (key := message.allocationKey):
+        raise BadAsk("an allocation needs a key")
+    resources = _resources(message.resourcePerAlloc.SerializeToString())
+    sent = message.allocationTags
+    common = tuple([tag for tag in sent if tag not in _OWN_TAGS])
+    namespace, labels, tags = _tags(common, tuple([sent[tag] for tag in common]))
+    created_tag = sys.intern(sent.get(CREATED_TAG, ""))
     facts, policy = message.facts, message.preemptionPolicy
-    rules, rules_json = _rules(facts.rules)
+    (rules, rules_json), claims = _rules(facts.rules), facts.claims
     return Ask(
-        key=message.allocationKey,
+        key=key,
         resources=resources,
         app=app,
-        namespace=sys.intern(tags.pop(NAMESPACE_TAG, "")),
-        name=tags.pop(POD_NAME_TAG, ""),
+        namespace=namespace,
+        name=sent.get(POD_NAME_TAG, ""),
+        created_tag=created_tag,
         labels=labels,
         tags=tags,
         rules=rules,
         rules_json=rules_json,
-        claims=tuple([PodClaim(entry.name, entry.claim, entry.template) for entry in facts.claims]),
+        claims=tuple([PodClaim(entry.name, entry.claim, entry.template) for entry in claims]) if claims else (),
         required_node=tags.get(REQUIRED_NODE_TAG, ""),
         terminating=facts.terminating,
         priority=message.priority,
@@ -69,14 +99,14 @@ def read_ask(message: si_pb2.Allocation, app: Application | None, now: float, ar
         may_preempt=policy.allowPreemptOther,
         preemptible=policy.allowPreemptSelf,
         revision=facts.revision,
-        created=natural_number(tags.get(CREATED_TAG)) or now,
+        created=natural_number(created_tag) or now,
         arrival=arrival,
     )
 
 
 def all_tags(ask: Ask) -> dict[str, str]:
     """The allocation tags as they were sent."""
-    named = {NAMESPACE_TAG: ask.namespace, POD_NAME_TAG: ask.name}
+    named = {NAMESPACE_TAG: ask.namespace, POD_NAME_TAG: ask.name, CREATED_TAG: ask.created_tag}
     labels = {LABEL_TAG_PREFIX + key: value for key, value in ask.labels.items()}
     return {**{tag: value for tag, value in named.items() if value}, **labels, **ask.tags}
 

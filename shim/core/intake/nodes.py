@@ -1,5 +1,7 @@
 """Node requests."""
 
+import sys
+
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.nodes import Node, NodeFacts, Readiness
 from shim.core.partition import Partition
@@ -90,7 +92,7 @@ def _facts(facts: extensions_pb2.NodeFacts) -> NodeFacts:
     labels = facts.labels
     return NodeFacts(
         facts.uid,
-        {key: labels[key] for key in sorted(labels)},
+        {sys.intern(key): sys.intern(labels[key]) for key in sorted(labels)},
         tuple([Taint(taint.key, taint.value, taint.effect) for taint in facts.taints]),
         facts.cordoned,
         Readiness(facts.readiness) if 0 <= facts.readiness < len(Readiness) else Readiness.NOT_READY,

@@ -24,11 +24,10 @@ class _Plan(NamedTuple):
 def _plan_key(ask: Ask) -> Hashable | None:
     """Equal for pods whose terms and constraints mean the same, and none for a pod that has neither."""
     near, apart = ask.rules.affinity.pod_affinity, ask.rules.affinity.pod_anti_affinity
-    required, preferred = near.required + apart.required, near.preferred + apart.preferred
     constraints = ask.rules.topology_spread_constraints
-    if not (required or preferred or constraints):
+    if not (near.required or apart.required or near.preferred or apart.preferred or constraints):
         return None
-    terms = [*required, *(each.pod_affinity_term for each in preferred)]
+    terms = [*near.required, *apart.required, *(each.pod_affinity_term for each in near.preferred + apart.preferred)]
     keys = [key for term in terms for key in term.match_label_keys + term.mismatch_label_keys]
     keys += [key for constraint in constraints for key in constraint.match_label_keys]
     return (ask.namespace, ask.rules_json, *map(ask.labels.get, keys))
