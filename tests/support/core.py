@@ -14,7 +14,7 @@ class CoreProcess:
         with log.open("wb") as output:
             command = [sys.executable, "-m", "shim", "core", "--listen", address, "--log-format", "json", *flags]
             self._process = subprocess.Popen(command, stderr=output)
-        self._log = log
+        self._log, self.pid = log, self._process.pid
         try:
             self.address = eventually(self._listening, describe=log.read_text)
         except BaseException:
