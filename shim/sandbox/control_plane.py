@@ -19,8 +19,9 @@ _PORT_ATTEMPTS = 5
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
+    """A port left in TIME_WAIT: for a minute the kernel picks it for nobody, but a server can ask for it by number."""
+    with socket.create_server((LOOPBACK, 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 

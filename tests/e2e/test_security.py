@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from shim.cli.main import app
 from shim.errors import UserError
 from shim.sandbox import manifests
+from shim.sandbox.control_plane import free_port
 from tests.support.certificates import Authority
 from tests.support.core import CoreProcess
 
@@ -88,7 +89,7 @@ def test_scheduling_over_mutual_tls_outlives_a_change_of_authority(cluster, yksh
     serving = ("--tls-cert", server.cert, "--tls-key", server.key, "--tls-ca", server.ca)
     dialling = ("--core-client-cert", client.cert, "--core-client-key", client.key, "--core-ca", client.ca)
     cluster.create(manifests.node("n1"))
-    with CoreProcess(tmp_path / "first.log", "127.0.0.1:0", *serving) as core:
+    with CoreProcess(tmp_path / "first.log", f"127.0.0.1:{free_port()}", *serving) as core:
         ykshim("--core", core.address, *dialling)
         assert cluster.wait_bound(cluster.create(manifests.pod("before"))) == "n1"
     issue()

@@ -10,6 +10,12 @@ from shim.sandbox.api import AdminError
 from tests.support.cluster import client_for
 
 
+def test_a_free_port_is_given_out_once_and_can_be_listened_on():
+    ports = [control_plane.free_port() for _ in range(500)]  # Enough for a repeat, if they were picked at random.
+    assert len(set(ports)) == len(ports)
+    socket.create_server(("127.0.0.1", ports[0])).close()
+
+
 def test_a_taken_port_is_replaced_and_an_exception_leaves_nothing(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as rival:
         ports = [control_plane.free_port(), rival.getsockname()[1]]
