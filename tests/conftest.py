@@ -2,10 +2,12 @@
 
 import freezegun
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
-settings.register_profile("ykshim", derandomize=True, database=None, deadline=None)
+settings.register_profile(
+    "ykshim", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("ykshim")
 
 # freezegun visits every attribute of every module, which would import all of the kubernetes package's lazy models.

@@ -1,11 +1,10 @@
 """What goes wrong, on the network and to processes."""
 
-import os
-import signal
 import time
 from collections import Counter
 
 from tests.chaos.fleet import LEASE_SECONDS
+from tests.support.cluster import paused
 
 WRITES = ("POST .*/binding", "PATCH .*/resourceclaims/", "PATCH .*/pods/", "POST .*/eviction", "^(PUT|PATCH) .*/leases")
 READS = ("GET .*/pods/", "GET .*/resourceclaims/", "GET .*limit=", "GET .*/leases")
@@ -74,11 +73,8 @@ class Faults:
             self._dealt["kill shim in mid-write"] += 1
 
     def pause_the_api_server(self):
-        os.kill(self._sandbox.api_server.pid, signal.SIGSTOP)
-        try:
+        with paused(self._sandbox.api_server):
             time.sleep(self._dice.uniform(0.3, 1.2) * LEASE_SECONDS)
-        finally:
-            os.kill(self._sandbox.api_server.pid, signal.SIGCONT)
         self._dealt["pause API server"] += 1
 
     def kill_the_api_server(self):

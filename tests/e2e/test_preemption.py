@@ -3,6 +3,7 @@
 import pytest
 
 from shim.sandbox import manifests
+from tests.support.cluster import has_ended
 from tests.support.preemption import GPUS, document, pod, queue
 from tests.support.proxy import Proxy
 from tests.support.queues import config_map
@@ -45,7 +46,7 @@ def test_a_budget_that_refuses_the_eviction_leads_to_another_victim(sandbox, clu
         guard(cluster, "young")
         proxy.heal()
         cluster.wait_bound("asker")
-        assert not cluster.find("Pod", "old", "default")
+        assert has_ended(cluster.find("Pod", "old"))
         assert not is_leaving(cluster, "young")
         assert "for pod default/asker of queue root.owner" in event(cluster, "old", "Preempted")
 
@@ -54,10 +55,14 @@ def test_a_plain_delete_passes_a_budget(cluster, ykshim):
     cluster.create(manifests.node("n1", cpu=1))
     guard(cluster, "victim")
     ykshim("--preempt-by", "delete")
-    start(cluster, pod("victim", "guest"))
+    start(cluster, pod("victim", "guest", annotations={manifests.SLOW_EXIT: "true"}))
     cluster.create(pod("asker", "owner"))
-    cluster.wait_bound("asker")
-    assert not cluster.find("Pod", "victim", "default")
+    event(cluster, "victim", "Preempted")
+    assert is_leaving(cluster, "victim")
+    cluster.wait_pending("asker", "room is being made for it on n1")
+
+    cluster.patch_status("Pod", "victim", {"phase": "Failed"})
+    assert cluster.wait_bound("asker") == "n1"
 
 
 def test_a_gpu_is_kept_through_a_slow_exit_and_a_restart(cluster, ykshim):

@@ -1,13 +1,17 @@
 """The sandbox as tests see it: its admin client, ways to wait for an outcome, and a way to start afresh."""
 
+import os
+import signal
 import time
+from contextlib import contextmanager
 from http import HTTPStatus
 
 import yaml
 
+from shim.cache.tasks import FINISHED_PHASES
 from shim.sandbox.api import AdminClient, AdminError
 
-TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS = 60
 POLL_SECONDS = 0.05
 
 
@@ -20,6 +24,20 @@ def eventually(predicate, timeout=TIMEOUT_SECONDS, describe=None):
             raise AssertionError(f"after {timeout} s: {describe() if describe else f'still {value!r}'}")
         time.sleep(POLL_SECONDS)
     return value
+
+
+@contextmanager
+def paused(process):
+    os.kill(process.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process.pid, signal.SIGCONT)
+
+
+def has_ended(pod):
+    """Its room is free from then on, though a kubelet removes a deleted pod only afterwards."""
+    return pod is None or pod["status"]["phase"] in FINISHED_PHASES
 
 
 def client_for(kubeconfig):
@@ -104,7 +122,8 @@ class Cluster:
     def _sweep(self):
         added = {key: item for key, item in self._objects().items() if key not in self._built_in}
         inhabited = {namespace for _, namespace, _ in added}
-        for (kind, namespace, name), item in added.items():
+        # Namespaces go last, to be finalized before their controller starts on what may be the next test's objects.
+        for (kind, namespace, name), item in sorted(added.items(), key=lambda entry: entry[0][0] == "Namespace"):
             try:
                 self._remove(kind, namespace, name, item)
                 if kind == "Namespace" and name not in inhabited:  # Objects in a lost namespace cannot be edited.

@@ -4,7 +4,7 @@ import os
 import secrets
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import seed, settings
 from hypothesis import strategies as st
 
 FACTOR = int(os.environ.get("FUZZ") or 0)
@@ -15,7 +15,7 @@ def fuzz(examples):
     """Goes above `@given`, in place of `@settings`."""
 
     def decorate(test):
-        test = settings(max_examples=examples * (FACTOR or 1), suppress_health_check=[HealthCheck.too_slow])(test)
+        test = settings(max_examples=examples * (FACTOR or 1))(test)
         return pytest.mark.fuzz(seed(SEED)(test) if FACTOR else test)
 
     return decorate

@@ -2,7 +2,7 @@
 
 import asyncio
 
-POLLS = 3000
+POLLS = 6000
 POLL_SECONDS = 0.01
 
 

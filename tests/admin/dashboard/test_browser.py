@@ -27,7 +27,8 @@ COUNT_REQUESTS = """() => {
     window.fetch = (...request) => (window.asked++, send(...request));
 }"""
 
-expect.set_options(timeout=60_000)  # on a busy machine the page may pause for 30 s
+PATIENCE_MS = 60_000  # on a busy machine the page may pause for 30 s
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture
@@ -45,6 +46,7 @@ async def tab(address):
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=QUIET)
         tab = await browser.new_page(base_url=f"http://{address}")
+        tab.set_default_timeout(PATIENCE_MS)
         tab.on("pageerror", errors.append)
         tab.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
         yield tab

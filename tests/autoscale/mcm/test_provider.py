@@ -188,10 +188,14 @@ async def test_devices_are_remembered_at_size_zero_until_the_class_changes(mcm, 
     assert [len(one.spec.devices) for one in group.template().slices("next")] == [4]
     assert provider.gpu_label == ""
 
+    def has_no_devices():
+        with contextlib.suppress(ScaleError):  # The watch of classes may be the last to tell.
+            return not group.template().slice_specs
+
     changed = asyncio.Event()
     provider.on_change(changed.set)
     mcm.roll("gpu", "plain")
-    await until(lambda: changed.is_set() and not group.template().slice_specs)
+    await until(lambda: changed.is_set() and has_no_devices())
 
 
 async def test_a_group_has_one_owner_and_a_restart_takes_over_at_once(pool, start, cluster):

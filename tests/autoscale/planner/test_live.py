@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from shim.autoscale.planner.marks import NOTE
 from shim.cli.main import app
 from shim.sandbox import manifests
-from tests.support.cluster import eventually
+from tests.support.cluster import eventually, has_ended
 from tests.support.gangs import Gang, group
 from tests.support.mcm import names, replicas
 from tests.support.planning import gpu_pods, pods
@@ -57,7 +57,7 @@ def replica_set(name, node):
 
 
 def nodes_of(cluster, name):
-    return [pod["spec"].get("nodeName") for pod in cluster.list("Pod", labels=f"app={name}")]
+    return [pod["spec"].get("nodeName") for pod in cluster.list("Pod", labels=f"app={name}") if not has_ended(pod)]
 
 
 def test_a_dra_gang_grows_a_group_from_zero_once_and_within_quota(cluster, mcm, ykshim, tmp_path):

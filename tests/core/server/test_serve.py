@@ -72,12 +72,16 @@ async def test_a_client_follows_the_rotation_to_a_new_authority(tmp_path):
                     await asyncio.sleep(0.05)
 
 
-async def test_large_messages_and_too_many_calls_are_refused(monkeypatch):
+async def test_a_large_message_is_refused():
+    async with serve.serving("127.0.0.1:0") as port, open_channel(f"127.0.0.1:{port}") as channel:
+        large = HealthCheckRequest(service="x" * MAX_MESSAGE_BYTES)
+        assert await refusal(HealthStub(channel).Check(large)) is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+async def test_too_many_calls_are_refused(monkeypatch):
     monkeypatch.setattr(serve, "MAX_CALLS", 2)
     async with serve.serving("127.0.0.1:0") as port, open_channel(f"127.0.0.1:{port}") as channel:
         health, request = HealthStub(channel), HealthCheckRequest()
-        large = HealthCheckRequest(service="x" * MAX_MESSAGE_BYTES)
-        assert await refusal(health.Check(large)) is grpc.StatusCode.RESOURCE_EXHAUSTED
         watches = [health.Watch(request), health.Watch(request)]
         for watch in watches:
             await watch.read()

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import time
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -16,6 +18,7 @@ from shim.kube.objects import Pod
 from shim.model.devices import ResourceClaim
 from shim.sandbox import manifests
 from tests.support.claims import EXTENDED_RESOURCE, state
+from tests.support.cluster import paused
 from tests.support.proxy import Proxy
 
 
@@ -106,12 +109,20 @@ def proxy(sandbox, tmp_path_factory):
 
 
 @pytest.fixture
-async def bench(shared_cluster, proxy):
+def controllers(sandbox):
+    """Paused, as the claim controller drops a reservation if it still knows an earlier test's pod of that name."""
+    with ExitStack() as pause:
+        pause.enter_context(paused(sandbox.controllers))
+        yield SimpleNamespace(resume=pause.close)
+
+
+@pytest.fixture
+async def bench(shared_cluster, proxy, controllers):
     proxy.requests.clear()
     async with await connect(str(proxy.kubeconfig)) as client:
         yield Bench(shared_cluster, proxy, client)
     proxy.heal()
-    # Much quicker than wiping every kind. Claims go first, before any controller has reason to touch them.
+    # Much quicker than wiping every kind.
     for claim in shared_cluster.list("ResourceClaim"):
         if "finalizers" in claim["metadata"]:
             shared_cluster.patch("ResourceClaim", claim["metadata"]["name"], {"metadata": {"finalizers": None}})

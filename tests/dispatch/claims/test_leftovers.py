@@ -95,10 +95,11 @@ async def test_pending_pods_of_ours_stop_blocking_each_other(bench):
     assert [bench.state(name)[1] for name in ("pending", "used")] == [["p"], ["user"]]
 
 
-async def test_a_pending_pod_does_not_hold_up_the_deletion_of_its_claim(bench):
+async def test_a_pending_pod_does_not_hold_up_the_deletion_of_its_claim(bench, controllers):
     bench.add(allocated_claim("c", GPU_0, bench.pod("p")))
     bench.cluster.delete("ResourceClaim", "c")
     await tidy(bench)
+    controllers.resume()
     bench.cluster.wait_gone("ResourceClaim", "c")
 
 
