@@ -4,7 +4,7 @@ Reads are synchronous, come from watched objects, and show our own writes as soo
 at the live objects again, so the bounds hold whatever the reads said.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -143,9 +143,6 @@ class Provider(Groups, Protocol):
 
     def group_of(self, node: CloudNode) -> NodeGroup | None:
         """None for a node that is not ours."""
-
-    def on_change(self, callback: Callable[[], None]) -> None:
-        """Call back whenever a read may give a new answer. That is often, so the callback should only set a flag."""
 
     def watched(self, kind: str, key: str, value: KubeObject | None) -> None:
         """Take a change to a Node (as `CloudNode`), ResourceSlice or DaemonSet. The caller runs those informers."""

@@ -19,7 +19,7 @@ from shim.autoscale.objects import CloudNode
 from shim.autoscale.ownership import Role
 from shim.errors import UserError
 from shim.kube.client import connect
-from shim.kube.informer import Informer
+from shim.kube.informer import Informer, start_all
 from shim.kube.kinds import NODE, RESOURCE_SLICE
 from shim.model.devices import ResourceSlice
 from shim.tls import TlsFiles, grpc_server_credentials
@@ -43,10 +43,7 @@ async def run(config: GroupsConfig, kubeconfig: str | None, listen: Address, tls
                 ),
             ]
             tasks.create_task(provider.run())
-            for informer in informers:
-                tasks.create_task(informer.run())
-            for informer in informers:
-                await informer.synced.wait()
+            await start_all(tasks, informers)
             await provider.synced()
             async with _serving(provider, listen, credentials) as port:
                 for group in provider.groups.values():

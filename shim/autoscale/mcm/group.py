@@ -1,7 +1,7 @@
 """One MachineDeployment as a node group."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import structlog
@@ -38,11 +38,10 @@ class McmGroup:
         target: KubeClient,
         role: Role,
         deletion_format: DeletionFormat,
-        changed: Callable[[], None],
     ) -> None:
         self.spec = spec
         self.ownership = Ownership(control, spec, role)
-        self._settings, self._inventory, self._target, self._changed = settings, inventory, target, changed
+        self._settings, self._inventory, self._target = settings, inventory, target
         self._key = inventory.key(spec.name)
         self._resizer = Resizer(control, spec, inventory, deletion_format, self._saw)
         self._turn = asyncio.Lock()
@@ -62,10 +61,10 @@ class McmGroup:
         return view.instances() if view else []
 
     def instance_of(self, node: CloudNode) -> Instance | None:
-        machine, view = self.machine_of(node), self._view()
+        machine, view = self._machine_of(node), self._view()
         return view.instance(machine) if machine and view else None
 
-    def machine_of(self, node: CloudNode) -> Machine | None:
+    def _machine_of(self, node: CloudNode) -> Machine | None:
         for machine in self._inventory.machines_for(node):
             deployment = self._inventory.deployment_of(machine)
             if deployment and deployment.metadata.name == self.spec.name:
@@ -86,7 +85,7 @@ class McmGroup:
 
     def learn_from(self, node: CloudNode) -> None:
         """Remember the node's size and devices if it is one of ours, as the group may later shrink to nothing."""
-        machine, deployment = self.machine_of(node), self._deployment()
+        machine, deployment = self._machine_of(node), self._deployment()
         if not (machine and deployment and machine.spec.machine_class.name in ("", deployment.spec.class_name)):
             return
         slices = self._inventory.target.slices.find("node", node.metadata.name)
@@ -134,7 +133,6 @@ class McmGroup:
 
     def _saw(self, deployment: MachineDeployment) -> None:
         self._fetched = deployment
-        self._changed()
 
     def _deployment(self) -> MachineDeployment | None:
         """The watched object, unless the watch has yet to catch up with what we last fetched or wrote."""

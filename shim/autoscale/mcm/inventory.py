@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from shim.autoscale.mcm.index import Indexed, T
+from shim.autoscale.index import Indexed, T
 from shim.autoscale.mcm.objects import (
     MACHINE_DEPLOYMENT,
     MACHINE_NAME_LABEL,

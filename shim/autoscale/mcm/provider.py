@@ -10,9 +10,9 @@ import structlog
 
 from shim.autoscale.config import GroupsConfig
 from shim.autoscale.groups import ScaleError
+from shim.autoscale.index import Indexed, T
 from shim.autoscale.mcm import objects
 from shim.autoscale.mcm.group import McmGroup
-from shim.autoscale.mcm.index import Indexed, T
 from shim.autoscale.mcm.inventory import Inventory, TargetCluster
 from shim.autoscale.mcm.template import GPU_RESOURCE
 from shim.autoscale.objects import DAEMON_SET, CloudNode
@@ -47,7 +47,6 @@ class McmProvider:
     def __init__(self, config: GroupsConfig, control: KubeClient, target: KubeClient, role: Role) -> None:
         self._control = control
         self._target = TargetCluster()
-        self._callbacks: list[Callable[[], None]] = []
         specs = [spec for spec in config.specs if spec.max_size > 0]
         self._inventories = {spec.namespace: Inventory(spec.namespace, self._target) for spec in specs}
         self._informers = [each for inventory in self._inventories.values() for each in self._informers_for(inventory)]
@@ -60,7 +59,6 @@ class McmProvider:
                 target=target,
                 role=role,
                 deletion_format=config.deletion_format,
-                changed=self._changed,
             )
             for spec in specs
         }
@@ -92,9 +90,6 @@ class McmProvider:
             if informer.silence > STALE_SECONDS:
                 return f"no news of {informer.kind.plural} for {informer.silence:.0f} s"
         return ""
-
-    def on_change(self, callback: Callable[[], None]) -> None:
-        self._callbacks.append(callback)
 
     def watched(self, kind: str, key: str, value: KubeObject | None) -> None:
         stores: dict[str, Indexed[Any]] = {
@@ -151,7 +146,6 @@ class McmProvider:
         for node in self._nodes_shown_by(value, old):
             if group := self.group_of(node):
                 group.learn_from(node)
-        self._changed()
 
     def _nodes_shown_by(self, value: KubeObject | None, old: KubeObject | None) -> Iterable[CloudNode]:
         """The nodes of which there may be more to learn. The watches are unordered, so any link can come last."""
@@ -166,10 +160,6 @@ class McmProvider:
                 inventory = self._inventories[value.metadata.namespace]
                 return filter(None, map(inventory.node_of, inventory.machines_under(value)))
         return ()
-
-    def _changed(self) -> None:
-        for callback in self._callbacks:
-            callback()
 
 
 def _is_new_link(owner: objects.MachineSet | objects.MachineDeployment, old: KubeObject | None) -> bool:

@@ -8,9 +8,9 @@ from http import HTTPStatus
 import msgspec
 
 from shim.autoscale.groups import ScaleError, ScaleRefusedError
+from shim.autoscale.index import Indexed, T
 from shim.autoscale.mcm.changes import Change
 from shim.autoscale.mcm.deletions import DeletionFormat, with_listed
-from shim.autoscale.mcm.index import Indexed, T
 from shim.autoscale.mcm.inventory import Inventory
 from shim.autoscale.mcm.objects import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Machine, MachineDeployment, MachineSet
 from shim.autoscale.mcm.view import GroupView

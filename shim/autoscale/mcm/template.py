@@ -1,6 +1,5 @@
 """A group's template, from its MachineClass, from our settings, and from what its live nodes have shown."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from msgspec.structs import replace
 
 from shim.autoscale import room
 from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
-from shim.autoscale.objects import CloudNode, DaemonSet, of_newest_generations
+from shim.autoscale.objects import CloudNode, DaemonSet, in_complete_pools
 from shim.autoscale.settings import GroupSettings
 from shim.autoscale.templates import NodeTemplate
 from shim.kube.objects import Quantities
@@ -42,7 +41,8 @@ def sample_of(class_name: str, node: CloudNode, slices: Sequence[ResourceSlice])
         return None
     allocatable = node.status.allocatable
     capacity = {name: amount for name, amount in (allocatable | node.status.capacity).items() if nanos(amount) > 0}
-    return Sample(class_name, capacity, allocatable, tuple(map(_as_new, _in_complete_pools(slices))))
+    specs = in_complete_pools([one.spec for one in sorted(slices, key=lambda one: one.metadata.name)])
+    return Sample(class_name, capacity, allocatable, tuple(map(_as_new, specs)))
 
 
 def build_template(
@@ -92,12 +92,6 @@ def _well_known_labels(described: ClassTemplate) -> dict[str, str]:
 
 def _lasts(taint: Taint) -> bool:
     return not taint.key.startswith(_PASSING_TAINTS)
-
-
-def _in_complete_pools(slices: Sequence[ResourceSlice]) -> list[SliceSpec]:
-    current = of_newest_generations([one.spec for one in sorted(slices, key=lambda one: one.metadata.name)])
-    sizes = Counter((spec.driver, spec.pool.name) for spec in current)
-    return [spec for spec in current if sizes[spec.driver, spec.pool.name] == spec.pool.resource_slice_count]
 
 
 def _as_new(spec: SliceSpec) -> SliceSpec:

@@ -4,7 +4,7 @@ from shim.autoscale.groups import GroupStatus, Instance, InstanceState, OutOfRes
 from shim.autoscale.mcm.deletions import listed_machines
 from shim.autoscale.mcm.inventory import PLACEHOLDER_PREFIX, Inventory
 from shim.autoscale.mcm.objects import Machine, MachineDeployment, MachineSet
-from shim.autoscale.objects import SCALE_DOWN_DISABLED
+from shim.autoscale.objects import is_protected
 from shim.model.text import natural_number
 
 _REVISION = "deployment.kubernetes.io/revision"
@@ -51,7 +51,7 @@ class GroupView:
     def is_protected(self, instance: Instance) -> bool:
         machine = self._inventory.machines.by_key.get(self._inventory.key(instance.name))
         node = self._inventory.target.nodes.by_key.get(instance.node_name)
-        return any(one and one.metadata.annotations.get(SCALE_DOWN_DISABLED) == "true" for one in (machine, node))
+        return any(one and is_protected(one) for one in (machine, node))
 
     def _state(self, machine: Machine) -> InstanceState:
         phase = machine.status.current_status.phase

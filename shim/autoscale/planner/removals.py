@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from shim.autoscale.groups import ScaleError
-from shim.autoscale.objects import CloudNode
+from shim.autoscale.objects import CloudNode, is_protected
 from shim.autoscale.planner import safeguards
 from shim.autoscale.planner.cluster import Cluster
 from shim.autoscale.planner.fleet import Fleet
@@ -128,7 +128,7 @@ class Removals:
     def _objection(self, removal: Removal, node: CloudNode) -> str:
         if not (node.spec.unschedulable and is_marked_draining(node)):
             return "someone has uncordoned it"
-        if safeguards.is_protected(node):
+        if is_protected(node):
             return "it is now annotated scale-down-disabled"
         for pod in safeguards.tenants(self._cache, node.metadata.name):
             arrived = "" if pod.metadata.uid in removal.tenants else "has arrived on it"

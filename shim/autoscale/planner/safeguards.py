@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from shim.autoscale.objects import SCALE_DOWN_DISABLED, CloudNode
+from shim.autoscale.objects import CloudNode, is_protected
 from shim.autoscale.planner.policy import Policy
 from shim.autoscale.planner.sights import Sights
 from shim.cache.cache import Cache
@@ -111,10 +111,6 @@ def tenants(cache: Cache, node: str) -> list[Pod]:
 def evictable_daemons(cache: Cache, node: str, *, by_default: bool) -> list[Pod]:
     pods = (task.pod for task in cache.tasks.loads.tasks_on(node) if _is_daemon(task.pod))
     return [pod for pod in pods if pod.metadata.annotations.get(EVICT_DAEMON, str(by_default).lower()) == "true"]
-
-
-def is_protected(node: CloudNode) -> bool:
-    return node.metadata.annotations.get(SCALE_DOWN_DISABLED) == "true"
 
 
 def delays_deletion(node: CloudNode) -> bool:

@@ -1,11 +1,10 @@
 """What the planner needs of watched objects and the cache does not keep."""
 
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from shim.autoscale.mcm.index import Indexed
-from shim.autoscale.objects import CloudNode, of_newest_generations
+from shim.autoscale.index import Indexed
+from shim.autoscale.objects import CloudNode, in_complete_pools, of_newest_generations
 from shim.autoscale.planner import policy
 from shim.autoscale.templates import NodeTemplate
 from shim.cache.pod_facts import created_at
@@ -59,11 +58,7 @@ class Sights:
             return False
         if template is None:
             return True
-        specs = self.slices_of(node)
-        sizes = Counter((spec.driver, spec.pool.name) for spec in specs)
-        complete = {
-            spec.driver for spec in specs if sizes[spec.driver, spec.pool.name] >= spec.pool.resource_slice_count
-        }
+        complete = {spec.driver for spec in in_complete_pools(self.slices_of(node))}
         if any(spec.driver not in complete for spec in template.slice_specs):
             return False
         plugins = (name for name in template.capacity if "/" in name)

@@ -192,10 +192,8 @@ async def test_devices_are_remembered_at_size_zero_until_the_class_changes(mcm, 
         with contextlib.suppress(ScaleError):  # The watch of classes may be the last to tell.
             return not group.template().slice_specs
 
-    changed = asyncio.Event()
-    provider.on_change(changed.set)
     mcm.roll("gpu", "plain")
-    await until(lambda: changed.is_set() and has_no_devices())
+    await until(has_no_devices)
 
 
 async def test_a_group_has_one_owner_and_a_restart_takes_over_at_once(pool, start, cluster):
