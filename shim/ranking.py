@@ -1,9 +1,8 @@
 """Items in the order of ranks that change."""
 
 from collections.abc import Hashable, Iterator
+from heapq import heappop, heappush
 from typing import Generic, TypeVar
-
-from sortedcontainers import SortedList
 
 T = TypeVar("T", bound=Hashable)
 Rank = tuple[float, ...]
@@ -12,34 +11,42 @@ Rank = tuple[float, ...]
 class Ranking(Generic[T]):
     """The lowest rank comes first; of equals, the one that has had its rank longest."""
 
-    __slots__ = ("_entries", "_serial", "_sorted")
+    __slots__ = ("_entries", "_heap", "_serial")
 
     def __init__(self) -> None:
         self._entries: dict[T, tuple[Rank, int, T]] = {}
-        self._sorted: SortedList[tuple[Rank, int, T]] = SortedList()
+        self._heap: list[tuple[Rank, int, T]] = []  # with outdated entries too, but never on top
         self._serial = 0
 
     def set(self, item: T, rank: Rank) -> None:
-        if entry := self._entries.get(item):
-            if entry[0] == rank:
-                return
-            self._sorted.remove(entry)
+        before = self._entries.get(item)
+        if before and before[0] == rank:
+            return
         self._serial += 1
         self._entries[item] = entry = (rank, self._serial, item)
-        self._sorted.add(entry)
+        heappush(self._heap, entry)
+        if before:
+            self._prune()
 
     def discard(self, item: T) -> None:
-        if entry := self._entries.pop(item, None):
-            self._sorted.remove(entry)
+        if self._entries.pop(item, None):
+            self._prune()
 
     def first(self) -> T:
-        return self._sorted[0][2]
+        return self._heap[0][2]
 
     def first_rank(self) -> Rank:
-        return self._sorted[0][0]
+        return self._heap[0][0]
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def __iter__(self) -> Iterator[T]:
-        return (item for _, _, item in self._sorted)
+        return (item for _, _, item in sorted(self._entries.values()))
+
+    def _prune(self) -> None:
+        heap, entries = self._heap, self._entries
+        while heap and entries.get(heap[0][2]) is not heap[0]:
+            heappop(heap)
+        if len(heap) > 2 * len(entries):
+            self._heap = sorted(entries.values())

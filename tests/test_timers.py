@@ -21,6 +21,7 @@ def test_a_ranking_is_a_stable_sort_of_the_latest_ranks(changes):
             ranking.set(item, (rank,))
             ranks[item] = rank
         assert list(ranking) == sorted(ranks, key=ranks.get)
+        assert not ranks or ranking.first() == min(ranks, key=ranks.get)
 
 
 def test_timers_fire_once_in_the_order_of_their_latest_deadlines():
