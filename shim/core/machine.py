@@ -59,10 +59,10 @@ class Core:
             self.scheduler.stand_by()
             return False
         partition.backlog.set_cluster(partition.capacity())
-        while steps and self._may_decide and self.scheduler.step():
-            steps -= 1
+        while steps > 0 and self._may_decide and (cost := self.scheduler.step()):
+            steps -= cost
         self.scheduler.report_waiting()
-        return not steps
+        return steps <= 0
 
     def take(self) -> list[Response]:
         return self.partition.outbox.take()

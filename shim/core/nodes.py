@@ -85,9 +85,11 @@ class NodeTable:
         self.capacity: dict[str, int] = {}
         self.present: Mask = np.zeros(0, np.bool_)
         self.open: Mask = np.zeros(0, np.bool_)
-        self.fullness: NDArray[np.float64] = np.zeros(0)  # the weighted mean of the used fractions
+        self.fullness: NDArray[np.float64] = np.zeros(
+            0
+        )  # the weighted mean of the used fractions; infinite for no node
         self._free: dict[str, NDArray[np.int64]] = {}
-        self._offering: dict[str, Mask] = {}
+        self._size: dict[str, NDArray[np.int64]] = {}
         self._weights: Mapping[str, float] = {}
         self._grow()
 
@@ -102,8 +104,11 @@ class NodeTable:
 
     def offering(self, resource: str) -> Mask:
         """The nodes that have any of the resource, free or not."""
-        column = self._offering.get(resource)
-        return np.zeros(len(self.slots), np.bool_) if column is None else column
+        return self.size(resource) > 0
+
+    def size(self, resource: str) -> NDArray[np.int64]:
+        column = self._size.get(resource)
+        return np.zeros(len(self.slots), np.int64) if column is None else column
 
     def add(self, name: str, capacity: Resources, facts: NodeFacts, attributes: Mapping[str, str]) -> Node:
         """The node starts closed."""
@@ -121,17 +126,19 @@ class NodeTable:
         del self.by_name[node.name]
         self.slots[node.index] = None
         self.present[node.index] = self.open[node.index] = node.open = False
+        self.fullness[node.index] = np.inf
         self._vacant.append(node.index)
         self._wakes.announce(NODE_REMOVED)
 
     def resize(self, node: Node, capacity: Resources) -> None:
-        before, node.capacity = node.capacity, capacity
+        before = node.capacity
+        node.capacity = capacity = {resource: amount for resource, amount in capacity.items() if amount}
         add_into(self.capacity, before, -1)
         add_into(self.capacity, capacity)
         changed = {**before, **capacity}
         for resource in changed:
-            self._free[resource], self._offering[resource] = self.free(resource), self.offering(resource)
-            self._offering[resource][node.index] = resource in capacity
+            self._free[resource], self._size[resource] = self.free(resource), self.size(resource)
+            self._size[resource][node.index] = min(INT64_MAX, capacity.get(resource, 0))
         self._refresh(node, changed)
         self.described.touch(node.index)
         self._wakes.announce_room(node)
@@ -139,6 +146,7 @@ class NodeTable:
     def describe(self, node: Node, facts: NodeFacts) -> None:
         before, node.facts = node.facts, facts
         self.described.touch(node.index)
+        self._wakes.announce_room(node)
         for key in {**before.labels, **facts.labels}:
             if before.labels.get(key) != facts.labels.get(key):
                 self._wakes.announce(node_label(key))
@@ -150,6 +158,7 @@ class NodeTable:
     def set_open(self, node: Node, is_open: bool) -> None:
         if is_open and not node.open:
             self._wakes.announce(NODE_OPENED)
+            self._wakes.announce_room(node)
         self.open[node.index] = node.open = is_open
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
@@ -190,6 +199,6 @@ class NodeTable:
         self.slots += [None] * extra
         self._vacant += reversed(range(size, size + extra))
         self.present, self.open = np.pad(self.present, (0, extra)), np.pad(self.open, (0, extra))
-        self.fullness = np.pad(self.fullness, (0, extra))
+        self.fullness = np.pad(self.fullness, (0, extra), constant_values=np.inf)
         self._free = {resource: np.pad(column, (0, extra)) for resource, column in self._free.items()}
-        self._offering = {resource: np.pad(column, (0, extra)) for resource, column in self._offering.items()}
+        self._size = {resource: np.pad(column, (0, extra)) for resource, column in self._size.items()}

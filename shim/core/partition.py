@@ -72,6 +72,7 @@ class Partition:
         self.holds = Holds(self.ledger, self.placer)
         self.budgets = Budgets(honoured=not options.delete_victims)
         self.lowest_priority = Column(self.nodes, np.int64, _lowest_priority, self.nodes.occupancy)
+        self.has_opted_out = Column(self.nodes, np.bool_, self._has_opted_out, self.nodes.occupancy)
         self.reports_rooms = options.report_gang_rooms
         self._arrivals = 0
         self.configure(document)
@@ -150,6 +151,9 @@ class Partition:
         self.events.counts["allocations"] += 1
         self.events.record(EventRecord.APP, EventRecord.ADD, EventRecord.APP_ALLOC, app.id, ask.key, ask.resources)
         self.events.record(EventRecord.NODE, EventRecord.ADD, EventRecord.NODE_ALLOC, node.name, ask.key, ask.resources)
+
+    def _has_opted_out(self, node: Node) -> bool:
+        return any(ask.app and not ask.preemptible and key in self.asks for key, ask in node.asks.items())
 
     def _lane_key(self, app: Application, ask: Ask) -> Hashable:
         if app.gang and app.gang.waiting:

@@ -14,11 +14,15 @@ from shim.model.resources import add_into
 RECOUNT_SECONDS = 60.0
 LONG_LANE = 100
 QUOTA_CHECK_SECONDS = 1.0
+# Many lanes are checked a few at a time, so that no fresh pod waits for it.
+CHECKED_AT_ONCE, CHECK_PAUSE_SECONDS = 200, 0.1
 
 
 class Reporter:
     def __init__(self, partition: Partition) -> None:
         self._partition = partition
+        self._unchecked: list[Lane] = []
+        self._spent = False  # some quota, since that list was made
 
     def report(self) -> None:
         backlog, now = self._partition.backlog, self._partition.timers.now
@@ -36,16 +40,24 @@ class Reporter:
 
     def quota_spent(self, app: Application) -> None:
         """A pod that was told to wait for nodes may now wait for quota, and an autoscaler must not act for it."""
-        timers = self._partition.timers
-        capped = any(account.max or account.max_applications for account in app.accounts)
-        if capped and self not in timers and self._partition.backlog.waitlist:
-            timers.set(self, QUOTA_CHECK_SECONDS, self._wake_those_over_quota)
+        partition = self._partition
+        if partition.backlog.waitlist and any(account.max or account.max_applications for account in app.accounts):
+            self._spent = True
+            if self not in partition.timers:
+                partition.timers.set(self, QUOTA_CHECK_SECONDS, self._wake_those_over_quota)
 
     def _wake_those_over_quota(self) -> None:
-        backlog = self._partition.backlog
-        for lane in backlog.waitlist:
+        backlog, timers = self._partition.backlog, self._partition.timers
+        if not self._unchecked:
+            self._unchecked, self._spent = list(backlog.waitlist), False
+        for lane in self._unchecked[:CHECKED_AT_ONCE]:
             if lane.verdict and not lane.verdict.quota and lane.tried and self._is_over_quota(lane.tried):
                 backlog.wake(lane)
+        del self._unchecked[:CHECKED_AT_ONCE]
+        if self._unchecked or self._spent:
+            timers.set(
+                self, CHECK_PAUSE_SECONDS if self._unchecked else QUOTA_CHECK_SECONDS, self._wake_those_over_quota
+            )
 
     def _is_over_quota(self, ask: Ask) -> bool:
         size = total_size(seats_with(ask))

@@ -1,7 +1,5 @@
 """The scheduling pass: wake what may have been helped, take the next ask, place it or park its lane."""
 
-from functools import partial
-
 import msgspec
 
 from shim.core.applications import Application
@@ -20,11 +18,11 @@ from shim.core.preemption.recovery import restore_holds
 from shim.core.preemption.shrinking import Shrinking
 from shim.core.queues.lanes import Lane
 from shim.core.reporter import Reporter
-from shim.core.wakes import ANY_CHANGE, ROOM, room_on
+from shim.core.waiting.waker import Waker, rest_timer
 from shim.queuedoc.spec import Document
 
-# With more roomier nodes than this, trying the ask is cheaper than checking each.
-MAX_ROOM_CHECKS = 32
+# In tries of an ask. It keeps a run short while room is sought, as no decision leaves until the run ends.
+SEARCH_COST = 10
 # A gang that was refused after placing this many seats rests in proportion, so that it cannot take all the time.
 COSTLY_TRIES = 50
 REST_PER_TRY = 0.001
@@ -44,24 +42,27 @@ class Scheduler:
         self.preemptor = Preemptor(partition, self.placing.fitting, self.keeper)
         self._shrinking = Shrinking(partition, self.keeper)
         self._reporter = Reporter(partition)
+        self._waker = Waker(partition, self.placing.fitting)
         self._searched_last = False
         self.sequence = 0  # of the last request applied
         self.decisions = 0
         self.attempts = 0
 
-    def step(self) -> bool:
-        """Try one ask, or take a search for room a little further; the two take turns. False if there is neither."""
+    def step(self) -> int:
+        """Try one ask, or take a search for room a little further; the two take turns. Gives its cost, 0 if idle."""
         partition = self._partition
         self.seating.review()
         self._handshakes.review()
-        self._wake()
+        self._waker.wake()
         lane = partition.backlog.next(partition.queues.root)
         self._searched_last = self.preemptor.busy and (lane is None or not self._searched_last)
         if self._searched_last:
             self.preemptor.step()
-        elif lane:
+            return SEARCH_COST
+        if lane:
             self._try(lane)
-        return self._searched_last or lane is not None
+            return 1
+        return 0
 
     def report_waiting(self) -> None:
         self._reporter.report()
@@ -150,36 +151,9 @@ class Scheduler:
         if hold := holds.get(holder):
             self.keeper.close(hold, served=served)
 
-    def _wake(self) -> None:
-        partition = self._partition
-        waitlist = partition.backlog.waitlist
-        topics, roomier = partition.wakes.take()
-        if not (topics or roomier):
-            return
-        for topic in (*topics, *map(room_on, roomier), ANY_CHANGE):
-            for lane in waitlist.waiting_on(topic):
-                self._wake_lane(lane)
-        has_room = partition.placer.fit.has_room
-        for lane in waitlist.waiting_on(ROOM) if roomier else ():
-            ask = lane.tried
-            if not ask or len(roomier) > MAX_ROOM_CHECKS or any(node.open and has_room(ask, node) for node in roomier):
-                self._wake_lane(lane)
-
     def _cancel_timers(self, lane: Lane) -> None:
-        self._partition.timers.cancel(("rest", lane))
+        self._partition.timers.cancel(rest_timer(lane))
         self._partition.timers.cancel(search_timer(lane))
-
-    def _wake_lane(self, lane: Lane) -> None:
-        backlog, timers = self._partition.backlog, self._partition.timers
-        if lane.rests_until > timers.now and not self._has_gained_room(lane):
-            timers.set(("rest", lane), lane.rests_until - timers.now, partial(backlog.wake, lane))
-        else:
-            backlog.wake(lane)
-
-    def _has_gained_room(self, lane: Lane) -> bool:
-        """A gang that may well fit by now must not rest while younger work takes the room."""
-        gang = lane.head()[0].gang if lane.size else None
-        return bool(gang and gang.scarce and self.placing.fitting.domains.might_hold(gang.scarce))
 
     def _announce(self, app: Application, ask: Ask) -> None:
         """The ask has been placed for good."""

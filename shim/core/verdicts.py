@@ -20,6 +20,7 @@ class Cause:
     claim: int | None = None  # which of `Ask.claims` it is about; its name is put before the text
     quota: bool = False  # more nodes would not help
     subject: str = ""  # what else it is about, such as "volume claim data"
+    local: bool = False  # it is a lack of room, or shows in `Rule.admits`: only a change to the node itself lifts it
 
     def describe(self, ask: Ask) -> str:
         subject = self._subject(ask)

@@ -40,7 +40,11 @@ class Wakes:
         self._announced.topics[topic] = None
 
     def announce_room(self, node: Node) -> None:
+        """The node has more room, or its room may be open to more pods."""
         self._announced.roomier[node] = None
+
+    def __bool__(self) -> bool:
+        return any(self._announced)
 
     def take(self) -> Announced:
         taken, self._announced = self._announced, Announced({}, {})

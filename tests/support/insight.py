@@ -1,6 +1,7 @@
 """Explanations and plans of a rig, and a fingerprint of all that they must leave alone."""
 
 import json
+from collections import deque
 
 import msgspec
 
@@ -23,7 +24,7 @@ def plan(rig, *objects, **request):
 def fingerprint(rig):
     """Every object that the partition's records reach. The rules count by their answers, as they keep caches."""
     partition, scheduler = rig.core.partition, rig.core.scheduler
-    skipped = ("watcher", "lowest_priority", "nodes", "document")
+    skipped = ("watcher", "lowest_priority", "has_opted_out", "nodes", "document")
     seen = {id(getattr(partition, name)) for name in skipped}
     state = _flatten([partition, scheduler.seating, scheduler.keeper, *partition.nodes.by_name.values()], seen)
     book = partition.placer.devices.book
@@ -43,7 +44,7 @@ def _flatten(roots, seen):
             return frozenset(map(plain, value))
         if isinstance(value, msgspec.Struct) or hasattr(value, "SerializeToString"):
             return id(value)
-        if isinstance(value, list | tuple) or type(value).__name__ in ("deque", "SortedList"):
+        if isinstance(value, list | tuple | deque):
             return tuple(_hashable(plain(item)) for item in value)
         if type(value).__module__.startswith(("shim.core.placement", "shim.core.devices")):
             return id(value)

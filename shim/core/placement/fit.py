@@ -16,12 +16,12 @@ from shim.model.resources import PODS, kubernetes_name
 @lru_cache(maxsize=256)
 def _shortage(resource: str) -> Cause:
     text = "too many pods" if resource == PODS else f"insufficient {kubernetes_name(resource)}"
-    return Cause("insufficient-resource", text, (ROOM,))
+    return Cause("insufficient-resource", text, (ROOM,), local=True)
 
 
 class Fit(Rule):
     def narrow(self, ask: Ask, funnel: Funnel) -> None:
-        nodes, served = self.context.nodes, _served(ask)
+        nodes, served = self.context.nodes, served_by_devices(ask)
         for resource, amount in ask.resources.items():
             fits = nodes.free(resource) >= amount
             if resource in served:
@@ -29,17 +29,17 @@ class Fit(Rule):
             funnel.keep(fits, _shortage(resource))
 
     def limit_copies(self, ask: Ask, copies: Counts) -> None:
-        nodes, served = self.context.nodes, _served(ask)
+        nodes, served = self.context.nodes, served_by_devices(ask)
         for resource, amount in ask.resources.items():
             counted = nodes.offering(resource) if resource in served else True
             np.minimum(copies, nodes.free(resource) // amount, out=copies, where=counted)
 
     def has_room(self, ask: Ask, node: Node) -> bool:
         return all(
-            node.free(resource) >= amount or (resource not in node.capacity and resource in _served(ask))
+            node.free(resource) >= amount or (resource not in node.capacity and resource in served_by_devices(ask))
             for resource, amount in ask.resources.items()
         )
 
 
-def _served(ask: Ask) -> list[str]:
+def served_by_devices(ask: Ask) -> list[str]:
     return [resource for rule in ask.concerns for resource in rule.serves(ask)] if ask.rules.extended_requests else []

@@ -31,7 +31,7 @@ class Funnel:
         self.mask: Mask = nodes.present.copy()
         self.blocker: Cause | None = None
         self._steps: list[tuple[Mask, Cause | Callable[[Node], Cause]]] = []
-        self._dropped: Counter[Cause] = Counter()
+        self._dropped: list[Cause] = []
         self._scores: dict[Tier, Scores] = {}
 
     def keep(self, allowed: Mask, cause: Cause | Callable[[Node], Cause]) -> None:
@@ -45,7 +45,7 @@ class Funnel:
 
     def drop(self, cause: Cause) -> None:
         """A candidate failed on closer inspection."""
-        self._dropped[cause] += 1
+        self._dropped.append(cause)
 
     def prefer(self, tier: Tier, scores: Scores) -> None:
         """Higher is better. Scores of one tier add up."""
@@ -58,7 +58,9 @@ class Funnel:
         best = self.mask
         for scores in tiers:
             best = best & (scores == scores.max(initial=-np.inf, where=best))
-        first = int(np.where(best, last_resort, np.inf).argmin())
+        first = int(last_resort.argmin())  # the best of all nodes is often among those left, and much quicker to find
+        if not best[first]:
+            first = int(np.where(best, last_resort, np.inf).argmin())
         if not best[first]:
             return
         yield self.nodes.at(first)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shim.core.asks import Ask
-from shim.core.nodes import Mask
+from shim.core.nodes import Mask, Node
 from shim.core.placement.funnel import Funnel, Scores
 from shim.core.placement.node_index import NodeLabels, NodeMemo
 from shim.core.placement.rule import Context, Rule
@@ -19,7 +19,7 @@ def node_filters(rules: PodRules, labels: NodeLabels) -> list[tuple[Mask, Cause]
     filters = [
         (
             labels.meeting([Requirement(key, "In", (value,))]),
-            Cause("node-selector", f"not matching the node selector {key}={value}", (node_label(key),)),
+            Cause("node-selector", f"not matching the node selector {key}={value}", (node_label(key),), local=True),
         )
         for key, value in sorted(rules.node_selector.items())
     ]
@@ -33,7 +33,7 @@ def _mismatch(required: NodeSelector) -> Cause:
     keys = dict.fromkeys(requirement.key for term in terms for requirement in term.match_expressions)
     fields = dict.fromkeys(requirement.key for term in terms for requirement in term.match_fields)
     subjects = f" on {', '.join([*keys, *fields])}" if keys or fields else ""
-    return Cause("node-affinity", f"not matching the node affinity{subjects}", tuple(map(node_label, keys)))
+    return Cause("node-affinity", f"not matching the node affinity{subjects}", tuple(map(node_label, keys)), local=True)
 
 
 class NodeAffinity(Rule):
@@ -54,6 +54,11 @@ class NodeAffinity(Rule):
     def narrow(self, ask: Ask, funnel: Funnel) -> None:
         for allowed, cause in self._filters.get(ask.rules_json, lambda: node_filters(ask.rules, self._labels)):
             funnel.keep(allowed, cause)
+
+    def admits(self, ask: Ask, node: Node) -> bool:
+        labels, required = node.facts.labels, ask.rules.affinity.node_affinity.required
+        selected = ask.rules.node_selector.items() <= labels.items()
+        return selected and (required is None or required.matches(node.name, labels))
 
     def prefer(self, ask: Ask, funnel: Funnel) -> None:
         if ask.rules.affinity.node_affinity.preferred:

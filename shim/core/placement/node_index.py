@@ -124,11 +124,13 @@ class NodeMemo(Generic[K, V]):
         if self._version != self._log.version:
             self._version = self._log.version
             self._values.clear()
-        if key not in self._values:
+        try:
+            return self._values[key]
+        except KeyError:
             if len(self._values) == MAX_MEMO_ENTRIES:
                 del self._values[next(iter(self._values))]
-            self._values[key] = compute()
-        return self._values[key]
+        value = self._values[key] = compute()
+        return value
 
     def forget(self, key: K) -> None:
         self._values.pop(key, None)

@@ -81,6 +81,10 @@ class Placer:
             rule.narrow(ask, funnel)
         return funnel.mask
 
+    def admits(self, ask: Ask, node: Node) -> bool:
+        """Whether the node suits the ask whatever runs on it."""
+        return all(rule.admits(ask, node) for rule in ask.concerns)
+
     def copies(self, ask: Ask) -> Counts:
         """At most how many such asks each node could take now."""
         copies = self.could_ever(ask) * MAX_GANG_SIZE
@@ -93,7 +97,7 @@ class Placer:
     ) -> Placement | Verdict:
         """The best place for the ask as things stand. Changes nothing."""
         funnel = self.narrow(ask, headroom, within)
-        if not funnel.blocker and funnel.mask.any():
+        if not funnel.blocker and np.count_nonzero(funnel.mask):
             for rule in ask.concerns:
                 rule.prefer(ask, funnel)
             for node in funnel.candidates(pack or self.fullest_first):

@@ -70,6 +70,10 @@ class Rule:
     def narrow(self, ask: Ask, funnel: Funnel) -> None:
         """Remove the nodes that the ask may not use."""
 
+    def admits(self, ask: Ask, node: Node) -> bool:
+        """False if `narrow` would remove the node for a `local` cause."""
+        return True
+
     def limit_copies(self, ask: Ask, copies: Counts) -> None:
         """Lower, in place, the most asks like this one that each node could take. It orders a gang's domains."""
 

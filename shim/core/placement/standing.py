@@ -15,20 +15,24 @@ from shim.core.verdicts import Cause
 from shim.core.wakes import NODE_STANDING, node_label
 from shim.model.selectors import LabelSelector, Taint, Toleration, tolerated
 
-CLOSED = Cause("node-closed", "not open for scheduling")
-NOT_REQUIRED = Cause("required-node", "not the node that the pod is pinned to")
+CLOSED = Cause("node-closed", "not open for scheduling", local=True)
+NOT_REQUIRED = Cause("required-node", "not the node that the pod is pinned to", local=True)
 
 # The name of the taint that stands for the fact, its cause, and the nodes that are free of it.
 _FACTS: tuple[tuple[str, Cause, Callable[[Node], bool]], ...] = (
-    ("unschedulable", Cause("node-cordoned", "cordoned", (NODE_STANDING,)), lambda node: not node.facts.cordoned),
+    (
+        "unschedulable",
+        Cause("node-cordoned", "cordoned", (NODE_STANDING,), local=True),
+        lambda node: not node.facts.cordoned,
+    ),
     (
         "not-ready",
-        Cause("node-not-ready", "not ready", (NODE_STANDING,)),
+        Cause("node-not-ready", "not ready", (NODE_STANDING,), local=True),
         lambda node: node.facts.readiness != Readiness.NOT_READY,
     ),
     (
         "unreachable",
-        Cause("node-not-ready", "unreachable", (NODE_STANDING,)),
+        Cause("node-not-ready", "unreachable", (NODE_STANDING,), local=True),
         lambda node: node.facts.readiness != Readiness.UNREACHABLE,
     ),
 )
@@ -47,12 +51,13 @@ class Standing(Rule):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._free_of = {cause.text: Column(context.nodes, np.bool_, test) for _, cause, test in _FACTS}
+        self._all_well, self._version = True, 0
         self._ours: Column[np.bool_] | None = None
         if context.options.node_selector:
             selector = msgspec.json.decode(context.options.node_selector, type=LabelSelector)
             self._ours = Column(context.nodes, np.bool_, lambda node: selector.matches(node.facts.labels))
             waits = tuple(node_label(requirement.key) for requirement in selector.requirements())
-            self._not_ours = Cause("node-not-ours", "outside the scheduler's node selector", waits)
+            self._not_ours = Cause("node-not-ours", "outside the scheduler's node selector", waits, local=True)
 
     def signature(self, ask: Ask) -> Hashable:
         return ask.required_node
@@ -67,5 +72,20 @@ class Standing(Rule):
         if self._ours:
             funnel.keep(self._ours.values(), self._not_ours)
         funnel.keep(nodes.open, CLOSED)
-        for cause in _untolerated(ask.rules.tolerations):
-            funnel.keep(self._free_of[cause.text].values(), cause)
+        if not self._are_all_well():
+            for cause in _untolerated(ask.rules.tolerations):
+                funnel.keep(self._free_of[cause.text].values(), cause)
+
+    def admits(self, ask: Ask, node: Node) -> bool:
+        columns = [self._free_of[cause.text] for cause in _untolerated(ask.rules.tolerations)]
+        columns += [self._ours] if self._ours else []
+        return node.open and ask.required_node in ("", node.name) and all(each.values()[node.index] for each in columns)
+
+    def _are_all_well(self) -> bool:
+        nodes = self.context.nodes
+        if self._version != nodes.described.version:
+            self._version = nodes.described.version
+            self._all_well = all(
+                np.count_nonzero(each.values()) == len(nodes.by_name) for each in self._free_of.values()
+            )
+        return self._all_well

@@ -38,7 +38,7 @@ def _untolerated(taints: tuple[Taint, ...], effects: tuple[str, ...], toleration
 
 
 def _barred_by(taint: Taint) -> Cause:
-    return Cause("taint", f"with the untolerated taint {taint}", (NODE_TAINTS,))
+    return Cause("taint", f"with the untolerated taint {taint}", (NODE_TAINTS,), local=True)
 
 
 class Taints(Rule):
@@ -61,6 +61,9 @@ class Taints(Rule):
         tolerations = ask.rules.tolerations
         for allowed, cause in self._filters.get(tolerations, lambda: self._make_filters(tolerations)):
             funnel.keep(allowed, cause)
+
+    def admits(self, ask: Ask, node: Node) -> bool:
+        return next(_untolerated(node.facts.taints, BARRING_EFFECTS, ask.rules.tolerations), None) is None
 
     def prefer(self, ask: Ask, funnel: Funnel) -> None:
         tolerations = ask.rules.tolerations

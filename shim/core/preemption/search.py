@@ -163,21 +163,23 @@ class Search:
         """Pods that opted out are considered only once all nodes have failed without them."""
         seat, chooser = clearing.ask, self.policy.chooser
         clearance = yield from clearing.search(self._candidates(seat, domain), partial(chooser, opted_out=False))
-        running = (ask for ask in self._partition.asks.values() if ask.app and ask.node)
-        if clearance or not self.policy.evicts or all(ask.preemptible for ask in running):
+        if clearance or not self.policy.evicts or not self._partition.has_opted_out.values().any():
             return clearance
         return (yield from clearing.search(self._candidates(seat, domain), partial(chooser, opted_out=True)))
 
     def _candidates(self, seat: Ask, domain: Confinement | None) -> Iterator[Node]:
         """Nodes with the lowest priorities first, going round from where the last search ended."""
         table, usable = self._partition.nodes, self._usable(seat, domain)
-        indexes = np.flatnonzero(usable)
+        for resource, amount in seat.resources.items():
+            # A resource that the node does not list may be served by devices.
+            usable = usable & ((table.size(resource) >= amount) | ~table.offering(resource))
+        if not (indexes := np.flatnonzero(usable)).size:
+            return iter(())
         lowest = self._partition.lowest_priority.values()[indexes]
         order = np.lexsort([(indexes - self._memo.cursor) % len(usable), lowest])
         reaches = cache(self.policy.reaches)
         within_reach = takewhile(lambda at: reaches(int(lowest[at])), order)
-        nodes = (table.slots[indexes[at]] for at in within_reach)
-        return (node for node in nodes if node and _is_large_enough(node, seat))
+        return filter(None, (table.slots[indexes[at]] for at in within_reach))
 
     def _usable(self, seat: Ask, domain: Confinement | None) -> Mask:
         usable = self._partition.placer.could_ever(seat)
@@ -249,8 +251,3 @@ class Search:
     def _is_allocated(self, seat: Ask, name: str) -> bool:
         claim = self._partition.placer.devices.claim(f"{seat.namespace}/{name}")
         return claim is not None and claim.status.allocation is not None
-
-
-def _is_large_enough(node: Node, seat: Ask) -> bool:
-    """A resource that the node does not list may be served by devices."""
-    return all(node.capacity.get(name, amount) >= amount for name, amount in seat.resources.items())

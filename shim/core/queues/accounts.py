@@ -26,6 +26,14 @@ class Account:
     def room(self, resource: str) -> int:
         return max(0, self.max[resource] - self.allocated.get(resource, 0))
 
+    def obstacle(self, app: Application, resources: Resources) -> Cause | None:
+        if self.max_applications and not app.running and len(self.running) >= self.max_applications:
+            return self.full()
+        for resource in self.max:
+            if resources.get(resource, 0) > self.room(resource):
+                return self.spent(resource)
+        return None
+
     def spent(self, resource: str) -> Cause:
         cap = spell_amount(resource, self.max[resource])
         text = f"waiting for quota: {self.title} has too little left of its maximum of {cap} {resource}"
@@ -43,11 +51,8 @@ def awaits_a_start(app: Application) -> bool:
 
 def over_quota(app: Application, resources: Resources) -> Cause | None:
     for account in app.accounts:
-        if account.max_applications and not app.running and len(account.running) >= account.max_applications:
-            return account.full()
-        for resource in account.max:
-            if resources.get(resource, 0) > account.room(resource):
-                return account.spent(resource)
+        if cause := account.obstacle(app, resources):
+            return cause
     return None
 
 

@@ -1,7 +1,6 @@
 """The pending asks, and which of them is next. Changes only mark what they touch; `settle` puts that back in order."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -11,21 +10,25 @@ from shim.core.queues.lanes import Lane
 from shim.core.queues.order import app_rank, queue_priority, queue_rank
 from shim.core.queues.queue import Queue
 from shim.core.verdicts import Verdict
-from shim.core.waitlist import Waitlist
+from shim.core.waiting.waitlist import Waitlist
 from shim.model.resources import Resources, add_into
 from shim.ranking import Rank, Ranking
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _AppLine:
-    priorities: Counter[int] = field(default_factory=Counter)
-    lanes: dict[Lane, None] = field(default_factory=dict)
+    """Its own lanes are ranked within it, so that a change of its rank costs the same however many they are."""
+
+    queue: Queue
+    priorities: dict[int, int] = field(default_factory=dict)  # how many asks have each
+    ready: Ranking[Lane] = field(default_factory=Ranking)  # of its own lanes
+    shared: dict[Lane, None] = field(default_factory=dict)
     rank: Rank = ()
 
 
 @dataclass(slots=True)
 class _QueueLine:
-    ready: Ranking[Lane | Queue] = field(default_factory=Ranking)  # what is worth a try
+    ready: Ranking[Lane | _AppLine | Queue] = field(default_factory=Ranking)  # what is worth a try
     priorities: Ranking[Application | Queue] = field(default_factory=Ranking)  # all that is pending, highest first
 
 
@@ -37,20 +40,21 @@ class Backlog:
         self.waitlist = Waitlist()
         self.on_lane_closed: Callable[[Lane], None] = lambda lane: None
         self.unreported: dict[Lane, None] = {}  # parked, with a new verdict or new asks
-        self._urgent: Ranking[Lane | Queue] = Ranking()
+        self._urgent: Ranking[Lane] = Ranking()
         self._cluster: Resources = {}
         self._apps: dict[Application, _AppLine] = {}
         self._queues: dict[Queue, _QueueLine] = {}
         self._stale_asks: dict[Ask, Application] = {}
         self._stale_apps: dict[Application, None] = {}
         self._stale_lanes: dict[Lane, None] = {}
+        self._stale_lines: dict[_AppLine, None] = {}
         self._stale_queues: dict[Queue, None] = {}
 
     def add(self, app: Application, ask: Ask) -> None:
         self.lane_of[ask] = None
         self._stale_asks[ask] = app
         if app not in self._apps:
-            self._apps[app] = _AppLine()
+            self._apps[app] = _AppLine(app.queue)
         self._count(app, ask, 1)
 
     def remove(self, app: Application, ask: Ask) -> None:
@@ -95,7 +99,7 @@ class Backlog:
         if lane.parked:
             self.waitlist.remove(lane)
         lane.verdict, lane.tried, lane.parked = verdict, tried, True
-        self.waitlist.add(lane, verdict.waits)
+        self.waitlist.add(lane, tried, verdict)
         self._stale_lanes[lane] = self.unreported[lane] = None
 
     def wake(self, lane: Lane) -> None:
@@ -107,13 +111,18 @@ class Backlog:
 
     def next(self, root: Queue) -> Lane | None:
         self.settle()
-        first = self._urgent.first() if self._urgent else root
+        first: Lane | _AppLine | Queue = self._urgent.first() if self._urgent else root
         while isinstance(first, Queue):
             line = self._queues.get(first)
             if not line or not line.ready:
                 return None
             first = line.ready.first()
-        return first
+        return first.ready.first() if isinstance(first, _AppLine) else first
+
+    def rank(self, lane: Lane) -> Rank:
+        """Among the lanes of its queue, parked or not, as of the last `settle`."""
+        app = lane.apps.first()
+        return self._apps[app].rank + lane.asks[app].first_rank()
 
     def priority(self, queue: Queue) -> int | None:
         """What the queue shows to its parent. None if nothing in it is pending."""
@@ -130,15 +139,18 @@ class Backlog:
         for lane in self._stale_lanes:
             self._rank_lane(lane)
         self._stale_lanes.clear()
-        stale = {above: None for queue in self._stale_queues for above in queue.lineage}
-        for queue in sorted(stale, key=_height):
+        for line in self._stale_lines:
+            self._rank_line(line)
+        self._stale_lines.clear()
+        for queue in _from_the_leaves_up(self._stale_queues):
             self._rank_queue(queue)
         self._stale_queues.clear()
 
     def _count(self, app: Application, ask: Ask, times: int) -> None:
         priorities = self._apps[app].priorities
-        priorities[ask.priority] += times
-        if not priorities[ask.priority]:
+        if count := priorities.get(ask.priority, 0) + times:
+            priorities[ask.priority] = count
+        else:
             del priorities[ask.priority]
         add_into(app.pending, ask.resources, times)
         for queue in app.queue.lineage:
@@ -154,19 +166,32 @@ class Backlog:
         if key not in self.lanes:
             self.lanes[key] = Lane(key, app.queue, ask.urgent)
         lane = self.lane_of[ask] = self.lanes[key]
+        joins = app not in lane.asks
         lane.add(app, ask)
-        line = self._apps[app]
-        if lane not in line.lanes:
-            line.lanes[lane] = None
-            lane.apps.set(app, line.rank)
+        if joins:
+            self._join(lane, app)
         self._stale_lanes[lane] = None
         if lane.parked:
             self.unreported[lane] = None
 
+    def _join(self, lane: Lane, app: Application) -> None:
+        joining = [app]
+        if len(lane.asks) > 1 and not lane.shared:
+            lane.shared, joining = True, list(lane.asks)
+        for each in joining:
+            line = self._apps[each]
+            lane.apps.set(each, line.rank)
+            if lane.shared:
+                line.shared[lane] = self._stale_lines[line] = None
+                line.ready.discard(lane)
+
     def _leave(self, lane: Lane, app: Application, ask: Ask) -> None:
         lane.remove(app, ask)
         if app not in lane.asks:
-            del self._apps[app].lanes[lane]
+            line = self._apps[app]
+            line.shared.pop(lane, None)
+            line.ready.discard(lane)
+            self._stale_lines[line] = None
         # Rules follow changes on behalf of the ask that they refused, so the lane needs a new one to speak for it.
         if ask is lane.tried:
             lane.tried = None
@@ -191,20 +216,37 @@ class Backlog:
         self._line(app.queue).priorities.set(app, (-priority,))
         if (rank := app_rank(app, priority)) != line.rank:
             line.rank = rank
-            for lane in line.lanes:
+            self._stale_lines[line] = None
+            for lane in line.shared:
                 lane.apps.set(app, rank)
                 self._stale_lanes[lane] = None
 
     def _rank_lane(self, lane: Lane) -> None:
         self._stale_queues[lane.queue] = None
-        ready = self._urgent if lane.urgent else self._line(lane.queue).ready
-        if lane.size and not lane.parked:
-            ready.set(lane, lane.rank())
-        else:
-            ready.discard(lane)
+        if lane.shared:
+            ready = self._urgent if lane.urgent else self._line(lane.queue).ready
+            if lane.size and not lane.parked:
+                ready.set(lane, self.rank(lane))
+            else:
+                ready.discard(lane)
+        elif lane.size:
+            app = lane.apps.first()
+            line = self._apps[app]
+            self._stale_lines[line] = None
+            if lane.parked:
+                line.ready.discard(lane)
+            else:
+                line.ready.set(lane, lane.asks[app].first_rank())
         if not lane.size:
             self.lanes.pop(lane.key, None)
             self.on_lane_closed(lane)
+
+    def _rank_line(self, line: _AppLine) -> None:
+        self._stale_queues[line.queue] = None
+        if line.ready:
+            self._line(line.queue).ready.set(line, line.rank + line.ready.first_rank())
+        else:
+            self._line(line.queue).ready.discard(line)
 
     def _rank_queue(self, queue: Queue) -> None:
         priority = self.priority(queue)
@@ -223,5 +265,8 @@ class Backlog:
             above.ready.discard(queue)
 
 
-def _height(queue: Queue) -> int:
-    return -len(queue.lineage)
+def _from_the_leaves_up(queues: Collection[Queue]) -> Iterable[Queue]:
+    """The queues and all above them."""
+    if len(queues) == 1:
+        return next(iter(queues)).lineage
+    return sorted({above: None for queue in queues for above in queue.lineage}, key=lambda queue: -len(queue.lineage))

@@ -9,7 +9,7 @@ from shim.core.asks import Ask
 from shim.core.queues.order import ask_rank
 from shim.core.queues.queue import Queue
 from shim.core.verdicts import Verdict
-from shim.ranking import Rank, Ranking
+from shim.ranking import Ranking
 
 
 class Lane:
@@ -17,6 +17,7 @@ class Lane:
         self.key = key
         self.queue = queue
         self.urgent = urgent
+        self.shared = urgent  # ranked by itself, and not within the one application that waits in it
         self.apps: Ranking[Application] = Ranking()
         self.asks: dict[Application, Ranking[Ask]] = {}
         self.size = 0
@@ -47,9 +48,6 @@ class Lane:
     def head(self) -> tuple[Application, Ask]:
         app = self.apps.first()
         return app, self.asks[app].first()
-
-    def rank(self) -> Rank:
-        return self.apps.first_rank() + self.asks[self.apps.first()].first_rank()
 
     def __iter__(self) -> Iterator[Ask]:
         return (ask for app in self.apps for ask in self.asks[app])
