@@ -13,6 +13,7 @@ from shim.core.devices.claim import Claim
 from shim.core.devices.demand import Demand, Refusal, UnmeetableError
 from shim.core.devices.extended import ExtendedClaim, Served, extended_claim
 from shim.core.devices.inventory import Inventory
+from shim.core.devices.layout import Layout, Lens
 from shim.core.devices.parameters import ParameterSchemas
 from shim.core.devices.problem import Caps
 from shim.core.devices.results import NODE_NAME_FIELD, allocation
@@ -32,6 +33,7 @@ ALLOCATED_ELSEWHERE = "claim-allocated-elsewhere"
 # Surveys are kept while they cover at most this many nodes between them.
 _SURVEYED_NODES = 256_000
 _MAX_SURVEYS = 1024
+_MAX_LAYOUTS = 32
 _MAX_PINS = 64
 
 
@@ -39,6 +41,7 @@ class Allocator:
     def __init__(self, nodes: NodeTable, inventory: Inventory, schemas: ParameterSchemas, spread: bool) -> None:
         self._nodes, self._inventory, self._schemas, self._spread = nodes, inventory, schemas, spread
         self._surveys: dict[Hashable, Survey | Refusal] = {}  # the least recently used first
+        self._layouts: dict[Lens, Layout] = {}  # likewise
         self._pins: dict[NodeSelector, Column[np.bool_]] = {}
 
     def narrow(self, ask: Ask, wants: Wants, funnel: Funnel) -> None:
@@ -103,7 +106,7 @@ class Allocator:
         if survey is None:
             try:
                 demand = Demand([claim.spec for claim in claims if claim.spec], self._inventory.classes, self._schemas)
-                survey = Survey(demand, self._nodes, self._inventory.shelves, self._spread)
+                survey = Survey(demand, self._nodes, self._layout(Lens.of(demand)), self._spread)
             except UnmeetableError as error:
                 survey = error.refusal
             while len(self._surveys) > min(_MAX_SURVEYS, _SURVEYED_NODES // len(self._nodes.slots)):
@@ -123,6 +126,13 @@ class Allocator:
         for survey in reversed(self._surveys.values()):
             if isinstance(survey, Survey) and survey.resume():
                 return
+
+    def _layout(self, lens: Lens) -> Layout:
+        layout = self._layouts.pop(lens, None) or Layout(lens, self._nodes, self._inventory.shelves)
+        if len(self._layouts) == _MAX_LAYOUTS:
+            del self._layouts[next(iter(self._layouts))]
+        self._layouts[lens] = layout
+        return layout
 
     def _search(self, wants: Wants, survey: Survey | Refusal, among: Mask, funnel: Funnel) -> None:
         if isinstance(survey, Refusal):

@@ -25,6 +25,9 @@ class Filter:
         except SelectorError as error:
             self.error = str(error)
 
+    def attributes_read(self) -> list[tuple[str, ...] | None]:
+        return [] if self.error else [selector.attributes_read for selector in self._selectors]
+
     def judge(self, device: Device) -> bool | str:
         """Whether they match, or why that cannot be told."""
         if self.error:

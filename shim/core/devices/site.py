@@ -52,20 +52,15 @@ def _describe(pool: Pool) -> str:
 class Site:
     """Devices go by their position in the stocks laid end to end."""
 
-    __slots__ = ("likeness", "offers", "stocks")
+    __slots__ = ("offers", "stocks")
 
-    def __init__(self, demand: Demand, offered: dict[Stock, tuple[Offer, ...]]) -> None:
+    def __init__(self, offered: dict[Stock, tuple[Offer, ...]]) -> None:
         self.stocks = tuple(offered)
         self.offers = tuple(offered.values())
-        devices = self.devices if demand.attributes or any(stock.partitioned for stock in offered) else []
-        counters = [counter for device in devices for counter in device.draws]
-        # Equal for sites that differ only in names, which therefore have the same answers.
-        self.likeness: Hashable = (
-            self.offers,
-            *[stock.shape for stock in offered],
-            *[_numbered([device.values(attribute) for device in devices]) for attribute in demand.attributes],
-            _numbered([counters, [counter.group for counter in counters]]) if counters else (),
-        )
+
+    def likeness(self, demand: Demand) -> Hashable:
+        """Equal for sites that differ only in names, which therefore have the same answers."""
+        return self.offers, *[stock.shape for stock in self.stocks], relations(self.stocks, demand.attributes)
 
     @property
     def devices(self) -> list[Device]:
@@ -93,6 +88,18 @@ class Site:
             for device, islands in zip(stock.devices, stock.islands, strict=True):
                 found.append((stock.kin[device.id.driver] << start, tuple(island << start for island in islands)))
         return found
+
+
+def relations(stocks: tuple[Stock, ...], attributes: tuple[str, ...]) -> Hashable:
+    """Which of the devices agree in each attribute, and which draw on the same counters."""
+    if not (attributes or any(stock.partitioned for stock in stocks)):
+        return ()
+    devices = [device for stock in stocks for device in stock.devices]
+    counters = [counter for device in devices for counter in device.draws]
+    return (
+        *[_numbered([device.values(attribute) for device in devices]) for attribute in attributes],
+        _numbered([counters, [counter.group for counter in counters]]),
+    )
 
 
 def _numbered(rows: Iterable[Iterable[Hashable]]) -> tuple[tuple[int, ...], ...]:

@@ -1,12 +1,12 @@
 """One demand's answer on every node, worked out when asked for and kept until something that it rests on changes.
 
-Nodes that reach the same devices share a site, and sites that are alike and equally used share one search.
+Nodes in one state of the layout share one search, as do all whose sites are alike and equally used.
 """
 
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from shim.core.devices.demand import Demand, Refusal
 from shim.core.devices.explain import explain
 from shim.core.devices.fitness import waste
+from shim.core.devices.layout import Layout
 from shim.core.devices.problem import Caps, Pick, Problem
 from shim.core.devices.search import Search
-from shim.core.devices.shelves import Shelves, Stock
 from shim.core.devices.site import Offer, Site, offers_of
 from shim.core.nodes import Mask, Node, NodeTable
 
@@ -26,6 +26,8 @@ _FREE_STEPS = 16
 _MOST_STEPS = 100_000  # for one search, over all of its retries
 _MAX_OUTCOMES = 4096
 _MAX_BOARDS = 8
+
+S = TypeVar("S", bound=np.generic)
 
 OUT_OF_STEPS = Refusal("search-budget", "the search for devices ran out of steps, and will be tried again")
 
@@ -50,43 +52,53 @@ class Reading(NamedTuple):
 
 
 class _Board:
-    """The outcome of each site under one set of caps."""
+    """The outcome of each state under one set of caps."""
 
-    def __init__(self, size: int, version: int) -> None:
-        self.version = version
-        self.known: Mask = np.zeros(size, np.bool_)
-        self.fits: Mask = np.zeros(size, np.bool_)
-        self.rank, self.waste = np.zeros(size), np.zeros(size)
-        self.serial = np.zeros(size, np.int64)
+    def __init__(self) -> None:
+        self.known: Mask = np.zeros(0, np.bool_)
+        self.fits: Mask = np.zeros(0, np.bool_)
+        self.rank, self.waste = np.zeros(0), np.zeros(0)
+        self.serial = np.zeros(0, np.int64)
         self.outcomes: dict[int, _Outcome] = {}
 
-    def post(self, site: int, outcome: _Outcome) -> None:
-        self.outcomes[site], self.known[site], self.fits[site] = outcome, True, outcome.picks is not None
-        self.rank[site], self.waste[site], self.serial[site] = outcome.rank, outcome.waste, outcome.serial
+    def widen(self, size: int) -> None:
+        if size > len(self.known):
+            self.known, self.fits = _widened(self.known, 2 * size), _widened(self.fits, 2 * size)
+            self.rank, self.waste = _widened(self.rank, 2 * size), _widened(self.waste, 2 * size)
+            self.serial = _widened(self.serial, 2 * size)
+
+    def post(self, state: int, outcome: _Outcome) -> None:
+        self.outcomes[state], self.known[state], self.fits[state] = outcome, True, outcome.picks is not None
+        self.rank[state], self.waste[state], self.serial[state] = outcome.rank, outcome.waste, outcome.serial
 
 
 class Survey:
-    def __init__(self, demand: Demand, nodes: NodeTable, shelves: Shelves, spread: bool) -> None:
+    def __init__(self, demand: Demand, nodes: NodeTable, layout: Layout, spread: bool) -> None:
         self.demand = demand
-        self._nodes, self._shelves, self._spread = nodes, shelves, spread
+        self._nodes, self._layout, self._spread = nodes, layout, spread
         self._outcomes: dict[Hashable, _Outcome] = {}
         self._serials = count()
         self._steps_left = _READING_STEPS
-        self._start_over()
+        self._generation = layout.generation
+        self._offers: dict[int, tuple[Offer, ...]] = {}  # by the look of a stock
+        self._boards: dict[Caps, _Board] = {}
 
     def read(self, among: Mask, caps: Caps) -> Reading:
-        self._follow_stocks()
-        for index in np.flatnonzero(among & ~self._located).tolist():
-            self._site_number(self._nodes.at(index))
-        board, site_of = self._board(caps), self._site_of
+        states = self._layout.states(among)
+        board = self._board(caps)
         self._steps_left = _READING_STEPS
-        for number in dict.fromkeys(site_of[among & ~board.known[site_of]].tolist()):
-            board.post(number, self._outcome(self._sites[number], caps))
-        return Reading(board.fits[site_of], board.rank[site_of], board.waste[site_of], board.serial[site_of])
+        if (unknown := (among & ~board.known.take(states)).nonzero()[0]).size:
+            _, firsts = np.unique(states[unknown], return_index=True)
+            for index in np.sort(unknown[firsts]).tolist():
+                board.post(states[index].item(), self._outcome(self._site(self._nodes.at(index)), caps))
+        return Reading(
+            board.fits.take(states), board.rank.take(states), board.waste.take(states), board.serial.take(states)
+        )
 
     def site(self, node: Node) -> Site:
-        self._follow_stocks()
-        return self._sites[self._site_number(node)]
+        self._layout.follow()
+        self._follow_layout()
+        return self._site(node)
 
     def picks(self, node: Node, caps: Caps) -> tuple[Pick, ...] | None:
         return self._at(node, caps).picks
@@ -104,83 +116,53 @@ class Survey:
 
     def resume(self) -> bool:
         """Spend another reading's worth of steps on the searches that ran out of them. False if there are none."""
+        current = self._layout.current_states()
+        self._follow_layout()
         paused = {
             outcome: outcome.paused
             for board in self._boards.values()
-            for site, outcome in board.outcomes.items()
-            if outcome.paused and outcome.paused.steps < _MOST_STEPS and board.known[site]
+            for state, outcome in board.outcomes.items()
+            if outcome.paused and outcome.paused.steps < _MOST_STEPS and board.known[state] and state in current
         }
         self._steps_left = _READING_STEPS
         for outcome in sorted(paused, key=lambda outcome: paused[outcome].steps):
             if self._steps_left > 0:
                 self._advance(outcome, paused[outcome])
         for board in self._boards.values() if paused else ():
-            board.known[[site for site, outcome in board.outcomes.items() if outcome in paused]] = False
+            board.known[[state for state, outcome in board.outcomes.items() if outcome in paused]] = False
         return bool(paused)
 
     def _at(self, node: Node, caps: Caps) -> _Outcome:
-        self._follow_stocks()
-        number, board = self._site_number(node), self._board(caps)
-        if not board.known[number]:
-            board.post(number, self._outcome(self._sites[number], caps))
-        return board.outcomes[number]
+        state = self._layout.state(node)
+        board = self._board(caps)
+        if not board.known[state]:
+            board.post(state, self._outcome(self._site(node), caps))
+        return board.outcomes[state]
 
-    def _start_over(self) -> None:
-        self._site_of = np.zeros(len(self._nodes.slots), np.intp)
-        self._located: Mask = np.zeros(len(self._nodes.slots), np.bool_)
-        self._versions = {log: log.version for log in (self._nodes.described, self._shelves.restocked)}
-        self._offers: dict[Stock, tuple[Offer, ...]] = {}
-        self._sites = [Site(self.demand, {})]
-        self._numbers: dict[tuple[Stock, ...], int] = {(): 0}
-        self._sites_by_shelf: dict[int, list[int]] = {}
-        self._boards: dict[Caps, _Board] = {}
+    def _follow_layout(self) -> None:
+        if self._generation != self._layout.generation:
+            self._generation, self._offers, self._boards = self._layout.generation, {}, {}
 
-    def _follow_stocks(self) -> None:
-        size = len(self._nodes.slots)
-        # Sites and offers that no node has any more are dropped all at once.
-        if size != len(self._site_of) or len(self._sites) > 2 * size or len(self._offers) > 3 * len(self._shelves) + 8:
-            self._start_over()
-        for log, version in self._versions.items():
-            if log.version != version:
-                self._located[log.since(version)] = False
-                self._versions[log] = log.version
-
-    def _site_number(self, node: Node) -> int:
-        if not self._located[node.index]:
-            self._site_of[node.index], self._located[node.index] = self._locate(node), True
-        return int(self._site_of[node.index])
-
-    def _locate(self, node: Node) -> int:
+    def _site(self, node: Node) -> Site:
         offered = {}
-        for shelf in self._shelves.at(node):
-            stock = shelf.stock
-            if stock not in self._offers:
-                self._offers[stock] = offers_of(self.demand, stock)
-            if self._offers[stock]:
-                offered[stock] = self._offers[stock]
-        number = self._numbers.setdefault(tuple(offered), len(self._sites))
-        if number == len(self._sites):
-            self._sites.append(Site(self.demand, offered))
-            for stock in offered:
-                self._sites_by_shelf.setdefault(stock.shelf.number, []).append(number)
-        return number
+        for stock, look in self._layout.stocks(node).items():
+            if look not in self._offers:
+                self._offers[look] = offers_of(self.demand, stock)
+            if self._offers[look]:
+                offered[stock] = self._offers[look]
+        return Site(offered)
 
     def _board(self, caps: Caps) -> _Board:
-        used = self._shelves.used
+        self._follow_layout()
         if caps not in self._boards:
             if len(self._boards) == _MAX_BOARDS:
                 del self._boards[next(other for other in self._boards if other)]
-            self._boards[caps] = _Board(3 * len(self._site_of) + 1, used.version)
-        board = self._boards[caps]
-        if board.version != used.version:
-            for shelf in used.since(board.version):
-                for number in self._sites_by_shelf.get(shelf, ()):
-                    board.known[number] = False
-            board.version = used.version
-        return board
+            self._boards[caps] = _Board()
+        self._boards[caps].widen(self._layout.state_count)
+        return self._boards[caps]
 
     def _outcome(self, site: Site, caps: Caps) -> _Outcome:
-        key = (site.likeness, caps, *[stock.usage for stock in site.stocks])
+        key = (site.likeness(self.demand), caps, *[stock.usage for stock in site.stocks])
         outcome = self._outcomes.get(key)
         if outcome is None:
             if len(self._outcomes) >= _MAX_OUTCOMES:
@@ -198,3 +180,9 @@ class Survey:
         if (picks := search.picks) is not None:
             outcome.picks, outcome.waste = picks, waste(search.problem, picks)
             outcome.rank = sum(option.rank for option in dict.fromkeys(pick.option for pick in picks))
+
+
+def _widened(column: NDArray[S], size: int) -> NDArray[S]:
+    wider = np.zeros(size, column.dtype)
+    wider[: len(column)] = column
+    return wider

@@ -51,6 +51,11 @@ class Selector:
         # Stands for the selector among the outcomes without keeping its program alive.
         self._token = object()
 
+    @property
+    def attributes_read(self) -> tuple[str, ...] | None:
+        """None if it may read any."""
+        return self._attributes if self._reads_known else None
+
     def matches(self, device: DeviceView, meter: Meter | None = None) -> bool:
         """Raises SelectorError if the expression fails for this device or gives no bool."""
         key = self._key(device)
