@@ -96,7 +96,13 @@ def _address(text: str | Address) -> Address:
 
 LogLevelFlag = Annotated[
     LogLevel | None,
-    option("The least that is logged.", "YKSHIM_LOG_LEVEL", LOGGING, case_sensitive=False, show_default="info"),
+    option(
+        "The least that is logged.",
+        "YKSHIM_LOG_LEVEL",
+        LOGGING,
+        case_sensitive=False,
+        show_default="the setting log.level, info",
+    ),
 ]
 LogFormatFlag = Annotated[LogFormat, option("How log lines look.", "YKSHIM_LOG_FORMAT", LOGGING)]
 KubeconfigFlag = Annotated[

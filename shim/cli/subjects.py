@@ -8,10 +8,11 @@ import typer
 WITH_HISTORY = ("node", "pod", "app")
 EXPLAINED = ("pod", "app", "node", "claim", "queue")
 
+_NAMED_BY = {"app": "ID", "queue": "PATH"}
 _ALIASES = {"no": "node", "po": "pod", "task": "pod", "application": "app", "resourceclaim": "claim"}
 
 SubjectNamespaceFlag = Annotated[
-    str, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of a pod or claim.")
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="The object's namespace, if its kind has one.")
 ]
 
 
@@ -21,6 +22,6 @@ def parse_subject(text: str, namespace: str, kinds: Sequence[str]) -> tuple[str,
     word = word.lower().removesuffix("s")
     kind = _ALIASES.get(word, word)
     if kind not in kinds or not name:
-        *forms, last = (f"{each}/{'ID' if each == 'app' else 'NAME'}" for each in kinds)
+        *forms, last = (f"{each}/{_NAMED_BY.get(each, 'NAME')}" for each in kinds)
         raise typer.BadParameter(f"{text!r} is none of {', '.join(forms)} and {last}")
     return kind, f"{namespace}/{name}" if kind == "pod" and "/" not in name else name

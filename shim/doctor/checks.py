@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from shim.cache.cache import KINDS
-from shim.doctor.rights import ALWAYS, Right, rights_by_feature
+from shim.doctor.rights import ALWAYS, Right, rights_by_feature, spell
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
@@ -80,7 +80,7 @@ class Doctor:
         lacking = {}
         for feature, rights in rights_by_feature(self.namespace, self.scheduler_name).items():
             allowed = await asyncio.gather(*map(self._is_allowed, rights))
-            lacking[feature] = ", ".join(str(right) for right, has in zip(rights, allowed, strict=True) if not has)
+            lacking[feature] = spell(right for right, has in zip(rights, allowed, strict=True) if not has)
         if granted := [feature for feature, missing in lacking.items() if not missing]:
             findings.append(Finding("rights", "ok", f"{who} has the rights for {', '.join(granted)}"))
         for feature, missing in lacking.items():
@@ -106,7 +106,9 @@ class Doctor:
     async def _configuration(self) -> list[Finding]:
         defaults, configs = [await self._config_map(name) for name in (DEFAULTS_NAME, CONFIGS_NAME)]
         settings = merge(defaults, configs)
-        findings = [Finding("configuration", "warning", problem, "correct the value") for problem in settings.problems]
+        findings = [
+            Finding("configuration", "warning", problem, "correct or remove it") for problem in settings.problems
+        ]
         fix = f"kubectl -n {self.namespace} get configmap -o yaml | ykshim config check -"
         try:
             if settings.unreadable:

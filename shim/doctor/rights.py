@@ -1,6 +1,7 @@
 """The rights that `ykshim run` uses, by feature. A test holds the Helm chart to this list."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shim.cache.cache import KINDS
@@ -18,9 +19,17 @@ class Right(NamedTuple):
     namespace: str = ""
     name: str = ""
 
-    def __str__(self) -> str:
-        what = f"{self.resource}.{self.group}" if self.group else self.resource
-        return " ".join(filter(None, (self.verb, what, self.name, self.namespace and f"in {self.namespace}")))
+
+def spell(rights: Iterable[Right]) -> str:
+    """As in `list/watch pods, nodes; create pods/binding`."""
+    verbs_of: defaultdict[str, list[str]] = defaultdict(list)
+    for verb, group, resource, namespace, name in rights:
+        parts = (f"{resource}.{group}" if group else resource, name, namespace and f"in {namespace}")
+        verbs_of[" ".join(filter(None, parts))].append(verb)
+    targets_of: defaultdict[str, list[str]] = defaultdict(list)
+    for target, verbs in verbs_of.items():
+        targets_of["/".join(verbs)].append(target)
+    return "; ".join(f"{verbs} {', '.join(targets)}" for verbs, targets in targets_of.items())
 
 
 def rights_by_feature(namespace: str, scheduler_name: str) -> dict[str, list[Right]]:

@@ -3,14 +3,15 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol
 
 from shim.model import yamltext
 from shim.queuedoc.literals import INT32, parse_boolean, parse_delay, parse_integer
 from shim.queuedoc.load import MAX_SIZE
-from shim.queuedoc.problems import quote
+from shim.queuedoc.problems import quote, suggestion
 
 DEFAULTS_NAME = "yunikorn-defaults"
 CONFIGS_NAME = "yunikorn-configs"
@@ -18,6 +19,8 @@ MAX_BINARY_SETTING_SIZE = 4096
 
 _DOCUMENT_SUFFIX = ".yaml"
 _GZIP_SUFFIX = ".gz"
+_KEY_LIKENESS = 0.9  # high, as YuniKorn has more settings than those that mean something here
+_MAX_KEYS_COMPARED = 100
 _LOG_LEVELS = {"debug": -1, "info": 0, "warn": 1, "warning": 1, "error": 2, "dpanic": 3, "panic": 4, "fatal": 5}
 _PYTHON_LEVELS = {-1: "DEBUG", 0: "INFO", 1: "WARNING", 2: "ERROR", 3: "CRITICAL"}
 
@@ -69,6 +72,10 @@ def _identity_number(text: str) -> int:
     return parse_integer(text, range(INT32.stop))
 
 
+def _count(text: str) -> int:
+    return parse_integer(text, range(10**18))
+
+
 def _rate(text: str) -> int:
     return parse_integer(text, range(1, INT32.stop))
 
@@ -97,6 +104,23 @@ SETTINGS: dict[str, tuple[str, Callable[[str], object]]] = {
     "kubernetes.qps": ("qps", _rate),
     "kubernetes.burst": ("burst", _rate),
 }
+# The core, the HTTP port and the webhook read these from `extra`. The webhook checks the values of its own.
+READ_ELSEWHERE: dict[str, Callable[[str], object]] = {
+    "event.trackingEnabled": parse_boolean,
+    "event.ringBufferCapacity": _count,
+    "event.RESTResponseSize": _count,
+    "event.maxStreams": _count,
+    "event.maxStreamsPerHost": _count,
+    "admissionController.filtering.processNamespaces": str,
+    "admissionController.filtering.bypassNamespaces": str,
+    "admissionController.filtering.labelNamespaces": str,
+    "admissionController.filtering.noLabelNamespaces": str,
+    "admissionController.accessControl.bypassAuth": str,
+    "admissionController.accessControl.trustControllers": str,
+    "admissionController.accessControl.systemUsers": str,
+    "admissionController.accessControl.externalUsers": str,
+    "admissionController.accessControl.externalGroups": str,
+}
 
 
 @dataclass(frozen=True)
@@ -106,7 +130,7 @@ class _Binary:
 
 
 def merge(defaults: ConfigMap | None, configs: ConfigMap | None) -> Settings:
-    """`configs` wins key by key. A setting with a bad value keeps its default and is listed in `problems`."""
+    """`configs` wins key by key. Bad values and misspelt keys are left out, and listed in `faults`."""
     entries = _entries(defaults) | _entries(configs)
     extra: dict[str, str] = {}
     faults: dict[str, str] = {}
@@ -119,6 +143,8 @@ def merge(defaults: ConfigMap | None, configs: ConfigMap | None) -> Settings:
             if key in SETTINGS:
                 name, parse = SETTINGS[key]
                 values[name] = parse(extra[key].strip())
+            elif key in READ_ELSEWHERE:
+                READ_ELSEWHERE[key](extra[key].strip())
         except ValueError as error:
             faults[key] = f"ignored, as {error}"
 
@@ -127,7 +153,17 @@ def merge(defaults: ConfigMap | None, configs: ConfigMap | None) -> Settings:
         values["queue_text"] = _text(entries.get(queue_key, ""), MAX_SIZE)
     except ValueError as error:
         values["unreadable"] = f"{queue_key} cannot be read: {error}"
-    return Settings(extra=extra, faults=faults, **values)
+    return Settings(extra=extra, faults=dict(_stray_keys(entries, queue_key)) | faults, **values)
+
+
+def _stray_keys(keys: Collection[str], queue_key: str) -> Iterator[tuple[str, str]]:
+    """Those that nothing reads, though they look as if they were meant to be, each with its fault."""
+    known = (*SETTINGS, *READ_ELSEWHERE, queue_key)
+    for key in islice((key for key in keys if key not in known), _MAX_KEYS_COMPARED):
+        if hint := suggestion(key, known, _KEY_LIKENESS):
+            yield key, f"not read{hint}"
+        elif key.endswith((_DOCUMENT_SUFFIX, ".yml")) and queue_key not in keys:
+            yield key, f"not read; the queue document must have the key {queue_key}"
 
 
 def plain_key(binary_key: str) -> str:

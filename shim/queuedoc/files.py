@@ -8,16 +8,15 @@ from pathlib import Path
 from shim.errors import UserError
 from shim.files import read_up_to
 from shim.model import yamltext
+from shim.model.text import shorten
 from shim.model.yamltext import Map, Node, Scalar, Seq, YamlError
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, SETTINGS, Settings, merge, plain_key
+from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge, plain_key
 from shim.queuedoc.load import MAX_VALUES, check
-from shim.queuedoc.problems import Findings, Problem, Severity, quote, suggestion
+from shim.queuedoc.problems import Findings, Problem, Severity, quote
 from shim.queuedoc.section import Section
 
 MAX_FILE_SIZE = 16 * 2**20
 HELM_KEY = "yunikornDefaults"
-
-_SETTING_LIKENESS = 0.9  # high, as YuniKorn has more settings than those that mean something here
 
 
 @dataclass(frozen=True)
@@ -188,8 +187,8 @@ def _check_pair(defaults: _Source | None, configs: _Source, findings: Findings) 
     settings = merge(defaults, configs)
     values = (defaults.values if defaults else {}) | configs.values
     for key, value in values.items():
-        if findings.has_room(Severity.WARNING) and (advice := _advice_on_key(key, settings)):
-            findings.add(Severity.WARNING, Problem(value.line, "", advice))
+        if key in settings.faults:
+            findings.add(Severity.WARNING, Problem(value.line, "", f"{shorten(key, 253)} is {settings.faults[key]}"))
     key = settings.queue_key
     if key not in values:
         findings.add(Severity.WARNING, Problem(configs.line, "", f"there is no {key} here, so no queues were checked"))
@@ -201,15 +200,6 @@ def _check_pair(defaults: _Source | None, configs: _Source, findings: Findings) 
         findings.add(Severity.ERROR, Problem(values[key].line, "", settings.unreadable))
         return None
     return _check_embedded(settings.queue_text, key, values[key], findings)
-
-
-def _advice_on_key(key: str, settings: Settings) -> str | None:
-    if key in settings.faults:
-        return f"{key} is {settings.faults[key]}"
-    if key in SETTINGS or key == settings.queue_key:
-        return None
-    hint = suggestion(key, (*SETTINGS, settings.queue_key), _SETTING_LIKENESS)
-    return f"the key {quote(key)} is not read{hint}" if hint else None
 
 
 def _check_embedded(text: str, key: str, holder: Scalar, findings: Findings) -> str:

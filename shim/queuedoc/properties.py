@@ -18,8 +18,6 @@ class QueueProperties:
     preemption_policy: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
     quota_preemption_delay: float = 0.0  # 0 is off
-    backoff_after: int = 0  # 0 is off
-    backoff_delay: float = 30.0
 
 
 def _choice(meanings: Mapping[str, object], any_case: bool = True) -> Callable[[str], object]:
@@ -32,6 +30,7 @@ def _choice(meanings: Mapping[str, object], any_case: bool = True) -> Callable[[
     return parse
 
 
+# The field that each key sets, if any, and its parser.
 _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "application.sort.policy": ("fair", _choice({"fifo": False, "fair": True, "stateaware": False}, any_case=False)),
     "application.sort.priority": ("sort_by_priority", _choice({"enabled": True, "disabled": False})),
@@ -40,8 +39,8 @@ _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "preemption.policy": ("preemption_policy", _choice({word: word for word in ("default", "fence", "disabled")})),
     "preemption.delay": ("preemption_delay", parse_delay),
     "quota.preemption.delay": ("quota_preemption_delay", parse_delay),
-    "application.unschedasks.backoff": ("backoff_after", lambda text: parse_integer(text, UINT64)),
-    "application.unschedasks.backoff.delay": ("backoff_delay", parse_delay),
+    "application.unschedasks.backoff": ("", lambda text: parse_integer(text, UINT64)),
+    "application.unschedasks.backoff.delay": ("", parse_delay),
 }
 
 
@@ -49,7 +48,7 @@ def parse_properties(raw: Mapping[str, str]) -> QueueProperties:
     """A bad value falls back to its default, and unknown keys are ignored."""
     values: dict[str, Any] = {}
     for key, (name, parse) in _FIELDS.items():
-        if key in raw:
+        if name and key in raw:
             with suppress(ValueError):
                 values[name] = parse(raw[key])
     return QueueProperties(**values)

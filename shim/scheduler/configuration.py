@@ -86,7 +86,7 @@ class Configuration:
             log.info("the configuration changed, but service.enableConfigHotRefresh is off")
             return
         for problem in settings.problems:
-            log.warning("a setting has a bad value", cause=problem)
+            log.warning("a setting is not used", cause=problem)
         self._take(settings)
 
     def _take(self, settings: Settings) -> None:

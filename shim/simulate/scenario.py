@@ -1,5 +1,6 @@
 """What is simulated: the objects of some manifests, and when each workload arrives and how long its pods run."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -22,6 +23,7 @@ from shim.model import yamltext
 from shim.model.devices import ResourceSlice
 from shim.model.durations import parse_time
 from shim.model.meta import KubeObject
+from shim.model.text import shorten
 from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 
 ARRIVAL = "ykshim.io/arrival"
@@ -76,11 +78,18 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
     keys = [each.workload.metadata.key for each in timed]
     unused = [pattern for pattern in times if not any(_matches(key, pattern) for key in keys)]
     warnings += [f"{times_file}: {pattern} matches no workload" for pattern in unused]
-    warnings += _slices_without_a_node(objects)
+    warnings += _slices_without_a_node(objects) + _unread_kinds(sound)
     maps = {each.name: each.decode(ConfigMap) for each in sound if _is_configuration(each)}
     return Scenario(
         sound, objects, timed, surroundings, merge(maps.get(DEFAULTS_NAME), maps.get(CONFIGS_NAME)), warnings
     )
+
+
+def _unread_kinds(manifests: list[Manifest]) -> list[str]:
+    """A misspelt kind, or a workload such as a CronJob, would otherwise be missing from the figures unnoticed."""
+    counts = Counter(each.kind for each in manifests if each.kind not in (*KINDS, *reading.NAMESPACED, "RuntimeClass"))
+    listed = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+    return [f"left out: {shorten(listed, 500)}"] if listed else []
 
 
 def _slices_without_a_node(objects: list[tuple[str, KubeObject]]) -> list[str]:

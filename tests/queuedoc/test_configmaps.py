@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from shim.queuedoc.configmaps import SETTINGS, Settings, merge
+from shim.admission import policy
+from shim.queuedoc.configmaps import READ_ELSEWHERE, SETTINGS, Settings, merge
 from shim.queuedoc.load import MAX_SIZE
 
 
@@ -81,3 +82,27 @@ def test_an_unreadable_document_is_not_an_absent_one(content, cause):
     assert cause in merged.unreadable
     assert merged.queue_text == ""
     assert merge(broken, sound) == Settings(queue_text="sound")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "fault"),
+    [
+        ("service.disableGangSheduling", "true", "did you mean 'service.disableGangScheduling'?"),
+        ("event.maxStream", "3", "did you mean 'event.maxStreams'?"),
+        ("admissionController.filtering.bypassNamespace", "a", "filtering.bypassNamespaces'?"),
+        ("event.maxStreams", "many", "not a whole number"),
+        ("my-teams.yaml", "partitions: []", "must have the key queues.yaml"),
+    ],
+)
+def test_what_was_meant_to_count_and_does_not_is_named(key, value, fault):
+    assert fault in merge(None, config_map({key: value})).faults[key]
+
+
+def test_yunikorns_other_keys_are_no_fault():
+    keys = ("service.dispatchTimeout", "event.requestCapacity", "log.core.level", "health.checkInterval", "old.yaml")
+    keys += ("admissionController.filtering.defaultQueue", "admissionController.webHook.amServiceName", "queues.yaml")
+    assert merge(None, config_map(dict.fromkeys(keys, "1"))).faults == {}
+
+
+def test_the_keys_of_the_webhook_are_known():
+    assert policy.SETTINGS.keys() == {key for key in READ_ELSEWHERE if key.startswith("admissionController.")}

@@ -18,7 +18,7 @@ EVERYTHING = {
 
 
 def test_every_property():
-    assert parse_properties(EVERYTHING) == QueueProperties(True, False, True, -5, "fence", 60, 120, 7, 3)
+    assert parse_properties(EVERYTHING) == QueueProperties(True, False, True, -5, "fence", 60, 120)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_bad_values_and_unknown_keys_give_the_defaults(raw):
 
 
 def test_fences_and_offsets_are_not_inherited():
-    assert parse_properties(inherit(EVERYTHING, {})) == QueueProperties(True, False, False, 0, "default", 60, 120, 7, 3)
+    assert parse_properties(inherit(EVERYTHING, {})) == QueueProperties(True, False, False, 0, "default", 60, 120)
 
 
 def test_disabled_preemption_is_inherited_until_a_queue_says_otherwise():

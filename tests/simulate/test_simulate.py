@@ -152,3 +152,13 @@ def test_the_example_shows_what_a_guarantee_changes(tmp_path):
     assert shared["root.batch"]["preempted"] == 0 < guaranteed["root.batch"]["preempted"]
     assert guaranteed["root.research"]["wait"]["longest"] == 30 < shared["root.research"]["wait"]["longest"]
     assert "http" not in (tmp_path / "out.html").read_text().replace("http-equiv", "")
+
+
+def test_a_kind_that_is_not_simulated_is_named(write):
+    objects = [manifests.node("n1"), manifests.pod("p"), {"kind": "CronJob", "metadata": {"name": "nightly"}}]
+    assert load_scenario([write(objects)], None, None).warnings == ["left out: 1 CronJob"]
+
+
+def test_files_without_a_node_get_a_warning(write):
+    argv = [sys.executable, "-m", "shim", "simulate", "-f", write([manifests.pod("p")])]
+    assert "the files hold no Node" in subprocess.run(argv, capture_output=True, text=True, check=True).stderr

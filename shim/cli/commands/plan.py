@@ -55,14 +55,16 @@ def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, An
     from shim.manifests.reading import parse, read_file
     from shim.manifests.workloads import KINDS, SUPPORTING_KINDS, workloads
 
-    manifests = [manifest for file in dict.fromkeys(files) for manifest in parse(*read_file(file), namespace)]
+    texts = [read_file(file) for file in dict.fromkeys(files)]
+    manifests = [manifest for text, source in texts for manifest in parse(text, source, namespace)]
     wanted = [each for each in manifests if each.kind in (*KINDS, *SUPPORTING_KINDS)]
     skipped = Counter(each.kind for each in manifests if each.kind not in (*KINDS, *SUPPORTING_KINDS))
     listed = ", ".join(f"{count} {kind}" for kind, count in skipped.items())
     # Decoding here lets an error name the file and line.
     if files and not workloads(wanted):
         found = f", only {shorten(listed, 500)}" if listed else ""
-        raise UserError(f"there is no {', '.join(KINDS[:-1])} or {KINDS[-1]} in {', '.join(files)}{found}")
+        sources = ", ".join(source for _, source in texts)
+        raise UserError(f"there is no {', '.join(KINDS[:-1])} or {KINDS[-1]} in {sources}{found}")
     for each in wanted:
         if model := SUPPORTING_KINDS.get(each.kind):
             each.decode(model)

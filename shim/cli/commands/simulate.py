@@ -60,6 +60,8 @@ def simulate(
     scenario = load_scenario(files, times, duration)
     for warning in scenario.warnings:
         complain(warning)
+    if not nodes and all(kind != "Node" for kind, _ in scenario.objects):
+        complain("the files hold no Node and there is no --nodes, so no pod can start")
     spread = device_placement is DevicePlacement.SPREAD
     runs = simulate_each(
         scenario, queues or [], Setup(scheduler_name, spread, until, nodes or [], node_groups, join_time)
