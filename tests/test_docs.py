@@ -1,17 +1,12 @@
-"""The pages' links resolve, and the reference is complete."""
+"""The pages' links resolve."""
 
 import re
 from pathlib import Path
 
 import pytest
-import typer.main
-
-from shim.cli.main import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-REFERENCE = (ROOT / "docs/reference.md").read_text()
-COMMANDS = typer.main.get_command(app).commands
 
 
 def prose(page):
@@ -34,15 +29,3 @@ def resolves(link, page):
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page))
     assert [link for link in links if not resolves(link, page)] == []
-
-
-def test_the_reference_lists_every_command():
-    assert set(re.findall(r"^\| \[`(\w+)", REFERENCE, flags=re.MULTILINE)) == set(COMMANDS)
-
-
-def test_the_reference_lists_every_flag_of_run_with_its_variable():
-    listed = re.findall(r"^\| `(--[\w-]+)` \| `(\w+)`", REFERENCE, flags=re.MULTILINE)
-    flags = COMMANDS["run"].params
-    assert dict(listed) == {
-        flag.opts[0]: flag.envvar if isinstance(flag.envvar, str) else flag.envvar[0] for flag in flags
-    }

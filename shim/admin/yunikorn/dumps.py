@@ -22,12 +22,13 @@ def routes(queries: Queries, config: Config, history: History) -> list[web.Route
     return [
         web.get("/debug/fullstatedump", state),
         web.get("/debug/stack", _stack),
-        web.get("/ws/v1/{page:fullstatedump|stack}", _moved),
+        web.get("/ws/v1/fullstatedump", _moved),
+        web.get("/ws/v1/stack", _moved),
     ]
 
 
 async def _moved(request: web.Request) -> web.Response:
-    raise web.HTTPMovedPermanently(f"/debug/{request.match_info['page']}")
+    raise web.HTTPMovedPermanently(request.path.replace("/ws/v1", "/debug"))
 
 
 async def _stack(request: web.Request) -> web.Response:
