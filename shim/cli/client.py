@@ -80,7 +80,11 @@ class Client:
         except ssl.SSLCertVerificationError as error:
             raise UserError(f"{self.url} is not trusted ({error.verify_message}): see --ca-file") from None
         except OSError as error:
-            raise Unavailable(f"cannot read from {self.url}: {error.strerror or error}") from None
+            # A port that speaks TLS hangs up on plain text.
+            hint = (
+                "; if it has --tls-cert, give https://" if isinstance(error, ConnectionError) and not self._tls else ""
+            )
+            raise Unavailable(f"cannot read from {self.url}: {error.strerror or error}{hint}") from None
         except (HTTPException, UnicodeError) as error:
             raise UserError(f"cannot speak HTTP with {self.url}: {shorten(str(error), 100)}") from None
 

@@ -1,7 +1,5 @@
 """Settings that would leave a port or a token exposed. Nothing here opens a connection."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -42,8 +40,3 @@ def test_a_bad_token_file_is_not_quoted(content, tmp_path):
     with pytest.raises(UserError, match="--token-file") as refused:
         Client("localhost:1", path)
     assert "planted" not in str(refused.value)
-
-
-def test_cryptography_is_not_loaded_without_tls():
-    script = "import sys, shim.cli.main, shim.scheduler.terms; sys.exit('cryptography' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,19 +1,22 @@
 """`POST /api/v1/plan`."""
 
 from http import HTTPStatus
+from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
 
 from shim.admin.errors import Refusal
 from shim.admin.explain.inquiry import Record, Unknown
-from shim.admin.plan.planning import Planning, PlanRequest
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.admin.turnstile import Turnstile
 from shim.cache.cache import Cache
 from shim.errors import UserError
 from shim.model.plans import MAX_REQUEST_BYTES
+
+if TYPE_CHECKING:
+    from shim.admin.plan.planning import Planning
 
 
 def routes(queries: Queries, cache: Cache, turnstile: Turnstile) -> list[web.RouteDef]:
@@ -27,7 +30,9 @@ def routes(queries: Queries, cache: Cache, turnstile: Turnstile) -> list[web.Rou
     return [web.post("/api/v1/plan", plan)]
 
 
-def _planning(cache: Cache, body: bytes) -> Planning:
+def _planning(cache: Cache, body: bytes) -> "Planning":
+    from shim.admin.plan.planning import Planning, PlanRequest  # so that start-up does not wait for it
+
     try:
         return Planning(cache, msgspec.json.decode(body, type=PlanRequest))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -1,5 +1,7 @@
 """`ykshim run`."""
 
+import importlib
+import sys
 from functools import partial
 from math import ceil
 from typing import Any
@@ -71,6 +73,7 @@ def run(
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
     """Schedule a cluster's pods until stopped."""
+    _import_structlog_without_rich()
     import structlog
 
     from shim import logs
@@ -124,3 +127,11 @@ def run(
         audit_interval=audit_interval,
     )
     run_until_stopped(partial(terms.run, options))
+
+
+def _import_structlog_without_rich() -> None:
+    """It loads rich if it can, for tracebacks that we never print, and that is a sixteenth of the start-up time."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]  # makes the import fail
+        importlib.import_module("structlog")
+        del sys.modules["rich"]

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from shim.cli.main import app
@@ -53,3 +54,8 @@ def test_text_from_the_file_cannot_steer_the_terminal():
 def test_an_unreadable_file_is_named(tmp_path, name):
     with pytest.raises(UserError, match=f"cannot read {tmp_path}"):
         run(str(tmp_path / name))
+
+
+def test_yaml_has_the_same_data_as_json():
+    as_yaml, as_json = (run("-", "-o", output, stdin=root("queues: [{}]")).stdout for output in ("yaml", "json"))
+    assert yaml.safe_load(as_yaml) == json.loads(as_json)

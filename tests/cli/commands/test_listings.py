@@ -42,6 +42,8 @@ def answering():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             status, body = replies.pop(0)
+            if status is None:
+                return
             self.send_response_only(status)
             self.end_headers()
             self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
@@ -115,6 +117,11 @@ def test_another_kind_of_server_is_named_as_such(answering, reply, error):
 def test_a_malformed_server_is_refused(server):
     with pytest.raises(UserError, match="--server must be a URL"):
         run("nodes", "--server", server)
+
+
+def test_a_server_that_hangs_up_may_want_tls(answering):
+    with pytest.raises(UserError, match="give https://"):
+        run("nodes", "--server", answering((None, b"")))
 
 
 def test_an_absent_scheduler_is_explained():

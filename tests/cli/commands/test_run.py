@@ -57,7 +57,9 @@ def test_a_bad_value_is_refused_with_its_cause(flag, cause):
     assert (result.exit_code, cause in result.stderr) == (2, True)
 
 
-def test_no_other_command_is_imported():
-    argv = [sys.executable, "-X", "importtime", "-m", "shim", "run", "--help"]
-    imports = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-    assert [name for name in ("shim.cli.tables", "shim.core", "aiohttp") if name in imports] == []
+def test_what_scheduling_does_not_need_is_not_imported(tmp_path):
+    script = "import atexit, sys, shim.cli.main as cli; atexit.register(lambda: print(*sys.modules)); cli.main()"
+    argv = [sys.executable, "-c", script, "run", "--kubeconfig", tmp_path / "absent"]
+    loaded = set(subprocess.run(argv, capture_output=True, text=True, check=False).stdout.split())
+    assert "shim.scheduler.terms" in loaded
+    assert loaded.isdisjoint({"rich", "cryptography", "jsonschema", "shim.manifests", "shim.cli.commands.plan"})
