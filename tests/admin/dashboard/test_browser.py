@@ -171,6 +171,8 @@ async def test_it_says_when_the_scheduler_is_away_and_recovers(tab, address, sch
     scheduler.election = SimpleNamespace(elected=SimpleNamespace(is_set=lambda: False), identity="b", leader="a")
     async with serving(address, scheduler):
         await expect(tab.get_by_role("banner")).to_contain_text("a leads Standby")
+        scheduler.election.elected.is_set = lambda: True
+        await expect(tab.get_by_role("banner")).to_contain_text("b leads Live")
         await expect(tab.get_by_role("status")).to_be_empty()
 
 

@@ -89,9 +89,9 @@ function showHeader({ view, name }, status) {
   document.title = `${name || (PAGES.has(view) && TABS[view]) || "No such page"} · ykshim`;
 }
 
-function role({ role, elected, identity, leader }) {
+function role({ role, identity, leader }) {
   if (role === "standby") return [`${leader || "Nobody"} leads `, badge("Standby")];
-  return [elected && `${identity} leads `, h("span", { class: "badge good" }, "Live")];
+  return [identity && `${identity} leads `, h("span", { class: "badge good" }, "Live")];
 }
 
 // Without new content the old stays, if it is of the same subject.
