@@ -1,5 +1,6 @@
 """The cache as a whole. Start-up, a relist, a lost stream and a new core all take one path: send the difference."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -27,6 +28,8 @@ from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 
 log = structlog.get_logger()
+
+PODS_PER_BATCH = 2000
 
 # The kinds that the cache is fed, and the slim type of each.
 KINDS: dict[str, type[KubeObject]] = {
@@ -146,10 +149,13 @@ class Cache:
             )
             batch.head = sync_pb2.SyncRequest(configuration=update)
         batch.objects += self.mirror.differences()
-        self.tasks.differences(batch)
-        self.nodes.differences(batch)
+        # A core that may decide must hear of all changes at once. One that may not can take a large cluster in parts.
+        self.tasks.differences(batch, math.inf if self.synced else PODS_PER_BATCH)
+        self.nodes.differences(batch, may_open=self.tasks.all_told)
         news = self.decisions.news()
-        if not (self.synced or self.standing_by or self.nodes.unanswered):
+        if not self.tasks.all_told:
+            self.shared.changed()
+        elif not (self.synced or self.standing_by or self.nodes.unanswered):
             self.synced = news.synced = True
         batch.tail = news if news.ByteSize() else None
         requests = batch.requests(self.rm_id, self.shared.registration, self.cut_objects)

@@ -98,8 +98,8 @@ class Nodes:
         for record in self._stale:
             record.backoff.reset()
 
-    def differences(self, batch: Batch) -> None:
-        """The caller adds the pods of every accepted node to the same batch, which puts them before its opening."""
+    def differences(self, batch: Batch, *, may_open: bool) -> None:
+        """Nodes may open once every pod has been told, at the latest in this batch, which puts the pods first."""
         batch.nodes += [NodeInfo(nodeID=name, action=NodeInfo.DECOMISSION) for name in self._decommissioned]
         self._decommissioned.clear()
         stale, self._stale = self._stale, {}
@@ -108,7 +108,9 @@ class Nodes:
                 self._create(record, batch)
             elif record.known_to_core and record.told != record.facts:
                 batch.nodes.append(self._tell(record, NodeInfo.UPDATE))
-            if record.state == NodeState.ACCEPTED:
+            if record.state == NodeState.ACCEPTED and not may_open:
+                self._stale[record] = None
+            elif record.state == NodeState.ACCEPTED:
                 batch.opened_nodes.append(NodeInfo(nodeID=record.name, action=NodeInfo.DRAIN_TO_SCHEDULABLE))
                 self._follow_standing(record)
 

@@ -1,17 +1,41 @@
 """What a pod takes of its node, exactly as Kubernetes counts it."""
 
+from functools import lru_cache
+
+import msgspec
+
 from shim.kube.objects import Container, ContainerStatus, Pod, Quantities
 from shim.model.quantity import nanos
-from shim.model.resources import PODS, add_into, from_nanos
+from shim.model.resources import PODS, Resources, add_into, from_nanos
 
 
-def pod_size(pod: Pod) -> dict[str, int]:
-    """Amounts are summed exactly and rounded up once. Raises QuantityError."""
-    spec = pod.spec
-    statuses = {status.name: status for status in pod.status.container_statuses + pod.status.init_container_statuses}
+class _Demands(msgspec.Struct, array_like=True, gc=False):
+    """All that a size depends on."""
+
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...]
+    pod_requests: Quantities
+    overhead: Quantities
+    statuses: tuple[ContainerStatus, ...]
+    resize_infeasible: bool
+
+
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Demands).decode
+
+
+def pod_size(pod: Pod) -> Resources:
+    """Amounts are summed exactly and rounded up once. Equal pods share the result. Raises QuantityError."""
+    spec, statuses = pod.spec, pod.status.container_statuses + pod.status.init_container_statuses
     resize = pod.condition("PodResizePending") if statuses else None
     infeasible = resize is not None and resize.reason == "Infeasible"
+    demands = (spec.containers, spec.init_containers, spec.resources.requests, spec.overhead, statuses, infeasible)
+    return _size(_encode(demands))
 
+
+@lru_cache(maxsize=1024)
+def _size(encoded: bytes) -> Resources:
+    spec = _decode(encoded)
+    statuses, infeasible = {status.name: status for status in spec.statuses}, spec.resize_infeasible
     sidecars: dict[str, int] = {}
     while_starting: dict[str, int] = {}
     for container in spec.init_containers:
@@ -26,7 +50,7 @@ def pod_size(pod: Pod) -> dict[str, int]:
         add_into(total, _requests(container, statuses.get(container.name), infeasible))
     _raise_to(total, while_starting)
 
-    for name, amount in spec.resources.requests.items():
+    for name, amount in spec.pod_requests.items():
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             total[name] = nanos(amount)
     add_into(total, _exact(spec.overhead))

@@ -1,5 +1,6 @@
 """Pods: what Kubernetes says of each, how far its scheduling has come, and what the core has been told."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
@@ -33,7 +34,7 @@ class Tasks:
         self.loads = Loads()
         self.by_key: dict[str, Task] = {}
         self.by_uid: dict[str, Task] = {}  # also has deleted pods whose writes are still in flight
-        self._stale: dict[Task, None] = {}
+        self._stale: OrderedDict[Task, None] = OrderedDict()
         self._awaiting_namespace: dict[Task, None] = {}
 
     def watched(self, key: str, pod: Pod | None) -> None:
@@ -127,7 +128,7 @@ class Tasks:
     def forget_told(self, cause: str) -> None:
         self.apps.forget_told(cause)
         self.loads.forget_told()
-        self._stale = dict.fromkeys(self.by_uid.values())
+        self._stale = OrderedDict.fromkeys(self.by_uid.values())
         for task in self._stale:
             task.told = None
             if task.state == TaskState.SCHEDULING:
@@ -141,9 +142,13 @@ class Tasks:
             self._shared.timers.cancel(task)
             task.revision, task.setbacks, task.backoff = 0, 0, None
 
-    def differences(self, batch: Batch) -> None:
-        stale, self._stale = self._stale, {}
-        for task in stale:
+    @property
+    def all_told(self) -> bool:
+        return not self._stale
+
+    def differences(self, batch: Batch, most: float) -> None:
+        while self._stale and len(batch.allocations) < most:
+            task, _ = self._stale.popitem(last=False)
             wanted = self._wanted(task)
             if wanted is None:
                 self._release(task, batch)

@@ -109,8 +109,8 @@ class Link:
 
     async def _send(self, streams: dict[type, Stream]) -> None:
         while not self._restart_cause:
-            requests = self._cache.differences()
             self._changed.clear()
+            requests = self._cache.differences()
             for request in requests:
                 try:
                     await streams[type(request)].write(request)

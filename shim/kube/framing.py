@@ -29,7 +29,7 @@ class ListMetadata(Slim, frozen=True):
     next_page: str = msgspec.field(default="", name="continue")
 
 
-class Page(msgspec.Struct):
+class _List(msgspec.Struct):
     metadata: ListMetadata
     items: list[msgspec.Raw] | None = None
 
@@ -39,12 +39,13 @@ class Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_PAGES = msgspec.json.Decoder(Page)
+_LISTS = msgspec.json.Decoder(_List)
 _EVENTS = msgspec.json.Decoder(Event)
 
 
-def read_page(reply: bytes) -> Page:
-    return _read(_PAGES, reply)
+def split_list(reply: bytes) -> tuple[ListMetadata, list[msgspec.Raw]]:
+    page = _read(_LISTS, reply)
+    return page.metadata, page.items or []
 
 
 class EventSplitter:

@@ -5,6 +5,7 @@ import contextlib
 import random
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import Any, Generic
 from urllib.parse import urlencode
@@ -15,13 +16,15 @@ from shim.backoff import Backoff
 from shim.errors import UserError
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError, TransportError, refusal
-from shim.kube.framing import Event, EventSplitter, Page, read_page
+from shim.kube.framing import Event, EventSplitter
 from shim.kube.kinds import Kind
 from shim.kube.ledger import Ledger, T, identify
+from shim.kube.objects import Pod
+from shim.kube.paging import Page, json_page, pages, pod_page
+from shim.model.meta import Metadata
 
 log = structlog.get_logger()
 
-PAGE_SIZE = 500
 OBJECTS_PER_TURN = 100
 # Short, because only the server's failure to end a watch tells a dead connection from a quiet cluster. Random, so
 # that watches which began together are not all resumed together.
@@ -70,7 +73,7 @@ class Informer(Generic[T]):
         self.synced = asyncio.Event()
         self.served = True
         self.last_contact = self._watch_ended_at = time.monotonic()
-        self._client = client
+        self._client, self._type = client, type
         self._namespace = namespace if kind.namespaced else ""
         self._field_selector = field_selector
         self._optional = optional
@@ -117,13 +120,14 @@ class Informer(Generic[T]):
     async def list_versions(self) -> tuple[dict[str, str], int]:
         """The version of each object as the server has it now, and that of the list. The handler is told nothing."""
         versions: dict[str, str] = {}
-        query = {"limit": str(PAGE_SIZE)}
-        while True:
-            page = read_page(await self._client.list_metadata(self._path(self._served_kind, query)))
-            versions |= {meta.key: meta.resource_version for meta in map(identify, map(bytes, page.items or ()))}
-            if not page.metadata.next_page:
-                return versions, int(page.metadata.resource_version)
-            query["continue"] = page.metadata.next_page
+
+        async def metadata_page(query: dict[str, str]) -> Page:
+            return json_page(await self._client.list_metadata(self._path(self._served_kind, query)))
+
+        async with contextlib.aclosing(pages(metadata_page)) as listed:
+            async for page in listed:
+                versions |= {meta.key: meta.resource_version for meta in map(identify, map(bytes, page.items))}
+        return versions, int(page.version)
 
     async def _start_over(self, *, listing: bool) -> None:
         self._catching_up.append(caught_up := asyncio.Event())
@@ -150,7 +154,7 @@ class Informer(Generic[T]):
 
     async def _drain(self) -> bool:
         """One short watch. True if it reached the version that the server had, or had nothing more to bring."""
-        target = (await self._page(self._served_kind, {"limit": "1"})).metadata.resource_version
+        target = (await self._page(self._served_kind, {"limit": "1"})).version
         await self._watch(1)
         return int(self._version) >= int(target) or time.monotonic() - self.last_contact >= DRAINED_SILENCE
 
@@ -189,27 +193,30 @@ class Informer(Generic[T]):
 
     async def _list(self, kind: Kind) -> None:
         present: set[str] = set()
-        query = {"limit": str(PAGE_SIZE)}
-        while True:
-            page = await self._page(kind, query)
-            self.last_contact = time.monotonic()
-            for count, item in enumerate(page.items or (), 1):
-                present.add(self.ledger.put(bytes(item)).key)
-                if count % OBJECTS_PER_TURN == 0:
-                    await asyncio.sleep(0)
-            if not page.metadata.next_page:
-                break
-            query["continue"] = page.metadata.next_page
+        async with contextlib.aclosing(pages(partial(self._page, kind))) as listed:
+            async for page in listed:
+                self.last_contact = time.monotonic()
+                for count, item in enumerate(page.items, 1):
+                    present.add(self._put_listed(page, item).key)
+                    if count % OBJECTS_PER_TURN == 0:
+                        await asyncio.sleep(0)
         await self._remove_all_except(present)
-        self._version, self._list_due = page.metadata.resource_version, False
+        self._version, self._list_due = page.version, False
+
+    def _put_listed(self, page: Page, item: bytes) -> Metadata:
+        return self.ledger.put_decoded(page.decode(item)) if page.decode else self.ledger.put(bytes(item))
 
     async def _page(self, kind: Kind, query: dict[str, str]) -> Page:
         """A later page is asked for again, since on a busy server a long list that started over might never end."""
+        later, path = "continue" in query, self._path(kind, query)
         while True:
             try:
-                return read_page(await self._client.get(self._path(kind, query)))
+                # The first page is JSON, so that a refusal can be read and a short list needs nothing more.
+                if later and self._type is Pod:
+                    return pod_page(await self._client.get_protobuf(path))
+                return json_page(await self._client.get(path))
             except KubeError as error:
-                if not ("continue" in query and error.transient and _is_resumable(error)):
+                if not (later and error.transient and _is_resumable(error)):
                     raise
                 await self._recover("list", error)
 

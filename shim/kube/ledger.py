@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import msgspec
 import structlog
 
 from shim.kube.framing import CUT, MAX_SALVAGED_DEPTH, GarbledError
+from shim.kube.objects import Pod
+from shim.kube.sharing import with_shared_parts
 from shim.model.meta import KubeObject, Metadata, Slim
 from shim.model.text import printable, shorten
 
@@ -79,6 +81,9 @@ class Ledger(Generic[T]):
             decoded = self._decode(raw)
         except (ValueError, RecursionError) as error:
             return self._skip(identify(raw), error)
+        return self.put_decoded(decoded)
+
+    def put_decoded(self, decoded: T) -> Metadata:
         metadata = decoded.metadata
         key = metadata.key
         if self._versions.get(key) != metadata.resource_version:
@@ -101,7 +106,8 @@ class Ledger(Generic[T]):
     def _decode(self, raw: bytes) -> T:
         if CUT in raw:
             raise ValueError(f"it is nested more than {MAX_SALVAGED_DEPTH} deep or holds invalid Unicode")
-        return self._decoder.decode(raw)
+        decoded = self._decoder.decode(raw)
+        return cast(T, with_shared_parts(decoded)) if isinstance(decoded, Pod) else decoded
 
     def _skip(self, metadata: Metadata, error: Exception) -> Metadata:
         key = metadata.key

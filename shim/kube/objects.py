@@ -77,7 +77,10 @@ class Pod(KubeObject, frozen=True):
     status: PodStatus = PodStatus()
 
     def condition(self, kind: str) -> Condition | None:
-        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition
+        return None
 
 
 class NodeSpec(Slim, frozen=True):

@@ -82,8 +82,7 @@ class PodVolume(InTreeSources, frozen=True):
 
 def scheduling_volumes(volumes: Iterable[PodVolume]) -> tuple[PodVolume, ...]:
     """Those that can keep a pod off a node."""
-    remote = (volume for volume in volumes if not (volume.host_path or volume.empty_dir))
-    return tuple([volume for volume in remote if volume != PodVolume(name=volume.name)])
+    return tuple([it for it in volumes if not (it.host_path or it.empty_dir or it == PodVolume(name=it.name))])
 
 
 class Size(Slim, frozen=True):

@@ -2,11 +2,13 @@
 
 import random
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from structlog.testing import capture_logs
 
+from shim.cache import cache
 from shim.sandbox import manifests
 from tests.support.lagging import WATCHED, LaggingRig
 from tests.support.queues import PREFIX, document, queue, queued
@@ -203,7 +205,9 @@ def core_view(rig):
     }
 
 
-def test_any_order_of_events_ends_as_a_fresh_start_would():
+@pytest.mark.parametrize("pods_per_batch", [1, cache.PODS_PER_BATCH])
+def test_any_order_of_events_ends_as_a_fresh_start_would(pods_per_batch, monkeypatch):
+    monkeypatch.setattr(cache, "PODS_PER_BATCH", pods_per_batch)
     effort = settings(max_examples=80, stateful_step_count=30, suppress_health_check=list(HealthCheck))
     with capture_logs():
         run_state_machine_as_test(AnyOrder, settings=effort)

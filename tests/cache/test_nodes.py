@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from freezegun import freeze_time
 
+from shim.cache import cache
 from shim.cache.cache import KINDS, Cache
 from shim.cache.nodes import ANSWER_SECONDS
 from shim.sandbox import manifests
@@ -66,6 +67,17 @@ def test_a_node_opens_only_after_its_pods_are_counted(shim):
     shim.accept()
     assert shim.sent() == ["tenant", "DRAIN_TO_SCHEDULABLE", "synced"]
     assert shim.states == ["Recovering", "Accepted", "Healthy"]
+
+
+def test_a_large_cluster_is_told_in_parts_and_opens_after_the_last(shim, monkeypatch):
+    monkeypatch.setattr(cache, "PODS_PER_BATCH", 2)
+    for uid in "abcde":
+        shim.see(manifests.pod(uid, scheduler="other", nodeName="n1"), uid=uid)
+    shim.accept()
+    assert [shim.sent() for _ in range(3)] == [["a", "b"], ["c", "d"], ["e", "DRAIN_TO_SCHEDULABLE", "synced"]]
+    for uid in "fgh":
+        shim.see(manifests.pod(uid, scheduler="other", nodeName="n1"), uid=uid)
+    assert shim.sent() == ["f", "g", "h"]
 
 
 def test_a_cordon_during_registration_is_told_before_the_node_opens(shim):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shim.kube.framing import CUT, MAX_EVENT_BYTES, EventSplitter, GarbledError, read_page
+from shim.kube.framing import CUT, MAX_EVENT_BYTES, EventSplitter, GarbledError, split_list
 
 GOOD = b'{"text":"] } \\" [ \\ud83d\\ude00"}'
 BAD = [b'{"deep":' + b"[" * 5000 + b'"\\ud800"' + b"]" * 5000 + b',"after":1}', b'{"half":"\\ud800","after":1}']
@@ -23,9 +23,9 @@ def test_events_do_not_depend_on_where_the_stream_is_cut(objects, size):
 @pytest.mark.parametrize("bad", BAD, ids=["deep", "surrogate"])
 def test_an_object_that_cannot_even_be_skipped_spares_its_neighbours(bad):
     items = [GOOD, bad, GOOD]
-    page = read_page(b'{"metadata":{"resourceVersion":"1"},"items":[%s]}' % b",".join(items))
+    _, listed = split_list(b'{"metadata":{"resourceVersion":"1"},"items":[%s]}' % b",".join(items))
     events = EventSplitter().feed(b"".join(b'{"type":"ADDED","object":%s}\n' % item for item in items))
-    for before, salvaged, after in (map(bytes, page.items), (bytes(event.object) for event in events)):
+    for before, salvaged, after in (map(bytes, listed), (bytes(event.object) for event in events)):
         assert before == after == GOOD
         assert CUT in salvaged
         assert json.loads(salvaged)["after"] == 1
@@ -39,4 +39,4 @@ def test_an_endless_line_is_refused():
 @pytest.mark.parametrize("reply", [b"", b"<html>", b"{}", b'{"metadata":{"resourceVersion":"1"},"items":[{"a":"'])
 def test_a_reply_that_is_no_list_is_not_taken_for_an_empty_one(reply):
     with pytest.raises(GarbledError):
-        read_page(reply)
+        split_list(reply)

@@ -10,6 +10,7 @@ import pytest
 
 from shim.errors import UserError
 from shim.kube import informer as informer_module
+from shim.kube import paging
 from shim.kube.client import connect
 from shim.kube.informer import UNSERVED_RECHECK_PERIOD, Informer
 from shim.kube.kinds import CONFIG_MAP, DEVICE_TAINT_RULE, RESOURCE_CLAIM, RESOURCE_SLICE, Kind
@@ -81,7 +82,8 @@ def put(cluster):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr(informer_module, "PAGE_SIZE", 2)
+    monkeypatch.setattr(paging, "PAGE_SIZE", 2)
+    monkeypatch.setattr(paging, "MAX_GROWTH", 1)
 
 
 @pytest.fixture

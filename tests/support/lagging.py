@@ -116,8 +116,8 @@ class LaggingRig(Rig):
             while self.watches[kind]:
                 self.show(kind)
         if self._changed:
-            self.send()
             self._changed = False
+            self.send()
         busy |= self.run_core(len(self.requests), 100) or any(self.answers.values())
         for stream in Response.__args__:
             while self.answers[stream]:

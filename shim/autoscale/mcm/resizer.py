@@ -18,9 +18,9 @@ from shim.autoscale.specs import GroupSpec
 from shim.backoff import Backoff
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
-from shim.kube.framing import read_page
 from shim.kube.kinds import Kind
 from shim.kube.ledger import Ledger
+from shim.kube.paging import json_page
 
 # Together the pauses stay within the 5 s that cluster-autoscaler gives a call.
 ATTEMPTS = 8
@@ -93,7 +93,7 @@ class Resizer:
 
     async def _list(self, kind: Kind, type: type[T], into: Indexed[T]) -> None:
         ledger = Ledger(kind.name, type, into.put)
-        for item in read_page(await self._client.get(kind.path(self._spec.namespace))).items or ():
+        for item in json_page(await self._client.get(kind.path(self._spec.namespace))).items:
             ledger.put(bytes(item))
 
     async def _write(self, deployment: MachineDeployment, change: Change) -> Change:

@@ -6,9 +6,9 @@ import msgspec
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from shim.dispatch.claims.patches import SetConsumers, SetFinalizers
+from shim.kube.protobuf import MAGIC
 from shim.model.meta import Metadata
 
-_MAGIC = b"k8s\0"
 # Only the way to the fields that are changed. The rest ride along as unknown fields.
 _SCHEMA = """
 name: "envelope.proto"
@@ -44,7 +44,7 @@ _Envelope = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_p
 
 def patched(encoded: bytes, guard: Metadata, patch: SetFinalizers | SetConsumers) -> bytes:
     """The server accepts the result only while the claim has the UID and version of `guard`."""
-    envelope: Any = _Envelope.FromString(encoded.removeprefix(_MAGIC))
+    envelope: Any = _Envelope.FromString(encoded.removeprefix(MAGIC))
     metadata, status = envelope.claim.metadata, envelope.claim.status
     metadata.uid, metadata.resource_version = guard.uid, guard.resource_version
     if isinstance(patch, SetFinalizers):
@@ -53,4 +53,4 @@ def patched(encoded: bytes, guard: Metadata, patch: SetFinalizers | SetConsumers
         del status.reserved_for[:]
         for consumer in patch.consumers:
             status.reserved_for.add(**msgspec.structs.asdict(consumer))
-    return _MAGIC + bytes(envelope.SerializeToString())
+    return MAGIC + bytes(envelope.SerializeToString())

@@ -13,7 +13,8 @@ from shim.sandbox import components, manifests
 JOB_SIZE, NAMESPACES = 10, 50
 PUTS_PER_TRANSACTION = 100
 # Each is replaced by text of the same length, which keeps the encoding of the model pod whole.
-JOB, MEMBER, NODE, TEAM = "job-jjjjj", "member-m", "node-nnnn", "team-tt"
+JOB, MEMBER, NODE, TEAM, TOKEN = "job-jjjjj", "member-m", "node-nnnn", "team-tt", "kube-api-access-aaaaaa"
+FIRST_POD = kinds.POD.path("team-00", "job-00000-member-0")
 
 _SCHEMA = """
 name: "etcd.proto"
@@ -54,7 +55,7 @@ def _team(job):
 
 def _copy(model, uid, number, node_count):
     job, member = divmod(number, JOB_SIZE)
-    texts = {JOB: f"job-{job:05}", MEMBER: f"member-{member}", TEAM: _team(job)}
+    texts = {JOB: f"job-{job:05}", MEMBER: f"member-{member}", TEAM: _team(job), TOKEN: f"kube-api-access-{number:06}"}
     texts |= {NODE: f"node-{number % node_count:04}", uid: str(uuid.uuid4())}
     for old, new in texts.items():
         model = model.replace(old.encode(), new.encode())
@@ -90,7 +91,7 @@ def _model():
     volumes = [
         {"name": "config", "configMap": {"name": JOB}},
         {"name": "scratch", "emptyDir": {}},
-        {"name": "kube-api-access", "projected": {"sources": [token, authority]}},
+        {"name": TOKEN, "projected": {"sources": [token, authority]}},
     ]
     name = f"{JOB}-{MEMBER}"
     pod = manifests.pod(name, cpu=1, memory="4Gi", labels=labels, annotations=annotations, namespace=TEAM)

@@ -1,5 +1,6 @@
 """From a scheduler's start in a full cluster to its first binding. All runs share one cluster."""
 
+import asyncio
 import time
 
 from shim.kube import kinds
@@ -8,7 +9,7 @@ from tests.benchmarks.suite.report import Run
 from tests.benchmarks.suite.workloads import member
 
 NODES, PODS = 5000, 150_000
-LIMIT_SECONDS = 300
+LIMIT_SECONDS, CHANGES_PER_SECOND = 300, 10
 # The fleet leaves 34 CPUs on each node. A scheduler that decided before it had counted would place the larger pod.
 FITS, TOO_LARGE = 1, 35
 
@@ -20,8 +21,10 @@ async def measure(arena, names, scale):
     for number, name in enumerate(names):
         await arena.create(probe := member("probe", number, cpu=FITS))
         began = time.monotonic()
+        stirring = asyncio.create_task(_stir(arena))
         with arena.running(name) as scheduler:
             await arena.until_bound([probe["metadata"]["name"]], LIMIT_SECONDS)
+            stirring.cancel()
             figures = {"firstBindingSeconds": time.monotonic() - began, "cpuSeconds": scheduler.cpu_seconds()}
             await scheduler.until_quiet()
             figures |= {"peakMiB": scheduler.peak_mib(), "podBytes": pod_bytes}
@@ -29,3 +32,10 @@ async def measure(arena, names, scale):
         runs.append(Run("restart", name, figures, ["a pod was placed on a full node"] if overfull else []))
         await arena.client.delete(kinds.POD.path("default", probe["metadata"]["name"]), {"gracePeriodSeconds": 0})
     return runs
+
+
+async def _stir(arena):
+    """A real cluster of this size is never still, and only then does a server on old etcd list from its cache."""
+    while True:
+        await arena.client.patch(fleet.FIRST_POD, {"metadata": {"annotations": {"stirred": str(time.time())}}})
+        await asyncio.sleep(1 / CHANGES_PER_SECOND)

@@ -1,0 +1,152 @@
+"""Where each field of the slim `Pod` lies in Kubernetes' protobuf encoding. These numbers never change."""
+
+from shim.kube import objects
+from shim.kube.protobuf import (
+    COMMON_TEXT,
+    FLAG,
+    NUMBER,
+    QUANTITY,
+    TEXT,
+    TEXTS,
+    TIME,
+    Message,
+    Repeated,
+    map_of,
+    object_reader,
+)
+from shim.model import meta, rules, selectors, volumes
+
+_LABELS, _QUANTITIES = map_of(TEXT), map_of(QUANTITY)
+_NAMES = Repeated(Message(objects.Named, name=(1, TEXT)))
+_RESOURCES = Message(objects.Requirements, requests=(2, _QUANTITIES))
+
+_OWNER = Message(meta.OwnerReference, kind=(1, TEXT), name=(3, TEXT), uid=(4, TEXT), controller=(6, FLAG))
+_METADATA = Message(
+    meta.Metadata,
+    name=(1, TEXT),
+    namespace=(3, COMMON_TEXT),
+    uid=(5, TEXT),
+    resource_version=(6, TEXT),
+    creation_timestamp=(8, TIME),
+    deletion_timestamp=(9, TIME),
+    labels=(11, _LABELS),
+    annotations=(12, _LABELS),
+    owner_references=(13, Repeated(_OWNER)),
+    finalizers=(14, Repeated(COMMON_TEXT)),
+)
+
+_REQUIREMENTS = Repeated(Message(selectors.Requirement, key=(1, TEXT), operator=(2, TEXT), values=(3, TEXTS)))
+_SELECTOR = Message(selectors.LabelSelector, match_labels=(1, _LABELS), match_expressions=(2, _REQUIREMENTS))
+_NODE_TERM = Message(selectors.NodeSelectorTerm, match_expressions=(1, _REQUIREMENTS), match_fields=(2, _REQUIREMENTS))
+_NODE_AFFINITY = Message(
+    rules.NodeAffinity,
+    required=(1, Message(selectors.NodeSelector, node_selector_terms=(1, Repeated(_NODE_TERM)))),
+    preferred=(2, Repeated(Message(rules.PreferredNodeTerm, weight=(1, NUMBER), preference=(2, _NODE_TERM)))),
+)
+_POD_TERM = Message(
+    rules.PodTerm,
+    label_selector=(1, _SELECTOR),
+    namespaces=(2, TEXTS),
+    topology_key=(3, TEXT),
+    namespace_selector=(4, _SELECTOR),
+    match_label_keys=(5, TEXTS),
+    mismatch_label_keys=(6, TEXTS),
+)
+_POD_AFFINITY = Message(
+    rules.PodAffinity,
+    required=(1, Repeated(_POD_TERM)),
+    preferred=(2, Repeated(Message(rules.PreferredPodTerm, weight=(1, NUMBER), pod_affinity_term=(2, _POD_TERM)))),
+)
+_AFFINITY = Message(
+    rules.Affinity,
+    node_affinity=(1, _NODE_AFFINITY),
+    pod_affinity=(2, _POD_AFFINITY),
+    pod_anti_affinity=(3, _POD_AFFINITY),
+)
+_SPREAD = Message(
+    rules.SpreadConstraint,
+    max_skew=(1, NUMBER),
+    topology_key=(2, TEXT),
+    when_unsatisfiable=(3, TEXT),
+    label_selector=(4, _SELECTOR),
+    min_domains=(5, NUMBER),
+    node_affinity_policy=(6, TEXT),
+    node_taints_policy=(7, TEXT),
+    match_label_keys=(8, TEXTS),
+)
+_TOLERATION = Message(
+    selectors.Toleration,
+    key=(1, TEXT),
+    operator=(2, TEXT),
+    value=(3, TEXT),
+    effect=(4, TEXT),
+    toleration_seconds=(5, NUMBER),
+)
+
+_CLOUD_DISK = Message(volumes.CloudDisk, volume_id=(1, TEXT))
+_RBD = Message(volumes.RbdImage, monitors=(1, TEXTS), image=(2, TEXT), pool=(4, TEXT), read_only=(8, FLAG))
+_VOLUME_SOURCE = Message(
+    dict,
+    host_path=(1, Message(volumes.LocalSource)),
+    empty_dir=(2, Message(volumes.LocalSource, medium=(1, TEXT))),
+    gce_persistent_disk=(3, Message(volumes.GceDisk, pd_name=(1, TEXT), read_only=(4, FLAG))),
+    aws_elastic_block_store=(4, _CLOUD_DISK),
+    iscsi=(8, Message(volumes.IscsiTarget, iqn=(2, TEXT), read_only=(6, FLAG))),
+    persistent_volume_claim=(10, Message(volumes.ClaimSource, claim_name=(1, TEXT))),
+    rbd=(11, _RBD),
+    cinder=(13, _CLOUD_DISK),
+    azure_disk=(22, Message(volumes.AzureDisk, uri=(2, TEXT))),
+    portworx_volume=(24, _CLOUD_DISK),
+    ephemeral=(29, Message(volumes.EphemeralSource)),
+)
+_VOLUME = Message(
+    lambda name, source: volumes.PodVolume(name=name, **source), name=(1, TEXT), source=(2, _VOLUME_SOURCE)
+)
+
+_PORT = Message(rules.HostPort, port=(2, NUMBER), protocol=(4, TEXT), address=(5, TEXT))
+_CONTAINER = Message(
+    objects.Container, name=(1, TEXT), ports=(6, Repeated(_PORT)), resources=(8, _RESOURCES), restart_policy=(24, TEXT)
+)
+_CLAIM = Message(
+    objects.ClaimReference, name=(1, TEXT), resource_claim_name=(3, TEXT), resource_claim_template_name=(4, TEXT)
+)
+_SPEC = Message(
+    objects.PodSpec,
+    volumes=(1, Repeated(_VOLUME)),
+    containers=(2, Repeated(_CONTAINER)),
+    node_selector=(7, _LABELS),
+    node_name=(10, COMMON_TEXT),
+    image_pull_secrets=(15, _NAMES),
+    affinity=(18, _AFFINITY),
+    scheduler_name=(19, COMMON_TEXT),
+    init_containers=(20, Repeated(_CONTAINER)),
+    tolerations=(22, Repeated(_TOLERATION)),
+    priority_class_name=(24, COMMON_TEXT),
+    priority=(25, NUMBER),
+    preemption_policy=(31, COMMON_TEXT),
+    overhead=(32, _QUANTITIES),
+    topology_spread_constraints=(33, Repeated(_SPREAD)),
+    scheduling_gates=(38, _NAMES),
+    resource_claims=(39, Repeated(_CLAIM)),
+    resources=(40, _RESOURCES),
+)
+
+_CONDITION = Message(objects.Condition, type=(1, TEXT), status=(2, TEXT), reason=(5, TEXT), message=(6, TEXT))
+_CONTAINER_STATUS = Message(
+    objects.ContainerStatus, name=(1, TEXT), allocated_resources=(10, _QUANTITIES), resources=(11, _RESOURCES)
+)
+_STATUS = Message(
+    objects.PodStatus,
+    phase=(1, TEXT),
+    conditions=(2, Repeated(_CONDITION)),
+    container_statuses=(8, Repeated(_CONTAINER_STATUS)),
+    init_container_statuses=(10, Repeated(_CONTAINER_STATUS)),
+    nominated_node_name=(11, TEXT),
+    resource_claim_statuses=(
+        15,
+        Repeated(Message(objects.ClaimReference, name=(1, TEXT), resource_claim_name=(2, TEXT))),
+    ),
+    extended_resource_claim_status=(18, Message(objects.ClaimReference, resource_claim_name=(2, TEXT))),
+)
+
+read_pod = object_reader(Message(objects.Pod, metadata=(1, _METADATA), spec=(2, _SPEC), status=(3, _STATUS)))

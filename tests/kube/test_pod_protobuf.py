@@ -1,0 +1,154 @@
+"""A pod from a long list, which comes as protobuf, equals the same pod as JSON."""
+
+import asyncio
+
+import msgspec
+import pytest
+from msgspec.structs import fields
+
+from shim.kube import paging
+from shim.kube.framing import GarbledError
+from shim.kube.informer import Informer
+from shim.kube.kinds import POD
+from shim.kube.objects import Pod
+from shim.kube.pod_protobuf import read_pod
+from shim.kube.protobuf import MAGIC
+from shim.sandbox import manifests
+from shim.sandbox.api import AdminError
+from tests.support.waiting import until
+
+REQUIRED, PREFERRED = (f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("required", "preferred"))
+EXPRESSIONS = {"matchExpressions": [{"key": "tier", "operator": "In", "values": ["gold", "silver"]}]}
+SELECTOR = {"matchLabels": {"team": "ml"}, **EXPRESSIONS}
+NODE_TERM = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["n1"]}], **EXPRESSIONS}
+POD_TERM = {"topologyKey": "zone", "labelSelector": SELECTOR, "namespaces": ["a"], "namespaceSelector": EXPRESSIONS}
+POD_TERM |= {"matchLabelKeys": ["job"], "mismatchLabelKeys": ["rival"]}
+VOLUMES = {
+    "awsElasticBlockStore": {"volumeID": "aws"},
+    "gcePersistentDisk": {"pdName": "gce", "readOnly": True},
+    "azureDisk": {"diskName": "d", "diskURI": "https://example.com/d.vhd"},
+    "cinder": {"volumeID": "cinder"},
+    "portworxVolume": {"volumeID": "portworx"},
+    "persistentVolumeClaim": {"claimName": "data"},
+    "ephemeral": {
+        "volumeClaimTemplate": {"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": 1}}}}
+    },
+    "iscsi": {"targetPortal": "10.0.0.1", "iqn": "iqn.2001-04.com.example:disk", "lun": 1, "readOnly": True},
+    "rbd": {"monitors": ["m1", "m2"], "pool": "pool", "image": "image", "readOnly": True},
+    "hostPath": {"path": "/tmp"},
+    "emptyDir": {"medium": "Memory"},
+    "configMap": {"name": "settings"},
+}
+
+
+def pod_with_everything(name):
+    pod = manifests.pod(name, claims=["gpu"], labels={"job": "a", "empty": ""}, annotations={"note": "zwölf\n"})
+    pod["spec"]["containers"][0]["resources"]["limits"] = {"example.com/gpu": "1"}
+    owner = {"apiVersion": "v1", "kind": "Unknown", "name": "owner", "uid": "owner-uid", "controller": True}
+    pod["metadata"] |= {"ownerReferences": [owner], "finalizers": ["example.com/hold"]}
+    spec = pod["spec"]
+    spec["containers"][0]["ports"] = [{"containerPort": 53, "hostPort": 54, "protocol": "UDP", "hostIP": "10.0.0.2"}]
+    spec["resourceClaims"].append({"name": "made", "resourceClaimTemplateName": "template"})
+    spread = {"topologyKey": "zone", "maxSkew": 2, "labelSelector": SELECTOR, "matchLabelKeys": ["job"]}
+    spec |= {
+        "initContainers": [{"name": "sidecar", "image": "sidecar", "restartPolicy": "Always"}],
+        "resources": {"requests": {"cpu": "1500m"}},
+        "runtimeClassName": "heavy",
+        "priorityClassName": "low",
+        "schedulingGates": [{"name": "gate"}],
+        "imagePullSecrets": [{"name": "pull"}],
+        "nodeSelector": {"rack": "7"},
+        "affinity": {
+            "nodeAffinity": {
+                REQUIRED: {"nodeSelectorTerms": [NODE_TERM]},
+                PREFERRED: [{"weight": 3, "preference": EXPRESSIONS}],
+            },
+            "podAffinity": {REQUIRED: [POD_TERM]},
+            "podAntiAffinity": {PREFERRED: [{"weight": 4, "podAffinityTerm": POD_TERM}]},
+        },
+        "tolerations": [{"key": "k", "operator": "Equal", "value": "v", "effect": "NoExecute", "tolerationSeconds": 0}],
+        "topologySpreadConstraints": [
+            spread | {"whenUnsatisfiable": "DoNotSchedule", "minDomains": 3, "nodeAffinityPolicy": "Ignore"},
+            spread | {"whenUnsatisfiable": "ScheduleAnyway", "nodeTaintsPolicy": "Honor"},
+        ],
+        "volumes": [{"name": kind.lower(), kind: source} for kind, source in VOLUMES.items()],
+    }
+    status = {"name": "main", "resources": {"requests": {"cpu": "2"}}, "allocatedResources": {"cpu": "3"}}
+    mapping = {"containerName": "main", "resourceName": "example.com/gpu", "requestName": "request"}
+    pod["status"] = {
+        "nominatedNodeName": "n2",
+        "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Why", "message": "because"}],
+        "containerStatuses": [status],
+        "initContainerStatuses": [status | {"name": "sidecar"}],
+        "resourceClaimStatuses": [{"name": "made", "resourceClaimName": "made-1"}],
+        "extendedResourceClaimStatus": {"resourceClaimName": "extended", "requestMappings": [mapping]},
+    }
+    return pod
+
+
+def fields_by_use(value, used, seen):
+    """Gathers each field of each slim type that occurs, and those that have other than their default somewhere."""
+    for item in value if isinstance(value, tuple) else (value,):
+        for field in fields(item) if isinstance(item, msgspec.Struct) else ():
+            inner, name = getattr(item, field.name), f"{type(item).__name__}.{field.name}"
+            seen.add(name)
+            if inner not in (field.default, {}):
+                used.add(name)
+            fields_by_use(inner, used, seen)
+
+
+def is_admitted(cluster, pod):
+    """The server learns of a new priority class through a watch of its own."""
+    try:
+        return cluster.create(pod)
+    except AdminError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+async def test_every_field_reads_the_same_in_both_encodings(client, cluster):
+    cluster.create({"kind": "PriorityClass", "metadata": {"name": "low"}, "value": -5, "preemptionPolicy": "Never"})
+    heavy = {"handler": "heavy", "overhead": {"podFixed": {"memory": "1Mi"}}}
+    cluster.create({"kind": "RuntimeClass", "metadata": {"name": "heavy"}, **heavy})
+    cluster.eventually(lambda: is_admitted(cluster, pod_with_everything("everything")))
+    cluster.create(manifests.pod("leaving", nodeName="n1"))
+    cluster.patch("Pod", "leaving", {"metadata": {"finalizers": ["example.com/hold"]}})
+    cluster.delete("Pod", "leaving")
+
+    page = paging.pod_page(await client.get_protobuf(POD.path("default")))
+    from_protobuf = [page.decode(item) for item in page.items]
+    exactly = f"{POD.path('default')}?resourceVersion={page.version}&resourceVersionMatch=Exact"
+    assert from_protobuf == [
+        msgspec.json.decode(item, type=Pod) for item in paging.json_page(await client.get(exactly)).items
+    ]
+    used, seen = set(), set()
+    fields_by_use(tuple(from_protobuf), used, seen)
+    assert seen - used == set()
+
+
+async def test_a_long_list_is_whole_and_its_pods_share_their_parts(client, cluster, proxy, monkeypatch):
+    monkeypatch.setattr(paging, "PAGE_SIZE", 1)
+    monkeypatch.setattr(paging, "MAX_GROWTH", 3)
+    created = [cluster.create(manifests.pod(f"p{number}", labels={"job": "a"})) for number in range(6)]
+    lost = proxy.drop_reply("GET .*continue=")
+    pods = {}
+    informer = Informer(client, POD, Pod, pods.__setitem__)
+    running = asyncio.create_task(informer.run())
+    await until(informer.synced.is_set)
+    running.cancel()
+    assert list(pods.values()) == [msgspec.convert(pod, Pod) for pod in created]
+    assert (lost.hits, proxy.count("GET .*limit=3&continue=")) == (1, 3)
+    assert pods["default/p1"].spec.containers is pods["default/p5"].spec.containers
+    assert pods["default/p1"].metadata.labels is pods["default/p5"].metadata.labels
+
+
+@pytest.mark.parametrize("reply", [b"<html>", MAGIC, MAGIC + b"\x12\x7fshort"])
+def test_a_reply_that_is_no_list_is_not_taken_for_an_empty_one(reply):
+    with pytest.raises(GarbledError):
+        paging.pod_page(reply)
+
+
+def test_an_item_that_is_cut_short_is_not_taken_for_a_pod():
+    with pytest.raises(GarbledError):
+        read_pod(b"\x0a\x7fshort")
