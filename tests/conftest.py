@@ -1,5 +1,8 @@
 """Fixtures for the tests that need a real control plane, and the settings of property tests."""
 
+import os
+from datetime import UTC, datetime
+
 import freezegun
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +16,9 @@ settings.load_profile("ykshim")
 # freezegun visits every attribute of every module, which would import all of the kubernetes package's lazy models.
 # pytest and hypothesis keep the real clock for their own timings.
 freezegun.configure(extend_ignore_list=["kubernetes", "_pytest.timing", "hypothesis.internal.conjecture.junkdrawer"])
+
+# Tests start ykshim over a hundred times, and compiling it anew would be a third of each start.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 FEATURE_GATES = (
     "DRAConsumableCapacity",
@@ -28,6 +34,14 @@ def pytest_report_collectionfinish():
     from tests.support.fuzzing import FACTOR, SEED
 
     return [f"to repeat this run: FUZZ={FACTOR} FUZZ_SEED={SEED}"] if FACTOR else []
+
+
+@pytest.fixture(scope="session", autouse=True)
+def real_dates_in_cryptography():
+    """It keeps the datetime class that it first meets. Were that freezegun's, it would refuse every real date."""
+    from shim.admission.keyring import issue
+
+    assert issue(["localhost"], datetime.now(UTC)).certificate.not_valid_after_utc
 
 
 @pytest.fixture(scope="session")
