@@ -13,14 +13,20 @@ from shim.model.resources import add_into
 # Where only the counts of nodes have changed, a long lane is told at most this often.
 RECOUNT_SECONDS = 60.0
 LONG_LANE = 100
+# Each reason is a write, so the pods of long lanes learn of a new one a few at a time, unless it is about quota.
+RETOLD_AT_ONCE, RETELL_SECONDS = 5, 0.25
 QUOTA_CHECK_SECONDS = 1.0
 # Many lanes are checked a few at a time, so that no fresh pod waits for it.
 CHECKED_AT_ONCE, CHECK_PAUSE_SECONDS = 200, 0.1
+
+_RETELL = "retell"
 
 
 class Reporter:
     def __init__(self, partition: Partition) -> None:
         self._partition = partition
+        self._untold: dict[Lane, list[Ask]] = {}  # of the round that is under way, the next one last
+        self._to_retell: dict[Lane, None] = {}  # in a round that has yet to begin
         self._unchecked: list[Lane] = []
         self._spent = False  # some quota, since that list was made
 
@@ -30,13 +36,18 @@ class Reporter:
         for lane in backlog.unreported:
             verdict = lane.verdict
             assert verdict
-            everyone = _worth_telling(lane, verdict, now)
-            if everyone:
+            at_once = lane.size < LONG_LANE or lane.reported is None or lane.reported.quota != verdict.quota
+            if news := _worth_telling(lane, verdict, now):
                 lane.reported, lane.reported_at = verdict, now
-            for ask in lane if everyone else lane.newcomers:
+            if news and not at_once:
+                self._to_retell[lane] = None
+                self._untold.setdefault(lane, [])
+            for ask in lane if news and at_once else lane.newcomers:
                 self._tell(ask, verdict)
             lane.newcomers.clear()
         backlog.unreported.clear()
+        if self._untold and _RETELL not in self._partition.timers:
+            self._partition.timers.set(_RETELL, RETELL_SECONDS, self._retell)
 
     def quota_spent(self, app: Application) -> None:
         """A pod that was told to wait for nodes may now wait for quota, and an autoscaler must not act for it."""
@@ -45,6 +56,20 @@ class Reporter:
             self._spent = True
             if self not in partition.timers:
                 partition.timers.set(self, QUOTA_CHECK_SECONDS, self._wake_those_over_quota)
+
+    def _retell(self) -> None:
+        """Lanes take turns. One whose reason changes again meanwhile has another round afterwards."""
+        backlog, lane = self._partition.backlog, next(iter(self._untold))
+        untold = self._untold.pop(lane)
+        if not (untold and lane.size):
+            self._to_retell.pop(lane, None)
+            untold = list(lane)[::-1]
+        for ask in reversed(untold[-RETOLD_AT_ONCE:]):
+            if lane.verdict and backlog.lane_of.get(ask) is lane:
+                self._tell(ask, lane.verdict)
+        del untold[-RETOLD_AT_ONCE:]
+        if untold or lane in self._to_retell:
+            self._untold[lane] = untold
 
     def _wake_those_over_quota(self) -> None:
         backlog, timers = self._partition.backlog, self._partition.timers
