@@ -1,7 +1,7 @@
 """Items in the order of ranks that change."""
 
 from collections.abc import Hashable, Iterator
-from heapq import heappop, heappush
+from heapq import heappop, heappush, heapreplace
 from typing import Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -24,8 +24,10 @@ class Ranking(Generic[T]):
             return
         self._serial += 1
         self._entries[item] = entry = (rank, self._serial, item)
-        heappush(self._heap, entry)
-        if before:
+        if before is None:
+            heappush(self._heap, entry)
+        else:
+            (heapreplace if self._heap[0] is before else heappush)(self._heap, entry)
             self._prune()
 
     def discard(self, item: T) -> None:

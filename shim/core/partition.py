@@ -81,10 +81,6 @@ class Partition:
     def name(self) -> str:
         return self.document.partition.name
 
-    @property
-    def qualified_name(self) -> str:
-        return f"[{self.rm_id}]{self.name}"
-
     def is_named(self, name: str) -> bool:
         return not name or name.lower() in (self.name.lower(), self.qualified_name.lower())
 
@@ -97,6 +93,7 @@ class Partition:
 
     def configure(self, document: Document) -> None:
         self.document = document
+        self.qualified_name = f"[{self.rm_id}]{self.name}"
         self.queues.configure(document.partition)
         self.nodes.set_weights(document.partition.resource_weights)
         self.placer.fullest_first = document.partition.node_sort == "binpacking"

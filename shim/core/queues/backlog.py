@@ -249,13 +249,11 @@ class Backlog:
             self._line(line.queue).ready.discard(line)
 
     def _rank_queue(self, queue: Queue) -> None:
-        priority = self.priority(queue)
-        if priority is None:
-            self._queues.pop(queue, None)
         if not queue.parent:
             return
-        above = self._line(queue.parent)
+        above, priority = self._line(queue.parent), self.priority(queue)
         if priority is None:
+            self._queues.pop(queue, None)
             above.priorities.discard(queue)
         else:
             above.priorities.set(queue, (-priority,))
