@@ -155,6 +155,10 @@ CHANGES = {
     "node removed": lambda turn: node_requests([node_info(NODES - 1 - turn, si_pb2.NodeInfo.DECOMISSION)]),
     "node relabelled": lambda turn: node_requests([node_info(turn, UPDATE, {"pool": f"other-{turn}"})]),
     "node cordoned": lambda turn: node_requests([node_info(turn // 2, UPDATE, cordoned=turn % 2 == 0)]),
+    "node added, and one cordoned": lambda turn: [
+        *CHANGES["node added"](EVENTS + turn),
+        *CHANGES["node cordoned"](turn),
+    ],
 }
 
 
@@ -172,6 +176,16 @@ def behind_unschedulable(kind, waiting):
             until_idle.append(until_placed[-1] + driver.send([]))
         yield {"change": change, "us_until_placed": mean_us(until_placed), "us_until_idle": mean_us(until_idle)}
     yield {"change": "a second passes", "us_until_idle": mean_us([pass_time(driver, 120)])}
+
+
+def herd(capped, waiting):
+    """For each pod that ends in a full cluster or queue, and so makes room for any one of those that wait."""
+    whole = messages.NODE_SIZE["vcore"]
+    limits = {"resources": {"max": {"vcore": EVENTS * whole // 1000}}} if capped else {}
+    driver = Driver(NODES if capped else EVENTS, **limits)
+    running = [ask(FRESH + turn, 1, cpu=whole, node=turn) for turn in range(EVENTS)]
+    driver.send(ask_requests([*running, *(ask(index, 0, cpu=whole - index) for index in range(waiting))]))
+    return sum(driver.send([messages.release_request(each)]) for each in running[:5]) / 5
 
 
 def mean_us(seconds):
@@ -194,10 +208,12 @@ def cases():
         yield f"queues, {shape}", partial(tenfold, partial(more_queues, make), 100)
         yield f"applications, {shape}", partial(tenfold, partial(more_applications, make), 300)
     yield "devices, alike", partial(tenfold, partial(more_devices, False, pods=1000), 2000)
-    yield "devices, own selector", partial(tenfold, partial(more_devices, True, pods=20), 2000)
+    yield "devices, own selector", partial(tenfold, partial(more_devices, True, pods=100), 2000)
     yield "restart, for each bound pod", partial(tenfold, restart, 15_000)
     yield "restart, memory", lambda: [{"bytes_per_bound_pod": restart_bytes()}]
     yield "restart, for each node", partial(tenfold, node_intake, 500)
+    yield "release in a full cluster, own size", partial(tenfold, partial(herd, False), 1000)
+    yield "release in a full queue, own size", partial(tenfold, partial(herd, True), 1000)
     yield "idle, for each second", partial(tenfold, idle, 500)
     for kind in UNSCHEDULABLE:
         yield f"unschedulable, {kind}", partial(behind_unschedulable, kind, 10_000)
