@@ -93,3 +93,13 @@ def test_a_placeholder_may_name_a_template_and_share_a_claim(bench):
     bench.place(ask, *bench.find(ask))
     assert len(picked(bench.find(bench.ask("q", "shared")))) == 1
     assert [record.state for record in bench.rule.inventory()] == ["allocated"] * 2
+
+
+def test_a_claim_that_is_made_again_does_not_hold_what_was_decided_for_its_namesake():
+    bench = Bench(*cluster(n1=gpus(1)), claim("c"), claim("rival"))
+    ask = bench.ask("p", "c")
+    bench.place(ask, *bench.find(ask))
+    rival = bench.ask("q", "rival")
+    assert bench.find(rival) is None
+    bench.apply(claim("c", uid="another"))
+    assert bench.find(rival)
