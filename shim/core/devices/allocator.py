@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from shim.core.asks import Ask
-from shim.core.columns import Column
+from shim.core.columns import Column, Recent
 from shim.core.devices.causes import DEVICES_CHANGED, Causes, cause_of, quota_cause
 from shim.core.devices.charges import caps_on, charge_of, device_room, least_charge_of
 from shim.core.devices.claim import Claim
@@ -41,8 +41,8 @@ class Allocator:
     def __init__(self, nodes: NodeTable, inventory: Inventory, schemas: ParameterSchemas, spread: bool) -> None:
         self._nodes, self._inventory, self._schemas, self._spread = nodes, inventory, schemas, spread
         self._surveys: dict[Hashable, Survey | Refusal] = {}  # the least recently used first
-        self._layouts: dict[Lens, Layout] = {}  # likewise
-        self._pins: dict[NodeSelector, Column[np.bool_]] = {}
+        self._layouts: Recent[Lens, Layout] = Recent(_MAX_LAYOUTS)
+        self._pins: Recent[NodeSelector, Column[np.bool_]] = Recent(_MAX_PINS)
 
     def narrow(self, ask: Ask, wants: Wants, funnel: Funnel) -> None:
         """Also scores the nodes, as that falls out of the same search."""
@@ -128,11 +128,7 @@ class Allocator:
                 return
 
     def _layout(self, lens: Lens) -> Layout:
-        layout = self._layouts.pop(lens, None) or Layout(lens, self._nodes, self._inventory.shelves)
-        if len(self._layouts) == _MAX_LAYOUTS:
-            del self._layouts[next(iter(self._layouts))]
-        self._layouts[lens] = layout
-        return layout
+        return self._layouts.get(lens, lambda: Layout(lens, self._nodes, self._inventory.shelves))
 
     def _search(self, wants: Wants, survey: Survey | Refusal, among: Mask, funnel: Funnel) -> None:
         if isinstance(survey, Refusal):
@@ -174,8 +170,4 @@ class Allocator:
                 for node in filter(None, map(self._nodes.by_name.get, names)):
                     mask[node.index] = reaches(selector, node)
                 return mask
-        if selector not in self._pins:
-            if len(self._pins) == _MAX_PINS:
-                del self._pins[next(iter(self._pins))]
-            self._pins[selector] = Column(self._nodes, np.bool_, partial(reaches, selector))
-        return self._pins[selector].values()
+        return self._pins.get(selector, lambda: Column(self._nodes, np.bool_, partial(reaches, selector))).values()

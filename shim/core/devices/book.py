@@ -6,8 +6,8 @@ from shim.core.asks import Ask
 from shim.core.devices.charges import charge_of
 from shim.core.devices.claim import Claim
 from shim.core.devices.device import Device
+from shim.core.devices.holdings import Holdings, held_results
 from shim.core.devices.inventory import Inventory
-from shim.core.devices.ledger import Ledger, held_results
 from shim.core.placement.rule import Context
 from shim.model.devices import ClaimGrant, DeviceGrant, ResourceClaim, ResourceClaimTemplate
 from shim.model.resources import add_into
@@ -20,7 +20,7 @@ _TEMPLATE_SUFFIX = ":template"  # no object has such a name
 class ClaimBook:
     def __init__(self, context: Context, inventory: Inventory) -> None:
         self._context, self._inventory = context, inventory
-        self.ledger: Ledger[Claim] = Ledger(inventory, context.wakes)
+        self.holdings: Holdings[Claim] = Holdings(inventory, context.wakes)
         self.claims: dict[str, Claim] = {}  # those that exist or are referred to, and the templates
         self._entries: dict[Ask, list[Claim | None]] = {}
         self.asks: dict[str, Ask] = {}
@@ -63,8 +63,8 @@ class ClaimBook:
     def devices_changed(self, devices: Iterable[Device]) -> None:
         payers: dict[Ask, None] = {}
         for device in devices:
-            if (holders := self.ledger.holders(device.id)) or device.in_use:
-                self.ledger.refresh(device.id)
+            if (holders := self.holdings.holders(device.id)) or device.in_use:
+                self.holdings.refresh(device.id)
                 payers.update((claim.payer, None) for claim in holders if claim.payer)
         for payer in payers:
             self._recharge(payer)
@@ -156,7 +156,7 @@ class ClaimBook:
         claim.held, claim.full = claim.allocation(), claim.is_full()
         claim.payer = min((ask for ask in claim.placed if ask.app), key=lambda ask: ask.arrival, default=None)
         if claim.held is not held:
-            self.ledger.move(claim, held, claim.held)
+            self.holdings.move(claim, held, claim.held)
         if claim.held is not held or claim.payer is not payer:
             for ask in dict.fromkeys((payer, claim.payer)):
                 if ask:
@@ -190,7 +190,7 @@ class ClaimBook:
     def _report_clashes(self, claim: Claim, expected: bool) -> None:
         """A write that we `expected` was decided knowing what else was assumed, so only written rivals are news."""
         assert claim.written
-        for rival, device in dict(self.ledger.clashes(claim, claim.written)).items():
+        for rival, device in dict(self.holdings.clashes(claim, claim.written)).items():
             if not (rival.assumed and expected):
                 self._give_way(rival, f"device {device} is also allocated to claim {claim.key}")
             if not rival.assumed:

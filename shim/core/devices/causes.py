@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shim.core.devices.demand import Refusal
-from shim.core.devices.ledger import freed
+from shim.core.devices.holdings import freed
 from shim.core.devices.problem import Caps
 from shim.core.devices.survey import OUT_OF_STEPS, Survey
 from shim.core.devices.wants import Wants

@@ -3,8 +3,8 @@
 from shim.core.devices.claim import Claim
 from shim.core.devices.demand import Demand, Option
 from shim.core.devices.device import DeviceId
+from shim.core.devices.holdings import held_results
 from shim.core.devices.inventory import Inventory
-from shim.core.devices.ledger import held_results
 from shim.core.devices.problem import Caps
 from shim.model.devices import ClaimSpec
 from shim.model.resources import DEVICES_SUFFIX, Resources, add_into

@@ -1,4 +1,4 @@
-"""Allocation for a client that has claims but no ask. It uses the same search and ledger as pods do."""
+"""Allocation for a client that has claims but no ask. It uses the same search and holdings as pods do."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

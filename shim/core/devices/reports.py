@@ -57,7 +57,7 @@ def device_records(inventory: Inventory, book: ClaimBook) -> Iterator[DeviceReco
                     nodes=(device.reach,) if isinstance(device.reach, str) else tuple(nodes),
                     classes=device.classes,
                     taints=tuple(map(str, device.taints)),
-                    holders=tuple(map(_holder, book.ledger.holders(device.id))),
+                    holders=tuple(map(_holder, book.holdings.holders(device.id))),
                 )
 
 

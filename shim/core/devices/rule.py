@@ -14,8 +14,8 @@ from shim.core.devices.causes import DEVICES_CHANGED, SEARCH_AGAIN
 from shim.core.devices.claim import Claim
 from shim.core.devices.copies import copies_on
 from shim.core.devices.device import Device
+from shim.core.devices.holdings import overlapping
 from shim.core.devices.inventory import Inventory
-from shim.core.devices.ledger import overlapping
 from shim.core.devices.parameters import ParameterSchemas
 from shim.core.devices.problem import Problem
 from shim.core.devices.reports import DeviceRecord, PoolRecord, device_records, pool_records
@@ -153,7 +153,7 @@ class Devices(Rule):
             if not option.spec.admin_access
         )
         devices = (device for position in positions(wanted) for device in overlapping(problem.devices[position]))
-        claims = dict.fromkeys(claim for device in devices for claim in self._book.ledger.holders(device.id))
+        claims = dict.fromkeys(claim for device in devices for claim in self._book.holdings.holders(device.id))
         return list(dict.fromkeys(user for claim in claims if ask.key not in claim.users for user in claim.placed))
 
     def sharers(self, ask: Ask) -> list[Ask] | None:

@@ -11,7 +11,7 @@ from shim.core.devices.bits import positions
 from shim.core.devices.claim import Claim
 from shim.core.devices.demand import Option
 from shim.core.devices.device import Device
-from shim.core.devices.ledger import overlapping
+from shim.core.devices.holdings import overlapping
 from shim.core.devices.rule import Devices
 from shim.core.devices.shelves import Stock
 from shim.core.explain.records import MAX_LISTED, holder
@@ -87,7 +87,7 @@ class Matches:
         for node in nodes:
             for device in matching_devices(self._devices, self._ask, node, option):
                 for rival in overlapping(device):
-                    for claim in self._devices.book.ledger.holders(rival.id):
+                    for claim in self._devices.book.holdings.holders(rival.id):
                         held.setdefault(claim, (node, {}))[1][rival.id.name] = None
         return [holder(claim, node, list(names)) for claim, (node, names) in held.items()][:MAX_LISTED]
 

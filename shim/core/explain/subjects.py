@@ -112,7 +112,7 @@ def _devices(partition: Partition, found: Node) -> Record:
     reached = devices.reached_from(found)
     held: dict[Claim, list[str]] = {}
     for device in reached:
-        for holder in devices.book.ledger.holders(device.id):
+        for holder in devices.book.holdings.holders(device.id):
             held.setdefault(holder, []).append(device.id.name)
     return {
         "total": len(reached),

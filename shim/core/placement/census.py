@@ -32,7 +32,7 @@ class Change(Enum):
 
 
 @dataclass(slots=True, eq=False)
-class Group:
+class PodSet:
     """The pods that a query selects."""
 
     query: PodQuery
@@ -71,20 +71,20 @@ class _Postings(Generic[T]):
         return sum(len(self._items.get(feature, ())) for feature in under)
 
 
-class _GroupIndex:
+class _PodSetIndex:
     def __init__(self) -> None:
-        self._postings: _Postings[Group] = _Postings()
-        self._anchors: dict[Group, list[Feature]] = {}
+        self._postings: _Postings[PodSet] = _Postings()
+        self._anchors: dict[PodSet, list[Feature]] = {}
 
-    def add(self, group: Group) -> None:
+    def add(self, group: PodSet) -> None:
         # The least used, so that a label which all jobs share does not gather all their selectors.
         self._anchors[group] = min(group.query.anchors(), key=self._postings.count)
         self._postings.add(group, self._anchors[group])
 
-    def discard(self, group: Group) -> None:
+    def discard(self, group: PodSet) -> None:
         self._postings.remove(group, self._anchors.pop(group, ()))
 
-    def selecting(self, ask: Ask, namespace_labels: Labels) -> list[Group]:
+    def selecting(self, ask: Ask, namespace_labels: Labels) -> list[PodSet]:
         if not self._anchors:
             return []
         return [group for group in self._postings.find(features(ask)) if group.query.selects(ask, namespace_labels)]
@@ -95,21 +95,21 @@ class Census:
         self._wakes, self._refile = wakes, refile
         self._namespaces: dict[str, Labels] = {}
         self._pods: _Postings[Ask] = _Postings()
-        self._groups: Shared[PodQuery, Group] = Shared()
-        self._all = _GroupIndex()
-        self._counted = _GroupIndex()
-        self._reading_namespaces: dict[Group, None] = {}
+        self._groups: Shared[PodQuery, PodSet] = Shared()
+        self._all = _PodSetIndex()
+        self._counted = _PodSetIndex()
+        self._reading_namespaces: dict[PodSet, None] = {}
 
-    def acquire(self, query: PodQuery) -> Group:
+    def acquire(self, query: PodQuery) -> PodSet:
         return self._groups.acquire(query, lambda: self._form(query))
 
-    def release(self, group: Group) -> None:
+    def release(self, group: PodSet) -> None:
         if self._groups.release(group.query):
             self._all.discard(group)
             self._counted.discard(group)
             self._reading_namespaces.pop(group, None)
 
-    def members(self, group: Group) -> NodeCounts:
+    def members(self, group: PodSet) -> NodeCounts:
         if group.members is None:
             group.members = NodeCounts()
             for ask in self._candidates(group):
@@ -118,10 +118,10 @@ class Census:
             self._counted.add(group)
         return group.members
 
-    def includes(self, group: Group, ask: Ask) -> bool:
+    def includes(self, group: PodSet, ask: Ask) -> bool:
         return group.query.selects(ask, self._labels_of(ask.namespace))
 
-    def groups_of(self, ask: Ask) -> list[Group]:
+    def groups_of(self, ask: Ask) -> list[PodSet]:
         return self._all.selecting(ask, self._labels_of(ask.namespace))
 
     def track(self, ask: Ask) -> None:
@@ -158,8 +158,8 @@ class Census:
                     if ask.namespace == name:
                         self._refile(ask)
 
-    def _form(self, query: PodQuery) -> Group:
-        group = Group(query)
+    def _form(self, query: PodQuery) -> PodSet:
+        group = PodSet(query)
         self._all.add(group)
         if any(scope.selector for scope in query.scopes):
             self._reading_namespaces[group] = None
@@ -168,10 +168,10 @@ class Census:
                 self._refile(ask)
         return group
 
-    def _candidates(self, group: Group) -> list[Ask]:
+    def _candidates(self, group: PodSet) -> list[Ask]:
         return self._pods.find(min(group.query.anchors(), key=self._pods.count))
 
-    def _unplaced(self, group: Group) -> Iterator[Ask]:
+    def _unplaced(self, group: PodSet) -> Iterator[Ask]:
         return (ask for ask in self._candidates(group) if not ask.node)
 
     def _labels_of(self, namespace: str) -> Labels:

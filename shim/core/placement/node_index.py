@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shim.core.columns import Column
+from shim.core.columns import Column, Recent
 from shim.core.nodes import Mask, Node, NodeTable
 from shim.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 
@@ -19,7 +19,7 @@ MAX_LABEL_COLUMNS = 128
 MAX_MEMO_ENTRIES = 512
 
 
-class Partition(Generic[K]):
+class Grouping(Generic[K]):
     """Nodes with equal values share a code. Code 0 stands for no value, and for no node."""
 
     def __init__(self, nodes: NodeTable, value_of: Callable[[Node], K | None]) -> None:
@@ -51,14 +51,14 @@ class Partition(Generic[K]):
 
 
 class NodeLabels:
-    """A partition for each of the label keys that were read most recently."""
+    """A grouping for each of the label keys that were read most recently."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
-        self._partitions: dict[str, Partition[str]] = {}
+        self._groupings: Recent[str, Grouping[str]] = Recent(MAX_LABEL_COLUMNS)
 
     def domains(self, key: str) -> Codes:
-        return self._partition(key).codes()
+        return self._grouping(key).codes()
 
     def having(self, keys: Iterable[str]) -> Mask:
         return self.meeting(Requirement(key, "Exists") for key in keys)
@@ -84,17 +84,17 @@ class NodeLabels:
         return mask
 
     def _meeting(self, requirement: Requirement) -> Mask:
-        partition = self._partition(requirement.key)
+        grouping = self._grouping(requirement.key)
         match requirement.operator:
             case "In":
-                return partition.among(requirement.values)
+                return grouping.among(requirement.values)
             case "NotIn":
-                return ~partition.among(requirement.values)
+                return ~grouping.among(requirement.values)
             case "Exists":
-                return partition.codes() > 0
+                return grouping.codes() > 0
             case "DoesNotExist":
-                return partition.codes() < 1
-        return partition.measure(lambda value: requirement.matches({requirement.key: value})) > 0
+                return grouping.codes() < 1
+        return grouping.measure(lambda value: requirement.matches({requirement.key: value})) > 0
 
     def _named(self, requirement: Requirement) -> Mask:
         """The name is the only field that a term may read, and only with `In` and `NotIn`."""
@@ -104,12 +104,8 @@ class NodeLabels:
                 mask[node.index] = requirement.matches({"metadata.name": name})
         return mask
 
-    def _partition(self, key: str) -> Partition[str]:
-        partition = self._partitions.pop(key, None) or Partition(self._nodes, lambda node: node.facts.labels.get(key))
-        self._partitions[key] = partition
-        if len(self._partitions) > MAX_LABEL_COLUMNS:
-            del self._partitions[next(iter(self._partitions))]
-        return partition
+    def _grouping(self, key: str) -> Grouping[str]:
+        return self._groupings.get(key, lambda: Grouping(self._nodes, lambda node: node.facts.labels.get(key)))
 
 
 class NodeMemo(Generic[K, V]):

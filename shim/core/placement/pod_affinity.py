@@ -7,7 +7,7 @@ import numpy as np
 
 from shim.core.asks import Ask
 from shim.core.nodes import Node
-from shim.core.placement.census import Census, Change, Group
+from shim.core.placement.census import Census, Change, PodSet
 from shim.core.placement.funnel import Funnel, Tier
 from shim.core.placement.node_counts import NodeCounts
 from shim.core.placement.node_index import NodeLabels
@@ -21,7 +21,7 @@ REQUIRED_TERM_PULL = 1  # what a placed pod's required affinity weighs with the 
 
 
 class Term(NamedTuple):
-    group: Group
+    group: PodSet
     key: str
     weight: int = 0  # negative for anti-affinity
 
@@ -41,7 +41,7 @@ class Terms:
         self.preferred = [resolve(each.pod_affinity_term, each.weight) for each in near.preferred]
         self.preferred += [resolve(each.pod_affinity_term, -each.weight) for each in apart.preferred]
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[PodSet]:
         groups = [term.group for term in (*self.required, *self.banned, *self.preferred)]
         return [*groups, self.company] if self.company else groups
 

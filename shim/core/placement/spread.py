@@ -7,10 +7,10 @@ import numpy as np
 
 from shim.core.asks import Ask
 from shim.core.nodes import Mask, NodeTable
-from shim.core.placement.census import Census, Change, Group
+from shim.core.placement.census import Census, Change, PodSet
 from shim.core.placement.funnel import Funnel, Scores, Tier
 from shim.core.placement.node_affinity import node_filters
-from shim.core.placement.node_index import Codes, NodeLabels, NodeMemo, Partition
+from shim.core.placement.node_index import Codes, Grouping, NodeLabels, NodeMemo
 from shim.core.placement.pod_queries import spread_query
 from shim.core.placement.scores import BEST, SPREAD_WEIGHT
 from shim.core.placement.taints import count_untolerated, taints_of
@@ -22,7 +22,7 @@ from shim.model.selectors import BARRING_EFFECTS, HOSTNAME_LABEL
 
 class Constraint(NamedTuple):
     spec: SpreadConstraint
-    group: Group
+    group: PodSet
 
 
 class Constraints:
@@ -35,7 +35,7 @@ class Constraints:
             kind = self.soft if spec.when_unsatisfiable == "ScheduleAnyway" else self.hard
             kind.append(Constraint(spec, census.acquire(spread_query(spec, ask))))
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[PodSet]:
         return [constraint.group for constraint in (*self.hard, *self.soft)]
 
 
@@ -50,7 +50,7 @@ class _Topology(NamedTuple):
 class Spread:
     def __init__(self, census: Census, labels: NodeLabels, nodes: NodeTable) -> None:
         self._census, self._labels = census, labels
-        self._taint_sets = Partition(nodes, taints_of)
+        self._taint_sets = Grouping(nodes, taints_of)
         self._topologies: NodeMemo[tuple[bytes, bool], list[_Topology]] = NodeMemo(nodes)
 
     def forget(self, ask: Ask) -> None:

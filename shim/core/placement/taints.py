@@ -8,7 +8,7 @@ from shim.core.asks import Ask
 from shim.core.columns import Shared
 from shim.core.nodes import Mask, Node
 from shim.core.placement.funnel import Funnel, Scores
-from shim.core.placement.node_index import NodeMemo, Partition
+from shim.core.placement.node_index import Grouping, NodeMemo
 from shim.core.placement.rule import Context, Rule
 from shim.core.placement.scores import TAINT_WEIGHT, prefer_high
 from shim.core.verdicts import Cause
@@ -21,7 +21,7 @@ DISCOURAGING = ("PreferNoSchedule",)
 MAX_TAINT_MASKS = 4
 
 Tolerations = tuple[Toleration, ...]
-TaintSets = Partition[tuple[Taint, ...]]
+TaintSets = Grouping[tuple[Taint, ...]]
 _Filter = tuple[Mask, Cause | Callable[[Node], Cause]]
 
 
@@ -44,7 +44,7 @@ def _barred_by(taint: Taint) -> Cause:
 class Taints(Rule):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._taint_sets = Partition(context.nodes, taints_of)
+        self._taint_sets = Grouping(context.nodes, taints_of)
         self._filters: NodeMemo[Tolerations, list[_Filter]] = NodeMemo(context.nodes)
         self._discouragements: NodeMemo[Tolerations, Scores | None] = NodeMemo(context.nodes)
         self._in_use: Shared[Tolerations, bool] = Shared()

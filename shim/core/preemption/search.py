@@ -7,6 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from shim.core.asks import Ask, Grants
+from shim.core.columns import Recent
 from shim.core.gangs.fitting import Fitting
 from shim.core.holds import Hold
 from shim.core.nodes import Mask, Node
@@ -32,20 +33,18 @@ class Memo:
     def __init__(self) -> None:
         self.cursor = 0  # the index of the node at which to begin
         self.victims: dict[Hashable, int] = {}  # how many the last clearance took, by the signature of its ask
-        self._spent: dict[Hashable, dict[Node, int]] = {}
+        self._spent: Recent[Hashable, dict[Node, int]] = Recent(MAX_REMEMBERED_SIGNATURES)
 
     def spent(self, signature: Hashable, current: dict[Node, int]) -> dict[Node, int]:
         """The nodes whose departures, at these versions, were not enough for such an ask."""
-        known = self._spent.pop(signature, {})
-        if len(self._spent) == MAX_REMEMBERED_SIGNATURES:
-            del self._spent[next(iter(self._spent))]
+        known = self._spent.get(signature, dict)
         if len(known) > len(current):
-            known = {node: version for node, version in known.items() if node in current}
-        self._spent[signature] = known
+            for node in [node for node in known if node not in current]:
+                del known[node]
         return known
 
     def forget(self, node: Node) -> None:
-        for known in self._spent.values():
+        for known in self._spent.kept.values():
             known.pop(node, None)
 
 

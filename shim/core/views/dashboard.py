@@ -28,7 +28,7 @@ def app_queues(core: Core, names: list[str]) -> Records:
 
 def _device(partition: Partition, device: Device) -> Record:
     driver, _, name = device.id
-    claims = list(partition.placer.devices.book.ledger.holders(device.id))
+    claims = list(partition.placer.devices.book.holdings.holders(device.id))
     return {
         "name": name,
         "driver": driver,

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from shim.core.asks import Ask
-from shim.core.placement.census import Group
+from shim.core.placement.census import PodSet
 from shim.core.placement.funnel import Tier
 from shim.core.placement.node_counts import NodeCounts
 from shim.core.placement.node_index import NodeMemo
@@ -134,5 +134,5 @@ def test_nothing_is_kept_for_pods_that_have_gone(seed):
     history.rig.settle()
 
     kept = reachable_from(history.rig.core.partition.placer)
-    assert not [item for item in kept if isinstance(item, Ask | Group | NodeCounts)]
+    assert not [item for item in kept if isinstance(item, Ask | PodSet | NodeCounts)]
     assert not [item for item in kept if isinstance(item, NodeMemo) and item._values]

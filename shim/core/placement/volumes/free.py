@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+from shim.core.columns import Recent
 from shim.core.placement.volumes import topics
 from shim.core.placement.volumes.index import Index
 from shim.core.placement.volumes.offers import Offers
@@ -10,10 +11,10 @@ from shim.core.wakes import Wakes
 from shim.model.selectors import Requirement
 from shim.model.volumes import PersistentVolume, VolumeClaim
 
-MAX_DEMANDS = 64
+MAX_KINDS = 64
 
 
-class Demand(NamedTuple):
+class ClaimKind(NamedTuple):
     """All that a claim asks of a volume, apart from its size."""
 
     class_name: str
@@ -50,7 +51,7 @@ class FreeVolumes:
         self._volumes: dict[str, PersistentVolume] = {}
         self._by_class: Index[str, str] = Index()
         self._by_label: Index[tuple[str, str], str] = Index()
-        self._offers: dict[Demand, Offers] = {}  # the least recently used first
+        self._offers: Recent[ClaimKind, Offers] = Recent(MAX_KINDS)
 
     def update(self, name: str, volume: PersistentVolume | None) -> None:
         """`None` if the volume is not free."""
@@ -62,21 +63,18 @@ class FreeVolumes:
         if volume:
             self._add(name, volume)
 
-    def offers(self, demand: Demand) -> Offers:
-        self._offers[demand] = self._offers.pop(demand) if demand in self._offers else self._gather(demand)
-        if len(self._offers) > MAX_DEMANDS:
-            del self._offers[next(iter(self._offers))]
-        return self._offers[demand]
+    def offers(self, kind: ClaimKind) -> Offers:
+        return self._offers.get(kind, lambda: self._gather(kind))
 
-    def _gather(self, demand: Demand) -> Offers:
+    def _gather(self, kind: ClaimKind) -> Offers:
         selected = [
             self._by_label[each.key, each.values[0]]
-            for each in demand.selector
+            for each in kind.selector
             if each.operator == "In" and len(each.values) == 1
         ]
         offers = Offers(self._topology)
-        for name in min([self._by_class[demand.class_name], *selected], key=len):
-            if demand.accepts(volume := self._volumes[name]):
+        for name in min([self._by_class[kind.class_name], *selected], key=len):
+            if kind.accepts(volume := self._volumes[name]):
                 offers.add(name, volume.size, volume.reach)
         return offers
 
@@ -85,8 +83,8 @@ class FreeVolumes:
         self._by_class.add(volume.class_name, name)
         for label in volume.metadata.labels.items():
             self._by_label.add(label, name)
-        for demand, offers in self._offers.items():
-            if demand.accepts(volume):
+        for kind, offers in self._offers.kept.items():
+            if kind.accepts(volume):
                 offers.add(name, volume.size, volume.reach)
         self._wakes.announce(topics.volume_freed(volume.class_name))
 
@@ -95,5 +93,5 @@ class FreeVolumes:
         self._by_class.remove(volume.class_name, name)
         for label in volume.metadata.labels.items():
             self._by_label.remove(label, name)
-        for offers in self._offers.values():
+        for offers in self._offers.kept.values():
             offers.discard(name)

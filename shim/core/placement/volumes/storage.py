@@ -9,7 +9,7 @@ from shim.core.placement.volumes import topics
 from shim.core.placement.volumes.attachments import Attachments
 from shim.core.placement.volumes.capacity import Capacities
 from shim.core.placement.volumes.drivers import Disk, disk_of, future_disk
-from shim.core.placement.volumes.free import Demand, FreeVolumes
+from shim.core.placement.volumes.free import ClaimKind, FreeVolumes
 from shim.core.placement.volumes.index import Index
 from shim.core.placement.volumes.reach import Topology
 from shim.core.wakes import Wakes
@@ -117,7 +117,7 @@ class Storage:
         for name in sorted(self._volumes_naming[claim.metadata.key]):
             volume = self.volumes[name]
             usable = volume.is_for(claim) and not volume.metadata.deletion_timestamp
-            if usable and volume.size >= claim.size and Demand.of(claim).is_same_sort(volume):
+            if usable and volume.size >= claim.size and ClaimKind.of(claim).is_same_sort(volume):
                 return volume
         return None
 

@@ -6,7 +6,7 @@ from shim.core.nodes import Mask, Node
 from shim.core.placement.funnel import Funnel
 from shim.core.placement.volumes import topics
 from shim.core.placement.volumes.causes import claim_cause
-from shim.core.placement.volumes.free import Demand
+from shim.core.placement.volumes.free import ClaimKind
 from shim.core.placement.volumes.offers import Offers
 from shim.core.placement.volumes.reach import Topology, label_topics
 from shim.core.placement.volumes.storage import Storage
@@ -21,17 +21,17 @@ class UnboundClaims:
 
     def narrow(self, claims: list[VolumeClaim], funnel: Funnel) -> None:
         # Of claims that compete for the same volumes, the second largest needs two that fit it, and so on.
-        ranks: Counter[Demand] = Counter()
+        ranks: Counter[ClaimKind] = Counter()
         for claim in sorted(claims, key=lambda claim: -claim.size):
             if (node := self._chosen_node(claim)) is not None:
                 self._keep_node(claim, node, funnel)
             elif volume := self._chosen_volume(claim):
                 self._keep_near(claim, volume, funnel)
             else:
-                demand = Demand.of(claim)
-                offered = self._storage.free.offers(demand).mask(claim.size, ranks[demand])
+                kind = ClaimKind.of(claim)
+                offered = self._storage.free.offers(kind).mask(claim.size, ranks[kind])
                 self._keep_served(claim, offered, funnel)
-                ranks[demand] += 1
+                ranks[kind] += 1
 
     def choose(self, claims: list[VolumeClaim], node: Node) -> tuple[VolumeChoice, ...] | Cause:
         """The smallest claim picks first, so that large volumes are left for large claims."""
@@ -95,7 +95,7 @@ class UnboundClaims:
             return (
                 VolumeChoice(key, uid, "", assumption.choice.capacity) if assumption else self._provision(claim, node)
             )
-        free = self._storage.free.offers(Demand.of(claim))
+        free = self._storage.free.offers(ClaimKind.of(claim))
         if volume := self._chosen_volume(claim) or free.smallest(node, claim.size, taken):
             return VolumeChoice(key, uid, volume)
         return self._provision(claim, node)
@@ -120,7 +120,7 @@ class UnboundClaims:
         waits: list[Topic] = [
             topics.changed("StorageClass", claim.class_name),
             topics.volume_freed(claim.class_name),
-            *self._storage.free.offers(Demand.of(claim)).label_topics(),
+            *self._storage.free.offers(ClaimKind.of(claim)).label_topics(),
             *label_topics(storage_class.reach),
         ]
         if (capacities := self._capacities(storage_class)) is not None:

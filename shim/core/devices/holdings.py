@@ -22,7 +22,7 @@ def held_results(allocation: Allocation | None) -> list[DeviceResult]:
     return [result for result in allocation.devices.results if not result.admin_access] if allocation else []
 
 
-class Ledger(Generic[Holder]):
+class Holdings(Generic[Holder]):
     def __init__(self, inventory: Inventory, wakes: Wakes) -> None:
         self._inventory, self._wakes = inventory, wakes
         self._holds: dict[DeviceId, dict[Holder, list[DeviceResult]]] = {}
