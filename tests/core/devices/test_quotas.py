@@ -19,6 +19,7 @@ from tests.support.devices import (
     shareable,
     want,
 )
+from tests.support.queues import document, queue
 from tests.support.rig import Rig
 
 GPU, H100 = "gpu" + DEVICES_SUFFIX, "h100" + DEVICES_SUFFIX
@@ -124,3 +125,30 @@ def test_capacity_and_the_least_charge_count_every_covering_class(rig):
     least = {ask.name: partition.placer.devices.least_charge(ask) for ask in partition.asks.values()}
     assert least == {"sure": {GPU: 5, H100: 5}, "either": {GPU: 5}}
     assert partition.placer.devices.capacity() == {GPU: 4, H100: 3}
+
+
+def test_devices_are_chosen_within_the_tightest_quota_on_the_path():
+    rig = Rig(document(queue("p", queue("a", max={H100: 1}), max={H100: 3})))
+    rig.apply(*cluster(n1=STOCK), device_class("h100", has("model", "h100")))
+    rig.apply(*job("p", want(2), labels={"applicationId": "p", "queue": "root.p.a"}))
+    assert granted(rig, "p") == ["h0", "a0"]
+
+
+def test_devices_are_chosen_within_what_an_unpaid_claim_leaves_of_the_quota(rig):
+    rig.apply(allocated(claim("old"), "n1", "h0"), claim("new"), pod("p", claims=["old", "new"], labels=FRUGAL))
+    assert granted(rig, "p") == ["h0", "a0"]
+
+
+def test_a_charge_that_passes_to_a_leaving_pod_counts_as_leaving(rig):
+    rig.apply(claim("c", want(of="h100")), pod("a", claims=["c"], labels=FREE))
+    rig.apply(pod("b", claims=["c"], labels=FRUGAL))
+    carry_out(rig, "a")
+    carry_out(rig, "b")
+    leaver = rig.get("Pod", "b")
+    leaver["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    rig.apply(leaver)
+    frugal = rig.core.partition.queues.by_path["root.frugal"]
+    rig.delete("Pod", "a")
+    assert frugal.leaving[H100] == 1
+    rig.delete("Pod", "b")
+    assert frugal.leaving == {}
