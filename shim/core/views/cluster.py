@@ -54,7 +54,8 @@ def configuration(core: Core) -> Records:
 
 
 def _containers(partition: Partition) -> int:
-    return sum(1 for ask in partition.asks.values() if ask.node and ask.app)
+    """It is asked for every minute, so it visits no pod."""
+    return sum(len(app.asks) for app in partition.apps.active.values()) - len(partition.backlog.lane_of)
 
 
 def _rule(rule: RuleSpec) -> Record:
