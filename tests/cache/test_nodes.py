@@ -11,6 +11,7 @@ from shim.cache.cache import KINDS, Cache
 from shim.cache.nodes import ANSWER_SECONDS
 from shim.sandbox import manifests
 from si_proto import si_pb2, sync_pb2
+from si_proto.extensions_pb2 import NodeFacts
 from si_proto.si_pb2 import NodeInfo
 
 
@@ -154,3 +155,50 @@ def test_a_lost_core_is_told_everything_again(shim):
     assert shim.sent() == ["CREATE_DRAIN"]
     shim.accept()
     assert shim.sent() == ["tenant", "DRAIN_TO_SCHEDULABLE", "synced"]
+
+
+def test_an_accepted_node_starts_its_back_off_anew(shim, clock):
+    for _ in range(6):
+        shim.reject()
+        clock.tick(60)
+        shim.sent()
+    shim.accept()
+    shim.cache.core_lost("it restarted")
+    shim.sent()
+    shim.reject()
+    assert shim.cache.idle_time() <= 1.001
+
+
+def test_a_new_core_inherits_no_deadline_and_no_removal(shim):
+    shim.see(manifests.node("n1"), uid="second")
+    shim.cache.core_lost("it restarted")
+    assert shim.sent() == ["CREATE_DRAIN"]
+    shim.reject()
+    shim.cache.core_lost("it restarted again")
+    assert shim.cache.idle_time() is None
+
+
+def test_the_pods_of_a_replaced_node_went_with_it_and_are_told_again(shim):
+    shim.see(manifests.pod("tenant", scheduler="other", nodeName="n1"), uid="tenant")
+    shim.accept()
+    shim.sent()
+    shim.see(manifests.node("n1"), uid="second")
+    assert shim.cache.tasks.by_uid["tenant"].told is None
+    assert shim.sent() == ["DECOMISSION", "CREATE_DRAIN"]
+    shim.accept()
+    assert shim.sent() == ["tenant", "DRAIN_TO_SCHEDULABLE"]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "readiness"),
+    [([{"type": "Ready", "status": "Unknown"}], NodeFacts.UNREACHABLE), ([], NodeFacts.NOT_READY)],
+)
+def test_a_node_that_does_not_say_it_is_ready_is_not(shim, conditions, readiness):
+    shim.accept()
+    shim.sent()
+    node = manifests.node("n1", resources={"hugepages-1Gi": "0"})
+    node["status"]["conditions"] = conditions
+    shim.see(node)
+    ((info,),) = [request.nodes for request in shim.cache.differences()]
+    assert (shim.states[-1], info.facts.readiness) == ("NotReady", readiness)
+    assert set(info.schedulableResource.resources) == {"vcore", "memory", "pods"}
