@@ -6,10 +6,11 @@ from shim.errors import UserError
 from shim.model.text import printable
 
 
-def read_up_to(path: Path, limit: int) -> bytes:
+def read_up_to(path: Path, limit: int, what: str = "") -> bytes:
     """Stops one byte past the limit, so that the caller can tell a file that is too large. Raises UserError."""
     try:
         with path.open("rb") as file:
             return file.read(limit + 1)
-    except OSError as error:
-        raise UserError(printable(f"cannot read {path}: {error.strerror}")) from None
+    except (OSError, ValueError) as error:  # the latter for a name with a null in it
+        named = f"{what} {path}".lstrip()
+        raise UserError(printable(f"cannot read {named}: {getattr(error, 'strerror', error)}")) from None

@@ -172,7 +172,6 @@ class Nodes:
 
     def _remove(self, record: NodeRecord, cause: str) -> None:
         del self.by_name[record.name]
-        self._stale.pop(record, None)
         self._answered(record, "RemoveNode", cause)
         if record.told:
             self._decommissioned.append(record.name)

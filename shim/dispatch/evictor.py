@@ -7,20 +7,18 @@ from http import HTTPStatus
 
 import structlog
 
-from shim.backoff import Backoff
 from shim.cache.decisions import Decisions
 from shim.cache.records import Task
 from shim.dispatch.events import Events
+from shim.dispatch.retries import persist
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
-from shim.kube.evictions import evict
+from shim.kube.evictions import POD_GONE, evict
 
 log = structlog.get_logger()
 
 WRITES_IN_FLIGHT = 16
-ATTEMPTS = 4
-_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)  # a conflict is a pod of the same name with another UID
 
 
 class Evictor:
@@ -70,21 +68,21 @@ class Evictor:
         options = {"preconditions": {"uid": meta.uid}, "dryRun": ["All"] if dry_run else []}
         if self._delete:
             return await self._client.delete(kinds.POD.path(meta.namespace, meta.name), options)
-        return await evict(self._client, meta, options)
+        try:
+            return await evict(self._client, meta, options)
+        except ApiError as error:
+            # A budget refuses with 429, like a busy server, or with 409, like a pod that was replaced.
+            if error.status != HTTPStatus.NOT_FOUND and "disruptionbudget" in error.message.lower().replace(" ", ""):
+                raise KubeError(str(error)) from None
+            raise
 
     async def _write(self, write: Callable[[], Awaitable[bytes]]) -> KubeError | None:
-        backoff = Backoff(0.2, 5.0)
-        for attempt in range(1, ATTEMPTS + 1):
-            try:
-                async with self._slots:
-                    await write()
-            except KubeError as error:
-                if isinstance(error, ApiError) and error.status in _GONE and "disruption" not in str(error).lower():
-                    break
-                # A spent budget answers 429, like a busy server.
-                if not error.transient or "disruption budget" in str(error) or attempt == ATTEMPTS:
-                    return error
-                await asyncio.sleep(error.pause + backoff.next())
-            else:
-                break
+        async def attempt() -> bytes:
+            async with self._slots:
+                return await write()
+
+        try:
+            await persist(attempt, *POD_GONE)
+        except KubeError as error:
+            return error
         return None

@@ -16,7 +16,7 @@ from shim.dispatch.steps import BindFailure
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
-from shim.kube.evictions import evict
+from shim.kube.evictions import POD_GONE, evict
 from shim.kube.objects import Pod
 from shim.model.gangs import GANG_EVENT
 from shim.model.meta import Metadata
@@ -25,7 +25,6 @@ log = structlog.get_logger()
 
 WRITES_IN_FLIGHT = 16
 RETRY_SECONDS = 5.0
-_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)  # a conflict is a pod of the same name with another UID
 _UNSCHEDULABLE = {
     "type": "PodScheduled",
     "status": "False",
@@ -97,7 +96,7 @@ class PlaceholderPods:
             async with self._slots:
                 await self._remove(meta)
         except KubeError as error:
-            if not (isinstance(error, ApiError) and error.status in _GONE):
+            if not (isinstance(error, ApiError) and error.status in POD_GONE):
                 log.warning("cannot delete a placeholder", pod=meta.key, cause=str(error))
                 self._retry_later(meta.uid, pod.spec.node_name)
                 return False

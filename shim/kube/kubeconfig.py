@@ -16,6 +16,7 @@ import yaml
 from kubernetes.aio.config import incluster_config as pod
 
 from shim.errors import UserError
+from shim.files import read_up_to
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
@@ -105,11 +106,7 @@ def current_profile(explicit: str | None) -> Profile:
 
 
 def read_file(path: Path, what: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot read {what} {path}: {getattr(error, 'strerror', error)}") from None
+    content = read_up_to(path, MAX_FILE_BYTES, what)
     if len(content) > MAX_FILE_BYTES:
         raise UserError(f"{what} {path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
     return content

@@ -18,7 +18,7 @@ async def journaling(options: RunOptions, core_options: Options) -> AsyncIterato
         return
     # The cache needs a clock that never jumps, and people want the time of day.
     offset = time.time() - time.monotonic()
-    with closing(Writer(options.journal, options.journal_size << 20)) as writer:
+    with closing(Writer(options.journal, options.journal_size)) as writer:
         flushing = asyncio.create_task(writer.run())
         try:
             yield Journal(writer, core_options, lambda: time.monotonic() + offset, remote_core=options.core is not None)

@@ -34,5 +34,5 @@ class RunOptions:
     lease_duration: int
     scaling: "Scaling | None"
     journal: Path | None
-    journal_size: int  # in MiB
+    journal_size: int  # in bytes
     audit_interval: float

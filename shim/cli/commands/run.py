@@ -123,7 +123,7 @@ def run(
         lease_duration=ceil(lease_duration),
         scaling=scaling,
         journal=journal,
-        journal_size=journal_size >> 20,
+        journal_size=journal_size,
         audit_interval=audit_interval,
     )
     run_until_stopped(partial(terms.run, options))

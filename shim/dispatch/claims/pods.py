@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from shim.dispatch.claims.retries import persist
+from shim.dispatch.retries import persist
 from shim.dispatch.steps import StaleDecision
 from shim.kube.client import KubeClient
 from shim.kube.kinds import POD

@@ -17,8 +17,8 @@ from shim.dispatch.claims import conditions, extended, pods
 from shim.dispatch.claims.clashes import Clashes
 from shim.dispatch.claims.leftovers import Leftovers
 from shim.dispatch.claims.reservations import Reservation, Reservations
-from shim.dispatch.claims.retries import FIRST_PAUSE, LONGEST_PAUSE
 from shim.dispatch.claims.store import ClaimStore
+from shim.dispatch.retries import FIRST_PAUSE, LONGEST_PAUSE
 from shim.dispatch.steps import BindFailure, Binding
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError

@@ -8,7 +8,7 @@ import msgspec
 from shim.cache.mirror import Mirror
 from shim.dispatch.claims import protobuf
 from shim.dispatch.claims.patches import Patch, SetAllocation, SetConsumers, SetFinalizers
-from shim.dispatch.claims.retries import persist
+from shim.dispatch.retries import persist
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError
 from shim.kube.kinds import RESOURCE_CLAIM

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from shim.dispatch.claims.retries import ATTEMPTS
+from shim.dispatch.retries import ATTEMPTS
 from tests.support.claims import MAPPINGS, UNTOUCHED, allocated_claim, allocation, consumer, extended_claim, noted_claim
 
 GPU_0 = allocation("gpu-0")

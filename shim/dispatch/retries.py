@@ -1,4 +1,4 @@
-"""Rides out a short failure of the API server, so that it does not cost a pod its decision."""
+"""Rides out a short failure of the API server, so that it does not cost a decision."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
