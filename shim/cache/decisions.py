@@ -20,6 +20,10 @@ class Decisions:
         self._received = self._acknowledged = 0
         self._news = sync_pb2.SyncRequest()
 
+    @property
+    def backed_up(self) -> bool:
+        return len(self._unsettled) > WINDOW // 2
+
     def arrived(self, allocation: si_pb2.Allocation) -> None:
         decision = allocation.decision
         if decision.registration != self._shared.registration:

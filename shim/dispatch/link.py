@@ -21,7 +21,8 @@ log = structlog.get_logger()
 
 REGISTER_SECONDS = 60.0
 # A message costs far more than an item in it, so changes that follow closely on a batch wait for company.
-BATCH_PAUSE = 0.005
+# They can wait longer while the binder has a queue of decisions to work through.
+BATCH_PAUSE, BACKED_UP_PAUSE = 0.005, 0.05
 
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -117,7 +118,7 @@ class Link:
                 except asyncio.InvalidStateError:
                     raise LinkLost(await streams[type(request)].details()) from None
             if requests:
-                await asyncio.sleep(BATCH_PAUSE)
+                await asyncio.sleep(BACKED_UP_PAUSE if self._cache.decisions.backed_up else BATCH_PAUSE)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._cache.idle_time()):
                     await self._changed.wait()
