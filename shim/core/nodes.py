@@ -89,6 +89,7 @@ class NodeTable:
             0
         )  # the weighted mean of the used fractions; infinite for no node
         self._free: dict[str, NDArray[np.int64]] = {}
+        self._enough: dict[str, tuple[int, Mask]] = {}  # for the amount of each resource that was last asked about
         self._size: dict[str, NDArray[np.int64]] = {}
         self._weights: Mapping[str, float] = {}
         self._grow()
@@ -101,6 +102,16 @@ class NodeTable:
     def free(self, resource: str) -> NDArray[np.int64]:
         column = self._free.get(resource)
         return np.zeros(len(self.slots), np.int64) if column is None else column
+
+    def with_free(self, resource: str, amount: int) -> Mask:
+        """The nodes that have so much free: read it, and do not keep it."""
+        known = self._enough.get(resource)
+        if known and known[0] == amount:
+            return known[1]
+        mask = self.free(resource) >= amount
+        if resource in self._free:
+            self._enough[resource] = amount, mask
+        return mask
 
     def offering(self, resource: str) -> Mask:
         """The nodes that have any of the resource, free or not."""
@@ -185,7 +196,9 @@ class NodeTable:
         for resource in changed:
             if (column := self._free.get(resource)) is not None:
                 free = capacity.get(resource, 0) - used.get(resource, 0)
-                column[node.index] = 0 if free < 0 else free if free < INT64_MAX else INT64_MAX
+                column[node.index] = free = 0 if free < 0 else free if free < INT64_MAX else INT64_MAX
+                if known := self._enough.get(resource):
+                    known[1][node.index] = free >= known[0]
         total = weighted = 0.0
         for resource, weight in self._weights.items():
             if most := capacity.get(resource):
@@ -200,5 +213,6 @@ class NodeTable:
         self._vacant += reversed(range(size, size + extra))
         self.present, self.open = np.pad(self.present, (0, extra)), np.pad(self.open, (0, extra))
         self.fullness = np.pad(self.fullness, (0, extra), constant_values=np.inf)
+        self._enough.clear()
         self._free = {resource: np.pad(column, (0, extra)) for resource, column in self._free.items()}
         self._size = {resource: np.pad(column, (0, extra)) for resource, column in self._size.items()}

@@ -23,9 +23,9 @@ class Fit(Rule):
     def narrow(self, ask: Ask, funnel: Funnel) -> None:
         nodes, served = self.context.nodes, served_by_devices(ask)
         for resource, amount in ask.resources.items():
-            fits = nodes.free(resource) >= amount
+            fits = nodes.with_free(resource, amount)
             if resource in served:
-                fits |= ~nodes.offering(resource)
+                fits = fits | ~nodes.offering(resource)
             funnel.keep(fits, _shortage(resource))
 
     def limit_copies(self, ask: Ask, copies: Counts) -> None:

@@ -48,6 +48,6 @@ def fair_share(queue: Queue, cluster: Resources) -> float:
                 if name in above.account.max:
                     basis = above.account.max[name]
                     break
-        if basis is not None:
-            share = max(share, used / basis if basis else 1.0)
+        if basis is not None and (part := used / basis if basis else 1.0) > share:
+            share = part
     return share
