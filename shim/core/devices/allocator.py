@@ -135,16 +135,16 @@ class Allocator:
             funnel.keep(~among, cause_of(wants, survey, (DEVICES_CHANGED, ROOM)))
             return
         caps = self._caps(wants, survey, funnel.headroom)
-        fits, rank, waste, outcome = survey.read(among, caps)
-        causes = self._causes(wants, survey, caps)
+        reading = survey.read(among, caps)
+        fits, causes = reading.fits(), self._causes(wants, survey, caps)
         if not (fits & among).any():
-            for cause, nodes in causes.grouped(among, outcome, self._nodes):
+            for cause, nodes in causes.grouped(among, reading.outcome(), self._nodes):
                 funnel.keep(~nodes, cause)
             return
         funnel.keep(fits | ~among, causes.at)
-        funnel.prefer(Tier.DEVICE_FIT, -waste * among)
+        funnel.prefer(Tier.DEVICE_FIT, -reading.waste() * among)
         if len(survey.demand.options) > len(survey.demand.requests):
-            funnel.prefer(Tier.DEVICE_ALTERNATIVE, -rank * among)
+            funnel.prefer(Tier.DEVICE_ALTERNATIVE, -reading.rank() * among)
 
     def _caps(self, wants: Wants, survey: Survey, headroom: Resources) -> Caps:
         if not (room := device_room(headroom)):

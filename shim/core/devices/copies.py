@@ -14,8 +14,8 @@ def copies_on(survey: Survey, among: Mask, nodes: NodeTable) -> Counts:
     """Unbounded on the other nodes. Those that share a search are counted once."""
     reading = survey.read(among, ())
     copies = np.where(among, 0, MAX_GANG_SIZE)
-    fitting = np.flatnonzero(among & reading.fits)
-    _, samples, alike = np.unique(reading.outcome[fitting], return_index=True, return_inverse=True)
+    fitting = np.flatnonzero(among & reading.fits())
+    _, samples, alike = np.unique(reading.outcome()[fitting], return_index=True, return_inverse=True)
     sites = (survey.site(nodes.at(index)) for index in fitting[samples].tolist())
     copies[fitting] = np.array([_most(Problem(survey.demand, site, (), spread=False)) for site in sites])[alike]
     return copies

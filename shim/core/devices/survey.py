@@ -42,15 +42,6 @@ class _Outcome:
     refusal: Refusal | None = None
 
 
-class Reading(NamedTuple):
-    """By node index, and good only for the nodes that were asked about."""
-
-    fits: Mask
-    rank: NDArray[np.float64]  # how far down their lists the chosen alternatives are
-    waste: NDArray[np.float64]
-    outcome: NDArray[np.int64]  # equal for nodes that share a search
-
-
 class _Board:
     """The outcome of each state under one set of caps."""
 
@@ -72,6 +63,27 @@ class _Board:
         self.rank[state], self.waste[state], self.serial[state] = outcome.rank, outcome.waste, outcome.serial
 
 
+class Reading(NamedTuple):
+    """Its columns are by node index, and good only for the nodes that were asked about, until the next reading."""
+
+    board: _Board
+    states: NDArray[np.intp]
+
+    def fits(self) -> Mask:
+        return self.board.fits.take(self.states)
+
+    def rank(self) -> NDArray[np.float64]:
+        """How far down their lists the chosen alternatives are."""
+        return self.board.rank.take(self.states)
+
+    def waste(self) -> NDArray[np.float64]:
+        return self.board.waste.take(self.states)
+
+    def outcome(self) -> NDArray[np.int64]:
+        """Equal for nodes that share a search."""
+        return self.board.serial.take(self.states)
+
+
 class Survey:
     def __init__(self, demand: Demand, nodes: NodeTable, layout: Layout, spread: bool) -> None:
         self.demand = demand
@@ -91,9 +103,7 @@ class Survey:
             _, firsts = np.unique(states[unknown], return_index=True)
             for index in np.sort(unknown[firsts]).tolist():
                 board.post(states[index].item(), self._outcome(self._site(self._nodes.at(index)), caps))
-        return Reading(
-            board.fits.take(states), board.rank.take(states), board.waste.take(states), board.serial.take(states)
-        )
+        return Reading(board, states)
 
     def site(self, node: Node) -> Site:
         self._layout.follow()

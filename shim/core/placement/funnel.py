@@ -55,14 +55,15 @@ class Funnel:
         """The nodes left, best first. The first usually serves, so the rest are sorted only on demand."""
         last_resort = -self.nodes.fullness if fullest_first else self.nodes.fullness
         tiers = [self._scores[tier] for tier in sorted(self._scores)]
-        best = self.mask
-        for scores in tiers:
-            best = best & (scores == scores.max(initial=-np.inf, where=best))
         first = int(last_resort.argmin())  # the best of all nodes is often among those left, and much quicker to find
-        if not best[first]:
-            first = int(np.where(best, last_resort, np.inf).argmin())
-        if not best[first]:
-            return
+        if tiers or not self.mask[first]:
+            best = self.mask.nonzero()[0]
+            if not best.size:
+                return
+            for scores in tiers:
+                own = scores.take(best)
+                best = best[own == own.max()]
+            first = int(best[last_resort.take(best).argmin()])
         yield self.nodes.at(first)
         left = np.flatnonzero(self.mask)
         order = np.lexsort([last_resort[left], *(-scores[left] for scores in reversed(tiers))])
