@@ -97,8 +97,8 @@ def more_devices(own_selectors, count, pods):
         slices.append(devices.pool(f"node-{node}", gpus))
     claims = []
     for index in range(pods):
-        bound = 8 + index * own_selectors
-        wanted = devices.want(1, f"device.attributes['{devices.DRIVER}'].index < {bound}")
+        limit = count + index * own_selectors  # so that no other size has compiled the selector already
+        wanted = devices.want(1, f"device.attributes['{devices.DRIVER}'].index < {limit}")
         claims.append(devices.claim(f"c{index}", wanted, namespace="team-0", uid=f"c{index}"))
     driver.send(messages.object_requests([devices.device_class(), *slices, *claims]))
     asks = [ask(index, 0, claim=f"c{index}") for index in range(pods)]
