@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from shim.model.resources import Resources
+from shim.model.resources import Resources, add_into
 from shim.model.rules import PodClaim, PodRules
 from shim.model.selectors import Labels
 
@@ -63,3 +63,10 @@ class Ask:
 
     def __repr__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.name else self.key
+
+
+def total_size(asks: Iterable[Ask]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for ask in asks:
+        add_into(total, ask.resources)
+    return total

@@ -50,7 +50,7 @@ class Core:
                 self._sync(request)
 
     def run(self, now: float, steps: int) -> bool:
-        """Fire the timers that are due and try up to `steps` asks. True if there is more to do at once."""
+        """Fire the timers that are due and try about `steps` asks. True if there is more to do at once."""
         if self._mid_batch:
             return False
         partition = self.partition

@@ -1,9 +1,8 @@
 """Tells each waiting pod why it waits, once for each reason."""
 
 from shim.core.applications import Application
-from shim.core.asks import Ask
+from shim.core.asks import Ask, total_size
 from shim.core.attempts import seats_with
-from shim.core.gangs.fitting import total_size
 from shim.core.partition import Partition
 from shim.core.queues.accounts import over_quota
 from shim.core.queues.lanes import Lane

@@ -6,12 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace as changed
 
-from shim.core.asks import Ask
+from shim.core.asks import Ask, total_size
 from shim.core.dryrun.supposing import dry_run, suppose, suppose_cordoned
 from shim.core.explain.changes import Change, Situation, Size
 from shim.core.explain.claim_remedies import fewer_within_quota
 from shim.core.explain.pod_remedies import lower_request
-from shim.core.gangs.fitting import total_size
 from shim.core.nodes import Node, Readiness
 from shim.core.partition import Partition
 from shim.core.queues.accounts import Account

@@ -1,11 +1,11 @@
 """Places several asks together or not at all."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shim.core.applications import Application
-from shim.core.asks import Ask
+from shim.core.asks import Ask, total_size
 from shim.core.gangs.backtracking import Backtracking
 from shim.core.gangs.domains import Domains
 from shim.core.nodes import Node
@@ -138,10 +138,3 @@ def _other_orders(groups: Groups, misfit: Misfit) -> Iterator[Groups]:
         yield failed | others
     if others and misfit.seat.rules.affinity.pod_affinity.required:
         yield others | failed
-
-
-def total_size(asks: Iterable[Ask]) -> dict[str, int]:
-    total: dict[str, int] = {}
-    for ask in asks:
-        add_into(total, ask.resources)
-    return total

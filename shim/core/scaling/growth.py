@@ -1,9 +1,8 @@
 """Which nodes the waiting pods need. Queues admit them in their order, and only what is admitted gets nodes."""
 
 from shim.core.applications import Application
-from shim.core.asks import Ask
+from shim.core.asks import Ask, total_size
 from shim.core.attempts import seats_with
-from shim.core.gangs.fitting import total_size
 from shim.core.holds import holder_of
 from shim.core.partition import Partition
 from shim.core.queues.order import app_rank, ask_rank

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from shim.core.asks import Ask
-from shim.core.gangs.fitting import total_size
+from shim.core.asks import Ask, total_size
 from shim.core.machine import Core
 from shim.core.nodes import Node
 from shim.core.partition import Partition

@@ -7,8 +7,8 @@ from itertools import islice
 
 import numpy as np
 
-from shim.core.asks import Ask
-from shim.core.gangs.fitting import Fitting, total_size
+from shim.core.asks import Ask, total_size
+from shim.core.gangs.fitting import Fitting
 from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.queues.accounts import Account
