@@ -12,11 +12,11 @@ from functools import partial
 
 from shim.core.machine import Core
 from shim.core.server.sessions import STEPS_PER_TURN
+from shim.scheduler.process import GC_THRESHOLDS
 from si_proto import si_pb2
 from tests.support import devices, messages
 from tests.support.messages import ask, ask_requests, node_info, node_requests
 
-GC_THRESHOLDS = (50_000, 20, 100)  # those of a running scheduler
 NODES, PODS, APPS, EVENTS = 5000, 3000, 30, 40
 START = 1_800_000_000.0
 TOO_BIG = messages.NODE_SIZE["vcore"] + 1
