@@ -87,7 +87,7 @@ def _gang(stage: Stage) -> None:
     stage.create(cast.job("train", "research", 2, gpus=4, gang=True, cpu=8))
     stage.show_why_waiting(stage.first_pod("train"), "gang")
     train = stage.running("train", 2)
-    stage.require(not stage.pods("sweep"), "the pods that held the GPUs are gone")
+    stage.until("the pods that held the GPUs are gone", lambda: not stage.pods("sweep"))
     stage.show_event("sweep-0", "Preempted")
     stage.show_pods(train)
     stage.display.nodes(stage.ask("/api/v1/nodes"), GPU_CLASS)
