@@ -81,10 +81,11 @@ class Waker:
             return needs.lanes(reduce(np.logical_or, map(self._rows, offers)))
         takers: dict[Lane, None] = {}
         for offer in offers:
-            lanes = [lane for lane in needs.lanes(self._rows(offer)) if lane not in takers]
-            if not lanes:
+            if not (met := needs.lanes(self._rows(offer))):
                 del self._offers[offer]
-            elif isinstance(offer, Account):
+                continue
+            lanes = [lane for lane in met if lane not in takers]
+            if isinstance(offer, Account):
                 takers.update(dict.fromkeys(lane for lane in lanes if _is_within(offer, lane.tried)))
             else:
                 takers.update(dict.fromkeys(self._suited(lanes, offer)))

@@ -53,6 +53,12 @@ def test_room_that_all_could_use_goes_to_the_first_without_trying_the_rest(rig):
     assert rig.decided == ["p0"]
 
 
+def test_nodes_that_gain_room_together_are_all_filled(rig):
+    rig.apply(*of_own_sizes(1001))
+    assert tries(rig, lambda: rig.apply(*(node(f"n{index}", cpu=2) for index in range(3)))) < 10
+    assert rig.decided == ["p0", "p1", "p2"]
+
+
 def test_quota_that_all_could_use_goes_to_the_first_without_trying_the_rest():
     rig = Rig(document(queue("a", max={"vcore": 2})))
     rig.apply(node("n0", cpu=64), queued("old", "a", cpu=2, nodeName="n0"), *of_own_sizes(1001))
@@ -90,13 +96,30 @@ def test_room_kept_for_a_starved_pod_is_offered_to_one_that_outranks_it(rig):
     assert rig.node_of("important") == "n0"
 
 
+def test_quota_kept_for_a_starved_pod_is_offered_to_one_that_outranks_it():
+    rig = Rig(document(queue("a", max={"vcore": 7})))
+    rig.apply(node("n0", cpu=4), *(queued(f"old{index}", "a", nodeName="n0") for index in range(2)))
+    rig.apply(queued("starved", "a", cpu=4))
+    rig.apply(queued("younger", "a"))
+    rig.advance(60)
+    rig.apply(node("n1", cpu=5) | {"spec": {"taints": [{"key": "special", "effect": "NoSchedule"}]}})
+    rig.apply(queued("important", "a", cpu=5, priority=10, tolerations=[{"operator": "Exists"}]), *of_own_sizes(8000))
+    assert "being kept" in rig.reason("starved")
+    assert "quota" in rig.reason("important")
+    rig.delete("Pod", "old0")
+    assert rig.node_of("important") == "n1"
+
+
 def play(seed):
     dice = random.Random(seed)
     fair = {"application.sort.policy": "fair"}
     limits = [{"users": ["*"], "maxresources": {"vcore": 5}, "maxapplications": 2}]
-    rig = Rig(document(queue("a", max={"vcore": 6}), queue("b", properties=fair), queue("c", limits=limits)))
+    leaves = queue("a", max={"vcore": 6}), queue("b", properties=fair), queue("c", limits=limits), queue("d")
+    rig = Rig(document(*leaves))
+    # Some plays have many changes arrive together, on many nodes.
+    nodes, settling = dice.choice([(4, 0.6), (12, 0.15)])
     for turn in range(150):
-        name, roll, leaf = f"n{dice.randrange(4)}", dice.random(), dice.choice("abc")
+        name, roll, leaf = f"n{dice.randrange(nodes)}", dice.random(), dice.choice("abcd")
         if roll < 0.2:
             changed = node(name, cpu=dice.randint(1, 6), labels={"pool": dice.choice("xy")})
             taints = [{"key": "special", "effect": "NoSchedule"}] * (dice.random() < 0.2)
@@ -107,14 +130,14 @@ def play(seed):
             rules = dice.choice([{}, {"nodeSelector": {"pool": "x"}}, {"tolerations": [{"operator": "Exists"}]}])
             app, cpu = f"{leaf}{dice.randrange(3)}", f"{dice.randint(2, 20)}00m"
             rig.watch(queued(f"p{turn}", leaf, app=app, cpu=cpu, priority=dice.randrange(2), **rules))
-        if dice.random() < 0.6:
+        if dice.random() < settling:
             rig.settle()
             rig.bind()
     return rig.decided
 
 
 @pytest.mark.parametrize("offers_checked", [0, 32])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(16))
 def test_the_decisions_are_those_of_trying_every_lane_after_every_change(monkeypatch, seed, offers_checked):
     def wake_all(self):
         if any(self._partition.wakes.take()):
