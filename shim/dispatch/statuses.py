@@ -13,13 +13,14 @@ from shim.dispatch.events import Events
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
+from shim.kube.pace import Pace
 from shim.model.times import rfc3339
 
 log = structlog.get_logger()
 
 WRITERS = 8
-# Where only the wording changes, as a count of nodes does, pods are updated at most this many times a second.
-REWORDINGS_PER_SECOND = 50
+# While nodes come and go, the counts in every reason keep changing. Writing them all would slow the bindings.
+REWORDINGS_PER_SECOND, REWORDINGS_AT_ONCE = 10, 200
 
 
 class Statuses:
@@ -41,10 +42,10 @@ class Statuses:
                 queue.put_nowait(task)
 
     async def run(self) -> None:
-        writers = [self._work(self._news, 0.0) for _ in range(WRITERS)]
-        await asyncio.gather(*writers, self._work(self._rewordings, 1 / REWORDINGS_PER_SECOND))
+        writers = [self._work(self._news) for _ in range(WRITERS)]
+        await asyncio.gather(*writers, self._work(self._rewordings, Pace(REWORDINGS_PER_SECOND, REWORDINGS_AT_ONCE)))
 
-    async def _work(self, queue: asyncio.Queue[Task], pause: float) -> None:
+    async def _work(self, queue: asyncio.Queue[Task], pace: Pace | None = None) -> None:
         while True:
             task = await queue.get()
             if self._queued.get(task) is not queue:
@@ -52,7 +53,8 @@ class Statuses:
             del self._queued[task]
             if task.refusal and task.refusal != _shown(task) and not task.node:
                 await self._write(task, task.refusal)
-                await asyncio.sleep(pause)
+                if pace:
+                    await pace.turn()
 
     async def _write(self, task: Task, refusal: Refusal) -> None:
         """Guarded by the pod's version, so that it cannot land after a binding. A newer pod is reported anew."""
