@@ -1,5 +1,6 @@
 """Decides for which waiting lanes room is sought, and runs one search at a time, a little in each step."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +19,8 @@ from shim.core.verdicts import Verdict
 from shim.ranking import Ranking
 
 RETRY_SECONDS = 3.0
+# Retries fall on ticks, as waking the process costs far more than a fruitless look.
+TICK_SECONDS = 0.25
 # Each fruitless look, and each step of a fruitless search, puts off the retries of all lanes by this much.
 REST_PER_LOOK = 0.005
 REST_PER_STEP = 0.05
@@ -168,4 +171,5 @@ class Preemptor:
         now = self._partition.timers.now
         self._rested_at = max(self._rested_at, now) + REST_PER_LOOK + self._steps_taken * REST_PER_STEP
         self._steps_taken = 0
-        self._look_again(lane, app, ask, max(RETRY_SECONDS, self._rested_at - now))
+        due = math.ceil(max(now + RETRY_SECONDS, self._rested_at) / TICK_SECONDS) * TICK_SECONDS
+        self._look_again(lane, app, ask, due - now)

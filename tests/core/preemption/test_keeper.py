@@ -114,3 +114,14 @@ def test_kept_room_does_not_block_a_higher_priority():
     arena.finish("s1")
     arena.apply(pod("urgent", "guest", priority=1))
     assert arena.node_of("urgent") == "n2"
+
+
+def test_a_crowd_of_hopeless_pods_wakes_the_core_only_a_few_times_a_second():
+    arena = Arena(OWNER, GUEST, nodes=[1])
+    arena.apply(*(pod(f"huge{number}", "guest", cpu=2 + number) for number in range(200)))
+    arena.run(pod("younger", "guest"))
+    timers, wakes = arena.partition.timers, []
+    while len(wakes) < 50:
+        arena.advance(timers.next_deadline - timers.now + 0.001)
+        wakes.append(timers.now)
+    assert 1 <= sum(wake > timers.now - 1 for wake in wakes) <= 5
