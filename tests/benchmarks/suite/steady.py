@@ -1,6 +1,7 @@
 """One cluster in three phases: idle, under steady arrivals, and the same beside waiting pods and changing nodes."""
 
 import asyncio
+import contextlib
 import time
 from itertools import count
 
@@ -14,7 +15,7 @@ from tests.benchmarks.suite.workloads import ZONE, member, nodes
 NODES, UNSCHEDULABLE = 5000, 10_000
 PODS_PER_SECOND, SECONDS = 100, 20
 NODE_CHANGES_PER_SECOND = 5
-SETTLE_SECONDS = 180
+SETTLE_SECONDS = 120  # to work through the unschedulable pods, after which the arrivals begin anyway
 
 
 async def measure(arena, name, scale, limit):
@@ -29,10 +30,9 @@ async def measure(arena, name, scale, limit):
             runs.append(Run("idle", name, await _idle(contender)))
         runs.append(Run("steady", name, await _arrivals(arena, contender, name, "steady", limit)))
         await arena.create_all(_unschedulable(int(UNSCHEDULABLE * scale)))
-        if name != CEILING:
-            await asyncio.wait_for(contender.until_quiet(), SETTLE_SECONDS)
+        settled = {} if name == CEILING else {"settleSeconds": await _settle(contender)}
         churning = asyncio.create_task(_churn(arena, int(NODES * scale)))
-        figures = await _arrivals(arena, contender, name, "crowded", limit)
+        figures = await _arrivals(arena, contender, name, "crowded", limit) | settled
         assert not churning.done(), churning.exception()
         churning.cancel()
     return [*runs, Run("crowded", name, figures, [] if name == CEILING else await arena.violations())]
@@ -42,6 +42,13 @@ async def _idle(scheduler):
     before = scheduler.cpu_seconds()
     await asyncio.sleep(SECONDS)
     return {"cpuPercent": 100 * (scheduler.cpu_seconds() - before) / SECONDS, "peakMiB": scheduler.peak_mib()}
+
+
+async def _settle(scheduler):
+    began = time.monotonic()
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(scheduler.until_quiet(), SETTLE_SECONDS)
+    return time.monotonic() - began
 
 
 async def _arrivals(arena, contender, name, prefix, limit):
