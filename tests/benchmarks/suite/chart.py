@@ -39,6 +39,8 @@ def _panel(panel, name, rows):
             panel.bar_label(drawn, [short(middle)], padding=4, fontsize=8)
     panel.set_yticks(range(len(cases)), cases)
     panel.set_title(TITLES[name], loc="left", fontsize=10)
+    if name == "p99LatencyMs":
+        panel.set_xscale("log")
     panel.margins(x=0.1)
     panel.invert_yaxis()
     panel.spines[["top", "right"]].set_visible(False)

@@ -8,6 +8,7 @@ from rich import box
 from rich.table import Table
 
 HEADINGS = {
+    "bound": "Bound",
     "podsPerSecond": "Pods a second",
     "firstBindingSeconds": "First binding, s",
     "p50WaitSeconds": "p50 wait, s",

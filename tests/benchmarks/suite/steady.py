@@ -52,7 +52,10 @@ async def _settle(scheduler):
 
 
 async def _arrivals(arena, contender, name, prefix, limit):
-    """A pod's clock starts when its creation is due, so a slow server cannot thin out the arrivals."""
+    """A pod's clock starts when its creation is due, so a slow server cannot thin out the arrivals.
+
+    One that is still unbound at the end counts with its wait so far.
+    """
 
     async def submit(pod):
         await arena.create(pod)
@@ -71,8 +74,9 @@ async def _arrivals(arena, contender, name, prefix, limit):
     latencies = [arena.bound_at.get(pod, now) - at for pod, at in due.items()]
     figures = {"bound": bound, **percentiles(latencies, "LatencyMs", 1000)}
     if name != CEILING:
-        figures["cpuMsPerPod"] = 1000 * (contender.cpu_seconds() - cpu_before) / max(1, bound)
         figures["peakMiB"] = contender.peak_mib()
+        if bound:
+            figures["cpuMsPerPod"] = 1000 * (contender.cpu_seconds() - cpu_before) / bound
     return figures
 
 
