@@ -1,6 +1,7 @@
-"""The pages' links resolve."""
+"""What the pages point to is there."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,11 @@ def resolves(link, page):
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page))
     assert [link for link in links if not resolves(link, page)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_named_files_and_modules_exist(page):
+    paths = re.findall(r"(?<![\w/.~-])(?:shim|tests|conf|si_proto)/[\w/.-]*\w", page.read_text())
+    modules = re.findall(r"python -m ((?:shim|tests)[\w.]*)", page.read_text())
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    assert [module for module in modules if not find_spec(module)] == []
