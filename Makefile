@@ -22,7 +22,7 @@ chaos: .venv/ready
 	CHAOS_SEEDS=0-49 $(BIN)/pytest tests/chaos
 
 bench: .venv/bench-ready
-	$(BIN)/python -m tests.benchmarks.suite $(BENCH)
+	$(BIN)/python -m bench.suite $(BENCH)
 
 lint: .venv/ready proto-check
 	$(BIN)/ruff check .

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from shim.core.devices.parameters import ParameterSchemas
-from shim.errors import UserError
-from shim.files import read_up_to
+from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.model import yamltext
-from shim.model.text import printable, shorten
+from shim.util.errors import UserError
+from shim.util.files import read_up_to
+from shim.util.text import printable, shorten
 
 FORMAT_VERSION = 1
 # What a ConfigMap can hold.

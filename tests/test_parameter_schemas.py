@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from shim.core.devices.parameters import ParameterSchemas
-from shim.errors import UserError
+from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.parameter_schemas import read_parameter_schemas
+from shim.util.errors import UserError
 
 SAMPLE = Path(__file__).parent.parent / "conf" / "parameter-schemas.yaml"
 

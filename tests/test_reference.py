@@ -11,7 +11,7 @@ import typer.main
 import shim
 import si_proto
 from shim.cli.main import app
-from shim.queuedoc.configmaps import READ_ELSEWHERE, SETTINGS
+from shim.config.configmaps import READ_ELSEWHERE, SETTINGS
 from tests.support.reference import listed, names, rows
 
 MESSAGES = [f"si_proto.{each.name}" for each in pkgutil.iter_modules(si_proto.__path__) if each.name.endswith("_pb2")]

@@ -13,11 +13,11 @@ import structlog
 from aiohttp import hdrs, web
 
 from shim.admin.errors import Handler, Refusal
-from shim.http_server import PROBE_PATHS
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.model.meta import Slim
-from shim.model.text import shorten
+from shim.util.http_server import PROBE_PATHS
+from shim.util.text import shorten
 
 log = structlog.get_logger()
 

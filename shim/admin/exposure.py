@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import structlog
 from yarl import URL
 
-from shim.addresses import Address, is_loopback, parse_address
-from shim.errors import UserError
-from shim.model.text import shorten
-from shim.tls import TlsFiles
+from shim.util.addresses import Address, is_loopback, parse_address
+from shim.util.errors import UserError
+from shim.util.text import shorten
+from shim.util.tls import TlsFiles
 
 log = structlog.get_logger()
 

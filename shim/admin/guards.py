@@ -5,9 +5,9 @@ from http import HTTPStatus
 from aiohttp import hdrs, web
 from yarl import URL
 
-from shim.addresses import Address, is_loopback
 from shim.admin.errors import Handler, Refusal
-from shim.http_server import PROBE_PATHS
+from shim.util.addresses import Address, is_loopback
+from shim.util.http_server import PROBE_PATHS
 
 MAX_REQUESTS = 256
 

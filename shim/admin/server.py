@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from shim.addresses import Address
 from shim.admin import audit, groups, leadership, listings, machines
 from shim.admin.access import Access
 from shim.admin.dashboard import routes as dashboard
@@ -23,9 +22,10 @@ from shim.admin.yunikorn import dumps, health, state
 from shim.admin.yunikorn.config import Config
 from shim.admin.yunikorn.events import Events
 from shim.admin.yunikorn.history import History
-from shim.http_server import listening, probes
 from shim.kube.client import KubeClient
-from shim.tls import http_server_context
+from shim.util.addresses import Address
+from shim.util.http_server import listening, probes
+from shim.util.tls import http_server_context
 
 IDLE_SECONDS = 30.0
 

@@ -12,12 +12,12 @@ from yarl import URL
 
 from shim.admission import keyring
 from shim.admission.keyring import KeyPair, Keyring
-from shim.backoff import Backoff
-from shim.errors import UserError
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import Kind
 from shim.model.meta import KubeObject, Slim
+from shim.util.backoff import Backoff
+from shim.util.errors import UserError
 
 log = structlog.get_logger()
 

@@ -5,7 +5,7 @@ import msgspec
 from shim.admission.policy import Policy
 from shim.admission.reviews import Refusal, Requester
 from shim.cache.submission import USER_INFO, UserInfo
-from shim.queuedoc.problems import quote
+from shim.config.problems import quote
 
 
 def stamp_of(requester: Requester) -> str:

@@ -9,8 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from shim.certificates import general_name, is_key_of, self_signed
-from shim.errors import UserError
+from shim.util.certificates import general_name, is_key_of, self_signed
+from shim.util.errors import UserError
 
 FORMAT_VERSION = 1
 LIFETIME = timedelta(days=365)

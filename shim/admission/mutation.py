@@ -7,8 +7,8 @@ from shim.admission.identity import check_stamp, stamp_of
 from shim.admission.policy import Policy
 from shim.admission.reviews import Consent, Operation, Refusal, Request, add
 from shim.cache.submission import APP_ID, OLDER_LABELS, UNIQUE_SUFFIX, USER_INFO, application_id, named_app_ids
+from shim.config.problems import quote
 from shim.model.meta import KubeObject, Metadata, Slim
-from shim.queuedoc.problems import quote
 
 _TEMPLATE_PATHS = {
     **dict.fromkeys(

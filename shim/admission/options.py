@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from shim.addresses import Address
-from shim.tls import TlsFiles
+from shim.util.addresses import Address
+from shim.util.tls import TlsFiles
 
 
 @dataclass(frozen=True)

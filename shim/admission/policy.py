@@ -6,10 +6,10 @@ from typing import Any
 
 from shim.admission.reviews import Requester
 from shim.cache.submission import PREFIX
-from shim.queuedoc.configmaps import Settings
-from shim.queuedoc.literals import parse_boolean
-from shim.queuedoc.names import searcher
-from shim.queuedoc.problems import quote
+from shim.config.configmaps import Settings
+from shim.config.literals import parse_boolean
+from shim.config.names import searcher
+from shim.config.problems import quote
 
 ENABLE = PREFIX + "namespace.enableYuniKorn"
 GENERATE_APP_ID = PREFIX + "namespace.generateAppId"

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 import structlog
 
-from shim import logs
 from shim.admission.mutation import Mutation
 from shim.admission.options import AdmissionOptions
 from shim.admission.policy import Policy, read_policy
 from shim.admission.reviews import Consent, Request
 from shim.admission.validation import merged, validate
+from shim.config.configmaps import Settings
 from shim.dispatch.config_maps import config_informers
 from shim.kube import kinds
 from shim.kube.client import KubeClient
@@ -20,7 +20,7 @@ from shim.kube.errors import KubeError
 from shim.kube.informer import Informer, start_all
 from shim.kube.objects import ConfigMap
 from shim.model.meta import KubeObject
-from shim.queuedoc.configmaps import Settings
+from shim.util import logs
 
 log = structlog.get_logger()
 

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from shim.admission.reviewer import Reviewer
 from shim.admission.reviews import Consent, Refusal, Request, answer, read_review
-from shim.http_server import probes
-from shim.model.text import shorten
+from shim.util.http_server import probes
+from shim.util.text import shorten
 
 log = structlog.get_logger()
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from shim.admission.policy import read_policy
 from shim.admission.reviews import Consent, Refusal, Request
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
+from shim.config.load import check
 from shim.kube.objects import ConfigMap
-from shim.model.text import printable
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
-from shim.queuedoc.load import check
+from shim.util.text import printable
 
 MAX_WARNINGS = 20
 

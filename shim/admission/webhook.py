@@ -8,9 +8,9 @@ from shim.admission.certificates import Certificates
 from shim.admission.options import AdmissionOptions
 from shim.admission.reviewer import Reviewer
 from shim.admission.routes import application
-from shim.http_server import listening
 from shim.kube.client import connect
-from shim.tls import TlsFiles, http_server_context
+from shim.util.http_server import listening
+from shim.util.tls import TlsFiles, http_server_context
 
 IDLE_SECONDS = 120.0  # the API server drops its idle connections sooner, so none is closed under a review
 FINISH_SECONDS = 5.0

@@ -13,8 +13,8 @@ from typing import Protocol
 from shim.autoscale.objects import CloudNode
 from shim.autoscale.specs import GroupSpec
 from shim.autoscale.templates import NodeTemplate
-from shim.errors import UserError
 from shim.model.meta import KubeObject
+from shim.util.errors import UserError
 
 
 class ScaleError(UserError):

@@ -21,7 +21,7 @@ from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import LEASE
 from shim.kube.leases import Lease, LeaseSpec, read_lease, write_lease
-from shim.model.text import printable, shorten
+from shim.util.text import printable, shorten
 
 log = structlog.get_logger()
 

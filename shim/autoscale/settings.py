@@ -7,16 +7,16 @@ import msgspec
 from msgspec import inspect
 
 from shim.autoscale.specs import check_name
-from shim.errors import UserError
-from shim.files import read_up_to
 from shim.kube.objects import Quantities
 from shim.model import yamltext
 from shim.model.devices import Attribute, Capacity, Consumption, CounterSet, DeviceSpec, SliceSpec
 from shim.model.meta import Slim
 from shim.model.quantity import nanos
 from shim.model.selectors import Taint
-from shim.model.text import printable, shorten
 from shim.model.yamltext import Map, Node, Scalar, Seq, YamlError
+from shim.util.errors import UserError
+from shim.util.files import read_up_to
+from shim.util.text import printable, shorten
 
 FORMAT_VERSION = 1
 # What a ConfigMap can hold.

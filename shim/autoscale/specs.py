@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shim.errors import UserError
-from shim.model.text import natural_number, shorten
+from shim.util.errors import UserError
+from shim.util.text import natural_number, shorten
 
 MAX_SIZE = 2**31 - 1
 MAX_NAMESPACE_LENGTH = 63

@@ -18,12 +18,12 @@ from shim.cache.reader import PodReader
 from shim.cache.rivals import Rivals
 from shim.cache.shared import Shared
 from shim.cache.tasks import Tasks
+from shim.config.configmaps import Settings
 from shim.kube.objects import Node, Pod, PriorityClass
 from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
 from shim.model.wire import Request, Response, batches
-from shim.queuedoc.configmaps import Settings
-from shim.timers import Timers
+from shim.util.timers import Timers
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from shim.cache.machines import Transition
 from shim.cache.states import AppState, NodeState, TaskState
-from shim.model.text import shorten
 from shim.model.times import rfc3339_millis
+from shim.util.text import shorten
 
 # What users call each machine's objects.
 MACHINES = {"node": "node", "pod": "task", "app": "application"}

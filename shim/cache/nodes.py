@@ -6,7 +6,6 @@ from functools import partial
 
 import msgspec
 
-from shim.backoff import Backoff
 from shim.cache.batch import Batch
 from shim.cache.machines import StateMachine
 from shim.cache.shared import Shared
@@ -15,6 +14,7 @@ from shim.kube.objects import Node
 from shim.model.resources import Resources, from_quantities
 from shim.model.selectors import Taint
 from shim.model.wire import write_resources
+from shim.util.backoff import Backoff
 from si_proto import extensions_pb2
 from si_proto.si_pb2 import NodeInfo
 

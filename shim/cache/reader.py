@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from shim.cache.mirror import Mirror
 from shim.cache.pod_facts import PodFacts, pod_facts
 from shim.cache.submission import Submission, application_id, submission
+from shim.config.configmaps import merge
 from shim.kube.objects import Pod
 from shim.model.meta import KubeObject
-from shim.queuedoc.configmaps import merge
 
 
 class PodReader:

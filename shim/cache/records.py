@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shim.backoff import Backoff
 from shim.cache.pod_facts import PodFacts
 from shim.cache.states import AppState, TaskState
 from shim.cache.submission import Submission
 from shim.kube.objects import Pod
+from shim.util.backoff import Backoff
 from si_proto.extensions_pb2 import Decision
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shim.cache.machines import Observer
-from shim.timers import Timers
+from shim.util.timers import Timers
 
 
 @dataclass

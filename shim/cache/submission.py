@@ -9,7 +9,6 @@ from shim.cache.task_groups import TASK_GROUPS, GangDefinition, gang_definition
 from shim.kube.objects import Pod
 from shim.model.meta import Metadata
 from shim.model.resources import from_quantities
-from shim.model.text import natural_number, shorten
 from shim.model.wire import (
     ANONYMOUS_USER,
     APP_CREATED_TAG,
@@ -20,6 +19,7 @@ from shim.model.wire import (
     PARENT_QUEUE_TAG,
     QUOTA_TAG,
 )
+from shim.util.text import natural_number, shorten
 from si_proto import si_pb2
 
 PREFIX = "yunikorn.apache.org/"

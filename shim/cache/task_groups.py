@@ -14,8 +14,8 @@ from shim.model.quantity import INT64_MAX
 from shim.model.resources import PODS, add_into, from_quantities, kubernetes_name
 from shim.model.rules import Affinity, PodRules, PodTerm, PreferredNodeTerm, PreferredPodTerm, SpreadConstraint
 from shim.model.selectors import Requirement, Toleration
-from shim.model.text import natural_number
 from shim.model.wire import write_resources
+from shim.util.text import natural_number
 from si_proto import si_pb2
 
 TASK_GROUPS = "yunikorn.apache.org/task-groups"

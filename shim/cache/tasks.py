@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
-from shim.backoff import Backoff
 from shim.cache.actions import Actions
 from shim.cache.applications import Applications
 from shim.cache.batch import Batch
@@ -17,6 +16,7 @@ from shim.cache.shared import Shared
 from shim.cache.states import TASK, TaskState
 from shim.cache.submission import conflicts
 from shim.kube.objects import Pod
+from shim.util.backoff import Backoff
 from si_proto import si_pb2
 from si_proto.extensions_pb2 import Decision
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from shim.addresses import is_loopback
-from shim.errors import UserError
-from shim.model.text import shorten
+from shim.util.addresses import is_loopback
+from shim.util.errors import UserError
+from shim.util.text import shorten
 
 TIMEOUT_SECONDS = 60.0
 MAX_TOKEN_BYTES = 16_000

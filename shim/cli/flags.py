@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shim.addresses import Address, parse_address
+from shim.util.addresses import Address, parse_address
 
 # Headings in --help.
 LOGGING = "Logging"

@@ -12,7 +12,7 @@ import typer
 
 from shim.cli.output import Output, complain, print_result
 from shim.cli.tables import Item, Table
-from shim.errors import UserError
+from shim.util.errors import UserError
 
 WATCH_SECONDS = 2.0
 

@@ -12,7 +12,7 @@ from shim import __version__
 from shim.cli.commands import SECTIONS
 from shim.cli.help import Command, Overview
 from shim.cli.output import complain
-from shim.errors import UserError
+from shim.util.errors import UserError
 
 
 class _Commands(Mapping[str, Any]):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeVar
 
 import typer
 
-from shim.model.text import printable
+from shim.util.text import printable
 
 T = TypeVar("T")
 

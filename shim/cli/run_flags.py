@@ -4,8 +4,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from shim.addresses import Address
 from shim.cli.flags import SCHEDULING, address_option, duration_option, option, size_option, switch_option
+from shim.util.addresses import Address
 
 # Headings in --help.
 _REPLICAS = "High availability"

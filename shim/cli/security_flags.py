@@ -4,13 +4,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from shim.addresses import Address
 from shim.cli.flags import SECURITY, option, pem_option, switch_option
-from shim.errors import UserError
+from shim.util.addresses import Address
+from shim.util.errors import UserError
 
 if TYPE_CHECKING:
     from shim.admin.exposure import Exposure
-    from shim.tls import TlsFiles
+    from shim.util.tls import TlsFiles
 
 
 class Auth(StrEnum):
@@ -41,7 +41,7 @@ CoreInsecureFlag = Annotated[
 
 def exposure(cert: Path | None, key: Path | None, auth: Auth, origins: list[str] | None) -> "Exposure":
     from shim.admin.exposure import Exposure, parse_origin
-    from shim.tls import tls_files
+    from shim.util.tls import tls_files
 
     tls = tls_files(cert, key, None, mutual=False)
     return Exposure(tls, auth is Auth.KUBERNETES, frozenset(map(parse_origin, origins or ())))
@@ -50,7 +50,7 @@ def exposure(cert: Path | None, key: Path | None, auth: Auth, origins: list[str]
 def core_tls(
     core: Address | None, cert: Path | None, key: Path | None, ca: Path | None, insecure: bool
 ) -> "TlsFiles | None":
-    from shim.tls import Flags, require_protection, tls_files
+    from shim.util.tls import Flags, require_protection, tls_files
 
     flags = Flags("--core-client-cert", "--core-client-key", "--core-ca", "--core-insecure")
     tls = tls_files(cert, key, ca, mutual=True, flags=flags)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from shim.cli.output import styled
 from shim.model.resources import DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
-from shim.model.text import printable
+from shim.util.text import printable
 
 Item = Mapping[str, Any]
 

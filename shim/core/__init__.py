@@ -1,1 +1,1 @@
-"""The scheduler core: messages and time in, decisions out. Only `shim.core.server` does I/O."""
+"""The scheduler core: messages and time in, decisions out. Only `shim.core.rpc` does I/O."""

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from shim.core.applications import Application, AppState
-from shim.core.asks import Ask
 from shim.core.gangs.fitting import Fitting, Kept, Misfit
 from shim.core.gangs.gang import group_of
-from shim.core.holds import holder_of
 from shim.core.partition import Partition
-from shim.core.verdicts import Cause, Verdict
-from shim.core.wakes import ANY_CHANGE, room_on
+from shim.core.state.applications import Application, AppState
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.hints import ANY_CHANGE, room_on
+from shim.core.state.reservations import holder_of
 
-GANG_FAILED = Verdict(Cause("gang-failed", "its gang did not fit in time, and has failed", quota=True))
+GANG_FAILED = Diagnosis(Cause("gang-failed", "its gang did not fit in time, and has failed", quota=True))
 
 
 @dataclass(slots=True)
@@ -23,8 +23,8 @@ class Placed:
 
 @dataclass(slots=True)
 class Refused:
-    verdict: Verdict  # as the waiting pods are told it
-    misfit: Misfit  # the seat that found no node, and its own verdict
+    diagnosis: Diagnosis  # as the waiting pods are told it
+    misfit: Misfit  # the seat that found no node, and its own diagnosis
 
 
 class Attempts:
@@ -39,12 +39,12 @@ class Attempts:
         if app.state is AppState.FAILING:
             return Refused(GANG_FAILED, Misfit(ask, GANG_FAILED))
         if app.stock_gang and (cause := app.stock_gang.obstacle(app, ask)):
-            return Refused(Verdict(cause), Misfit(ask, Verdict(cause)))
+            return Refused(Diagnosis(cause), Misfit(ask, Diagnosis(cause)))
         if not (app.gang or app.stock_gang or partition.holds.soft or ask.key in partition.holds.by_holder):
             found = partition.find(app, ask)
-            if isinstance(found, Verdict):
+            if isinstance(found, Diagnosis):
                 return Refused(found, Misfit(ask, found))
-            partition.ledger.place(ask, *found)
+            partition.transaction.allocate(ask, *found)
             return Placed([ask])
         return self._attempt_with_kept_room(app, ask)
 
@@ -61,28 +61,28 @@ class Attempts:
             if misfit is None:
                 return Placed(seats, replaced)
         assert misfit
-        verdict = _gang_verdict(app, len(seats), misfit) if holder_of(ask) is app else misfit.verdict
+        diagnosis = _gang_diagnosis(app, len(seats), misfit) if holder_of(ask) is app else misfit.diagnosis
         kept_on = tuple(room_on(other.node) for other in own if other.node)
         preamble = f"{hold.note}; " if hold and hold.ready else ""
-        return Refused(replace(verdict, also_waits=(*verdict.also_waits, *kept_on), preamble=preamble), misfit)
+        return Refused(replace(diagnosis, extra_hints=(*diagnosis.extra_hints, *kept_on), preamble=preamble), misfit)
 
     def _fit(self, app: Application, seats: list[Ask], own: list[Ask], yielding: list[Ask]) -> Misfit | None:
         """Its `own` stand-ins make way for good. Those that are `yielding` stay, overcommitting their nodes further."""
-        ledger = self._partition.ledger
+        transaction = self._partition.transaction
         kept: Kept = {seat.task_group: app.stock_gang.kept_for(seat) for seat in seats} if app.stock_gang else {}
-        with ledger.trial() as trial:
+        with transaction.checkpoint() as checkpoint:
             for stand_in in own:
                 if stand_in.node:
                     kept.setdefault(stand_in.task_group, []).append(stand_in.node)
-                    ledger.lift(stand_in)
+                    transaction.deallocate(stand_in)
             places = [(stand_in, stand_in.node, stand_in.grants) for stand_in in yielding if stand_in.node]
             for stand_in, _, _ in places:
-                ledger.lift(stand_in)
+                transaction.deallocate(stand_in)
             misfit = self.fitting.fit(app, seats, kept)
             if misfit is None:
                 for place in places:
-                    ledger.place(*place)
-                trial.keep()
+                    transaction.allocate(*place)
+                checkpoint.keep()
         return misfit
 
     def _replaceable(self, ask: Ask) -> Iterator[list[Ask]]:
@@ -90,7 +90,7 @@ class Attempts:
         group = group_of(ask) if ask.urgent and not ask.stand_in else None
         placed = [other for other in group.stand_ins.values() if other.node] if group else []
         if len(placed) > 1:
-            usable = self._partition.placer.could_ever(ask)
+            usable = self._partition.framework.could_ever(ask)
             yield [next((other for other in placed if other.node and usable[other.node.index]), placed[0])]
         yield placed
 
@@ -101,11 +101,11 @@ def seats_with(ask: Ask) -> list[Ask]:
     return app.gang.open_seats() if app and app.gang and app.gang.waiting else [ask]
 
 
-def _gang_verdict(app: Application, size: int, misfit: Misfit) -> Verdict:
-    seat, verdict = misfit.seat, misfit.verdict
+def _gang_diagnosis(app: Application, size: int, misfit: Misfit) -> Diagnosis:
+    seat, diagnosis = misfit.seat, misfit.diagnosis
     text = f"gang {app.id} needs room for {size} pods at once"
-    if not verdict.quota:
+    if not diagnosis.quota:
         text += f" and found it for {misfit.placed}; for the next, of task group {seat.task_group}"
-    # Another arrangement may fit after any change, so no narrower topic is safe.
-    waits = (app.gang, *(verdict.waits if verdict.quota and not misfit.placed else (ANY_CHANGE,)))
-    return Verdict(Cause("gang", f"{text}: {verdict.describe(seat)}", waits, quota=verdict.quota))
+    # Another arrangement may fit after any change, so no narrower hint is safe.
+    hints = (app.gang, *(diagnosis.hints if diagnosis.quota and not misfit.placed else (ANY_CHANGE,)))
+    return Diagnosis(Cause("gang", f"{text}: {diagnosis.describe(seat)}", hints, quota=diagnosis.quota))

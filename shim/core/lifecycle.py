@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from shim.core.applications import Application, AppState
-from shim.core.events import Events
-from shim.core.outbox import Outbox
-from shim.core.queues.backlog import Backlog
-from shim.core.queues.tree import QueueTree
-from shim.core.wakes import Wakes
+from shim.core.queueing.backlog import Backlog
+from shim.core.state.applications import Application, AppState
+from shim.core.state.event_log import EventLog
+from shim.core.state.hints import RequeueHints
+from shim.core.state.outbox import Outbox
+from shim.core.state.queue_tree import QueueTree
 from shim.model.wire import COMPLETING_SECONDS
-from shim.timers import Timers
+from shim.util.timers import Timers
 from si_proto import si_pb2
 from si_proto.si_pb2 import EventRecord
 
@@ -35,9 +35,9 @@ class EndedApplication:
 
 class Lifecycle:
     def __init__(
-        self, queues: QueueTree, backlog: Backlog, wakes: Wakes, timers: Timers, events: Events, outbox: Outbox
+        self, queues: QueueTree, backlog: Backlog, hints: RequeueHints, timers: Timers, events: EventLog, outbox: Outbox
     ) -> None:
-        self._queues, self._backlog, self._wakes = queues, backlog, wakes
+        self._queues, self._backlog, self._hints = queues, backlog, hints
         self._timers, self._events, self._outbox = timers, events, outbox
         self.active: dict[str, Application] = {}
         self.ended: deque[EndedApplication] = deque(maxlen=MAX_ENDED)  # oldest first
@@ -122,10 +122,10 @@ class Lifecycle:
             else:
                 del account.running[app]
                 if account.max_applications:
-                    self._wakes.announce(account)
+                    self._hints.announce(account)
         if any(account.max_applications for account in app.accounts):
             for ask in app.asks.values():
-                self._backlog.refile(ask)
+                self._backlog.reclassify(ask)
 
     def _remember(self, ended: EndedApplication) -> None:
         self.outcomes[ended.state_log[-1][1]] += 1

@@ -1,16 +1,16 @@
 """The core as a machine: `receive` takes requests, `run` takes time, and `take` gives what it has to say."""
 
-from shim.core.events import DEFAULT_CAPACITY
+from shim.config.load import InvalidConfiguration, load
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.applications import ApplicationIntake
 from shim.core.intake.nodes import NodeIntake
 from shim.core.intake.objects import apply_object
 from shim.core.partition import Partition
 from shim.core.scheduler import Scheduler
+from shim.core.state.event_log import DEFAULT_CAPACITY
 from shim.model.likeness import checksum
-from shim.model.text import natural_number
 from shim.model.wire import Request, Response
-from shim.queuedoc.load import InvalidDocument, load
+from shim.util.text import natural_number
 from si_proto import si_pb2, sync_pb2
 
 MAX_EVENT_CAPACITY = 10_000_000
@@ -98,7 +98,7 @@ class Core:
     def _configure(self, request: si_pb2.UpdateConfigurationRequest) -> None:
         try:
             document = load(request.config)
-        except InvalidDocument as error:
+        except InvalidConfiguration as error:
             self.partition.outbox.refuse(f"the queue document is invalid, so the last good one stays: {error}")
             return
         self._set_extra_config(dict(request.extraConfig))

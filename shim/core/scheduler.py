@@ -1,25 +1,25 @@
-"""The scheduling pass: wake what may have been helped, take the next ask, place it or park its lane."""
+"""The scheduling pass: wake what may have been helped, take the next ask, place it or park its class."""
 
 import msgspec
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
+from shim.config.spec import QueueConfiguration
 from shim.core.attempts import Attempts, Refused
 from shim.core.gangs.handshakes import Handshakes
 from shim.core.gangs.rooms import room_of
 from shim.core.gangs.seating import Seating
-from shim.core.holds import Holder, holder_of
 from shim.core.intake.asks import write_allocation
-from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.preemption.keeper import Keeper, search_timer
 from shim.core.preemption.preemptor import Preemptor
 from shim.core.preemption.recovery import restore_holds
 from shim.core.preemption.shrinking import Shrinking
-from shim.core.queues.lanes import Lane
+from shim.core.queueing.classes import EquivalenceClass
+from shim.core.queueing.requeue import Requeuer, rest_timer
 from shim.core.reporter import Reporter
-from shim.core.waiting.waker import Waker, rest_timer
-from shim.queuedoc.spec import Document
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.nodes import Node
+from shim.core.state.reservations import Holder, holder_of
 
 # In tries of an ask. It keeps a run short while room is sought, as no decision leaves until the run ends.
 SEARCH_COST = 10
@@ -34,7 +34,7 @@ class Scheduler:
     def __init__(self, partition: Partition, registration: str) -> None:
         self._partition, self._registration = partition, registration
         partition.watcher = self
-        partition.backlog.on_lane_closed = self._cancel_timers
+        partition.backlog.on_class_closed = self._cancel_timers
         self.placing = Attempts(partition)
         self.seating = Seating(partition)
         self._handshakes = Handshakes(partition)
@@ -42,7 +42,7 @@ class Scheduler:
         self.preemptor = Preemptor(partition, self.placing.fitting, self.keeper)
         self._shrinking = Shrinking(partition, self.keeper)
         self._reporter = Reporter(partition)
-        self._waker = Waker(partition, self.placing.fitting)
+        self._requeuer = Requeuer(partition, self.placing.fitting)
         self._searched_last = False
         self.sequence = 0  # of the last request applied
         self.decisions = 0
@@ -53,14 +53,14 @@ class Scheduler:
         partition = self._partition
         self.seating.review()
         self._handshakes.review()
-        self._waker.wake()
-        lane = partition.backlog.next(partition.queues.root)
-        self._searched_last = self.preemptor.busy and (lane is None or not self._searched_last)
+        self._requeuer.requeue()
+        eclass = partition.backlog.next(partition.queues.root)
+        self._searched_last = self.preemptor.busy and (eclass is None or not self._searched_last)
         if self._searched_last:
             self.preemptor.step()
             return SEARCH_COST
-        if lane:
-            self._try(lane)
+        if eclass:
+            self._try(eclass)
             return 1
         return 0
 
@@ -68,7 +68,7 @@ class Scheduler:
         self._reporter.report()
         self._report_rooms()
 
-    def configure(self, document: Document, *, standing_by: bool) -> None:
+    def configure(self, document: QueueConfiguration, *, standing_by: bool) -> None:
         self.preemptor.reconsider_all()
         self._partition.configure(document)
         if not standing_by:
@@ -78,7 +78,7 @@ class Scheduler:
         """Decide nothing, but let nothing pile up: a standby may be held for months."""
         self.seating.review()
         self._report_rooms()
-        self._partition.wakes.take()
+        self._partition.hints.take()
         self._partition.backlog.settle()
 
     def recover(self) -> None:
@@ -120,13 +120,13 @@ class Scheduler:
             partition.outbox.rooms[app.id] = room_of(partition, partition.apps.active.get(app.id, app))
         self.seating.changed.clear()
 
-    def _try(self, lane: Lane) -> None:
+    def _try(self, eclass: EquivalenceClass) -> None:
         self.attempts += 1
-        app, ask = lane.head()
+        app, ask = eclass.head()
         holder = holder_of(ask)
         outcome = self.placing.attempt(app, ask)
         if isinstance(outcome, Refused):
-            self._refused(lane, app, ask, outcome)
+            self._refused(eclass, app, ask, outcome)
             return
         self._close_hold(holder, served=True)
         for placed in outcome.asks:
@@ -134,15 +134,15 @@ class Scheduler:
         self.seating.placed(app, outcome.asks, outcome.replaced)
         self._handshakes.placed(app, ask)
 
-    def _refused(self, lane: Lane, app: Application, ask: Ask, refusal: Refused) -> None:
+    def _refused(self, eclass: EquivalenceClass, app: Application, ask: Ask, refusal: Refused) -> None:
         partition, misfit = self._partition, refusal.misfit
-        partition.backlog.park(lane, ask, refusal.verdict)
+        partition.backlog.mark_unschedulable(eclass, ask, refusal.diagnosis)
         if misfit.tries >= COSTLY_TRIES:
-            lane.rests_until = partition.timers.now + misfit.tries * REST_PER_TRY
-        for rule in misfit.seat.concerns:
-            rule.refused(misfit.seat, misfit.verdict)
-        self.preemptor.refused(lane, ask, refusal)
-        self.seating.refused(app, lane, misfit)
+            eclass.rests_until = partition.timers.now + misfit.tries * REST_PER_TRY
+        for plugin in misfit.seat.plugins:
+            plugin.refused(misfit.seat, misfit.diagnosis)
+        self.preemptor.refused(eclass, ask, refusal)
+        self.seating.refused(app, eclass, misfit)
 
     def _close_hold(self, holder: Holder, *, served: bool) -> None:
         holds = self._partition.holds.by_holder
@@ -151,9 +151,9 @@ class Scheduler:
         if hold := holds.get(holder):
             self.keeper.close(hold, served=served)
 
-    def _cancel_timers(self, lane: Lane) -> None:
-        self._partition.timers.cancel(rest_timer(lane))
-        self._partition.timers.cancel(search_timer(lane))
+    def _cancel_timers(self, eclass: EquivalenceClass) -> None:
+        self._partition.timers.cancel(rest_timer(eclass))
+        self._partition.timers.cancel(search_timer(eclass))
 
     def _announce(self, app: Application, ask: Ask) -> None:
         """The ask has been placed for good."""

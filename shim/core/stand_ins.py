@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
-from shim.core.devices.book import COPY_PREFIX
+from shim.core.plugins.devices.book import COPY_PREFIX
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
 from shim.model.rules import PodClaim
 
 

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import urllib3
 
 from shim.demo.display import Display
-from shim.errors import UserError
 from shim.sandbox import Sandbox, manifests
 from shim.sandbox.control_plane import free_port
 from shim.sandbox.manifests import Manifest
+from shim.util.errors import UserError
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ from http import HTTPStatus
 import msgspec
 import structlog
 
-from shim.backoff import Backoff
 from shim.cache.decisions import Decisions
 from shim.cache.records import Task
 from shim.dispatch.steps import BindFailure, Binding, StaleDecision, Step
@@ -17,6 +16,7 @@ from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.objects import Pod
+from shim.util.backoff import Backoff
 
 log = structlog.get_logger()
 

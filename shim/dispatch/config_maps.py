@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.informer import Informer
 from shim.kube.objects import ConfigMap
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME
 
 
 def config_informers(

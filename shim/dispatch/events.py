@@ -9,13 +9,13 @@ from http import HTTPStatus
 
 import structlog
 
-from shim.backoff import Backoff
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.model.meta import Metadata
-from shim.model.text import shorten
 from shim.model.times import rfc3339
+from shim.util.backoff import Backoff
+from shim.util.text import shorten
 
 log = structlog.get_logger()
 

@@ -8,12 +8,12 @@ from typing import Any
 import grpc
 import structlog
 
-from shim.backoff import Backoff
 from shim.cache.cache import Cache
 from shim.dispatch.secure_channel import secure_channel
-from shim.errors import UserError
 from shim.model.wire import MAX_MESSAGE_BYTES, Response
-from shim.tls import TlsFiles
+from shim.util.backoff import Backoff
+from shim.util.errors import UserError
+from shim.util.tls import TlsFiles
 from si_proto import si_pb2, si_pb2_grpc, sync_pb2, sync_pb2_grpc
 from si_proto.extensions_pb2 import Options
 

@@ -9,10 +9,10 @@ import msgspec
 from shim.cache.placeholders import PLACEHOLDER, Seat
 from shim.cache.pod_facts import TASK_GROUP_NAME
 from shim.cache.submission import APP_ID, USER_INFO
+from shim.config.configmaps import Settings
 from shim.kube.objects import Pod
 from shim.model.gangs import TaskGroup, placeholder_prefix
 from shim.model.resources import PODS, kubernetes_name, spell_amount
-from shim.queuedoc.configmaps import Settings
 
 Manifest = dict[str, Any]
 

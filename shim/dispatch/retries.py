@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from itertools import count
 
-from shim.backoff import Backoff
 from shim.kube.errors import ApiError, KubeError
+from shim.util.backoff import Backoff
 
 ATTEMPTS = 4
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0

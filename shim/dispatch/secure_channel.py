@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import grpc
 
-from shim.tls import Rotation, TlsFiles
+from shim.util.tls import Rotation, TlsFiles
 
 CHECK_SECONDS = 0.5
 _FINISH_SECONDS = 5.0

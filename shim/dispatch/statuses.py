@@ -6,7 +6,6 @@ from http import HTTPStatus
 
 import structlog
 
-from shim.backoff import Backoff
 from shim.cache.records import Refusal, Task
 from shim.cache.states import TaskState
 from shim.dispatch.events import Events
@@ -15,6 +14,7 @@ from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.pace import Pace
 from shim.model.times import rfc3339
+from shim.util.backoff import Backoff
 
 log = structlog.get_logger()
 

@@ -9,14 +9,14 @@ from typing import Any, Literal
 import msgspec
 
 from shim.cache.cache import KINDS
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, merge
+from shim.config.load import InvalidConfiguration, check, load
 from shim.doctor.rights import ALWAYS, Right, rights_by_feature, spell
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.objects import ConfigMap
-from shim.model.text import natural_number
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, merge
-from shim.queuedoc.load import InvalidDocument, check, load
+from shim.util.text import natural_number
 
 FIRST_WITH_DEVICES = (1, 34)
 
@@ -114,7 +114,7 @@ class Doctor:
             if settings.unreadable:
                 return [*findings, Finding("configuration", "error", settings.unreadable, fix)]
             load(settings.queue_text)
-        except InvalidDocument as error:
+        except InvalidConfiguration as error:
             return [*findings, Finding("configuration", "error", f"the queue document is invalid: {error}", fix)]
         if not settings.queue_text.strip():
             message = f"namespace {self.namespace} has no queue document, so each namespace gets a queue"

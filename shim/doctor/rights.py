@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shim.cache.cache import KINDS
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME
 from shim.kube import kinds
 from shim.kube.election import lease_name
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME
 
 ALWAYS = "scheduling"
 

@@ -10,7 +10,7 @@ from shim.cache.cache import Cache
 from shim.core.machine import Core
 from shim.core.views.registry import query
 from shim.core.views.view import Invalid, NotFound
-from shim.errors import UserError
+from shim.util.errors import UserError
 
 
 def explain(cache: Cache, core: Core | None, kind: str, name: str, namespace: str) -> Record:

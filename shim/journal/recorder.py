@@ -11,6 +11,7 @@ from shim.cache.machines import Transition
 from shim.cache.mirror import Mirror
 from shim.cache.records import Task
 from shim.cache.states import TaskState
+from shim.config.configmaps import Settings
 from shim.core.machine import Core
 from shim.dispatch.link import LinkLost
 from shim.journal import records
@@ -20,7 +21,6 @@ from shim.journal.snapshot import Snapshots
 from shim.journal.writer import Writer
 from shim.model.meta import KubeObject
 from shim.model.wire import Request, Response
-from shim.queuedoc.configmaps import Settings
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from shim.cache.placeholders import PLACEHOLDER
 from shim.cache.submission import PREFIX
-from shim.core.devices.parameters import ParameterSchemas
+from shim.config.configmaps import SETTINGS, Settings
+from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.kube.objects import Condition
 from shim.model import devices, volumes
 from shim.model.meta import KubeObject, Slim
 from shim.model.wire import Response
-from shim.queuedoc.configmaps import SETTINGS, Settings
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 

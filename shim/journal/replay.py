@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shim.cache.history import History
-from shim.errors import UserError
 from shim.journal import records
 from shim.journal.segments import Damage, find_segments, read_segment
 from shim.journal.stage import Mismatch, Stage
 from shim.model.times import rfc3339_millis
+from shim.util.errors import UserError
 
 LATEST_TIME = 2.0**37  # well within what a date can spell
 

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from shim.errors import UserError
 from shim.journal.records import FORMAT, RECORDS, Record
+from shim.util.errors import UserError
 
 GZIP = 16 + zlib.MAX_WBITS
 MAX_MEMBER_BYTES = 64 << 20

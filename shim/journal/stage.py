@@ -10,13 +10,13 @@ import msgspec
 from shim.cache.cache import KINDS, Cache
 from shim.cache.machines import Observer, Transition
 from shim.cache.records import Task
+from shim.config.configmaps import merge
 from shim.core.machine import Core
 from shim.journal import records
 from shim.journal.outcomes import decisions_in
 from shim.kube.objects import ConfigMap
 from shim.model.quantity import QuantityError
 from shim.model.wire import Request, Response
-from shim.queuedoc.configmaps import merge
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 

@@ -13,9 +13,9 @@ from typing import BinaryIO
 import msgspec
 import structlog
 
-from shim.errors import UserError
 from shim.journal.records import Record
 from shim.journal.segments import GZIP, find_segments, segment_path
+from shim.util.errors import UserError
 
 log = structlog.get_logger()
 

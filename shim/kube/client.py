@@ -12,11 +12,11 @@ from kubernetes.aio.client.rest import RESTClientObject
 from multidict import CIMultiDict
 
 from shim import __version__
-from shim.errors import UserError
 from shim.kube.credentials import Credentials, Keeper, load_credentials
 from shim.kube.errors import ApiError, TransportError, refusal
 from shim.kube.pace import Pace
 from shim.kube.transport import no_reply, open_transport
+from shim.util.errors import UserError
 
 PatchKind = Literal["merge", "strategic", "json"]
 

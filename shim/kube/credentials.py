@@ -12,10 +12,10 @@ import structlog
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.config import load_kube_config_from_dict
 
-from shim.errors import UserError
 from shim.kube.kubeconfig import Profile, User, current_profile, read_file
 from shim.kube.plugin import PLUGIN_DEADLINE, run_plugin
 from shim.kube.transport import Endpoint
+from shim.util.errors import UserError
 
 log = structlog.get_logger()
 

@@ -10,10 +10,10 @@ from http import HTTPStatus
 
 import structlog
 
-from shim.errors import UserError
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.leases import Lease, read_lease, write_lease
+from shim.util.errors import UserError
 
 log = structlog.get_logger()
 

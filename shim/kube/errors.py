@@ -8,7 +8,7 @@ from http.client import responses
 import msgspec
 
 from shim.model.meta import Slim
-from shim.model.text import printable, shorten
+from shim.util.text import printable, shorten
 
 MAX_MESSAGE_LENGTH = 1000
 MAX_RETRY_AFTER = 300.0

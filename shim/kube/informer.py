@@ -12,8 +12,6 @@ from urllib.parse import urlencode
 
 import structlog
 
-from shim.backoff import Backoff
-from shim.errors import UserError
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError, TransportError, refusal
 from shim.kube.framing import Event, EventSplitter
@@ -22,6 +20,8 @@ from shim.kube.ledger import Ledger, T, identify
 from shim.kube.objects import Pod
 from shim.kube.paging import Page, json_page, pages, pod_page
 from shim.model.meta import Metadata
+from shim.util.backoff import Backoff
+from shim.util.errors import UserError
 
 log = structlog.get_logger()
 

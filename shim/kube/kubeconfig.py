@@ -15,8 +15,8 @@ import msgspec
 import yaml
 from kubernetes.aio.config import incluster_config as pod
 
-from shim.errors import UserError
-from shim.files import read_up_to
+from shim.util.errors import UserError
+from shim.util.files import read_up_to
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_VALUES = 200_000

@@ -11,7 +11,7 @@ from shim.kube.framing import CUT, MAX_SALVAGED_DEPTH, GarbledError
 from shim.kube.objects import Pod
 from shim.kube.sharing import with_shared_parts
 from shim.model.meta import KubeObject, Metadata, Slim
-from shim.model.text import printable, shorten
+from shim.util.text import printable, shorten
 
 log = structlog.get_logger()
 

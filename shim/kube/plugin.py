@@ -13,10 +13,10 @@ from datetime import datetime
 
 import msgspec
 
-from shim.errors import UserError
 from shim.kube.kubeconfig import Cluster, Plugin
 from shim.model.meta import Slim
-from shim.model.text import shorten
+from shim.util.errors import UserError
+from shim.util.text import shorten
 
 PLUGIN_DEADLINE = 30.0
 

@@ -15,9 +15,9 @@ from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 from yarl import URL
 
-from shim.errors import UserError
 from shim.kube.errors import ApiError, TransportError
 from shim.kube.kubeconfig import Cluster
+from shim.util.errors import UserError
 
 MAX_CONNECTIONS = 256
 READ_BUFFER_BYTES = 2**18

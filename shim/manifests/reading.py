@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from shim.errors import UserError
 from shim.model import yamltext
 from shim.model.quantity import QuantityError, nanos
-from shim.model.text import shorten
+from shim.util.errors import UserError
+from shim.util.text import shorten
 
 T = TypeVar("T")
 Body = dict[str, Any]

@@ -10,7 +10,7 @@ from types import NoneType
 
 import yaml
 
-from shim.model.text import shorten
+from shim.util.text import shorten
 
 MAX_SIZE = 64 * 2**20
 MAX_DEPTH = 128

@@ -10,8 +10,8 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
-from shim.errors import UserError
 from shim.sandbox.manifests import Manifest
+from shim.util.errors import UserError
 
 _TIMEOUT_SECONDS = 60
 _PROBE_SECONDS = 2

@@ -7,7 +7,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from shim.errors import UserError
+from shim.util.errors import UserError
 
 KUBERNETES_VERSION = "1.34"
 REQUIRED = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")

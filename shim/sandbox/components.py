@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from shim.addresses import LOOPBACK
-from shim.errors import UserError
 from shim.sandbox.credentials import Credentials
 from shim.sandbox.manifests import Manifest
+from shim.util.addresses import LOOPBACK
+from shim.util.errors import UserError
 
 # Unix sockets in the sandbox's private folder, which keeps other users out. etcd wants them named like host:port.
 ETCD_SOCKET = "etcd:0"

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from shim.addresses import LOOPBACK
 from shim.sandbox import components
 from shim.sandbox.api import AdminClient
 from shim.sandbox.binaries import find_binaries
 from shim.sandbox.credentials import Credentials
 from shim.sandbox.processes import Process, ProcessError, ProcessGroup
+from shim.util.addresses import LOOPBACK
 
 _PORT_ATTEMPTS = 5
 

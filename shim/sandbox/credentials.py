@@ -8,8 +8,8 @@ import yaml
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from shim.addresses import LOOPBACK
-from shim.certificates import self_signed
+from shim.util.addresses import LOOPBACK
+from shim.util.certificates import self_signed
 
 _NAME = "ykshim-sandbox"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import structlog
 
 from shim.model.meta import KubeObject, Slim
-from shim.model.text import shorten
 from shim.sandbox.manifests import RUN_SECONDS, SLOW_EXIT, Manifest
+from shim.util.text import shorten
 
 log = structlog.get_logger()
 

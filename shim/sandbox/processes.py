@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from shim.errors import UserError
-from shim.model.text import shorten
 from shim.sandbox import janitor
+from shim.util.errors import UserError
+from shim.util.text import shorten
 
 _START_TIMEOUT_SECONDS = 120
 _POLL_SECONDS = 0.1

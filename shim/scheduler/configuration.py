@@ -8,12 +8,12 @@ from stat import S_ISREG
 
 import structlog
 
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
+from shim.config.files import read_queue_file
+from shim.config.load import InvalidConfiguration, load
 from shim.dispatch.events import Events
-from shim.errors import UserError
 from shim.kube.objects import ConfigMap
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
-from shim.queuedoc.files import read_queue_file
-from shim.queuedoc.load import InvalidDocument, load
+from shim.util.errors import UserError
 
 log = structlog.get_logger()
 
@@ -93,7 +93,7 @@ class Configuration:
         try:
             checksum = "" if settings.unreadable else load(settings.queue_text).checksum
             self.problem = settings.unreadable or ""
-        except InvalidDocument as error:
+        except InvalidConfiguration as error:
             self.problem = str(error)
         if self.problem:
             self._reject()

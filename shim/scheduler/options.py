@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shim.addresses import Address
 from shim.admin.exposure import Exposure
 from shim.model.selectors import LabelSelector
-from shim.tls import TlsFiles
+from shim.util.addresses import Address
+from shim.util.tls import TlsFiles
 
 if TYPE_CHECKING:
     from shim.autoscale.planner.live import Scaling

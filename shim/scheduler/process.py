@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import uvloop
 
-from shim.errors import UserError
+from shim.util.errors import UserError
 
 E = TypeVar("E", bound=BaseException)
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import grpc
 import structlog
 
-from shim import logs
 from shim.admin.queries import Queries
 from shim.audit.auditor import Auditor
 from shim.cache.cache import KINDS, Cache
+from shim.config.configmaps import Settings
 from shim.dispatch.config_maps import config_informers
 from shim.dispatch.dispatcher import Dispatcher
 from shim.journal.recorder import Journal
@@ -19,9 +19,9 @@ from shim.kube.client import KubeClient
 from shim.kube.election import Election
 from shim.kube.informer import Informer, start_all
 from shim.model.meta import KubeObject
-from shim.queuedoc.configmaps import Settings
 from shim.scheduler.configuration import Configuration
 from shim.scheduler.options import RunOptions
+from shim.util import logs
 from si_proto.extensions_pb2 import Options
 
 if TYPE_CHECKING:

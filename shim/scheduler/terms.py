@@ -9,7 +9,7 @@ import structlog
 
 from shim.admin import server as admin
 from shim.core.machine import Core
-from shim.core.server.serve import serving_privately
+from shim.core.rpc.serve import serving_privately
 from shim.dispatch.link import open_channel
 from shim.journal.recorder import Journal
 from shim.kube.client import connect

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.cache.states import TaskState
+from shim.config.configmaps import Settings
 from shim.core.machine import Core
 from shim.kube.objects import Pod
 from shim.model.devices import Allocation, ClaimStatus, Consumer, DeviceGrant, ResourceClaim
 from shim.model.meta import KubeObject, Metadata
-from shim.queuedoc.configmaps import Settings
 from si_proto import sync_pb2
 from si_proto.extensions_pb2 import Options
 

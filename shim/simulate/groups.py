@@ -24,12 +24,12 @@ from shim.autoscale.settings import GroupSettings
 from shim.autoscale.specs import GroupSpec
 from shim.autoscale.templates import NodeTemplate
 from shim.core.views.registry import query
-from shim.errors import UserError
 from shim.kube.objects import Pod
 from shim.manifests.reading import Manifest
 from shim.model import scaling
 from shim.model.selectors import Taint
 from shim.simulate.simulation import Simulation
+from shim.util.errors import UserError
 
 T = TypeVar("T")
 

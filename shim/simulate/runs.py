@@ -12,15 +12,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from shim.autoscale.config import load_config
 from shim.autoscale.mcm.deletions import DeletionFormat
 from shim.autoscale.planner.policy import Policy
-from shim.errors import UserError
-from shim.model.text import printable
-from shim.queuedoc.configmaps import Settings
-from shim.queuedoc.files import read_queue_file
-from shim.queuedoc.load import InvalidDocument, load
+from shim.config.configmaps import Settings
+from shim.config.files import read_queue_file
+from shim.config.load import InvalidConfiguration, load
 from shim.simulate import groups
 from shim.simulate.results import Run
 from shim.simulate.scenario import Scenario
 from shim.simulate.simulation import Simulation
+from shim.util.errors import UserError
+from shim.util.text import printable
 from si_proto.extensions_pb2 import Options
 
 
@@ -73,6 +73,6 @@ def _documents(found: Settings, queue_files: list[Path]) -> Iterator[tuple[str, 
     for name, text in named or [(found.queue_key if found.queue_text else "the default queues", found.queue_text)]:
         try:
             load(text)
-        except InvalidDocument as error:
+        except InvalidConfiguration as error:
             raise UserError(f"{name} is invalid: {error}") from None
         yield name, replace(found, queue_text=text)

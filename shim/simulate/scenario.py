@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from shim.autoscale.objects import CloudNode, CloudNodeStatus
 from shim.cache.cache import KINDS
-from shim.errors import UserError
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 from shim.kube.objects import Condition, ConfigMap
 from shim.manifests import reading
 from shim.manifests.defaults import Surroundings
@@ -23,8 +23,8 @@ from shim.model import yamltext
 from shim.model.devices import ResourceSlice
 from shim.model.durations import parse_time
 from shim.model.meta import KubeObject
-from shim.model.text import shorten
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
+from shim.util.errors import UserError
+from shim.util.text import shorten
 
 ARRIVAL = "ykshim.io/arrival"
 DURATION = "ykshim.io/duration"

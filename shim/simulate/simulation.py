@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from shim.cache.records import Task
 from shim.cache.tasks import FINISHED_PHASES
+from shim.config.configmaps import Settings
 from shim.kube.objects import Node, Pod
 from shim.model.devices import Allocation, ResourceSlice
 from shim.model.meta import KubeObject
 from shim.model.resources import from_quantities
 from shim.model.scaling import plugin_gpus
-from shim.queuedoc.configmaps import Settings
 from shim.simulate.cluster import Cluster
 from shim.simulate.results import Run, Unplaced
 from shim.simulate.scenario import Scenario, Timed
 from shim.simulate.tally import Tally
-from shim.timers import Timers
+from shim.util.timers import Timers
 from si_proto.extensions_pb2 import Options
 
 # Later than the creation of any object in a dump, and fixed so that runs repeat exactly.

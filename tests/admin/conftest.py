@@ -6,12 +6,12 @@ import aiohttp
 import grpc
 import pytest
 
-from shim.addresses import LOOPBACK, Address
 from shim.admin.server import serving
-from shim.core.server import queries
-from shim.core.server.timings import Timings
+from shim.core.rpc import queries
+from shim.core.rpc.timings import Timings
 from shim.dispatch.link import open_channel
 from shim.sandbox.control_plane import free_port
+from shim.util.addresses import LOOPBACK, Address
 from tests.support.rig import Rig
 from tests.support.views import QUEUES, busy_cluster
 

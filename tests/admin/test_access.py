@@ -8,11 +8,11 @@ import pytest
 from freezegun import freeze_time
 from structlog.testing import capture_logs
 
-from shim.addresses import LOOPBACK, Address
 from shim.admin import access
 from shim.admin.server import serving
 from shim.kube.errors import ApiError
 from shim.sandbox.control_plane import free_port
+from shim.util.addresses import LOOPBACK, Address
 from tests.support.waiting import until
 
 

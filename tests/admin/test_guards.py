@@ -7,13 +7,13 @@ import aiohttp
 import pytest
 from structlog.testing import capture_logs
 
-from shim.addresses import LOOPBACK, Address
 from shim.admin import guards
 from shim.admin.exposure import Exposure, parse_origin
 from shim.admin.server import serving
-from shim.errors import UserError
 from shim.sandbox.control_plane import free_port
-from shim.tls import TlsFiles
+from shim.util.addresses import LOOPBACK, Address
+from shim.util.errors import UserError
+from shim.util.tls import TlsFiles
 
 READ, WRITE = "/api/v1/leader", "/ws/v1/validate-conf"
 FRIEND, STRANGER = "https://ui.example", "https://other.example"

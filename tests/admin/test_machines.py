@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from shim.cache.history import PASSING
 from shim.cli import listings
 from shim.cli.main import app
-from shim.errors import UserError
 from shim.sandbox import manifests
+from shim.util.errors import UserError
 
 
 async def run(http, *arguments):

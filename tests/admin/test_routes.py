@@ -8,8 +8,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from shim.core.server import queries
-from shim.queuedoc.load import MAX_SIZE
+from shim.config.load import MAX_SIZE
+from shim.core.rpc import queries
 from shim.sandbox.manifests import node
 from tests.support.views import GPUS, QUEUES, member, view
 

@@ -17,7 +17,7 @@ from shim.admission.keyring import (
     renewed,
     to_serve,
 )
-from shim.errors import UserError
+from shim.util.errors import UserError
 
 HOSTS = ["hook.yunikorn.svc", "127.0.0.1"]
 START = datetime(2030, 1, 1, tzinfo=UTC)

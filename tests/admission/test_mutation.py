@@ -8,8 +8,8 @@ from shim.admission.mutation import Mutation
 from shim.admission.policy import ENABLE, GENERATE_APP_ID, read_policy
 from shim.admission.reviews import Refusal
 from shim.cache.submission import APP_ID, QUEUE, application_id
+from shim.config.configmaps import merge
 from shim.model.meta import Metadata
-from shim.queuedoc.configmaps import merge
 from tests.support.reviews import USER_INFO, config_map, review, stamp
 
 ADA, BOB = stamp("ada", "ml"), stamp("bob", "ops")

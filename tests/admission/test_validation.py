@@ -7,9 +7,9 @@ import pytest
 
 from shim.admission.reviews import Consent, Refusal
 from shim.admission.validation import validate
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME
+from shim.config.load import DEFAULT_TEXT
 from shim.kube.objects import ConfigMap
-from shim.queuedoc.configmaps import CONFIGS_NAME, DEFAULTS_NAME
-from shim.queuedoc.load import DEFAULT_TEXT
 from tests.support.reviews import review
 
 TWO_ERRORS = "partitions: [{name: default, queues: [{name: root, queues: [{name: a.b}, {name: c, colour: red}]}]}]"

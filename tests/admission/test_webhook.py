@@ -14,7 +14,7 @@ from shim.admission.certificates import CONFIGURATIONS
 from shim.admission.policy import ENABLE
 from shim.admission.routes import MAX_BODY_BYTES
 from shim.cache.submission import APP_ID
-from shim.queuedoc.load import DEFAULT_TEXT
+from shim.config.load import DEFAULT_TEXT
 from shim.sandbox import manifests
 from shim.sandbox.api import AdminError
 from tests.support.cluster import client_for, eventually

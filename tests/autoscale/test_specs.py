@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.autoscale.specs import GroupSpec, parse_specs
-from shim.errors import UserError
+from shim.util.errors import UserError
 from tests.support.fuzzing import fuzz
 
 

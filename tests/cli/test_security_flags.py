@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from shim.addresses import Address
 from shim.cli.client import Client
 from shim.cli.security_flags import core_tls
-from shim.errors import UserError
+from shim.util.addresses import Address
+from shim.util.errors import UserError
 
 REMOTE = Address("core.invalid", 9081)
 

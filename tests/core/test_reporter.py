@@ -1,4 +1,4 @@
-"""How soon the pods of a long lane learn that their reason has changed."""
+"""How soon the pods of a long class learn that their reason has changed."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from shim.sandbox.manifests import node
 from tests.support.queues import document, queue, queued
 from tests.support.rig import Rig
 
-NAMES = [f"p{index}" for index in range(reporter.LONG_LANE)]
+NAMES = [f"p{index}" for index in range(reporter.LARGE_CLASS)]
 ROUND = len(NAMES) // reporter.RETOLD_AT_ONCE
 
 

@@ -7,9 +7,9 @@ import urllib3
 from typer.testing import CliRunner
 
 from shim.cli.main import app
-from shim.errors import UserError
 from shim.sandbox import manifests
 from shim.sandbox.control_plane import free_port
+from shim.util.errors import UserError
 from tests.support.certificates import Authority
 from tests.support.core import CoreProcess
 

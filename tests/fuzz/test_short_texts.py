@@ -7,13 +7,13 @@ from fractions import Fraction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shim.addresses import Address, is_loopback, parse_address
 from shim.admin.exposure import parse_origin
 from shim.autoscale.specs import MAX_SIZE, GroupSpec, parse_specs
-from shim.errors import UserError
 from shim.model.durations import parse_duration
 from shim.model.quantity import INT64_MAX, NANO, QuantityError, nanos, whole
 from shim.model.selector_text import parse_selector
+from shim.util.addresses import Address, is_loopback, parse_address
+from shim.util.errors import UserError
 from tests.support.fuzzing import damaged, fuzz
 
 FACTORS = {"": 1, "n": Fraction(1, NANO), "m": Fraction(1, 1000), "k": 1000, "E": 10**18, "Ki": 2**10, "Gi": 2**30}

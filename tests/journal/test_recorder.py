@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from shim.config.configmaps import merge
 from shim.dispatch.link import LinkLost
-from shim.errors import UserError
 from shim.journal import recorder, records
 from shim.journal.writer import Writer
 from shim.kube.objects import ConfigMap
-from shim.queuedoc.configmaps import merge
 from shim.sandbox import manifests
+from shim.util.errors import UserError
 from tests.support import devices
 from tests.support.gangs import Gang
 from tests.support.journals import Tape, opaque, records_in, replayed, schemas, segments

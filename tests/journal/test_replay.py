@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from shim.cli.main import app
 from shim.core.views.registry import query
-from shim.errors import UserError
 from shim.journal import records
 from shim.model.times import rfc3339_millis
 from shim.sandbox import manifests
+from shim.util.errors import UserError
 from tests.support import devices, preemption
 from tests.support.insight import plan
 from tests.support.journals import QUEUES, Tape, churn, records_in, replayed, segments
@@ -25,7 +25,7 @@ FORMAT_1 = Path(__file__).parent / "fixtures"
 
 @pytest.fixture(autouse=True)
 def quiet(monkeypatch):
-    monkeypatch.setattr("shim.logs.configure", lambda *_, **__: None)
+    monkeypatch.setattr("shim.util.logs.configure", lambda *_, **__: None)
     with capture_logs():
         yield
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from shim.errors import UserError
 from shim.journal import segments as reading
 from shim.journal.segments import Damage, read_segment, segment_path
+from shim.util.errors import UserError
 from tests.support.fuzzing import damaged, fuzz
 from tests.support.journals import Tape, churn, replayed, segments
 

@@ -8,12 +8,12 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from shim.errors import UserError
 from shim.kube.client import CHECK_DEADLINE, WRITE_DEADLINE, connect
 from shim.kube.errors import ApiError, TransportError
 from shim.kube.kinds import CONFIG_MAP
 from shim.kube.kubeconfig import current_profile
 from shim.model.meta import KubeObject, Metadata
+from shim.util.errors import UserError
 from tests.support.waiting import until
 
 MAPS, MAP = CONFIG_MAP.path("default"), CONFIG_MAP.path("default", "a")

@@ -13,11 +13,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from shim.errors import UserError
 from shim.kube.client import connect
 from shim.kube.credentials import REREAD_PERIOD
 from shim.kube.errors import ApiError
 from shim.kube.plugin import PLUGIN_DEADLINE
+from shim.util.errors import UserError
 from tests.support.waiting import until
 
 API_VERSION = "client.authentication.k8s.io/v1"

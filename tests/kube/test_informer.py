@@ -8,7 +8,6 @@ import time
 import aiohttp
 import pytest
 
-from shim.errors import UserError
 from shim.kube import informer as informer_module
 from shim.kube import paging
 from shim.kube.client import connect
@@ -17,6 +16,7 @@ from shim.kube.kinds import CONFIG_MAP, DEVICE_TAINT_RULE, RESOURCE_CLAIM, RESOU
 from shim.kube.kubeconfig import current_profile
 from shim.model.meta import KubeObject, Slim
 from shim.sandbox import manifests
+from shim.util.errors import UserError
 from tests.support.proxy import ALWAYS
 from tests.support.waiting import until
 

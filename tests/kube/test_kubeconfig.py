@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shim.errors import UserError
 from shim.kube.client import connect
 from shim.kube.credentials import load_credentials
 from shim.kube.kubeconfig import MAX_FILE_BYTES, current_profile
+from shim.util.errors import UserError
 from tests.support.proxy import kubeconfig_of
 
 SERVER = {"server": "https://127.0.0.1:1"}

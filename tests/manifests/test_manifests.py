@@ -5,10 +5,10 @@ import json
 import pytest
 
 from shim.cache.pod_size import pod_size
-from shim.errors import UserError
 from shim.manifests.defaults import Surroundings
 from shim.manifests.reading import parse, read_file
 from shim.manifests.workloads import workloads
+from shim.util.errors import UserError
 
 POD = "kind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: c, resources: {limits: {cpu: 0.5, memory: 1e3}}}]}\n"
 TEMPLATE = {"spec": {"containers": [{"name": "c"}]}}

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shim.errors import UserError
 from shim.sandbox import download
 from shim.sandbox.binaries import PROGRAMS, REQUIRED, find_binaries
+from shim.util.errors import UserError
 
 
 def put_programs(folder, names):

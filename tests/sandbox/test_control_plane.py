@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from shim.errors import UserError
 from shim.sandbox import Sandbox, control_plane, manifests
 from shim.sandbox.api import AdminError
+from shim.util.errors import UserError
 from tests.support.cluster import client_for
 
 

@@ -7,10 +7,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from shim.errors import UserError
 from shim.kube.objects import ConfigMap
 from shim.scheduler import configuration
 from shim.scheduler.configuration import Configuration
+from shim.util.errors import UserError
 from tests.support.queues import document, queue
 from tests.support.waiting import until
 

@@ -9,12 +9,12 @@ import pytest
 import yaml
 
 from shim.demo import cast
-from shim.errors import UserError
 from shim.sandbox import manifests
 from shim.sandbox.mcm import manifests as mcm
 from shim.simulate.page import page
 from shim.simulate.runs import Setup, simulate_each
 from shim.simulate.scenario import load_scenario
+from shim.util.errors import UserError
 
 EXAMPLE = Path(__file__).parents[2] / "conf" / "examples" / "simulation"
 GPU_NODES = [manifests.gpu_class(), *(manifests.node(f"n{n}", cpu=32) for n in (1, 2))]

@@ -4,16 +4,16 @@ import itertools
 
 import msgspec
 
-from shim.core.asks import Ask
-from shim.core.devices.rule import Devices
-from shim.core.nodes import NodeFacts, NodeTable
-from shim.core.outbox import Outbox
-from shim.core.placement.funnel import Funnel
-from shim.core.placement.rule import Context
-from shim.core.wakes import Wakes
+from shim.core.plugins.candidates import Candidates
+from shim.core.plugins.devices.plugin import Devices
+from shim.core.plugins.plugin import Context
+from shim.core.state.asks import Ask
+from shim.core.state.hints import RequeueHints
+from shim.core.state.nodes import NodeFacts, NodeTable
+from shim.core.state.outbox import Outbox
 from shim.model.rules import PodClaim
 from shim.sandbox import manifests
-from shim.timers import Timers
+from shim.util.timers import Timers
 from si_proto.extensions_pb2 import Options
 
 DRIVER = manifests.GPU_DRIVER
@@ -134,13 +134,13 @@ class Bench:
     """The device rule without the rest of the core. Asks are placed and lifted by hand, as trials do."""
 
     def __init__(self, *manifests, **options):
-        wakes = Wakes()
-        self.nodes, self.outbox, self.charges = NodeTable(wakes), Outbox(), {}
+        hints = RequeueHints()
+        self.nodes, self.outbox, self.charges = NodeTable(hints), Outbox(), {}
         self._arrivals = itertools.count(1)
         context = Context(
-            self.nodes, wakes, Timers(0), self.outbox, Options(**options), lambda ask: None, self._recharge
+            self.nodes, hints, Timers(0), self.outbox, Options(**options), lambda ask: None, self._recharge
         )
-        self.rule = Devices(context)
+        self.plugin = Devices(context)
         self.apply(*manifests)
 
     def apply(self, *manifests):
@@ -151,34 +151,34 @@ class Bench:
             else:
                 stored = manifest | {"metadata": {"uid": name, **manifest["metadata"]}}
                 current = msgspec.json.decode(msgspec.json.encode(stored), type=Devices.kinds[kind])
-                self.rule.apply(current.metadata.key, kind, current)
+                self.plugin.apply(current.metadata.key, kind, current)
 
     def ask(self, key, *claims, **fields):
         """Each claim is a name or a PodClaim."""
         entries = tuple(PodClaim(entry, entry) if isinstance(entry, str) else entry for entry in claims)
         fields = {"app": object(), "arrival": next(self._arrivals), **fields}
         ask = Ask(key, {}, namespace="default", name=key, claims=entries, **fields)
-        self.rule.track(ask)
+        self.plugin.track(ask)
         return ask
 
-    def narrow(self, ask, headroom=None):
-        funnel = Funnel(self.nodes, headroom or {})
-        self.rule.narrow(ask, funnel)
-        return funnel
+    def filter(self, ask, headroom=None):
+        candidates = Candidates(self.nodes, headroom or {})
+        self.plugin.filter(ask, candidates)
+        return candidates
 
     def find(self, ask, headroom=None):
         """The best node and its grant, or None."""
-        funnel = self.narrow(ask, headroom)
-        node = None if funnel.blocker else next(funnel.candidates(fullest_first=False), None)
-        return node and (node.name, self.rule.grant(ask, node, funnel))
+        candidates = self.filter(ask, headroom)
+        node = None if candidates.blocker else next(candidates.best_first(fullest_first=False), None)
+        return node and (node.name, self.plugin.choose(ask, node, candidates))
 
     def place(self, ask, node, grant=None):
         ask.node, ask.grants = self.nodes.by_name[node], {"devices": grant} if grant else {}
-        self.rule.place(ask, ask.node)
+        self.plugin.reserve(ask, ask.node)
         return ask
 
     def lift(self, ask):
-        self.rule.lift(ask, ask.node)
+        self.plugin.unreserve(ask, ask.node)
         ask.node, ask.grants = None, {}
 
     def _recharge(self, ask, amounts):

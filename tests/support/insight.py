@@ -27,7 +27,7 @@ def fingerprint(rig):
     skipped = ("watcher", "lowest_priority", "has_opted_out", "nodes", "document")
     seen = {id(getattr(partition, name)) for name in skipped}
     state = _flatten([partition, scheduler.seating, scheduler.keeper, *partition.nodes.by_name.values()], seen)
-    book = partition.placer.devices.book
+    book = partition.framework.devices.book
     devices = [(each["state"], sorted(map(json.dumps, each["holders"]))) for each in view(rig, "devices")]
     return state, partition.nodes.fullness.tolist(), sorted(book.claims), sorted(book.asks), devices
 
@@ -46,7 +46,7 @@ def _flatten(roots, seen):
             return id(value)
         if isinstance(value, list | tuple | deque):
             return tuple(_hashable(plain(item)) for item in value)
-        if type(value).__module__.startswith(("shim.core.placement", "shim.core.devices")):
+        if type(value).__module__.startswith(("shim.core.plugins", "shim.cel")):
             return id(value)
         if type(value).__module__.startswith("shim."):
             todo.append(value)

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import msgspec
 
 from shim.cache.cache import KINDS, Cache
+from shim.config.configmaps import merge
 from shim.core.machine import Core
 from shim.kube.objects import ConfigMap
-from shim.queuedoc.configmaps import merge
 from si_proto import sync_pb2
 from si_proto.extensions_pb2 import Options
 

@@ -8,7 +8,7 @@ from operator import eq
 from typing import Any
 
 from shim.cache.cache import Cache
-from shim.queuedoc.problems import quote
+from shim.config.problems import quote
 
 Record = dict[str, Any]
 

@@ -8,9 +8,9 @@ import msgspec
 from shim.admin.explain.inquiry import Record, Unknown, plural
 from shim.admin.plan.submissions import Submissions
 from shim.cache.cache import Cache
-from shim.errors import UserError
 from shim.manifests.reading import objects_in
 from shim.model.plans import Drain, Proposal
+from shim.util.errors import UserError
 
 _STAYING_OWNERS = ("DaemonSet", "Node")
 

@@ -12,8 +12,8 @@ from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.admin.turnstile import Turnstile
 from shim.cache.cache import Cache
-from shim.errors import UserError
 from shim.model.plans import MAX_REQUEST_BYTES
+from shim.util.errors import UserError
 
 if TYPE_CHECKING:
     from shim.admin.plan.planning import Planning

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from shim.cache.cache import Cache
 from shim.cache.pod_facts import pod_facts, write_ask
 from shim.cache.submission import submission
-from shim.errors import UserError
 from shim.kube.objects import Pod, PodStatus
 from shim.manifests.defaults import Surroundings
 from shim.manifests.reading import Manifest
@@ -21,6 +20,7 @@ from shim.model.devices import ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import KubeObject
 from shim.model.plans import MAX_PODS, Work
 from shim.model.volumes import Phase, PodVolume, StorageClass, VolumeClaim
+from shim.util.errors import UserError
 
 T = TypeVar("T", bound=KubeObject)
 

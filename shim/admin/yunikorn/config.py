@@ -8,8 +8,8 @@ from aiohttp import hdrs, web
 
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply, reply
+from shim.config.load import MAX_SIZE, check
 from shim.model import yamltext
-from shim.queuedoc.load import MAX_SIZE, check
 
 # The Go names of the keys that are more than one word.
 _GO_NAMES = {

@@ -12,7 +12,7 @@ from aiohttp import hdrs, web
 from shim.admin.errors import JSON, Refusal
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
-from shim.model.text import natural_number, shorten
+from shim.util.text import natural_number, shorten
 
 POLL_SECONDS = 0.5
 WRITE_SECONDS = 5.0

@@ -10,19 +10,19 @@ import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2_grpc
 
-from shim.addresses import Address
 from shim.autoscale.config import GroupsConfig
 from shim.autoscale.externalgrpc.service import handler_for
 from shim.autoscale.groups import Provider
 from shim.autoscale.mcm.provider import open_provider
 from shim.autoscale.objects import CloudNode
 from shim.autoscale.ownership import Role
-from shim.errors import UserError
 from shim.kube.client import connect
 from shim.kube.informer import Informer, start_all
 from shim.kube.kinds import NODE, RESOURCE_SLICE
 from shim.model.devices import ResourceSlice
-from shim.tls import TlsFiles, grpc_server_credentials
+from shim.util.addresses import Address
+from shim.util.errors import UserError
+from shim.util.tls import TlsFiles, grpc_server_credentials
 
 log = structlog.get_logger()
 

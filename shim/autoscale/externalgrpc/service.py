@@ -10,7 +10,7 @@ from google.protobuf.any_pb2 import Any as AnyMessage
 
 from shim.autoscale.externalgrpc import messages
 from shim.autoscale.groups import GroupOptions, NodeGroup, Provider, ScaleError, ScaleRefusedError
-from shim.model.text import printable, shorten
+from shim.util.text import printable, shorten
 from si_proto import externalgrpc_pb2 as pb
 
 log = structlog.get_logger()

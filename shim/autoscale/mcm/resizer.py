@@ -15,12 +15,12 @@ from shim.autoscale.mcm.inventory import Inventory
 from shim.autoscale.mcm.objects import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Machine, MachineDeployment, MachineSet
 from shim.autoscale.mcm.view import GroupView
 from shim.autoscale.specs import GroupSpec
-from shim.backoff import Backoff
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import Kind
 from shim.kube.ledger import Ledger
 from shim.kube.paging import json_page
+from shim.util.backoff import Backoff
 
 # Together the pauses stay within the 5 s that cluster-autoscaler gives a call.
 ATTEMPTS = 8

@@ -5,7 +5,7 @@ from shim.autoscale.mcm.deletions import listed_machines
 from shim.autoscale.mcm.inventory import PLACEHOLDER_PREFIX, Inventory
 from shim.autoscale.mcm.objects import Machine, MachineDeployment, MachineSet
 from shim.autoscale.objects import is_protected
-from shim.model.text import natural_number
+from shim.util.text import natural_number
 
 _REVISION = "deployment.kubernetes.io/revision"
 _OUT_OF_RESOURCES = "ResourceExhausted"

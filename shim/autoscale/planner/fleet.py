@@ -10,7 +10,7 @@ from shim.autoscale.planner.sights import Sights, counts_as
 from shim.autoscale.templates import NodeTemplate
 from shim.model.resources import from_quantities
 from shim.model.scaling import Offer
-from shim.model.text import printable, shorten
+from shim.util.text import printable, shorten
 
 log = structlog.get_logger()
 

@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from shim.addresses import LOOPBACK, Address
 from shim.cli.flags import (
     KubeconfigFlag,
     LogFormat,
@@ -16,6 +15,7 @@ from shim.cli.flags import (
     option,
     pem_option,
 )
+from shim.util.addresses import LOOPBACK, Address
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9089)
 
@@ -42,11 +42,11 @@ def admission(
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
     """Run the webhook that routes pods to the scheduler, records their users and checks the queue ConfigMaps."""
-    from shim import logs
     from shim.admission import webhook
     from shim.admission.options import AdmissionOptions
     from shim.scheduler.process import run_until_stopped
-    from shim.tls import tls_files
+    from shim.util import logs
+    from shim.util.tls import tls_files
 
     logs.configure(log_level, as_json=log_format is LogFormat.JSON)
     options = AdmissionOptions(

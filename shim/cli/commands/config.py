@@ -9,11 +9,11 @@ import typer
 
 from shim.cli.help import Command
 from shim.cli.output import OutputFlag, print_result, styled
-from shim.files import read_up_to
-from shim.model.text import printable
+from shim.util.files import read_up_to
+from shim.util.text import printable
 
 if TYPE_CHECKING:
-    from shim.queuedoc.files import Verdict
+    from shim.config.files import Verdict
 
 STDIN = "-"
 
@@ -35,7 +35,7 @@ def check(
 
     The exit status is 0 if YuniKorn would accept it, warnings or not, and otherwise 1.
     """
-    from shim.queuedoc.files import MAX_FILE_SIZE, check_file
+    from shim.config.files import MAX_FILE_SIZE, check_file
 
     piped = str(file) == STDIN
     verdict = check_file(sys.stdin.buffer.read(MAX_FILE_SIZE + 1) if piped else read_up_to(file, MAX_FILE_SIZE))

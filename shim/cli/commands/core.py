@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from shim.addresses import LOOPBACK, Address
 from shim.cli.flags import LogFormat, LogFormatFlag, LogLevelFlag, address_option, pem_option, switch_option
+from shim.util.addresses import LOOPBACK, Address
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9081)
 
@@ -28,10 +28,10 @@ def core(
 
     import structlog
 
-    from shim import logs
-    from shim.core.server.serve import serving
+    from shim.core.rpc.serve import serving
     from shim.scheduler.process import run_until_stopped
-    from shim.tls import require_protection, tls_files
+    from shim.util import logs
+    from shim.util.tls import require_protection, tls_files
 
     tls = tls_files(tls_cert, tls_key, tls_ca, mutual=True)
     require_protection(listen, tls, insecure)

@@ -8,7 +8,7 @@ import typer
 from shim.cli.flags import KubeconfigFlag, NamespaceFlag, SchedulerNameFlag
 from shim.cli.output import OutputFlag, print_result, styled
 from shim.cli.tables import Item
-from shim.model.text import printable
+from shim.util.text import printable
 
 if TYPE_CHECKING:
     from shim.doctor.checks import Finding

@@ -13,7 +13,7 @@ from shim.cli.reports.history import render
 from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.subjects import WITH_HISTORY, SubjectNamespaceFlag, parse_subject
 from shim.cli.tables import Item
-from shim.errors import UserError
+from shim.util.errors import UserError
 
 FOLLOW_SECONDS = 0.5
 

@@ -9,8 +9,8 @@ import typer
 from shim.cli.output import OutputFlag, complain, print_result
 from shim.cli.reports.plan import render
 from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
-from shim.errors import UserError
-from shim.model.text import shorten
+from shim.util.errors import UserError
+from shim.util.text import shorten
 
 EXIT_NO, EXIT_ERROR = 1, 2
 
@@ -73,13 +73,13 @@ def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, An
 
 
 def _read_queues(path: Path) -> str:
-    from shim.queuedoc.files import read_queue_file
-    from shim.queuedoc.load import InvalidDocument, load
+    from shim.config.files import read_queue_file
+    from shim.config.load import InvalidConfiguration, load
 
     text = read_queue_file(path)
     try:
         load(text)
-    except InvalidDocument as error:
+    except InvalidConfiguration as error:
         raise UserError(f"{path}: {error}") from None
     return text
 

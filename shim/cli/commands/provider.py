@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from shim.addresses import LOOPBACK, Address
 from shim.autoscale.mcm.deletions import DeletionFormat
 from shim.cli.flags import (
     KubeconfigFlag,
@@ -16,7 +15,8 @@ from shim.cli.flags import (
     switch_option,
 )
 from shim.cli.group_flags import ControlKubeconfigFlag, DeletionFormatFlag, NodeGroupsFlag, NodesFlag
-from shim.errors import UserError
+from shim.util.addresses import LOOPBACK, Address
+from shim.util.errors import UserError
 
 DEFAULT_LISTEN = Address(LOOPBACK, 8086)
 
@@ -43,10 +43,10 @@ def provider(
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
     """Serve node groups to cluster-autoscaler, as its externalgrpc cloud provider."""
-    from shim import logs, tls
     from shim.autoscale.config import load_config
     from shim.autoscale.externalgrpc import server
     from shim.scheduler.process import run_until_stopped
+    from shim.util import logs, tls
 
     logs.configure(log_level, as_json=log_format is LogFormat.JSON)
     if not nodes:

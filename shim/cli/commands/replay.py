@@ -12,8 +12,8 @@ from shim.cli.reports.explanation import render as render_explanation
 from shim.cli.reports.history import render as render_history
 from shim.cli.subjects import EXPLAINED, WITH_HISTORY, SubjectNamespaceFlag, parse_subject
 from shim.cli.tables import Item
-from shim.errors import UserError
-from shim.model.text import printable
+from shim.util.errors import UserError
+from shim.util.text import printable
 
 if TYPE_CHECKING:
     from shim.journal.replay import Replay
@@ -38,9 +38,9 @@ def replay(
 
     The exit status is 3 if it does not come to the recorded results.
     """
-    from shim import logs
     from shim.journal import questions
     from shim.journal.replay import Replay
+    from shim.util import logs
 
     logs.configure("error", as_json=False)
     followed = parse_subject(history, namespace, WITH_HISTORY) if history else None

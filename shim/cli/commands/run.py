@@ -8,7 +8,6 @@ from typing import Any
 
 import typer
 
-from shim.addresses import LOOPBACK, Address
 from shim.autoscale.mcm.deletions import DeletionFormat
 from shim.cli import group_flags, planner_flags, run_flags
 from shim.cli import security_flags as security
@@ -23,6 +22,7 @@ from shim.cli.flags import (
     SchedulerNameFlag,
 )
 from shim.cli.run_flags import PreemptBy
+from shim.util.addresses import LOOPBACK, Address
 
 DEFAULT_LISTEN = Address(LOOPBACK, 9080)
 # Defaults as a user would spell them. The flags' parsers read them.
@@ -76,11 +76,11 @@ def run(
     _import_structlog_without_rich()
     import structlog
 
-    from shim import logs
     from shim.model.selector_text import parse_selector
     from shim.scheduler import terms
     from shim.scheduler.options import RunOptions
     from shim.scheduler.process import run_until_stopped
+    from shim.util import logs
 
     try:
         selector = parse_selector(node_selector) if node_selector else None

@@ -9,8 +9,8 @@ from shim.cli.flags import DevicePlacement, DevicePlacementFlag, SchedulerNameFl
 from shim.cli.group_flags import NodeGroupsFlag, NodesFlag
 from shim.cli.output import OutputFlag, complain, print_result
 from shim.cli.tables import Table
-from shim.errors import UserError
-from shim.model.text import printable
+from shim.util.errors import UserError
+from shim.util.text import printable
 
 if TYPE_CHECKING:
     from shim.simulate.results import Run
@@ -49,10 +49,10 @@ def simulate(
     """Run the scheduler on manifests in virtual time, with no cluster."""
     import msgspec
 
-    from shim import logs
     from shim.simulate.page import page
     from shim.simulate.runs import Setup, simulate_each
     from shim.simulate.scenario import load_scenario
+    from shim.util import logs
 
     if queues and len(queues) > 2:
         raise typer.BadParameter("at most two can be compared", param_hint="'--queues'")

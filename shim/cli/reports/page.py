@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from shim.cli.output import styled
 from shim.cli.tables import Table
-from shim.model.text import printable
+from shim.util.text import printable
 
 INDENT = "  "
 MAX_NAMED = 5

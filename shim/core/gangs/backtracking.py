@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
 from shim.core.gangs.domains import Domains
-from shim.core.nodes import Mask
 from shim.core.partition import Partition
-from shim.core.placement.placer import Placement
+from shim.core.plugins.framework import Placement
 from shim.core.stand_ins import shared_claims
-from shim.core.verdicts import Cause
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause
+from shim.core.state.nodes import Mask
 
 MAX_SEATS = 64
 MAX_TRIES = 256
@@ -24,7 +24,7 @@ class Backtracking:
 
     def __init__(self, partition: Partition, domains: Domains, app: Application, seats: list[Ask]) -> None:
         self._partition, self._domains, self._app, self._seats = partition, domains, app, seats
-        self._kinds = [(seat.task_group, partition.placer.signature(seat)) for seat in seats]
+        self._kinds = [(seat.task_group, partition.framework.signature(seat)) for seat in seats]
         self._alike = len(set(self._kinds)) == 1
         self._visited: list[int] = []  # the index of each node that was given a seat, also for a while
         self.tries = 0
@@ -49,15 +49,15 @@ class Backtracking:
     def _place_from(self, number: int, untried: Mapping[Hashable, Mask]) -> bool:
         if number == len(self._seats):
             return True
-        ledger, seat, kind = self._partition.ledger, self._seats[number], self._kinds[number]
+        transaction, seat, kind = self._partition.transaction, self._seats[number], self._kinds[number]
         left = untried[kind].copy()
         while found := self._find(seat, left):
             first_visit = len(self._visited)
             self._visited.append(found.node.index)
-            with ledger.trial() as trial:
-                ledger.place(seat, *found)
+            with transaction.checkpoint() as checkpoint:
+                transaction.allocate(seat, *found)
                 if self._place_from(number + 1, {**untried, kind: left}):
-                    trial.keep()
+                    checkpoint.keep()
                     return True
             # Alike seats follow the first, by a claim or by affinity, so all that they reached is a dead end.
             left[self._visited[first_visit:] if self._alike else found.node.index] = False

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shim.core.asks import Ask
 from shim.core.gangs.gang import Group, group_of, topology_group_of
 from shim.core.partition import Partition
-from shim.core.placement.node_index import NodeLabels
-from shim.core.placement.placer import Confinement
+from shim.core.plugins.framework import Confinement
+from shim.core.plugins.node_index import NodeLabels
 from shim.core.stand_ins import shared_claims
-from shim.core.verdicts import Cause
-from shim.core.wakes import node_label
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause
+from shim.core.state.hints import node_label
 from shim.model.selectors import Requirement
 
 
@@ -44,13 +44,13 @@ class Domains:
         group = group_of(seats[0])
         if group and (topology := group.spec.topology) and topology.required:
             return max(self._room(topology.key, seats[0]).values(), default=0) >= len(seats)
-        return int(self._partition.placer.copies(seats[0]).sum()) >= len(seats)
+        return int(self._partition.framework.copies(seats[0]).sum()) >= len(seats)
 
     def _tightest_first(self, room: Counter[str], group: Group, seats: list[Ask]) -> list[str]:
         # A gang under repair is placed seat by seat, and the first must leave room for the rest.
         needed = max(len(seats), len(group.open_seats()))
         values = sorted((value for value in room if room[value] >= needed), key=room.__getitem__)
-        if len(set(map(self._partition.placer.signature, seats))) > 1 or shared_claims(seats):
+        if len(set(map(self._partition.framework.signature, seats))) > 1 or shared_claims(seats):
             # The largest seat was counted, so a domain may hold more of them than it seems to.
             values += [value for value, count in room.most_common() if 0 < count < needed]
         return values
@@ -58,7 +58,7 @@ class Domains:
     def _room(self, key: str, seat: Ask) -> Counter[str]:
         """At most how many such seats each domain has room for."""
         partition = self._partition
-        copies = partition.placer.copies(seat)
+        copies = partition.framework.copies(seat)
         codes = self._labels.domains(key)
         totals = np.bincount(codes, copies)
         domains, samples = np.unique(codes, return_index=True)

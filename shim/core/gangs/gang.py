@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shim.core.asks import Ask
+from shim.core.state.asks import Ask
 from shim.model.gangs import TaskGroup
 from shim.model.resources import Resources
 from shim.model.rules import PodClaim, PodRules
@@ -24,7 +24,7 @@ class Needs(NamedTuple):
 class Group:
     """A group has `size` seats. A member fills one, or has by succeeding; a stand-in keeps one for a member to come.
 
-    It is also the topic that is announced when it loses a member, and the timer that runs while members are arriving.
+    It is also the hint that is announced when it loses a member, and the timer that runs while members are arriving.
     """
 
     spec: TaskGroup
@@ -50,7 +50,7 @@ class Group:
 
 @dataclass(slots=True, eq=False)
 class Gang:
-    """It is also the topic that is announced when it should be tried again."""
+    """It is also the hint that is announced when it should be tried again."""
 
     groups: Mapping[str, Group]
     hard: bool

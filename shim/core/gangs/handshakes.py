@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from shim.core.applications import Application, AppState
-from shim.core.asks import Ask
 from shim.core.gangs.stock_gang import StockGang
 from shim.core.partition import Partition
+from shim.core.state.applications import Application, AppState
+from shim.core.state.asks import Ask
 from si_proto.si_pb2 import PLACEHOLDER_REPLACED, TIMEOUT
 
 
@@ -29,7 +29,7 @@ class Handshakes:
         gang.heirs.pop(ask.key, None)
         if heir := self._partition.asks.get(gang.released.pop(ask.key, "")):
             self._partition.set_urgent(heir, True)
-        self._partition.wakes.announce(gang)
+        self._partition.hints.announce(gang)
         self.review_later(ask.app)
 
     def review(self) -> None:

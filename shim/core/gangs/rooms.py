@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
 from shim.core.partition import Partition
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
 from si_proto.extensions_pb2 import GangRoom
 
 
@@ -17,5 +17,5 @@ def room_of(partition: Partition, app: Application) -> GangRoom:
 
 
 def _lacks_nodes(partition: Partition, ask: Ask) -> bool:
-    lane = partition.backlog.lane_of.get(ask)
-    return bool(lane and lane.verdict and not lane.verdict.quota)
+    eclass = partition.backlog.class_of.get(ask)
+    return bool(eclass and eclass.diagnosis and not eclass.diagnosis.quota)

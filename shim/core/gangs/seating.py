@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from shim.core.applications import Application, AppState
-from shim.core.asks import Ask
 from shim.core.gangs.fitting import Misfit
 from shim.core.gangs.gang import Gang, group_of
 from shim.core.gangs.seats import Seats, with_rules_of
 from shim.core.partition import Partition
-from shim.core.queues.lanes import Lane
+from shim.core.queueing.classes import EquivalenceClass
 from shim.core.stand_ins import shared_claims
-from shim.core.verdicts import Verdict
+from shim.core.state.applications import Application, AppState
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
 from shim.model.gangs import GANG_EVENT
 
 # Pods that are created together arrive one by one. For so long, the rest are taken to have the rules of the first.
@@ -38,7 +38,7 @@ class Seating:
                 (group.stand_ins if ask.stand_in else group.members).pop(ask.key, None)
                 group.unready.pop(ask.key, None)
                 if group.spec.topology:
-                    self._partition.wakes.announce(group)
+                    self._partition.hints.announce(group)
             if ask.node or not ask.stand_in:
                 self.review_later(ask.app)
 
@@ -71,7 +71,7 @@ class Seating:
             if len(replaced) != 1 or not group.stand_ins:
                 self.review_later(app)
 
-    def refused(self, app: Application, lane: Lane, misfit: Misfit) -> None:
+    def refused(self, app: Application, eclass: EquivalenceClass, misfit: Misfit) -> None:
         gang = app.gang
         if gang is None or app.state is AppState.FAILING:
             return
@@ -79,9 +79,9 @@ class Seating:
         if gang.waiting:
             gang.scarce = misfit.scarce
             self._run_clock(app, gang, misfit)
-        elif lane.urgent and not misfit.seat.stand_in and (group := group_of(misfit.seat)):
-            unready = misfit.verdict.blocker is not None and not misfit.verdict.quota
-            for ask in [ask for ask in lane if (ask.key in group.unready) != unready]:
+        elif eclass.urgent and not misfit.seat.stand_in and (group := group_of(misfit.seat)):
+            unready = misfit.diagnosis.blocker is not None and not misfit.diagnosis.quota
+            for ask in [ask for ask in eclass if (ask.key in group.unready) != unready]:
                 if unready:
                     group.unready[ask.key] = None
                 else:
@@ -90,7 +90,7 @@ class Seating:
 
     def _run_clock(self, app: Application, gang: Gang, misfit: Misfit) -> None:
         """It runs while no quota holds the gang back, from the moment that one member would fit."""
-        if misfit.verdict.quota:
+        if misfit.diagnosis.quota:
             self._stop_clock(gang)
         elif gang.overdue:
             self._time_out(app, gang)
@@ -113,8 +113,8 @@ class Seating:
 
     def _one_would_fit(self, app: Application, gang: Gang) -> bool:
         partition = self._partition
-        samples = {partition.placer.signature(seat): seat for seat in gang.open_seats()}
-        return any(not isinstance(partition.find(app, seat), Verdict) for seat in samples.values())
+        samples = {partition.framework.signature(seat): seat for seat in gang.open_seats()}
+        return any(not isinstance(partition.find(app, seat), Diagnosis) for seat in samples.values())
 
     def _review(self, app: Application, gang: Gang) -> None:
         partition = self._partition
@@ -133,7 +133,7 @@ class Seating:
         elif gang.admitted and gang not in partition.timers:
             self._start_clock(app, gang)
         if gang.waiting:
-            partition.wakes.announce(gang)
+            partition.hints.announce(gang)
         if not pods and partition.apps.active.get(app.id) is app:
             partition.apps.lost_an_ask(app)
 
@@ -187,7 +187,7 @@ class Seating:
     def _change_footing(self, app: Application, gang: Gang) -> None:
         self._stop_clock(gang)
         for ask in app.asks.values():
-            self._partition.backlog.refile(ask)
+            self._partition.backlog.reclassify(ask)
         self._partition.watcher.regrouped(app)
 
     def _tell(self, app: Application, message: str, *, warning: bool = False) -> None:

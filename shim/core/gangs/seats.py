@@ -4,13 +4,13 @@ from collections import Counter
 
 import msgspec
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
 from shim.core.gangs.gang import Gang, Group, Needs
 from shim.core.partition import Partition
-from shim.core.queues.order import ask_rank
+from shim.core.queueing.order import ask_rank
 from shim.core.stand_ins import claims_like
-from shim.core.verdicts import Verdict
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
 from shim.model.gangs import TaskGroup, placeholder_prefix
 from shim.model.rules import Affinity, ExtendedRequest, PodClaim, PodRules
 from shim.model.wire import APP_NAMESPACE_TAG
@@ -65,13 +65,13 @@ class Seats:
         partition, node = self._partition, old.node
         if node is None:
             return old
-        with partition.ledger.trial() as trial:
-            partition.ledger.lift(old)
-            found = partition.find(app, new, partition.placer.only(node))
-            if isinstance(found, Verdict):
+        with partition.transaction.checkpoint() as checkpoint:
+            partition.transaction.deallocate(old)
+            found = partition.find(app, new, partition.framework.only(node))
+            if isinstance(found, Diagnosis):
                 return new
-            partition.ledger.place(new, *found)
-            trial.keep()
+            partition.transaction.allocate(new, *found)
+            checkpoint.keep()
         partition.backlog.remove(app, new)
         new.placed_at = old.placed_at
         return old

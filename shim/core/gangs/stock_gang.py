@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from shim.core.applications import Application, AppState
-from shim.core.asks import Ask
-from shim.core.nodes import Node
-from shim.core.queues.accounts import over_quota
-from shim.core.verdicts import Cause
+from shim.core.state.accounts import over_quota
+from shim.core.state.applications import Application, AppState
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause
+from shim.core.state.nodes import Node
 from shim.model.resources import Resources
 
 
 @dataclass(slots=True, eq=False)
 class StockGang:
-    """It is also the topic that is announced when the client has confirmed a release."""
+    """It is also the hint that is announced when the client has confirmed a release."""
 
     total: Resources
     hard: bool

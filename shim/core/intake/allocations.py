@@ -2,10 +2,10 @@
 
 import msgspec
 
-from shim.core.asks import Ask, Grants
 from shim.core.intake.asks import BadAsk, read_ask, write_allocation
-from shim.core.nodes import Node
 from shim.core.partition import Partition
+from shim.core.state.asks import Ask, Grants
+from shim.core.state.nodes import Node
 from shim.model.wire import FOREIGN_TAG
 from si_proto import si_pb2
 from si_proto.si_pb2 import EventRecord
@@ -91,8 +91,8 @@ class AllocationIntake:
         if not sent:
             return {}
         try:
-            rules = [rule for rule in self._partition.placer.rules if rule.name and rule.name in sent]
-            return {rule.name: msgspec.json.decode(sent[rule.name], type=rule.grant_type) for rule in rules}
+            rules = [plugin for plugin in self._partition.framework.plugins if plugin.name and plugin.name in sent]
+            return {plugin.name: msgspec.json.decode(sent[plugin.name], type=plugin.grant_type) for plugin in rules}
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             raise BadAsk(f"its grants cannot be read: {error}") from None
 

@@ -1,12 +1,12 @@
 """Application requests."""
 
-from shim.core.applications import Application
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.gangs import check_admission, read_gang, read_stock_gang
 from shim.core.partition import Partition
-from shim.core.queues.routing import Rejection, Submission
-from shim.model.text import natural_number
+from shim.core.state.applications import Application
+from shim.core.state.placement_rules import Rejection, Submission
 from shim.model.wire import ANONYMOUS_USER, APP_CREATED_TAG
+from shim.util.text import natural_number
 from si_proto import si_pb2
 from si_proto.extensions_pb2 import GangProgress
 from si_proto.si_pb2 import EventRecord

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
 from shim.model.resources import Resources
 from shim.model.rules import PodClaim, PodRules
 from shim.model.selectors import Labels
-from shim.model.text import natural_number
 from shim.model.wire import (
     CREATED_TAG,
     LABEL_TAG_PREFIX,
@@ -22,6 +21,7 @@ from shim.model.wire import (
     read_resources,
     write_resources,
 )
+from shim.util.text import natural_number
 from si_proto import si_pb2
 
 

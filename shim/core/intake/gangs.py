@@ -4,8 +4,8 @@ import msgspec
 
 from shim.core.gangs.gang import Gang, Group
 from shim.core.gangs.stock_gang import StockGang
-from shim.core.queues.queue import Queue
-from shim.core.queues.routing import Rejection
+from shim.core.state.placement_rules import Rejection
+from shim.core.state.queues import Queue
 from shim.model.gangs import DEFAULT_TIMEOUT_SECONDS, HARD_STYLE, MAX_GANG_SIZE, TaskGroup
 from shim.model.quantity import INT64_MAX
 from shim.model.resources import spell_amount

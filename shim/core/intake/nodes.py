@@ -3,8 +3,8 @@
 import sys
 
 from shim.core.intake.allocations import AllocationIntake
-from shim.core.nodes import Node, NodeFacts, Readiness
 from shim.core.partition import Partition
+from shim.core.state.nodes import Node, NodeFacts, Readiness
 from shim.model.selectors import Taint
 from shim.model.wire import read_resources
 from si_proto import extensions_pb2, si_pb2

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from shim.core.asks import Ask
+from shim.core.state.asks import Ask
 from shim.model.budgets import KINDS, PodDisruptionBudget
 from shim.model.meta import KubeObject
 

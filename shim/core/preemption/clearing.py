@@ -4,14 +4,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shim.core.asks import Ask, Grants
-from shim.core.nodes import Node
 from shim.core.partition import Partition
-from shim.core.placement.funnel import Funnel
+from shim.core.plugins.candidates import Candidates
 from shim.core.preemption.victims import Bundle, Chooser, pods_of, relief
-from shim.core.verdicts import Cause, Verdict
+from shim.core.state.asks import Ask, Grants
+from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.nodes import Node
 from shim.model.resources import Resources, add_into
-from shim.ranking import Rank
+from shim.util.ranking import Rank
 
 # A round weighs about this many pods, and ends early once it has a few nodes and one of them is good enough.
 PODS_PER_ROUND = 256
@@ -63,7 +63,7 @@ class Clearing:
 
     def _round(self, todo: Iterator[Node], chooser: Callable[[], Chooser]) -> tuple[list[_Estimate], bool]:
         """Estimates for the next nodes, and whether there may be more."""
-        devices = self.partition.placer.devices.least_charge(self.ask)
+        devices = self.partition.framework.devices.least_charge(self.ask)
         estimates: list[_Estimate] = []
         weighed, good = 0, False
         for node in todo:
@@ -100,7 +100,7 @@ class Clearing:
         return {name: amount for name, amount in short.items() if amount > 0}
 
     def _estimate(self, node: Node, devices: Resources, chooser: Chooser) -> _Estimate | None:
-        holders = dict.fromkeys(self.partition.placer.devices.holders(self.ask, node))
+        holders = dict.fromkeys(self.partition.framework.devices.holders(self.ask, node))
         # A device that several nodes reach may be held from another.
         elsewhere = [other for other in holders if other.node is not node and other in self.partition.departures]
         going = dict.fromkeys([*self.going(node), *elsewhere])
@@ -117,8 +117,8 @@ class Clearing:
         return _Estimate(chooser.cost(pods_of(likely)), node, list(going), candidates, likely) if likely else None
 
     def _has_devices(self, node: Node) -> bool:
-        devices, funnel = self.partition.placer.devices, Funnel(self.partition.nodes, self.headroom)
-        return not (devices.concerns(self.ask) and isinstance(devices.grant(self.ask, node, funnel), Cause))
+        devices, candidates = self.partition.framework.devices, Candidates(self.partition.nodes, self.headroom)
+        return not (devices.applies_to(self.ask) and isinstance(devices.choose(self.ask, node, candidates), Cause))
 
     def _try_culprits(self, estimate: _Estimate, chooser: Callable[[], Chooser]) -> Clearance | None:
         """Amounts were no guide, as with a port. Those really in the way go first, before any allowance is spent."""
@@ -134,34 +134,34 @@ class Clearing:
 
     def _try(self, node: Node, going: list[Ask], bundles: list[Bundle]) -> Clearance | None:
         """If the ask fits without the bundles, puts back all that it can spare, the last first."""
-        ledger, placer = self.partition.ledger, self.partition.placer
+        transaction, framework = self.partition.transaction, self.partition.framework
         places = {ask: (ask.node, ask.grants) for ask in pods_of([going, *bundles]) if ask.node}
         needed = list(bundles)
-        with ledger.trial():
+        with transaction.checkpoint():
             for ask in places:
-                ledger.suppose_evicted(ask)
+                transaction.evict(ask)
             if not self._fits(node):
                 return None
             for index in reversed(range(len(bundles))):
                 others = set(pods_of([going, *needed[:index], *needed[index + 1 :]]))
                 if self._reprieve(node, {ask: places[ask] for ask in bundles[index] if ask not in others}):
                     del needed[index]
-            kept = placer.find(self.stand_in, self.headroom, placer.only(node))
-        return Clearance(node, needed, going, {} if isinstance(kept, Verdict) else kept.grants)
+            kept = framework.find(self.stand_in, self.headroom, framework.only(node))
+        return Clearance(node, needed, going, {} if isinstance(kept, Diagnosis) else kept.grants)
 
     def _reprieve(self, node: Node, places: dict[Ask, tuple[Node, Grants]]) -> bool:
         """Puts the pods back if the ask still fits."""
-        ledger, fit = self.partition.ledger, self.partition.placer.fit
-        with ledger.trial() as trial:
+        transaction, fit = self.partition.transaction, self.partition.framework.fit
+        with transaction.checkpoint() as checkpoint:
             for ask, place in places.items():
-                ledger.suppose_back(ask, *place)
+                transaction.restore(ask, *place)
             if fit.has_room(self.ask, node) and self._has_devices(node) and self._fits(node):
-                trial.keep()
-        return trial.kept
+                checkpoint.keep()
+        return checkpoint.kept
 
     def _fits(self, node: Node) -> bool:
-        placer = self.partition.placer
-        return not isinstance(placer.find(self.ask, self.headroom, placer.only(node)), Verdict)
+        framework = self.partition.framework
+        return not isinstance(framework.find(self.ask, self.headroom, framework.only(node)), Diagnosis)
 
 
 def _freed_by(ask: Ask, node: Node, holds_wanted_device: bool) -> Resources:

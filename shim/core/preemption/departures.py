@@ -1,7 +1,7 @@
 """Placed pods that are on their way out: those being deleted, and victims. Their room needs no new eviction."""
 
-from shim.core.asks import Ask
-from shim.core.nodes import Node
+from shim.core.state.asks import Ask
+from shim.core.state.nodes import Node
 from shim.model.resources import Resources, add_into
 
 
@@ -10,7 +10,7 @@ def footprint(ask: Ask) -> dict[str, int]:
     return {**ask.resources, **ask.device_charge}
 
 
-class Departures:
+class TerminatingPods:
     """A search pencils its victims in: they count as leaving their queues, but no other search counts on their room."""
 
     def __init__(self) -> None:

@@ -6,17 +6,17 @@ from itertools import islice
 
 import numpy as np
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
 from shim.core.attempts import seats_with
 from shim.core.gangs.fitting import Fitting
-from shim.core.holds import Hold, holder_of
-from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.preemption.policies import Policy
 from shim.core.preemption.search import Memo, Search
 from shim.core.preemption.triggers import bar_to_preemption, delay_left, evicting_policy
-from shim.core.verdicts import Verdict
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.nodes import Node
+from shim.core.state.reservations import Hold, holder_of
 from shim.model.quantity import INT64_MAX
 
 MAX_STEPS = 2000
@@ -35,18 +35,18 @@ class Forecast:
     delay: float = 0.0  # the seconds that it has yet to wait
 
 
-def forecast(partition: Partition, fitting: Fitting, app: Application, ask: Ask, verdict: Verdict) -> Forecast:
-    """Changes nothing, and may run inside a trial. For a gang, `verdict` is that of the seat which found no node."""
+def forecast(partition: Partition, fitting: Fitting, app: Application, ask: Ask, diagnosis: Diagnosis) -> Forecast:
+    """Changes nothing, and may run inside a trial. For a gang, `diagnosis` is that of the seat which found no node."""
     own = partition.holds.by_holder.get(holder_of(ask))
     if own and own.firm:
         return Forecast(f"already under way: {own.note or 'victims are being sought'}")
-    if bar := bar_to_preemption(partition, app, ask, verdict):
+    if bar := bar_to_preemption(partition, app, ask, diagnosis):
         return Forecast(bar)
     policy = evicting_policy(partition, app, seats_with(ask) or [ask])
     if objection := policy.objection():
         return Forecast(objection)
     search = Search(partition, fitting, Memo(), policy, Hold(holder_of(ask), app, ask.priority, True, None), INT64_MAX)
-    with partition.ledger.aside():
+    with partition.transaction.aside():
         try:
             found = _finish(search)
             plan = Forecast("", search.victims, search.nodes, policy.grounds, delay_left(partition, app, ask))
@@ -69,7 +69,7 @@ def _finish(search: Search) -> bool | None:
 
 def _why_no_victims(partition: Partition, policy: Policy, ask: Ask) -> str:
     """Pods are weighed one after another, so that a guarantee or a budget shows where it runs out."""
-    nodes = map(partition.nodes.at, np.flatnonzero(partition.placer.could_ever(ask)).tolist())
+    nodes = map(partition.nodes.at, np.flatnonzero(partition.framework.could_ever(ask)).tolist())
     pods = list(islice((other for node in nodes for other in node.asks.values()), MAX_PODS_WEIGHED))
     if not pods:
         return "no pod runs on a node that it could use"

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable
 from functools import partial
 
-from shim.core.asks import Ask
-from shim.core.holds import Hold, Holder, holder_of
-from shim.core.nodes import Node
 from shim.core.partition import Partition
-from shim.core.queues.lanes import Lane
+from shim.core.queueing.classes import EquivalenceClass
+from shim.core.state.asks import Ask
+from shim.core.state.nodes import Node
+from shim.core.state.reservations import Hold, Holder, holder_of
 from si_proto.si_pb2 import EventRecord
 
 # How long room is kept while its victims exit, and while their claims are freed after that.
@@ -20,8 +20,8 @@ SPARED_SECONDS = 15.0
 MAX_NAMES_LISTED = 10
 
 
-def search_timer(lane: Lane) -> Hashable:
-    return ("search", lane)
+def search_timer(eclass: EquivalenceClass) -> Hashable:
+    return ("search", eclass)
 
 
 class Keeper:
@@ -89,7 +89,7 @@ class Keeper:
         if hold is None or not hold.ready:
             return
         samples = {ask.rules_json: ask for ask in hold.stand_ins}
-        usable = {rules: self._partition.placer.could_ever(ask) for rules, ask in samples.items()}
+        usable = {rules: self._partition.framework.could_ever(ask) for rules, ask in samples.items()}
         if any(ask.node and not usable[ask.rules_json][ask.node.index] for ask in hold.stand_ins):
             self._give_up(hold)
 
@@ -136,17 +136,17 @@ class Keeper:
         partition = self._partition
         self.close(hold)
         partition.backlog.settle()
-        for lane in filter(None, map(partition.backlog.lane_of.get, hold.app.asks.values())):
-            partition.timers.cancel(search_timer(lane))
-            partition.backlog.wake(lane)
+        for eclass in filter(None, map(partition.backlog.class_of.get, hold.app.asks.values())):
+            partition.timers.cancel(search_timer(eclass))
+            partition.backlog.requeue(eclass)
 
     def _reconsider(self, hold: Hold) -> None:
         partition = self._partition
         if isinstance(hold.holder, str):
             if ask := partition.asks.get(hold.holder):
-                partition.backlog.refile(ask)
+                partition.backlog.reclassify(ask)
         elif hold.ready:
-            partition.wakes.announce(hold.app.gang)
+            partition.hints.announce(hold.app.gang)
 
 
 def _listed(names: Iterable[str]) -> str:

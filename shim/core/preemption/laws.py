@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from shim.core.asks import Ask
-from shim.core.queues.order import queue_priority
-from shim.core.queues.queue import Queue
+from shim.core.queueing.order import queue_priority
+from shim.core.state.asks import Ask
+from shim.core.state.queues import Queue
 from shim.model.resources import Resources, spell_amount
 
 Side = tuple[Queue, ...]  # a leaf and the queues above it, short of a common ancestor

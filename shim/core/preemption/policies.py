@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
-from shim.core.nodes import Node
 from shim.core.partition import Partition
 from shim.core.preemption.departures import footprint
 from shim.core.preemption.laws import Laws, Side, exceeded_max
 from shim.core.preemption.shedding import shed
 from shim.core.preemption.victims import Bundle, Chooser, Selection
-from shim.core.queues.accounts import over_quota
+from shim.core.state.accounts import over_quota
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.nodes import Node
 from shim.model.resources import Resources, add_into
-from shim.ranking import Rank
+from shim.util.ranking import Rank
 
 LIMITED = "a limit holds it back, and limits start no preemption"
 
@@ -113,7 +113,7 @@ class Guarantee(Policy):
 
     def headroom(self, seat: Ask) -> Resources:
         """A queue's max is to allow the least that the seat needs, as `for_quota` will see to that."""
-        least = self._partition.placer.devices.least_charge(seat)
+        least = self._partition.framework.devices.least_charge(seat)
         leaving = {queue.account: queue.leaving for queue in self.app.queue.lineage}
         room: dict[str, int] = {}
         for account in self.app.accounts:
@@ -192,7 +192,7 @@ def _charged(stand_ins: list[Ask]) -> dict[str, int]:
 
 def _least_demand(partition: Partition, seats: list[Ask]) -> dict[str, int]:
     """What the seats will be charged together at the least. A claim that several share counts once."""
-    devices = partition.placer.devices
+    devices = partition.framework.devices
     total: dict[str, int] = {}
     counted: set[str] = set()
     for seat in seats:

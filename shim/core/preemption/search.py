@@ -6,18 +6,18 @@ from itertools import takewhile
 
 import numpy as np
 
-from shim.core.asks import Ask, Grants
-from shim.core.columns import Recent
 from shim.core.gangs.fitting import Fitting
-from shim.core.holds import Hold
-from shim.core.nodes import Mask, Node
 from shim.core.partition import Partition
-from shim.core.placement.placer import Confinement
+from shim.core.plugins.framework import Confinement
 from shim.core.preemption.clearing import MAX_FRUITLESS_NODES, MAX_NODES_PER_ROUND, Clearance, Clearing
 from shim.core.preemption.policies import Policy
 from shim.core.preemption.victims import Bundle, pods_of
 from shim.core.stand_ins import shared_claims, stand_in_for
-from shim.core.verdicts import Verdict
+from shim.core.state.asks import Ask, Grants
+from shim.core.state.columns import Recent
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.nodes import Mask, Node
+from shim.core.state.reservations import Hold
 
 Steps = Generator[None, None, bool]
 
@@ -121,7 +121,7 @@ class Search:
         stand_in = stand_in_for(seat, self._shared, policy.app if policy.evicts else None, self._arrival)
         partition.holds.add(self.hold, stand_in)
         # In a large cluster, a node that is as cheap to clear as the last one will do.
-        signature, large = partition.placer.signature(seat), len(partition.nodes.by_name) > MAX_NODES_PER_ROUND
+        signature, large = partition.framework.signature(seat), len(partition.nodes.by_name) > MAX_NODES_PER_ROUND
         good_enough = self._memo.victims.get(signature, 1) if large else 1
         clearing = Clearing(partition, seat, stand_in, policy.headroom(seat), policy.going, good_enough)
         clearance = self._as_it_is(clearing, domain) or (yield from self._once_vacated(clearing, domain))
@@ -132,19 +132,19 @@ class Search:
         if clearance.bundles:
             self._memo.cursor, self._memo.victims = clearance.node.index, {signature: len(pods_of(clearance.bundles))}
         self._choose(clearance.bundles)
-        partition.ledger.place(stand_in, clearance.node, clearance.grants)
+        partition.transaction.allocate(stand_in, clearance.node, clearance.grants)
         self._seated.append((seat, clearance))
         return True
 
     def _as_it_is(self, clearing: Clearing, domain: Confinement | None) -> Clearance | None:
         within = (self._usable(clearing.ask, domain), domain[1]) if domain else None
-        found = self._partition.placer.find(clearing.ask, clearing.headroom, within)
-        return None if isinstance(found, Verdict) else clearing.without_victims(found.node)
+        found = self._partition.framework.find(clearing.ask, clearing.headroom, within)
+        return None if isinstance(found, Diagnosis) else clearing.without_victims(found.node)
 
     def _once_vacated(self, clearing: Clearing, domain: Confinement | None) -> Generator[None, None, Clearance | None]:
         """Room that is being freed anyway, or for the seats before this one."""
         versions, usable = self._partition.departures.versions, self._usable(clearing.ask, domain)
-        signature = self._partition.placer.signature(clearing.ask)
+        signature = self._partition.framework.signature(clearing.ask)
         spent = self._memo.spent(signature, versions)
         ours = [node for node in self.policy.vacated() if (signature, node) not in self._spent_by_us]
         others = [node for node, version in versions.items() if spent.get(node) != version]
@@ -181,7 +181,7 @@ class Search:
         return filter(None, (table.slots[indexes[at]] for at in within_reach))
 
     def _usable(self, seat: Ask, domain: Confinement | None) -> Mask:
-        usable = self._partition.placer.could_ever(seat)
+        usable = self._partition.framework.could_ever(seat)
         # Nodes may have been added since the domain was chosen.
         return usable & np.pad(domain[0], (0, len(usable) - len(domain[0]))) if domain else usable
 
@@ -219,8 +219,8 @@ class Search:
         """A stand-in may have been given the device of a pod that now stays."""
         stand_ins = dict(zip(self.hold.stand_ins, self.nodes.values(), strict=True))
         for stand_in, grants in self._rehearse(stand_ins).items():
-            self._partition.ledger.lift(stand_in)
-            self._partition.ledger.place(stand_in, stand_ins[stand_in], grants)
+            self._partition.transaction.deallocate(stand_in)
+            self._partition.transaction.allocate(stand_in, stand_ins[stand_in], grants)
 
     def _all_fit(self) -> bool:
         """The proof that is needed before anything is evicted: every seat on its node, under every rule and quota."""
@@ -228,17 +228,17 @@ class Search:
 
     def _rehearse(self, nodes: dict[Ask, Node]) -> dict[Ask, Grants]:
         """What each ask would get on its node once all who are to go have gone. Empty unless they all fit."""
-        placer, ledger = self._partition.placer, self._partition.ledger
+        framework, transaction = self._partition.framework, self._partition.transaction
         going = map(self.policy.going, dict.fromkeys(nodes.values()))
         leaving = pods_of([self.hold.stand_ins, self.victims, self.counted_on, *going])
-        with ledger.trial():
+        with transaction.checkpoint():
             for ask in leaving:
-                ledger.suppose_evicted(ask)
+                transaction.evict(ask)
             for ask, node in nodes.items():
-                found = placer.find(ask, {}, placer.only(node))
-                if isinstance(found, Verdict):
+                found = framework.find(ask, {}, framework.only(node))
+                if isinstance(found, Diagnosis):
                     return {}
-                ledger.place(ask, *found)
+                transaction.allocate(ask, *found)
             return {ask: ask.grants for ask in nodes}
 
     def _current(self, bundles: list[Bundle], *, leaving: bool = False) -> list[Bundle]:
@@ -248,5 +248,5 @@ class Search:
         return [[ask for ask in bundle if ask and ask.node and ask.stays != leaving] for bundle in revised]
 
     def _is_allocated(self, seat: Ask, name: str) -> bool:
-        claim = self._partition.placer.devices.claim(f"{seat.namespace}/{name}")
+        claim = self._partition.framework.devices.claim(f"{seat.namespace}/{name}")
         return claim is not None and claim.status.allocation is not None

@@ -2,18 +2,18 @@
 
 from collections import Counter
 
-from shim.core.asks import Ask
-from shim.core.preemption.departures import Departures, footprint
+from shim.core.preemption.departures import TerminatingPods, footprint
 from shim.core.preemption.laws import leaves_in_use
 from shim.core.preemption.victims import Bundle, Chooser, relief
-from shim.core.queues.queue import Queue
+from shim.core.state.asks import Ask
+from shim.core.state.queues import Queue
 from shim.model.resources import Resources
 
 
 class _Excess:
     """What is left of it. A pod counts once, in however many bundles it is, and not at all if it is leaving anyway."""
 
-    def __init__(self, amounts: Resources, departures: Departures) -> None:
+    def __init__(self, amounts: Resources, departures: TerminatingPods) -> None:
         self._left, self._departures = dict(amounts), departures
         self._bundles_with: Counter[Ask] = Counter()
 
@@ -33,7 +33,7 @@ class _Excess:
                     self._left[name] -= times * frees.get(name, 0)
 
 
-def shed(queue: Queue, amounts: Resources, chooser: Chooser, departures: Departures) -> list[Bundle]:
+def shed(queue: Queue, amounts: Resources, chooser: Chooser, departures: TerminatingPods) -> list[Bundle]:
     """The cheapest pods within the queue that use the amounts between them, or as much of them as may go."""
     asks = (ask for leaf in leaves_in_use(queue) for app in leaf.apps.values() for ask in app.asks.values())
     reliefs = {ask: relief(footprint(ask), amounts) for ask in asks if ask.node and not chooser.refusal(ask)}

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from shim.core.asks import Ask
 from shim.core.partition import Partition
 from shim.core.preemption.keeper import Keeper
 from shim.core.preemption.laws import Side, exceeded_max, side_of
 from shim.core.preemption.shedding import shed
 from shim.core.preemption.victims import Selection, pods_of
-from shim.core.queues.queue import Queue
+from shim.core.state.asks import Ask
+from shim.core.state.queues import Queue
 from shim.model.resources import spell_amount
 
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from shim.core.asks import Ask
 from shim.core.gangs.gang import Group, group_of
 from shim.core.partition import Partition
 from shim.core.preemption.departures import footprint
 from shim.core.preemption.laws import Side, spares
-from shim.core.queues.order import INT32_MIN
-from shim.core.queues.queue import Queue
+from shim.core.queueing.order import INT32_MIN
+from shim.core.state.asks import Ask
+from shim.core.state.queues import Queue
 from shim.model.resources import Resources, add_into
-from shim.ranking import Rank
+from shim.util.ranking import Rank
 
 # Bundles may overlap: that of a whole gang also has the surplus members that were taken singly before it.
 Bundle = list[Ask]
@@ -124,7 +124,7 @@ class Selection:
         from_group: Counter[Group | None] = Counter()
         broken = set()
         for ask in bundle:
-            tied = self._partition.placer.devices.sharers(ask)
+            tied = self._partition.framework.devices.sharers(ask)
             if tied is None:
                 return "with a claim that is reserved for an unknown user"
             if ask.app and ask.app not in broken and not self._is_surplus(ask, from_group[_running_group(ask)]):

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 
-from shim.core.applications import Application, AppState
+from shim.config.names import ROOT
+from shim.config.problems import quote, suggestion
 from shim.core.gangs.gang import Group
 from shim.core.lifecycle import EndedApplication
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queues.order import INT32_MIN
+from shim.core.queueing.order import INT32_MIN
+from shim.core.state.applications import Application, AppState
 from shim.core.views.asks import allocation_record, request_record, room_kept_for
 from shim.core.views.demand import app_demand, live_asks
 from shim.core.views.queues import named_queue
 from shim.core.views.spelling import filled, nanoseconds
 from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
 from shim.model.times import rfc3339
-from shim.queuedoc.names import ROOT
-from shim.queuedoc.problems import quote, suggestion
 
 _ACTIVE_STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
 

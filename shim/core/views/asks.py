@@ -1,9 +1,9 @@
 """Asks, as YuniKorn's requests and allocations."""
 
-from shim.core.asks import Ask
-from shim.core.holds import Hold, holder_of
 from shim.core.intake.asks import all_tags
 from shim.core.partition import Partition
+from shim.core.state.asks import Ask
+from shim.core.state.reservations import Hold, holder_of
 from shim.core.views.demand import size_of
 from shim.core.views.spelling import filled, nanoseconds
 from shim.core.views.view import Record

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from shim.config.names import is_full_path
+from shim.config.spec import RuleFilter, RuleSpec
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queues.routing import RECOVERY_QUEUE
+from shim.core.state.placement_rules import RECOVERY_QUEUE
 from shim.core.views.spelling import filled, nanoseconds, percentages
 from shim.core.views.view import Record, Records, named_partition
-from shim.queuedoc.names import is_full_path
-from shim.queuedoc.spec import RuleFilter, RuleSpec
 
 
 def yunikorn_clusters(core: Core) -> Records:
@@ -55,7 +55,7 @@ def configuration(core: Core) -> Records:
 
 def _containers(partition: Partition) -> int:
     """It is asked for every minute, so it visits no pod."""
-    return sum(len(app.asks) for app in partition.apps.active.values()) - len(partition.backlog.lane_of)
+    return sum(len(app.asks) for app in partition.apps.active.values()) - len(partition.backlog.class_of)
 
 
 def _rule(rule: RuleSpec) -> Record:

@@ -1,9 +1,9 @@
 """What the core adds to one page of the dashboard. Each record is a name and its value; unknown names have none."""
 
-from shim.core.devices.device import Device
-from shim.core.explain.matches import is_free
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.plugins.devices.device import Device
+from shim.core.simulation.explain.matches import is_free
 from shim.core.views.view import Record, Records
 
 MAX_DEVICES = 128
@@ -15,7 +15,7 @@ def device_maps(core: Core, names: list[str]) -> Records:
     partition = core.partition
     for name in names:
         if node := partition.nodes.by_name.get(name):
-            devices = partition.placer.devices.reached_from(node)
+            devices = partition.framework.devices.reached_from(node)
             items = [_device(partition, device) for device in devices[:MAX_DEVICES]]
             yield name, {"total": len(devices), "free": sum(_state(each) == "free" for each in devices), "items": items}
 
@@ -28,7 +28,7 @@ def app_queues(core: Core, names: list[str]) -> Records:
 
 def _device(partition: Partition, device: Device) -> Record:
     driver, _, name = device.id
-    claims = list(partition.placer.devices.book.holdings.holders(device.id))
+    claims = list(partition.framework.devices.book.holdings.holders(device.id))
     return {
         "name": name,
         "driver": driver,

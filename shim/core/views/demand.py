@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from shim.core.applications import Application
-from shim.core.asks import Ask
 from shim.core.partition import Partition
-from shim.core.queues.queue import Queue
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.queues import Queue
 from shim.core.views.view import Work
 from shim.model.resources import Resources
 
@@ -33,7 +33,7 @@ def live_asks(partition: Partition, asks: Iterable[Ask]) -> Iterator[Ask]:
 
 def size_of(partition: Partition, ask: Ask) -> Resources:
     """With the devices that it is charged, or will be at the least."""
-    devices = ask.device_charge if ask.node else partition.placer.devices.least_charge(ask)
+    devices = ask.device_charge if ask.node else partition.framework.devices.least_charge(ask)
     return {**ask.resources, **devices} if devices else ask.resources
 
 

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from shim.config.problems import quote
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.views.view import NotFound, Records, Work
 from shim.model.resources import DEVICES_SUFFIX
-from shim.queuedoc.problems import quote
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Tally:
 def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
     """A device that several nodes reach belongs to none of them."""
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
-    for device in partition.placer.devices.inventory():
+    for device in partition.framework.devices.inventory():
         if len(device.nodes) == 1:
             tally = tallies[device.nodes[0]]
             names = [name + DEVICES_SUFFIX for name in device.classes]
@@ -42,7 +42,7 @@ def devices(core: Core, node: str = "") -> Records:
     """All, or those that the node reaches."""
     if node and node not in core.partition.nodes.by_name:
         raise NotFound(f"there is no node {quote(node)}")
-    for device in core.partition.placer.devices.inventory():
+    for device in core.partition.framework.devices.inventory():
         if node and not device.all_nodes and node not in device.nodes:
             yield None
             continue
@@ -60,7 +60,7 @@ def devices(core: Core, node: str = "") -> Records:
 
 
 def pools(core: Core) -> Records:
-    for pool in core.partition.placer.devices.pools():
+    for pool in core.partition.framework.devices.pools():
         yield {
             "driver": pool.driver,
             "name": pool.pool,

@@ -2,8 +2,8 @@
 
 from itertools import islice
 
-from shim.core.events import Event, Events
 from shim.core.machine import Core
+from shim.core.state.event_log import Event, EventLog
 from shim.core.views.spelling import filled, nanoseconds
 from shim.core.views.view import Record, Records, encoded
 
@@ -26,7 +26,7 @@ def event_settings(core: Core) -> Records:
     yield {"tracking": bool(core.partition.events.recent.maxlen), "settings": core.extra_config}
 
 
-def _between(events: Events, start: int, end: int) -> list[Event]:
+def _between(events: EventLog, start: int, end: int) -> list[Event]:
     """Counted from the newest, where those who follow the events read."""
     return list(islice(reversed(events.recent), events.recorded - end, events.recorded - start))[::-1]
 

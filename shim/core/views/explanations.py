@@ -1,7 +1,7 @@
 """The explanations and the plan, as queries."""
 
-from shim.core.dryrun.plan import plan
-from shim.core.explain import pods, subjects
+from shim.core.simulation.explain import pods, subjects
+from shim.core.simulation.plan import plan
 
 VIEWS = {
     "explain-pod": pods.pod,

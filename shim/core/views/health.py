@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from shim.core.asks import Ask
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queues.queue import Queue
+from shim.core.state.asks import Ask
+from shim.core.state.queues import Queue
 from shim.core.views.demand import live_asks, subtree
 from shim.core.views.nodes import live_nodes, tenants
 from shim.core.views.view import Record, Records, Work

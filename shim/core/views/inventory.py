@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from shim.core.asks import Ask
 from shim.core.machine import Core
-from shim.core.nodes import Node, Readiness
+from shim.core.state.asks import Ask
+from shim.core.state.nodes import Node, Readiness
 from shim.core.views.view import Records
 from shim.model import likeness
 from shim.model.resources import add_into

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from shim.core.applications import AppState
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queues.queue import Queue
+from shim.core.state.applications import AppState
+from shim.core.state.queues import Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
 from shim.core.views.nodes import schedulable, usage_buckets
 from shim.core.views.queues import ceiling
@@ -103,10 +103,10 @@ def _queue(queue: Queue, demand: Demand, cluster: Resources) -> list[Sample]:
 
 def _devices(partition: Partition) -> Records:
     devices: Counter[tuple[str, str]] = Counter()
-    for device in partition.placer.devices.inventory():
+    for device in partition.framework.devices.inventory():
         devices[device.driver, device.state] += 1
         yield None
-    pools = Counter((pool.driver, pool.state) for pool in partition.placer.devices.pools())
+    pools = Counter((pool.driver, pool.state) for pool in partition.framework.devices.pools())
     for name, counts in (("ykshim_devices", devices), ("ykshim_device_pools", pools)):
         for (driver, state), count in counts.items():
             yield name, {"driver": driver, "state": state}, count

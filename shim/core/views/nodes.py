@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from shim.core.asks import Ask, total_size
 from shim.core.machine import Core
-from shim.core.nodes import Node
 from shim.core.partition import Partition
+from shim.core.state.asks import Ask, total_size
+from shim.core.state.nodes import Node
 from shim.core.views.asks import allocation_record, foreign_record
 from shim.core.views.devices import Tally, node_tallies
 from shim.core.views.spelling import filled, percentages

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
+from shim.config.names import QUEUE_NAME, ROOT
+from shim.config.spec import Allowance
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queues.order import INT32_MIN
-from shim.core.queues.queue import Queue
+from shim.core.queueing.order import INT32_MIN
+from shim.core.state.queues import Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
 from shim.core.views.spelling import filled, go_duration, percentages
 from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
 from shim.model.resources import Resources
-from shim.queuedoc.names import QUEUE_NAME, ROOT
-from shim.queuedoc.spec import Allowance
 
 _BAD_NAME = (
     "invalid queue name, max 64 characters consisting of alphanumeric characters "

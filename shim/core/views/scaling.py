@@ -9,14 +9,14 @@ from shim.model.scaling import EMPTYING_QUERY, GROWTH_QUERY, Emptying, EmptyingQ
 
 
 def growth(core: Core, question: GrowthQuestion, after: int = 0) -> Records:
-    from shim.core.scaling.growth import GrowthPlan  # Most cores are never asked.
+    from shim.core.simulation.scaling.growth import GrowthPlan  # Most cores are never asked.
 
     if core.scheduler.sequence >= after:
         yield (yield from GrowthPlan(core.partition, question).make())
 
 
 def emptying(core: Core, question: EmptyingQuestion, after: int = 0) -> Records:
-    from shim.core.scaling.emptying import obstacle
+    from shim.core.simulation.scaling.emptying import obstacle
 
     if core.scheduler.sequence < after:
         return

@@ -1,6 +1,6 @@
 """Values as YuniKorn's REST API spells them."""
 
-from shim.core.queues.order import INT32_MAX
+from shim.core.queueing.order import INT32_MAX
 from shim.core.views.view import Record
 from shim.model.resources import Resources
 

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from shim.core.applications import Application
+from shim.config.names import NAMES
+from shim.config.spec import WILDCARD
 from shim.core.machine import Core
-from shim.core.queues.accounts import Account
-from shim.core.queues.queue import Queue
+from shim.core.state.accounts import Account
+from shim.core.state.applications import Application
+from shim.core.state.queues import Queue
 from shim.core.views.spelling import filled
 from shim.core.views.view import Invalid, NotFound, Record, Records, Work
-from shim.queuedoc.names import NAMES
-from shim.queuedoc.spec import WILDCARD
 
 
 def yunikorn_users(core: Core, user: str = "") -> Records:

@@ -10,7 +10,6 @@ from typing import ClassVar
 import msgspec
 import structlog
 
-from shim.backoff import Backoff
 from shim.cache.mirror import Mirror
 from shim.cache.rivals import Rivals
 from shim.dispatch.claims import conditions, extended, pods
@@ -25,6 +24,7 @@ from shim.kube.errors import KubeError
 from shim.kube.kinds import RESOURCE_CLAIM
 from shim.kube.objects import Pod
 from shim.model.devices import DeviceGrant, ResourceClaim
+from shim.util.backoff import Backoff
 
 log = structlog.get_logger()
 

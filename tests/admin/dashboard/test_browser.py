@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from shim.addresses import LOOPBACK, Address
 from shim.admin.server import serving
 from shim.model.scaling import GroupReport
 from shim.sandbox.control_plane import free_port
 from shim.sandbox.manifests import node, pod
+from shim.util.addresses import LOOPBACK, Address
 from tests.support.views import member
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -7,7 +7,7 @@ import yaml
 from typer.testing import CliRunner
 
 from shim.cli.main import app
-from shim.errors import UserError
+from shim.util.errors import UserError
 from tests.support.queuedocs import queue, root, rule
 
 

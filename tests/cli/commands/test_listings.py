@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from shim.cli import listings
 from shim.cli.main import app
-from shim.errors import UserError
 from shim.sandbox.control_plane import free_port
+from shim.util.errors import UserError
 from tests.support.views import QUEUES, busy_cluster
 
 APP = {

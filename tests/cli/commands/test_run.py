@@ -16,7 +16,7 @@ GROUP = "--nodes=0:1:default.pool"
 def options(monkeypatch):
     def parse(*flags):
         started = []
-        monkeypatch.setattr("shim.logs.configure", lambda *_, **__: None)
+        monkeypatch.setattr("shim.util.logs.configure", lambda *_, **__: None)
         monkeypatch.setattr("shim.scheduler.process.run_until_stopped", started.append)
         CliRunner().invoke(app, ["run", *flags], catch_exceptions=False)
         return started[0].args[0]

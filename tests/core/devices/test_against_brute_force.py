@@ -223,14 +223,14 @@ class Scene:
     def check(self, ask, claims):
         """Compare every node with the oracle. Returns the answers that there are."""
         caps = {name: self.dice.randint(0, 4) for name in CLASSES if self.dice.lean("quota", 0.7)}
-        funnel = self.bench.narrow(ask, {name + DEVICES_SUFFIX: cap for name, cap in caps.items()})
+        candidates = self.bench.filter(ask, {name + DEVICES_SUFFIX: cap for name, cap in caps.items()})
         held, answers = [use for uses in self.held.values() for use in uses], []
         for name, place in self.bench.nodes.by_name.items():
             gpus = self.pools[name] + self.pools[FABRIC]
             expected = best_alternatives(claims, gpus, held, caps)
-            assert (not funnel.blocker and funnel.mask[place.index]) == (expected is not None)
+            assert (not candidates.blocker and candidates.mask[place.index]) == (expected is not None)
             if expected:
-                grant = self.bench.rule.grant(ask, place, funnel)
+                grant = self.bench.plugin.choose(ask, place, candidates)
                 uses = self.uses(claims, grant)
                 assert is_valid(uses, held, caps)
                 assert list(dict.fromkeys((claim, want) for claim, want, _ in uses)) == expected
@@ -238,7 +238,7 @@ class Scene:
                     assert {gpu for _, user, gpu in uses if user is want} in map(set, ways(want, gpus))
                 answers.append((name, grant, uses))
         if not answers:
-            assert all(cause.text and cause.code != "search-budget" for cause in funnel.verdict().causes)
+            assert all(cause.text and cause.code != "search-budget" for cause in candidates.diagnosis().causes)
         return answers
 
     def play(self, rounds):
@@ -280,7 +280,7 @@ def test_every_node_gets_the_answer_that_brute_force_gives(block):
 
 
 def snapshot(bench, probe):
-    return list(bench.rule.inventory()), dict(bench.charges), bench.find(probe), bench.rule.signature(probe)
+    return list(bench.plugin.inventory()), dict(bench.charges), bench.find(probe), bench.plugin.signature(probe)
 
 
 @pytest.mark.parametrize("block", range(3))
@@ -295,13 +295,13 @@ def test_lifting_and_placing_undo_each_other(block):
         placed = [(ask, ask.node.name, ask.grants["devices"]) for ask in scene.held]
         for ask, _, _ in placed:
             bench.lift(ask)
-            bench.rule.suppose_gone(ask, True)
+            bench.plugin.set_cleaned_up(ask, True)
         assert not bench.charges
-        assert not any(record.holders for record in bench.rule.inventory())
+        assert not any(record.holders for record in bench.plugin.inventory())
         if found := bench.find(probe):
             bench.lift(bench.place(probe, *found))
         for ask, name, grant in placed:
-            bench.rule.suppose_gone(ask, False)
+            bench.plugin.set_cleaned_up(ask, False)
             bench.place(ask, name, grant)
         assert snapshot(bench, probe) == before
 

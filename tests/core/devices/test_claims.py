@@ -269,7 +269,7 @@ def extended_claim(pod_uid):
 def test_the_claim_made_for_extended_resources_takes_over_from_the_decision(rig):
     rig.apply(device_class(extendedResourceName="example.com/gpu"), pod("p", resources={"example.com/gpu": "1"}))
     rig.apply(extended_claim(uid(rig, "p")))
-    [record] = rig.core.partition.placer.devices.inventory()
+    [record] = rig.core.partition.framework.devices.inventory()
     assert record.holders == (("default/made", ("default/p",), False),)
     assert not told(rig, "revocations")
 

@@ -7,7 +7,7 @@ from tests.support.devices import DRIVER, Bench, claim, cluster, device, gpus, h
 
 
 def suitable(bench, name):
-    mask = bench.narrow(bench.ask(name, name)).mask
+    mask = bench.filter(bench.ask(name, name)).mask
     return [each.name for each in bench.nodes.by_name.values() if mask[each.index]]
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from shim.core.devices.parameters import ParameterSchemas
+from shim.core.plugins.devices.parameters import ParameterSchemas
 
 DRIVER = "gpu.example.com"
 HEADER = {"apiVersion": "example.com/v1", "kind": "Config"}

@@ -36,7 +36,7 @@ def rig():
 
 
 def devices_of(rig):
-    return rig.core.partition.placer.devices
+    return rig.core.partition.framework.devices
 
 
 def states(rig):

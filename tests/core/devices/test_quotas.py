@@ -122,9 +122,9 @@ def test_charges_follow_classes_and_outlast_a_slice_and_a_restart(rig):
 def test_capacity_and_the_least_charge_count_every_covering_class(rig):
     rig.apply(*job("sure", want(5, of="h100"), labels=FREE), *job("either", [want(6, of="h100"), want(5)], labels=FREE))
     partition = rig.core.partition
-    least = {ask.name: partition.placer.devices.least_charge(ask) for ask in partition.asks.values()}
+    least = {ask.name: partition.framework.devices.least_charge(ask) for ask in partition.asks.values()}
     assert least == {"sure": {GPU: 5, H100: 5}, "either": {GPU: 5}}
-    assert partition.placer.devices.capacity() == {GPU: 4, H100: 3}
+    assert partition.framework.devices.capacity() == {GPU: 4, H100: 3}
 
 
 def test_devices_are_chosen_within_the_tightest_quota_on_the_path():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.core.devices.rule import RETRY_SECONDS
+from shim.core.plugins.devices.plugin import RETRY_SECONDS
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import (
     Bench,
@@ -47,7 +47,7 @@ def outcome(stock, *claims):
     ask = bench.ask("p", *(each["metadata"]["name"] for each in claims))
     if found := bench.find(ask):
         return sum(len(grant.allocation.devices.results) for grant in found[1].claims)
-    return bench.narrow(ask).verdict().causes[0].code
+    return bench.filter(ask).diagnosis().causes[0].code
 
 
 UNIQUE = [device(f"g{index}", index=index, board=index // 2) for index in range(30)]

@@ -19,7 +19,7 @@ def running(bench, name, *devices, users):
 
 def evict(bench, ask):
     bench.lift(ask)
-    bench.rule.suppose_gone(ask, True)
+    bench.plugin.set_cleaned_up(ask, True)
 
 
 def picked(found):
@@ -29,20 +29,20 @@ def picked(found):
 def test_a_shared_claim_is_freed_only_with_its_last_user(bench):
     first, second = running(bench, "c", "g0", users=["a", "b"])
     asker = bench.ask("p", "wanted")
-    assert bench.rule.holders(asker, first.node) == [first, second]
-    assert bench.rule.sharers(first) == [second]
+    assert bench.plugin.holders(asker, first.node) == [first, second]
+    assert bench.plugin.sharers(first) == [second]
     evict(bench, first)
     assert bench.find(asker) is None
     evict(bench, second)
     assert picked(bench.find(asker)) == ["g0", "g1"]
-    bench.rule.suppose_gone(second, False)
+    bench.plugin.set_cleaned_up(second, False)
     assert bench.find(asker) is None
 
 
 def test_a_claim_reserved_for_a_stranger_is_never_freed(bench):
     [user] = running(bench, "c", "g0", users=["a"])
     bench.apply(allocated(claim("c"), "n1", "g0", users=["a", "stranger"]))
-    assert bench.rule.sharers(user) is None
+    assert bench.plugin.sharers(user) is None
     evict(bench, user)
     assert bench.find(bench.ask("p", "wanted")) is None
 
@@ -52,7 +52,7 @@ def test_a_preemptor_holds_devices_that_its_victim_still_has(bench):
     asker = bench.ask("p", "wanted")
     evict(bench, victim)
     found = bench.find(asker)
-    bench.rule.suppose_gone(victim, False)
+    bench.plugin.set_cleaned_up(victim, False)
     bench.place(victim, "n1")
     bench.place(asker, *found)
     bench.lift(victim)
@@ -69,14 +69,14 @@ def test_holders_are_those_in_the_way_of_a_usable_device(bench):
     )
     [overlapping] = running(bench, "a", "half", users=["a"])
     running(bench, "b", "other", users=["b"])
-    assert bench.rule.holders(bench.ask("p", "wanted"), overlapping.node) == [overlapping]
+    assert bench.plugin.holders(bench.ask("p", "wanted"), overlapping.node) == [overlapping]
 
 
 def test_placeholders_get_private_copies_of_a_claim_even_after_it_is_gone(bench):
     bench.apply(claim("model"))
     first, second, third = (bench.ask(key, PodClaim("gpu", "", "=model"), placeholder=True) for key in "abc")
-    bench.rule.apply("default/model", "ResourceClaim", None)
-    assert bench.rule.signature(first) == bench.rule.signature(second)
+    bench.plugin.apply("default/model", "ResourceClaim", None)
+    assert bench.plugin.signature(first) == bench.plugin.signature(second)
     for ask in (first, second):
         bench.place(ask, *bench.find(ask))
     assert bench.find(third) is None
@@ -88,11 +88,11 @@ def test_placeholders_get_private_copies_of_a_claim_even_after_it_is_gone(bench)
 def test_a_placeholder_may_name_a_template_and_share_a_claim(bench):
     ask = bench.ask("p", PodClaim("own", "", "one"), "shared", placeholder=True)
     bench.apply(claim("shared"))
-    assert bench.narrow(ask).verdict().describe(ask) == "claim own: template one does not exist"
+    assert bench.filter(ask).diagnosis().describe(ask) == "claim own: template one does not exist"
     bench.apply(claim("one") | {"kind": "ResourceClaimTemplate", "spec": {"spec": claim("one")["spec"]}})
     bench.place(ask, *bench.find(ask))
     assert len(picked(bench.find(bench.ask("q", "shared")))) == 1
-    assert [record.state for record in bench.rule.inventory()] == ["allocated"] * 2
+    assert [record.state for record in bench.plugin.inventory()] == ["allocated"] * 2
 
 
 def test_a_claim_that_is_made_again_does_not_hold_what_was_decided_for_its_namesake():

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from shim.core.verdicts import Verdict
+from shim.core.state.diagnosis import Diagnosis
 from shim.model.resources import DEVICES_SUFFIX
 from shim.sandbox.manifests import node, pod
 from tests.support import devices as dra
@@ -102,7 +102,7 @@ def change(rig, dice):
 
 def standing(rig):
     partition = rig.core.partition
-    devices = partition.placer.devices
+    devices = partition.framework.devices
     return (
         sorted((*record[:-1], sorted(len(each.pods) for each in record.holders)) for record in devices.inventory()),
         [record[:-1] for record in devices.pools()],
@@ -120,7 +120,7 @@ def test_the_core_stands_where_a_fresh_one_would(seed):
         change(rig, dice)
         partition = rig.core.partition
         waiting = [ask for ask in partition.asks.values() if not ask.node]
-        assert all(isinstance(partition.find(ask.app, ask), Verdict) for ask in waiting)
+        assert all(isinstance(partition.find(ask.app, ask), Diagnosis) for ask in waiting)
     # Only a core that saw a device remembers its classes after it has gone, so quotas are lifted for the comparison.
     rig.configure(QUEUES.replace(": 2", ": 100"))
     before = standing(rig)
@@ -129,4 +129,4 @@ def test_the_core_stands_where_a_fresh_one_would(seed):
     for kind, key in [key for key in rig.manifests if key[0] in ("Pod", "ResourceClaim")]:
         rig.delete(kind, key)
     assert not any(app.allocated for app in rig.core.partition.apps.active.values())
-    assert not any(record.holders for record in rig.core.partition.placer.devices.inventory())
+    assert not any(record.holders for record in rig.core.partition.framework.devices.inventory())

@@ -9,7 +9,7 @@ import pytest
 
 import shim.core
 from shim.cli.reports.explanation import render
-from shim.core.explain.remedies import REMEDIES
+from shim.core.simulation.explain.remedies import REMEDIES
 from shim.model.resources import DEVICES_SUFFIX
 from shim.sandbox.manifests import node, pod
 from tests.support import volumes
@@ -214,7 +214,7 @@ NOT_AMONG_THE_CASES = {
     "device-quota",  # is told as the cap of a queue or limit
     "other-node",  # comes only from a trial on one node
     "node-leaving",  # comes only from a trial of the scale planner
-    "passed-over",  # is only a row of the funnel
+    "passed-over",  # is only a row of the candidates
     "gang-failed",  # has a test of its own, as the shim answers
 }
 
@@ -266,7 +266,7 @@ def codes_in(path):
             case ast.Tuple(elts=[first, _]) if path.parent.name == "devices" and path.stem in ("explain", "wants"):
                 candidates = [first]
             case ast.Assign(targets=[ast.Name()], value=ast.Constant(value=str(text)) as value) if "-" in text:
-                candidates = [value] if path.parent.name in ("devices", "queues", "placement", "gangs") else []
+                candidates = [value] if path.parent.name in ("devices", "state", "plugins", "gangs") else []
             case _:
                 continue
         texts = (leaf.value for leaf in candidates if isinstance(leaf, ast.Constant))

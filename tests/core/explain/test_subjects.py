@@ -4,9 +4,9 @@ import pytest
 
 from shim.cli.reports.explanation import render
 from shim.core.views.registry import query
-from shim.errors import UserError
 from shim.journal import questions
 from shim.sandbox.manifests import gpu_claim, node, pod
+from shim.util.errors import UserError
 from tests.support.insight import explain
 from tests.support.rig import Rig
 from tests.support.views import GPUS, QUEUES, busy_cluster, decoded, member

@@ -2,8 +2,8 @@
 
 import pytest
 
+from shim.config.configmaps import merge
 from shim.kube.objects import ConfigMap
-from shim.queuedoc.configmaps import merge
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import claim, cluster, gpus, pool, want
 from tests.support.gangs import Gang, events, group, kept, placed, template

@@ -121,7 +121,7 @@ def fingerprint(partition):
         [(each.name, dict(each.used), sorted(each.asks)) for each in nodes.by_name.values()],
         [column.tolist() for column in (nodes.fullness, *map(nodes.free, nodes.capacity))],
         [(dict(app.allocated), [dict(account.allocated) for account in app.accounts]) for app in apps],
-        [record._replace(holders=sorted(record.holders)) for record in partition.placer.devices.inventory()],
+        [record._replace(holders=sorted(record.holders)) for record in partition.framework.devices.inventory()],
         [partition.find(ask.app, ask) for ask in asks if not ask.node],
         partition.outbox.take(),
     )
@@ -130,10 +130,10 @@ def fingerprint(partition):
 def check_undone_trial(rig, dice):
     partition = rig.core.partition
     before = fingerprint(partition)
-    with contextlib.suppress(InterruptedError), partition.ledger.trial():
+    with contextlib.suppress(InterruptedError), partition.transaction.checkpoint():
         for ask in dice.sample(list(partition.asks.values()), min(4, len(partition.asks))):
             if ask.node:
-                dice.choice([partition.ledger.lift, partition.ledger.suppose_evicted])(ask)
+                dice.choice([partition.transaction.deallocate, partition.transaction.evict])(ask)
                 break
             rig.core.scheduler.placing.attempt(ask.app, ask)
         if dice.random() < 0.5:
@@ -164,8 +164,8 @@ def test_gangs_are_whole_trials_leave_no_trace_and_nothing_leaks(seed):
     backlog, root = partition.backlog, partition.queues.root
     left = (
         partition.asks,
-        backlog.lanes,
-        backlog.lane_of,
+        backlog.classes,
+        backlog.class_of,
         partition.holds.by_holder,
         root.account.allocated,
         root.pending,

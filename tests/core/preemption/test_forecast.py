@@ -16,15 +16,15 @@ def arena():
 def forecast_for(arena, name):
     partition = arena.partition
     ask = partition.asks[arena.task(name).uid]
-    with partition.ledger.trial():
-        verdict = partition.backlog.lane_of[ask].obstacle
-        return forecast(partition, arena.core.scheduler.placing.fitting, ask.app, ask, verdict)
+    with partition.transaction.checkpoint():
+        diagnosis = partition.backlog.class_of[ask].obstacle
+        return forecast(partition, arena.core.scheduler.placing.fitting, ask.app, ask, diagnosis)
 
 
 def state(partition):
     queues = [(dict(queue.account.allocated), dict(queue.leaving)) for queue in partition.queues.by_path.values()]
     nodes = [sorted(node.asks) for node in partition.nodes.by_name.values()]
-    return queues, nodes, partition.departures.victims(), dict(partition.holds.by_stand_in), partition.wakes.take()
+    return queues, nodes, partition.departures.victims(), dict(partition.holds.by_stand_in), partition.hints.take()
 
 
 @pytest.mark.parametrize("askers", [[pod("m0", "owner", 2)], [member(f"m{n}", "owner", "gang", 2) for n in range(2)]])

@@ -26,8 +26,10 @@ def disturb(arena, dice):
         arena.delete("Node", name := f"n{dice.randint(1, 3)}")
         arena.apply(node(name, cpu=3))
     elif kind == "forecast":
-        for lane in [lane for lane in arena.partition.backlog.lanes.values() if lane.size and lane.obstacle]:
-            forecast(arena.partition, arena.core.scheduler.placing.fitting, *lane.head(), lane.obstacle)
+        for eclass in [
+            eclass for eclass in arena.partition.backlog.classes.values() if eclass.size and eclass.obstacle
+        ]:
+            forecast(arena.partition, arena.core.scheduler.placing.fitting, *eclass.head(), eclass.obstacle)
     elif name and kind == "relabel":
         manifest = arena.get("Pod", name)
         manifest["metadata"]["labels"]["touched"] = str(dice.random())

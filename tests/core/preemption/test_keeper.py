@@ -120,8 +120,8 @@ def test_a_crowd_of_hopeless_pods_wakes_the_core_only_a_few_times_a_second():
     arena = Arena(OWNER, GUEST, nodes=[1])
     arena.apply(*(pod(f"huge{number}", "guest", cpu=2 + number) for number in range(200)))
     arena.run(pod("younger", "guest"))
-    timers, wakes = arena.partition.timers, []
-    while len(wakes) < 50:
+    timers, hints = arena.partition.timers, []
+    while len(hints) < 50:
         arena.advance(timers.next_deadline - timers.now + 0.001)
-        wakes.append(timers.now)
-    assert 1 <= sum(wake > timers.now - 1 for wake in wakes) <= 5
+        hints.append(timers.now)
+    assert 1 <= sum(requeue > timers.now - 1 for requeue in hints) <= 5

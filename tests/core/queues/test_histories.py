@@ -57,7 +57,7 @@ def check_nothing_is_left(history):
     history.rig.advance(60)
     history.rig.advance(60)
     partition = history.rig.core.partition
-    assert partition.asks == partition.apps.active == partition.backlog.lanes == {}
+    assert partition.asks == partition.apps.active == partition.backlog.classes == {}
     for queue in partition.queues.by_path.values():
         assert queue.managed
         assert not queue.draining

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from shim.core.queues.routing import RECOVERY_QUEUE, Rejection, Submission, route
+from shim.config.load import load
+from shim.core.state.placement_rules import RECOVERY_QUEUE, Rejection, Submission, route
 from shim.model.wire import APP_FORCED_TAG
-from shim.queuedoc.load import load
 from tests.support.queuedocs import partition
 
 

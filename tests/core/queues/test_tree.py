@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.core.queues.tree import SWEEP_DELAY
+from shim.core.state.queue_tree import SWEEP_DELAY
 from shim.model.wire import COMPLETING_SECONDS
 from shim.sandbox import manifests
 from tests.support.queues import PREFIX, document, queue, queued

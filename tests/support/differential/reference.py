@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from shim.addresses import LOOPBACK
 from shim.sandbox import components
+from shim.util.addresses import LOOPBACK
 from tests.support.cluster import eventually
 
 SCHEDULER_NAME = "yunikorn"  # so that both schedulers take the very same pods for their own

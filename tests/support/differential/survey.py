@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shim.core.verdicts import Cause, Verdict
+from shim.core.state.diagnosis import Cause, Diagnosis
 
 QUEUES = """
 partitions:
@@ -28,7 +28,7 @@ def refusals(rig, pod):
     partition, ask = rig.core.partition, ask_of(rig, pod)
 
     def refusal(node):
-        found = partition.placer.find(ask, {}, (np.arange(len(partition.nodes.slots)) == node.index, _ELSEWHERE))
-        return found.causes[-1].describe(ask) if isinstance(found, Verdict) else None
+        found = partition.framework.find(ask, {}, (np.arange(len(partition.nodes.slots)) == node.index, _ELSEWHERE))
+        return found.causes[-1].describe(ask) if isinstance(found, Diagnosis) else None
 
     return {name: refusal(node) for name, node in partition.nodes.by_name.items()}

@@ -1,0 +1,129 @@
+"""Compiles and runs expressions with the CEL library. Importing this module loads the library."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from typing import Any, NoReturn
+
+from cel_expr_python import cel
+from google.protobuf.message import DecodeError
+
+from shim.cel import addresses, codec, quantities, tree
+from shim.cel.callbacks import Callback
+from shim.cel.cost import MAX_ITERATIONS, check_cost
+from shim.cel.errors import SelectorError
+from shim.cel.inputs import device_input, measure
+from shim.cel.messages import POOL
+from shim.cel.patterns import Patterns
+from shim.cel.reads import ATTRIBUTES, CAPACITY, resolve_device
+from shim.cel.rewrite import Rewriter
+from shim.cel.sizes import SCALAR
+from shim.cel.view import DeviceView
+
+_EXTENSIONS = ("bindings", "optional", "strings", "sets", "lists", "two-var-comprehensions")
+_TOO_DEEP = "the selector is nested too deeply: the limit is 32 levels, and fewer where macros nest"
+_STATUS_NOISE = re.compile(r"^(?:[A-Z_]+: )+|<input>:| \[[A-Z_]+\]$")
+_MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
+_NO_OVERLOAD = re.compile(r"No matching overloads found(?: : )?(.*)")
+
+
+class Program:
+    """A compiled expression. Raises SelectorError if it is malformed, unsupported or too costly for any device."""
+
+    def __init__(self, expression: str) -> None:
+        rewritten, self.reads = resolve_device(_REWRITER.rewrite(_parse(expression)))
+        self._check_cost = lru_cache(maxsize=64)(partial(check_cost, rewritten))
+        self._check_cost(SCALAR)
+        try:
+            self._compiled = _ENVIRONMENT.deserialize(codec.encode(rewritten))
+        except RuntimeError:
+            raise SelectorError(_TOO_DEEP) from None
+
+    def evaluate(self, device: DeviceView) -> tuple[bool | str, int]:
+        """The answer or an error's message, and what it cost."""
+        value = device_input(device)
+        try:
+            cost = self._check_cost(measure(value))
+        except SelectorError as error:
+            return str(error), 0
+        _PATTERNS.reset()
+        try:
+            # An error usually comes back as its text, and is sometimes raised.
+            outcome = self._compiled.eval(data={tree.DEVICE: value}).value()
+        except Exception as error:
+            outcome = str(error)
+        answer = outcome if isinstance(outcome, bool) else self._explain(_first_line(outcome), value)
+        return answer, cost + _PATTERNS.work
+
+    def _explain(self, error: str, device: dict[str, Any]) -> str:
+        if missing := _MISSING_KEY.fullmatch(error):
+            return self._explain_missing(missing[1], device)
+        if mismatch := _NO_OVERLOAD.fullmatch(error):
+            return f"a value has the wrong type for {mismatch[1].lstrip('@') or 'an operator'}"
+        if error == "Iteration budget exceeded":
+            return f"the selector's loops pass the limit of {MAX_ITERATIONS:,} iterations"
+        return error
+
+    def _explain_missing(self, key: str, device: dict[str, Any]) -> str:
+        sections = (("attribute", ATTRIBUTES, self.reads.attributes), ("capacity", CAPACITY, self.reads.capacity))
+        for noun, section, names in sections:
+            for qualified in names:
+                domain, _, name = qualified.partition("/")
+                if name == key and name not in device[section].get(domain, ()):
+                    return f"the device has no {noun} {qualified}"
+        return f"no such key {key!r}"
+
+
+def _parse(expression: str) -> tree.Node:
+    try:
+        # The library's checker refuses valid selectors, such as 1 < 1.5.
+        return codec.decode(_ENVIRONMENT.compile(expression, disable_check=True).serialize())
+    except DecodeError:
+        raise SelectorError(_TOO_DEEP) from None
+    except RuntimeError as error:
+        cause = _first_line(str(error))
+        raise SelectorError(_TOO_DEEP if cause.startswith("Expression recursion limit") else cause) from None
+
+
+def _first_line(status: str) -> str:
+    return _STATUS_NOISE.sub("", status.partition("\n")[0])
+
+
+def _fail(message: str) -> NoReturn:
+    raise ValueError(message)
+
+
+def _declarations(callbacks: Iterable[Callback]) -> list[Any]:
+    overloads: dict[str, list[Any]] = {}
+    for name, parameters, result, run in callbacks:
+        overload = cel.Overload(
+            f"{name}({','.join(parameters)})",
+            _type(result),
+            [_type(parameter) for parameter in parameters],
+            is_member=name.startswith("."),
+            impl=run,
+        )
+        overloads.setdefault(name.removeprefix("."), []).append(overload)
+    return [cel.FunctionDecl(name, forms) for name, forms in overloads.items()]
+
+
+def _type(name: str) -> Any:
+    if name == "list<string>":
+        return cel.Type.List(cel.Type.STRING)
+    return cel.Type(name) if "." in name else getattr(cel.Type, name.upper())
+
+
+def _environment(patterns: Patterns) -> Any:
+    fail = Callback(tree.FAIL, ("string",), "bool", _fail)
+    callbacks = (*quantities.CALLBACKS, *addresses.CALLBACKS, *patterns.callbacks(), fail)
+    return cel.NewEnv(
+        descriptor_pool=POOL,
+        config=cel.NewEnvConfigFromYaml("extensions:" + "".join(f"\n- name: {name}" for name in _EXTENSIONS)),
+        variables={tree.DEVICE: cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
+        extensions=[cel.CelExtension("kubernetes", _declarations(callbacks))],
+    )
+
+
+_PATTERNS = Patterns()
+_ENVIRONMENT = _environment(_PATTERNS)
+_REWRITER = Rewriter(_parse)

@@ -1,0 +1,1 @@
+"""The queue configuration and the settings."""

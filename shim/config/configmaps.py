@@ -1,0 +1,197 @@
+"""The two ConfigMaps that configure the scheduler, merged into a queue document and typed settings."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Protocol
+
+from shim.config.literals import INT32, parse_boolean, parse_delay, parse_integer
+from shim.config.load import MAX_SIZE
+from shim.config.problems import quote, suggestion
+from shim.model import yamltext
+
+DEFAULTS_NAME = "yunikorn-defaults"
+CONFIGS_NAME = "yunikorn-configs"
+MAX_BINARY_SETTING_SIZE = 4096
+
+_DOCUMENT_SUFFIX = ".yaml"
+_GZIP_SUFFIX = ".gz"
+_KEY_LIKENESS = 0.9  # high, as YuniKorn has more settings than those that mean something here
+_MAX_KEYS_COMPARED = 100
+_LOG_LEVELS = {"debug": -1, "info": 0, "warn": 1, "warning": 1, "error": 2, "dpanic": 3, "panic": 4, "fatal": 5}
+_PYTHON_LEVELS = {-1: "DEBUG", 0: "INFO", 1: "WARNING", 2: "ERROR", 3: "CRITICAL"}
+
+
+class ConfigMap(Protocol):
+    @property
+    def data(self) -> Mapping[str, str]: ...
+
+    @property
+    def binary_data(self) -> Mapping[str, bytes]: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    queue_text: str = ""  # empty where the document is absent or unreadable
+    unreadable: str | None = None  # why a queue document that is there could not be read
+    extra: dict[str, str] = field(default_factory=dict)  # every key that does not end in .yaml
+    faults: dict[str, str] = field(default_factory=dict)  # by key, why its value was not used
+    cluster_id: str = "mycluster"
+    policy_group: str = "queues"
+    volume_bind_timeout: float = 600.0
+    disable_gang_scheduling: bool = False
+    placeholder_image: str = "registry.k8s.io/pause:3.7"
+    placeholder_run_as_user: int | None = None
+    placeholder_run_as_group: int | None = None
+    placeholder_fs_group: int | None = None
+    hot_refresh: bool = True
+    log_level: str | None = None
+    generate_unique_app_id: bool = False
+    qps: int | None = None
+    burst: int | None = None
+
+    @property
+    def queue_key(self) -> str:
+        return self.policy_group + _DOCUMENT_SUFFIX
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return tuple(f"{key}: {fault}" for key, fault in self.faults.items())
+
+
+def _word(text: str) -> str:
+    if not text:
+        raise ValueError("it is empty")
+    return text
+
+
+def _identity_number(text: str) -> int:
+    return parse_integer(text, range(INT32.stop))
+
+
+def _count(text: str) -> int:
+    return parse_integer(text, range(10**18))
+
+
+def _rate(text: str) -> int:
+    return parse_integer(text, range(1, INT32.stop))
+
+
+def _log_level(text: str) -> str:
+    """The Python name of a zap level, which is given by name or by number."""
+    try:
+        level = _LOG_LEVELS[text.lower()] if text.lower() in _LOG_LEVELS else parse_integer(text, INT32)
+    except ValueError:
+        raise ValueError(f"{quote(text)} is not a level such as DEBUG, INFO, WARN or ERROR") from None
+    return _PYTHON_LEVELS[max(min(_PYTHON_LEVELS), min(level, max(_PYTHON_LEVELS)))]
+
+
+SETTINGS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "service.clusterId": ("cluster_id", _word),
+    "service.policyGroup": ("policy_group", _word),
+    "service.volumeBindTimeout": ("volume_bind_timeout", parse_delay),
+    "service.disableGangScheduling": ("disable_gang_scheduling", parse_boolean),
+    "service.placeholderImage": ("placeholder_image", _word),
+    "service.placeholderRunAsUser": ("placeholder_run_as_user", _identity_number),
+    "service.placeholderRunAsGroup": ("placeholder_run_as_group", _identity_number),
+    "service.placeholderFsGroup": ("placeholder_fs_group", _identity_number),
+    "service.enableConfigHotRefresh": ("hot_refresh", parse_boolean),
+    "log.level": ("log_level", _log_level),
+    "admissionController.filtering.generateUniqueAppId": ("generate_unique_app_id", parse_boolean),
+    "kubernetes.qps": ("qps", _rate),
+    "kubernetes.burst": ("burst", _rate),
+}
+# The core, the HTTP port and the webhook read these from `extra`. The webhook checks the values of its own.
+READ_ELSEWHERE: dict[str, Callable[[str], object]] = {
+    "event.trackingEnabled": parse_boolean,
+    "event.ringBufferCapacity": _count,
+    "event.RESTResponseSize": _count,
+    "event.maxStreams": _count,
+    "event.maxStreamsPerHost": _count,
+    "admissionController.filtering.processNamespaces": str,
+    "admissionController.filtering.bypassNamespaces": str,
+    "admissionController.filtering.labelNamespaces": str,
+    "admissionController.filtering.noLabelNamespaces": str,
+    "admissionController.accessControl.bypassAuth": str,
+    "admissionController.accessControl.trustControllers": str,
+    "admissionController.accessControl.systemUsers": str,
+    "admissionController.accessControl.externalUsers": str,
+    "admissionController.accessControl.externalGroups": str,
+}
+
+
+@dataclass(frozen=True)
+class _Binary:
+    content: bytes
+    compressed: bool
+
+
+def merge(defaults: ConfigMap | None, configs: ConfigMap | None) -> Settings:
+    """`configs` wins key by key. Bad values and misspelt keys are left out, and listed in `faults`."""
+    entries = _entries(defaults) | _entries(configs)
+    extra: dict[str, str] = {}
+    faults: dict[str, str] = {}
+    values: dict[str, Any] = {}
+    for key, entry in entries.items():
+        if key.endswith(_DOCUMENT_SUFFIX):
+            continue
+        try:
+            extra[key] = _text(entry, MAX_BINARY_SETTING_SIZE)
+            if key in SETTINGS:
+                name, parse = SETTINGS[key]
+                values[name] = parse(extra[key].strip())
+            elif key in READ_ELSEWHERE:
+                READ_ELSEWHERE[key](extra[key].strip())
+        except ValueError as error:
+            faults[key] = f"ignored, as {error}"
+
+    queue_key = Settings(**values).queue_key
+    try:
+        values["queue_text"] = _text(entries.get(queue_key, ""), MAX_SIZE)
+    except ValueError as error:
+        values["unreadable"] = f"{queue_key} cannot be read: {error}"
+    return Settings(extra=extra, faults=dict(_stray_keys(entries, queue_key)) | faults, **values)
+
+
+def _stray_keys(keys: Collection[str], queue_key: str) -> Iterator[tuple[str, str]]:
+    """Those that nothing reads, though they look as if they were meant to be, each with its fault."""
+    known = (*SETTINGS, *READ_ELSEWHERE, queue_key)
+    for key in islice((key for key in keys if key not in known), _MAX_KEYS_COMPARED):
+        if hint := suggestion(key, known, _KEY_LIKENESS):
+            yield key, f"not read{hint}"
+        elif key.endswith((_DOCUMENT_SUFFIX, ".yml")) and queue_key not in keys:
+            yield key, f"not read; the queue document must have the key {queue_key}"
+
+
+def plain_key(binary_key: str) -> str:
+    """The key that a `binaryData` entry stands for."""
+    return binary_key[: -len(_GZIP_SUFFIX)] if binary_key.lower().endswith(_GZIP_SUFFIX) else binary_key
+
+
+def _entries(config_map: ConfigMap | None) -> dict[str, str | _Binary]:
+    if config_map is None:
+        return {}
+    binary = {plain_key(key): _Binary(value, plain_key(key) != key) for key, value in config_map.binary_data.items()}
+    return {**config_map.data, **binary}
+
+
+def _text(entry: str | _Binary, limit: int) -> str:
+    if isinstance(entry, str):
+        return entry
+    content = _gunzip(entry.content, limit + 1) if entry.compressed else entry.content
+    if len(content) > limit:
+        raise ValueError(f"its content is larger than the limit of {limit:,} bytes")
+    return yamltext.decode(content)
+
+
+def _gunzip(content: bytes, most: int) -> bytes:
+    if not content:
+        raise ValueError("it is empty, not gzip data")
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
+            return stream.read(most)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"it is not sound gzip data ({error})") from None

@@ -1,1 +1,0 @@
-"""Why things are as they are, from the verdicts of the rules themselves."""

@@ -1,0 +1,138 @@
+"""One published device: what its slice says of it, and how much of it is in use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shim.cel import AttributeValue, DeviceView, Version
+from shim.model.devices import Attribute, Capacity, DeviceResult, DeviceSpec
+from shim.model.quantity import NANO, nanos
+from shim.model.selectors import NodeSelector, Taint
+
+# The nodes that can use a device: one by its name, those that a selector matches, or for `None` all of them.
+Reach = str | NodeSelector | None
+
+
+class DeviceId(NamedTuple):
+    driver: str
+    pool: str
+    name: str
+
+    @classmethod
+    def of(cls, result: DeviceResult) -> DeviceId:
+        return cls(result.driver, result.pool, result.device)
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+@dataclass(slots=True, eq=False)
+class Counter:
+    """Something that overlapping partitions draw on."""
+
+    group: tuple[str, str]  # the slice and the counter set
+    name: str
+    limit: int
+    drawers: list[Device] = field(default_factory=list)
+    spent: int = 0
+
+    @property
+    def left(self) -> int:
+        return max(0, self.limit - self.spent)
+
+
+class Device:
+    """Raises ValueError for a malformed quantity or version."""
+
+    def __init__(self, driver: str, pool: str, spec: DeviceSpec, reach: Reach) -> None:
+        self.id = DeviceId(driver, pool, spec.name)
+        self.spec = spec
+        self.reach = reach
+        self.shareable = spec.allow_multiple_allocations
+        self.capacity = {name: nanos(capacity.value) for name, capacity in spec.capacity.items()}
+        self._policies = {name: _Policy.of(capacity) for name, capacity in spec.capacity.items() if self.shareable}
+        values = {name: value for name, given in spec.attributes.items() if (value := _value(given)) is not None}
+        self.view = DeviceView(driver, values, self.capacity, self.shareable)
+        drawn = [nanos(counter.value) for entry in spec.consumes_counters for counter in entry.counters.values()]
+        # Logarithms let amounts in different units add up, and a device that is larger in all of them stays larger.
+        self.size = sum(math.log2(1 + max(0, amount) / NANO) for amount in (*self.capacity.values(), *drawn))
+
+        self.draws: dict[Counter, int] = {}
+        self.taints: tuple[Taint, ...] = ()  # those that bar allocation, its own and those from rules
+        self.classes: tuple[str, ...] = ()
+        self.class_errors: dict[str, str] = {}
+
+        self.in_use = False
+        self.taken = False  # in use, and not to be shared
+        self.consumed: dict[str, int] = {}
+
+    @property
+    def starved(self) -> bool:
+        """Other partitions have spent a counter that it needs."""
+        return not self.in_use and any(amount > counter.left for counter, amount in self.draws.items())
+
+    def capacity_left(self, name: str) -> int:
+        return max(0, self.capacity[name] - self.consumed.get(name, 0))
+
+    def values(self, attribute: str) -> tuple[Hashable, ...]:
+        """What constraints compare: values of different types differ, and so do two spellings of a version."""
+        value = self.view.attributes.get(self._spelling(attribute, self.view.attributes))
+        items = () if value is None else value if isinstance(value, tuple) else (value,)
+        return tuple(dict.fromkeys(map(repr, items)))
+
+    def share(self, requested: Mapping[str, int]) -> dict[str, int] | None:
+        """What a request would consume of a shareable device. None if even the unused device could not serve it."""
+        wanted = {self._spelling(name, self.capacity): amount for name, amount in requested.items()}
+        if any(name not in self.capacity or amount > self.capacity[name] for name, amount in wanted.items()):
+            return None
+        share = {name: policy.round_up(wanted.get(name)) for name, policy in self._policies.items()}
+        return share if all(amount <= self._policies[name].most for name, amount in share.items()) else None
+
+    def _spelling(self, name: str, among: Mapping[str, object]) -> str:
+        """Names in the driver's own domain may be given with or without it."""
+        if name in among:
+            return name
+        domain = f"{self.id.driver}/"
+        return name.removeprefix(domain) if "/" in name else domain + name
+
+
+class _Policy(NamedTuple):
+    default: int
+    most: int
+    choices: tuple[int, ...] = ()
+    least: int = 0
+    step: int = 0
+
+    @classmethod
+    def of(cls, capacity: Capacity) -> _Policy:
+        whole, policy = nanos(capacity.value), capacity.request_policy
+        if policy is None:
+            return cls(whole, whole)
+        default = nanos(policy.default or capacity.value)
+        if span := policy.valid_range:
+            most = min(whole, nanos(span.max or capacity.value))
+            return cls(default, most, least=nanos(span.min), step=nanos(span.step or "0"))
+        choices = tuple(sorted(map(nanos, policy.valid_values)))
+        return cls(default, min(whole, max(choices, default=whole)), choices)
+
+    def round_up(self, amount: int | None) -> int:
+        if amount is None:
+            return self.default
+        amount = max(amount, self.least)
+        if self.step > 0:
+            return amount + (self.least - amount) % self.step
+        return next((choice for choice in self.choices if choice >= amount), amount)
+
+
+def _value(attribute: Attribute) -> AttributeValue | None:
+    if attribute.version is not None:
+        return Version(attribute.version)
+    if attribute.versions is not None:
+        return tuple(map(Version, attribute.versions))
+    for value in (attribute.string, attribute.integer, attribute.flag, attribute.strings, attribute.ints):
+        if value is not None:
+            return value
+    return attribute.bools

@@ -1,0 +1,99 @@
+"""Which claims hold which devices. Holds go by name, so a device may be held twice, or while it is not published."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from shim.core.plugins.devices.device import Device, DeviceId
+from shim.core.plugins.devices.inventory import Inventory
+from shim.core.state.hints import Hint, RequeueHints
+from shim.model.devices import Allocation, DeviceResult
+from shim.model.quantity import QuantityError, nanos
+
+Holder = TypeVar("Holder")
+
+
+def freed(device_class: str) -> Hint:
+    return ("device freed", device_class)
+
+
+def held_results(allocation: Allocation | None) -> list[DeviceResult]:
+    """Admin access holds nothing."""
+    return [result for result in allocation.devices.results if not result.admin_access] if allocation else []
+
+
+class Holdings(Generic[Holder]):
+    def __init__(self, inventory: Inventory, hints: RequeueHints) -> None:
+        self._inventory, self._hints = inventory, hints
+        self._holds: dict[DeviceId, dict[Holder, list[DeviceResult]]] = {}
+
+    def holders(self, device: DeviceId) -> list[Holder]:
+        return list(self._holds.get(device, ()))
+
+    def move(self, holder: Holder, before: Allocation | None, after: Allocation | None) -> None:
+        released, taken = held_results(before), held_results(after)
+        if released == taken:
+            return
+        touched = dict.fromkeys(map(DeviceId.of, released))
+        for name in touched:
+            del self._holds[name][holder]
+            if not self._holds[name]:
+                del self._holds[name]
+            self._announce(name)
+        for result in taken:
+            name = DeviceId.of(result)
+            self._holds.setdefault(name, {}).setdefault(holder, []).append(result)
+            touched[name] = None
+        for name in touched:
+            self.refresh(name)
+
+    def refresh(self, name: DeviceId) -> None:
+        """Tell the published device of that name what is held of it."""
+        results = [result for results in self._holds.get(name, {}).values() for result in results]
+        for device in self._inventory.find(name):
+            if change := bool(results) - device.in_use:
+                for counter, amount in device.draws.items():
+                    counter.spent += change * amount
+            device.in_use = bool(results)
+            device.taken = any(not (device.shareable and result.share_id) for result in results)
+            device.consumed = _consumed(device, results)
+            for affected in overlapping(device) if change else (device,):
+                self._inventory.shelves.note_use(affected)
+
+    def clashes(self, holder: Holder, allocation: Allocation) -> Iterator[tuple[Holder, DeviceId]]:
+        """The others that hold a device, a counter or a capacity of which there is not enough for both."""
+        for name in dict.fromkeys(map(DeviceId.of, held_results(allocation))):
+            published = self._inventory.find(name)
+            contested = [name] if self._overbooked(name, published) else []
+            for counter in (counter for device in published for counter in device.draws):
+                if counter.spent > counter.limit:
+                    contested += [drawer.id for drawer in counter.drawers]
+            for rival in dict.fromkeys(contested):
+                yield from ((other, rival) for other in self._holds.get(rival, ()) if other is not holder)
+
+    def _overbooked(self, name: DeviceId, published: list[Device]) -> bool:
+        shares = (result.share_id for results in self._holds[name].values() for result in results)
+        return not all(shares) or any(
+            device.taken or any(amount > device.capacity[key] for key, amount in device.consumed.items())
+            for device in published
+        )
+
+    def _announce(self, name: DeviceId) -> None:
+        for device in self._inventory.find(name):
+            for affected in overlapping(device):
+                for device_class in affected.classes:
+                    self._hints.announce(freed(device_class))
+
+
+def overlapping(device: Device) -> list[Device]:
+    """The device, and those that draw on one of its counters."""
+    return list(dict.fromkeys([device, *(drawer for counter in device.draws for drawer in counter.drawers)]))
+
+
+def _consumed(device: Device, results: list[DeviceResult]) -> dict[str, int]:
+    consumed = dict.fromkeys(device.capacity if device.shareable and results else (), 0)
+    for result in results:
+        for name in consumed:
+            with suppress(QuantityError):
+                consumed[name] += max(0, nanos(result.consumed_capacity.get(name, "0")))
+    return consumed

@@ -1,0 +1,206 @@
+"""Devices as a placement plugin."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shim.core.plugins.candidates import Candidates, Counts
+from shim.core.plugins.devices.allocator import ALLOCATED_ELSEWHERE, Allocator
+from shim.core.plugins.devices.bits import positions, union
+from shim.core.plugins.devices.book import ClaimBook
+from shim.core.plugins.devices.causes import DEVICES_CHANGED, SEARCH_AGAIN
+from shim.core.plugins.devices.claim import Claim
+from shim.core.plugins.devices.copies import copies_on
+from shim.core.plugins.devices.device import Device
+from shim.core.plugins.devices.holdings import overlapping
+from shim.core.plugins.devices.inventory import Inventory
+from shim.core.plugins.devices.parameters import ParameterSchemas
+from shim.core.plugins.devices.problem import Problem
+from shim.core.plugins.devices.reports import DeviceRecord, PoolRecord, device_records, pool_records
+from shim.core.plugins.devices.survey import OUT_OF_STEPS, Survey
+from shim.core.plugins.devices.wants import LEFTOVER, Wants, served_resources, wants_of
+from shim.core.plugins.plugin import Context, Plugin
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.nodes import Node
+from shim.model.devices import (
+    KINDS,
+    DeviceClass,
+    DeviceGrant,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
+from shim.model.meta import KubeObject
+
+RETRY_SECONDS = 1.0
+
+
+class Devices(Plugin):
+    name = "devices"
+    grant_type = DeviceGrant
+    kinds = KINDS
+
+    def __init__(self, context: Context) -> None:
+        """Raises ValueError if the parameter schemas are invalid."""
+        super().__init__(context)
+        schemas = _read_schemas(context.options.parameter_schemas)
+        self._inventory = Inventory(context.nodes, context.outbox.refuse)
+        self._book = ClaimBook(context, self._inventory)
+        self._allocator = Allocator(context.nodes, self._inventory, schemas, context.options.spread_devices)
+
+    def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
+        if kind == ResourceClaim.__name__ and isinstance(current, ResourceClaim | None):
+            self._book.set_claim(key, current)
+        elif kind == ResourceClaimTemplate.__name__ and isinstance(current, ResourceClaimTemplate | None):
+            self._book.set_template(key, current)
+        elif kind == ResourceSlice.__name__ and isinstance(current, ResourceSlice | None):
+            self._devices_changed(self._inventory.set_slice(key, current))
+        elif kind == DeviceTaintRule.__name__ and isinstance(current, DeviceTaintRule | None):
+            self._devices_changed(self._inventory.set_taint_rule(key, current))
+        elif kind == DeviceClass.__name__ and isinstance(current, DeviceClass | None):
+            self._devices_changed(self._inventory.set_class(key, current))
+            self._allocator.class_changed(key)
+            for ask in self._book.asks.values():
+                if ask.rules.extended_requests:
+                    self.context.reclassify(ask)
+
+    def applies_to(self, ask: Ask) -> bool:
+        return bool(ask.claims or ask.rules.extended_requests)
+
+    def track(self, ask: Ask) -> None:
+        self._book.track(ask)
+
+    def untrack(self, ask: Ask) -> None:
+        self._book.untrack(ask)
+
+    def signature(self, ask: Ask) -> Hashable:
+        return self._wants(ask).signature(ask)
+
+    def serves(self, ask: Ask) -> tuple[str, ...]:
+        return tuple(resource for resource, _ in served_resources(ask, self._inventory.classes))
+
+    def filter(self, ask: Ask, candidates: Candidates) -> None:
+        wants = self._wants(ask)
+        if wants.obstacle:
+            candidates.block(wants.obstacle)
+        elif ask.claims or wants.served:
+            self._allocator.filter(ask, wants, candidates)
+
+    def limit_copies(self, ask: Ask, copies: Counts) -> None:
+        nodes, wants = self.context.nodes, self._wants(ask)
+        for among, served in () if wants.obstacle else wants.divide(copies > 0, nodes):
+            if (wants.open or served) and isinstance(survey := self._allocator.survey(ask, wants, served), Survey):
+                np.minimum(copies, copies_on(survey, among, nodes), out=copies)
+
+    def choose(self, ask: Ask, node: Node, candidates: Candidates) -> DeviceGrant | Cause | None:
+        wants = self._wants(ask)
+        return wants.obstacle or self._allocator.choose(ask, wants, node, candidates.headroom)
+
+    def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
+        self.retry_later(diagnosis.causes)
+        # A crash can leave a claim reserved for a pod that then cannot run for another cause.
+        suspects: list[Claim | None] = [claim for claim in self._book.used_by(ask) if ask.key in claim.reserved]
+        for cause in diagnosis.causes:
+            if cause.code in (ALLOCATED_ELSEWHERE, LEFTOVER) and not ask.placeholder:
+                suspects += self._book.extended(ask) if cause.claim is None else [self._book.entries(ask)[cause.claim]]
+        for claim in dict.fromkeys(suspects):
+            if claim and claim.strands(ask):
+                self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
+
+    def retry_later(self, causes: Iterable[Cause]) -> None:
+        """If a search ran out of steps, give it more after a while."""
+        if SEARCH_AGAIN not in self.context.timers and any(cause.code == OUT_OF_STEPS.code for cause in causes):
+            self.context.timers.set(SEARCH_AGAIN, RETRY_SECONDS, self._search_again)
+
+    def reserve(self, ask: Ask, node: Node) -> None:
+        grant = ask.grants.get(self.name)
+        self._book.reserve(ask, grant if isinstance(grant, DeviceGrant) else DeviceGrant())
+
+    def unreserve(self, ask: Ask, node: Node) -> None:
+        self._book.unreserve(ask)
+
+    def set_cleaned_up(self, ask: Ask, gone: bool) -> None:
+        self._book.set_cleaned_up(ask, gone)
+
+    def capacity(self) -> dict[str, int]:
+        """How many devices each class selects, by the name of its resource."""
+        return self._inventory.capacity()
+
+    def least_charge(self, ask: Ask) -> dict[str, int]:
+        """What a waiting ask will be charged at the least."""
+        if not self.applies_to(ask):
+            return {}
+        wants = self._wants(ask)
+        unlisted = tuple(pair for pair in wants.served if pair[0] not in self.context.nodes.capacity)
+        return self._allocator.least_charge(ask, wants, unlisted)
+
+    def holders(self, ask: Ask, node: Node) -> list[Ask]:
+        """The placed asks that hold, or spend the counters of, devices on the node which a waiting ask could use."""
+        if not self.applies_to(ask):
+            return []
+        wants = self._wants(ask)
+        survey = self._allocator.survey(ask, wants, wants.served_on(node))
+        if not isinstance(survey, Survey):
+            return []
+        problem = Problem(survey.demand, survey.site(node), (), spread=False)
+        wanted = union(
+            problem.tolerable(option, offer.adequate)
+            for option, offer in problem.offers.items()
+            if not option.spec.admin_access
+        )
+        devices = (device for position in positions(wanted) for device in overlapping(problem.devices[position]))
+        claims = dict.fromkeys(claim for device in devices for claim in self._book.holdings.holders(device.id))
+        return list(dict.fromkeys(user for claim in claims if ask.key not in claim.users for user in claim.placed))
+
+    def sharers(self, ask: Ask) -> list[Ask] | None:
+        """The other placed users of the ask's claims. None if one is reserved for something that we do not know."""
+        claims = self._book.used_by(ask) if self.applies_to(ask) else []
+        if any(uid not in claim.users for claim in claims for uid in claim.reserved):
+            return None
+        return list(dict.fromkeys(user for claim in claims for user in claim.placed if user is not ask))
+
+    @property
+    def book(self) -> ClaimBook:
+        """To read, not to change."""
+        return self._book
+
+    def survey(self, ask: Ask, node: Node) -> Survey | None:
+        """Of what a waiting ask would need to be allocated on the node. None if no devices could serve it."""
+        wants = self._wants(ask)
+        survey = self._allocator.survey(ask, wants, wants.served_on(node))
+        return survey if isinstance(survey, Survey) else None
+
+    def claim(self, key: str) -> ResourceClaim | None:
+        known = self._book.claims.get(key)
+        return known.current if known else None
+
+    def inventory(self) -> Iterator[DeviceRecord]:
+        return device_records(self._inventory, self._book)
+
+    def reached_from(self, node: Node) -> list[Device]:
+        return [device for shelf in self._inventory.shelves.at(node) for device in shelf.stock.devices]
+
+    def pools(self) -> list[PoolRecord]:
+        return pool_records(self._inventory)
+
+    def _wants(self, ask: Ask) -> Wants:
+        return wants_of(ask, self._book, self._inventory.classes)
+
+    def _devices_changed(self, devices: list[Device]) -> None:
+        self._book.devices_changed(devices)
+        self.context.hints.announce(DEVICES_CHANGED)
+
+    def _search_again(self) -> None:
+        self._allocator.resume()
+        self.context.hints.announce(SEARCH_AGAIN)
+
+
+def _read_schemas(text: bytes) -> ParameterSchemas:
+    try:
+        return ParameterSchemas(msgspec.json.decode(text or b"[]", type=list[dict[str, Any]]))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the parameter schemas are invalid: {error}") from None

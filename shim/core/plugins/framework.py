@@ -1,0 +1,119 @@
+"""Runs the rules to find a pod its node."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from shim.core.plugins.candidates import Candidates, Counts
+from shim.core.plugins.devices.plugin import Devices
+from shim.core.plugins.fit import Fit
+from shim.core.plugins.node_schedulable import NodeSchedulable
+from shim.core.plugins.plugin import Context, Plugin
+from shim.core.plugins.registry import AFTER_FIT, BEFORE_FIT
+from shim.core.plugins.volumes.plugin import Volumes
+from shim.core.state.asks import Ask, Grants
+from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.nodes import Mask, Node
+from shim.model.gangs import MAX_GANG_SIZE
+from shim.model.resources import Resources
+
+Confinement = tuple[Mask, Cause]  # the only nodes to consider, and the cause for the others
+
+_ELSEWHERE = Cause("other-node", "not the node in question")
+
+
+class Placement(NamedTuple):
+    node: Node
+    grants: Grants
+
+
+class Framework:
+    def __init__(self, context: Context) -> None:
+        self._nodes = context.nodes
+        self.fullest_first = False
+        self.fit = Fit(context)
+        self.volumes = Volumes(context)
+        self.devices = Devices(context)
+        # A node counts under the first plugin that removes it, so what is least likely to change comes first.
+        self.plugins: tuple[Plugin, ...] = (
+            NodeSchedulable(context),
+            *(plugin(context) for plugin in BEFORE_FIT),
+            self.fit,
+            self.volumes,
+            *(plugin(context) for plugin in AFTER_FIT),
+            self.devices,
+        )
+
+    def track(self, ask: Ask) -> None:
+        ask.plugins = tuple([plugin for plugin in self.plugins if plugin.applies_to(ask)])
+        for plugin in ask.plugins:
+            plugin.track(ask)
+
+    def untrack(self, ask: Ask) -> None:
+        for plugin in ask.plugins:
+            plugin.untrack(ask)
+
+    def signature(self, ask: Ask) -> Hashable:
+        """Asks with equal signatures get equal answers."""
+        own = [plugin.signature(ask) for plugin in ask.plugins]
+        return (ask.namespace, ask.rules_json, *ask.resources.items(), *own)
+
+    def filter(self, ask: Ask, headroom: Resources, within: Confinement | None = None) -> Candidates:
+        candidates = Candidates(self._nodes, headroom)
+        if within:
+            candidates.keep(*within)
+        for plugin in ask.plugins:
+            plugin.filter(ask, candidates)
+            if candidates.blocker:
+                break
+        return candidates
+
+    def only(self, node: Node) -> Confinement:
+        mask = np.zeros_like(self._nodes.present)
+        mask[node.index] = self._nodes.slots[node.index] is node
+        return mask, _ELSEWHERE
+
+    def could_ever(self, ask: Ask) -> Mask:
+        """The nodes that suit the ask whatever runs on them."""
+        candidates = Candidates(self._nodes, {})
+        for plugin in ask.plugins[: ask.plugins.index(self.fit)]:
+            plugin.filter(ask, candidates)
+        return candidates.mask
+
+    def admits(self, ask: Ask, node: Node) -> bool:
+        """Whether the node suits the ask whatever runs on it."""
+        return all(plugin.admits(ask, node) for plugin in ask.plugins)
+
+    def copies(self, ask: Ask) -> Counts:
+        """At most how many such asks each node could take now."""
+        copies = self.could_ever(ask) * MAX_GANG_SIZE
+        for plugin in ask.plugins:
+            plugin.limit_copies(ask, copies)
+        return copies
+
+    def find(
+        self, ask: Ask, headroom: Resources, within: Confinement | None = None, *, pack: bool = False
+    ) -> Placement | Diagnosis:
+        """The best place for the ask as things stand. Changes nothing."""
+        candidates = self.filter(ask, headroom, within)
+        if not candidates.blocker and np.count_nonzero(candidates.mask):
+            for plugin in ask.plugins:
+                plugin.score(ask, candidates)
+            for node in candidates.best_first(pack or self.fullest_first):
+                grants = self._grants(ask, node, candidates)
+                if not isinstance(grants, Cause):
+                    return Placement(node, grants)
+                candidates.drop(grants)
+                if candidates.blocker:
+                    break
+        return candidates.diagnosis()
+
+    def _grants(self, ask: Ask, node: Node, candidates: Candidates) -> Grants | Cause:
+        grants: Grants = {}
+        for plugin in ask.plugins:
+            if plugin.name and (grant := plugin.choose(ask, node, candidates)) is not None:
+                if isinstance(grant, Cause):
+                    return grant
+                grants[plugin.name] = grant
+        return grants

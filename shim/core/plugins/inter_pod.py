@@ -1,0 +1,89 @@
+"""The rules that count other pods by their labels. They are one `Plugin` so that all pods are indexed only once."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from shim.core.plugins.candidates import Candidates
+from shim.core.plugins.node_index import NodeLabels
+from shim.core.plugins.plugin import Context, Plugin
+from shim.core.plugins.pod_affinity import PodAffinity, Terms
+from shim.core.plugins.pod_index import PodIndex
+from shim.core.plugins.spread import Constraints, Spread
+from shim.core.state.asks import Ask
+from shim.core.state.columns import Shared
+from shim.core.state.nodes import Node
+from shim.model.meta import KubeObject
+
+
+class _Plan(NamedTuple):
+    key: Hashable
+    terms: Terms
+    constraints: Constraints
+
+
+def _plan_key(ask: Ask) -> Hashable | None:
+    """Equal for pods whose terms and constraints mean the same, and none for a pod that has neither."""
+    near, apart = ask.rules.affinity.pod_affinity, ask.rules.affinity.pod_anti_affinity
+    constraints = ask.rules.topology_spread_constraints
+    if not (near.required or apart.required or near.preferred or apart.preferred or constraints):
+        return None
+    terms = [*near.required, *apart.required, *(each.pod_affinity_term for each in near.preferred + apart.preferred)]
+    keys = [key for term in terms for key in term.match_label_keys + term.mismatch_label_keys]
+    keys += [key for constraint in constraints for key in constraint.match_label_keys]
+    return (ask.namespace, ask.rules_json, *map(ask.labels.get, keys))
+
+
+class InterPod(Plugin):
+    kinds = {"Namespace": KubeObject}
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        labels = NodeLabels(context.nodes)
+        self._pod_index = PodIndex(context.hints, context.reclassify)
+        self._affinity = PodAffinity(self._pod_index, labels, context.hints)
+        self._spread = Spread(self._pod_index, labels, context.nodes)
+        self._plans: Shared[Hashable, _Plan] = Shared()
+        self._plan_of: dict[Ask, _Plan] = {}
+
+    def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
+        self._pod_index.label_namespace(key, current.metadata.labels if current else {})
+
+    def track(self, ask: Ask) -> None:
+        if key := _plan_key(ask):
+            self._plan_of[ask] = self._plans.acquire(
+                key, lambda: _Plan(key, Terms(ask, self._pod_index), Constraints(ask, self._pod_index))
+            )
+        self._pod_index.track(ask)
+
+    def untrack(self, ask: Ask) -> None:
+        self._pod_index.untrack(ask)
+        plan = self._plan_of.pop(ask, None)
+        if plan and self._plans.release(plan.key):
+            self._spread.forget(ask)
+            for group in plan.terms.groups() + plan.constraints.groups():
+                self._pod_index.release(group)
+
+    def signature(self, ask: Ask) -> Hashable:
+        """Labels matter only through the selectors that they meet, so a label that none reads splits no job."""
+        plan = self._plan_of.get(ask)
+        return (plan.key if plan else None, frozenset(self._pod_index.groups_of(ask)))
+
+    def filter(self, ask: Ask, candidates: Candidates) -> None:
+        if plan := self._plan_of.get(ask):
+            self._spread.filter(ask, plan.constraints, candidates)
+        self._affinity.filter(ask, plan.terms if plan else None, candidates)
+
+    def score(self, ask: Ask, candidates: Candidates) -> None:
+        if plan := self._plan_of.get(ask):
+            self._spread.score(ask, plan.constraints, candidates)
+        self._affinity.score(ask, plan.terms if plan else None, candidates)
+
+    def reserve(self, ask: Ask, node: Node) -> None:
+        self._pod_index.reserve(ask, node)
+        if plan := self._plan_of.get(ask):
+            self._affinity.reserve(plan.terms, node)
+
+    def unreserve(self, ask: Ask, node: Node) -> None:
+        self._pod_index.unreserve(ask, node)
+        if plan := self._plan_of.get(ask):
+            self._affinity.unreserve(plan.terms, node)

@@ -1,0 +1,97 @@
+"""What a plugin is. To add one, subclass `Plugin` in a module of its own and list it in `registry.py`."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from shim.core.plugins.candidates import Candidates, Counts
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.hints import RequeueHints
+from shim.core.state.nodes import Node, NodeTable
+from shim.core.state.outbox import Outbox
+from shim.model.meta import KubeObject
+from shim.model.resources import Resources
+from shim.util.timers import Timers
+from si_proto.extensions_pb2 import Options
+
+
+@dataclass(frozen=True)
+class Context:
+    """The parts of the core that rules may use."""
+
+    nodes: NodeTable
+    hints: RequeueHints
+    timers: Timers
+    outbox: Outbox
+    options: Options
+    reclassify: Callable[[Ask], None]  # the ask's signature may have changed; harmless if it is not pending
+    recharge: Callable[[Ask, Resources], None]  # set what a placed ask's queues are charged for devices
+
+
+class Plugin:
+    """Every hook is optional, and is called only for the asks that `applies_to` accepts.
+
+    An ask's life is `track`, then any number of `place` and `lift` pairs, then `untrack`. Trials place and lift freely,
+    so each of the two must exactly undo the other, and neither may write to the outbox.
+    """
+
+    name: ClassVar[str] = ""  # the key of its grants, for a plugin that makes any
+    grant_type: ClassVar[type] = object
+    kinds: ClassVar[Mapping[str, type[KubeObject]]] = {}  # the objects that it reads
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
+        """An object of one of `kinds` was added, changed or removed."""
+
+    def applies_to(self, ask: Ask) -> bool:
+        """Asked once, so it may depend on the ask alone."""
+        return True
+
+    def track(self, ask: Ask) -> None:
+        """The ask is known, and not placed yet. Most asks arrive bound, so leave costly work for `filter`."""
+
+    def untrack(self, ask: Ask) -> None:
+        pass
+
+    def signature(self, ask: Ask) -> Hashable:
+        """Whatever its answer depends on beyond the ask's resources, namespace and rules.
+
+        Pending asks that are equal in all of those wait as one, and only the first is tried.
+        """
+        return None
+
+    def serves(self, ask: Ask) -> tuple[str, ...]:
+        """The ask's resources that it provides on nodes which list none of their own."""
+        return ()
+
+    def filter(self, ask: Ask, candidates: Candidates) -> None:
+        """Remove the nodes that the ask may not use."""
+
+    def admits(self, ask: Ask, node: Node) -> bool:
+        """False if `filter` would remove the node for a `local` cause."""
+        return True
+
+    def limit_copies(self, ask: Ask, copies: Counts) -> None:
+        """Lower, in place, the most asks like this one that each node could take. It orders a gang's domains."""
+
+    def score(self, ask: Ask, candidates: Candidates) -> None:
+        """Score the nodes that all rules have left."""
+
+    def choose(self, ask: Ask, node: Node, candidates: Candidates) -> Cause | object | None:
+        """Choose what the ask would get on a candidate node, or say why it cannot go there. Changes nothing."""
+        return None
+
+    def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
+        """The ask found no node, for real and not in a trial."""
+
+    def reserve(self, ask: Ask, node: Node) -> None:
+        """Count the ask, with `ask.grants.get(name)`. One that arrives bound has no grant, and may break its rule."""
+
+    def unreserve(self, ask: Ask, node: Node) -> None:
+        pass
+
+    def set_cleaned_up(self, ask: Ask, gone: bool) -> None:
+        """In a trial, after `lift`: suppose that controllers have also cleaned up after the pod. Or stop supposing."""

@@ -1,0 +1,115 @@
+"""Topology spread constraints: `DoNotSchedule` bounds the skew, and `ScheduleAnyway` prefers emptier domains."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from shim.core.plugins.candidates import Candidates, Scores, Tier
+from shim.core.plugins.node_affinity import node_filters
+from shim.core.plugins.node_index import Codes, Grouping, NodeLabels, NodeMemo
+from shim.core.plugins.pod_index import Change, PodIndex, PodSet
+from shim.core.plugins.pod_queries import spread_query
+from shim.core.plugins.scores import BEST, SPREAD_WEIGHT
+from shim.core.plugins.taints import count_untolerated, taints_of
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause
+from shim.core.state.hints import NODE_REMOVED, NODE_TAINTS, Hint, node_label
+from shim.core.state.nodes import Mask, NodeTable
+from shim.model.rules import PodRules, SpreadConstraint
+from shim.model.selectors import BARRING_EFFECTS, HOSTNAME_LABEL
+
+
+class Constraint(NamedTuple):
+    spec: SpreadConstraint
+    group: PodSet
+
+
+class Constraints:
+    """One pod's constraints, resolved to groups. The pods of a job share them."""
+
+    def __init__(self, ask: Ask, pod_index: PodIndex) -> None:
+        self.hard: list[Constraint] = []
+        self.soft: list[Constraint] = []
+        for spec in ask.rules.topology_spread_constraints:
+            kind = self.soft if spec.when_unsatisfiable == "ScheduleAnyway" else self.hard
+            kind.append(Constraint(spec, pod_index.acquire(spread_query(spec, ask))))
+
+    def groups(self) -> list[PodSet]:
+        return [constraint.group for constraint in (*self.hard, *self.soft)]
+
+
+class _Topology(NamedTuple):
+    """The nodes that take part in one constraint."""
+
+    domains: Codes  # zero for the nodes that take no part
+    codes: Codes  # the distinct domains
+    hints: tuple[Hint, ...]  # whatever changes them
+
+
+class Spread:
+    def __init__(self, pod_index: PodIndex, labels: NodeLabels, nodes: NodeTable) -> None:
+        self._pod_index, self._labels = pod_index, labels
+        self._taint_sets = Grouping(nodes, taints_of)
+        self._topologies: NodeMemo[tuple[bytes, bool], list[_Topology]] = NodeMemo(nodes)
+
+    def forget(self, ask: Ask) -> None:
+        for hard in (True, False):
+            self._topologies.forget((ask.rules_json, hard))
+
+    def filter(self, ask: Ask, constraints: Constraints, candidates: Candidates) -> None:
+        if not (hard := constraints.hard):
+            return
+        for spec, _ in hard:
+            key = spec.topology_key
+            missing = Cause("topology-spread", f"without the label {key} to spread over", (node_label(key),))
+            candidates.keep(self._labels.domains(key) > 0, missing)
+        topologies = self._topologies.get((ask.rules_json, True), lambda: self._survey(ask.rules, hard))
+        for (spec, group), topology in zip(hard, topologies, strict=True):
+            totals = self._pod_index.members(group).totals(topology.domains)
+            too_few = len(topology.codes) < max(spec.min_domains, 1)
+            fewest = 0 if too_few else totals[topology.codes].min()
+            allowed = totals + self._pod_index.includes(group, ask) - fewest <= spec.max_skew
+            text = f"where pods matching {group.query} would exceed maxSkew {spec.max_skew} over {spec.topology_key}"
+            if too_few:
+                text += f" (fewer than {spec.min_domains} domains exist)"
+            cause = Cause("topology-spread", text, (group.hint(Change.COUNT), *topology.hints))
+            candidates.keep(allowed[topology.domains], cause)
+
+    def score(self, ask: Ask, constraints: Constraints, candidates: Candidates) -> None:
+        if not (soft := constraints.soft):
+            return
+        ranked = candidates.mask & self._labels.having(spec.topology_key for spec, _ in soft)
+        if not ranked.any():
+            return
+        topologies = self._topologies.get((ask.rules_json, False), lambda: self._survey(ask.rules, soft))
+        crowding = sum(self._crowding(*pair, ranked) for pair in zip(soft, topologies, strict=True))
+        crowding = np.floor(crowding + 0.5)
+        least, most = crowding[ranked].min(), crowding[ranked].max()
+        scores = np.floor(BEST * (most + least - crowding) / most) if most else BEST
+        candidates.score(Tier.PREFERENCE, SPREAD_WEIGHT * np.where(ranked, scores, 0.0))
+
+    def _crowding(self, constraint: Constraint, topology: _Topology, ranked: Mask) -> Scores:
+        """A pod weighs more where there are more domains, and a larger `maxSkew` evens the scores out."""
+        spec, group = constraint
+        domains = np.arange(1, len(ranked) + 1) if spec.topology_key == HOSTNAME_LABEL else topology.domains
+        weight = math.log(np.count_nonzero(np.bincount(domains[ranked])) + 2)
+        return self._pod_index.members(group).totals(domains)[domains] * weight + (spec.max_skew - 1)
+
+    def _survey(self, rules: PodRules, constraints: list[Constraint]) -> list[_Topology]:
+        """A node that lacks the key of any of the constraints takes part in none of them."""
+        keys = [spec.topology_key for spec, _ in constraints]
+        return [self._topology(rules, spec, keys) for spec, _ in constraints]
+
+    def _topology(self, rules: PodRules, spec: SpreadConstraint, keys: list[str]) -> _Topology:
+        eligible = self._labels.having(keys)
+        hints = [NODE_REMOVED, *map(node_label, keys)]
+        if spec.node_affinity_policy == "Honor":
+            for allowed, cause in node_filters(rules, self._labels):
+                eligible &= allowed
+                hints += cause.hints
+        if spec.node_taints_policy == "Honor":
+            hints.append(NODE_TAINTS)
+            eligible &= count_untolerated(self._taint_sets, BARRING_EFFECTS, rules.tolerations) < 1
+        domains = self._labels.domains(spec.topology_key) * eligible
+        return _Topology(domains, np.flatnonzero(np.bincount(domains)[1:]) + 1, tuple(hints))

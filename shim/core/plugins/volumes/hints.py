@@ -1,0 +1,35 @@
+"""The changes to storage that a pod can wait on."""
+
+from shim.core.state.hints import Hint
+
+
+def changed(kind: str, key: str) -> Hint:
+    """The object came, went or changed. For a claim, so does a decision about it that is not written yet."""
+    return ("storage object", kind, key)
+
+
+def claim_unused(key: str) -> Hint:
+    return ("volume claim unused", key)
+
+
+def volume_freed(class_name: str) -> Hint:
+    return ("volume freed", class_name)
+
+
+def capacity_grown(class_name: str) -> Hint:
+    return ("storage capacity grown", class_name)
+
+
+def slot_freed(driver: str) -> Hint:
+    return ("attach slot freed", driver)
+
+
+def disk_attached(driver: str, handle: str) -> Hint:
+    return ("disk attached", driver, handle)
+
+
+def disk_released(name: str) -> Hint:
+    return ("disk released", name)
+
+
+MIGRATION: Hint = "plugins migrated to CSI"

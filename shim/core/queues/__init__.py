@@ -1,1 +1,0 @@
-"""The queue tree: who may run where, how much, and in which order."""

@@ -1,0 +1,113 @@
+"""What a waiting pod asks of devices, how many match, and who holds them."""
+
+import heapq
+from dataclasses import dataclass, field
+from operator import itemgetter
+
+import numpy as np
+
+from shim.core.partition import Partition
+from shim.core.plugins.devices.bits import positions
+from shim.core.plugins.devices.claim import Claim
+from shim.core.plugins.devices.demand import Option
+from shim.core.plugins.devices.device import Device
+from shim.core.plugins.devices.holdings import overlapping
+from shim.core.plugins.devices.plugin import Devices
+from shim.core.plugins.devices.shelves import Stock
+from shim.core.simulation.explain.records import MAX_LISTED, holder
+from shim.core.state.asks import Ask
+from shim.core.state.nodes import Mask, Node
+from shim.core.views.view import Record
+
+NODES_SHOWN = 3
+
+
+@dataclass
+class _Tally:
+    stocks: dict[Stock, int] = field(default_factory=dict)  # how many of the matches in each are free
+    matching: int = 0
+    nearest: list[tuple[int, Node]] = field(default_factory=list)  # with minus the number that is free there
+
+
+class Matches:
+    """Only the nodes `among` are looked at: those that no earlier rule removed."""
+
+    def __init__(self, partition: Partition, ask: Ask, among: Mask) -> None:
+        self._devices, self._ask = partition.framework.devices, ask
+        self._tallies: dict[Option, _Tally] = {}
+        self._nodes = 0
+        if self._devices.applies_to(ask):
+            self._count([partition.nodes.at(index) for index in np.flatnonzero(among).tolist()])
+
+    def freest(self) -> list[Node]:
+        """For each request, the node with the most free matches."""
+        return [node for tally in self._tallies.values() for _, node in _best(tally)[:1]]
+
+    def records(self) -> list[Record]:
+        entries = self._devices.book.entries(self._ask) if self._tallies else []
+        open_claims = [claim for claim in dict.fromkeys(entries) if claim and not claim.held]
+        return [
+            {
+                "claim": open_claims[option.claim].name if option.claim < len(open_claims) else "",
+                "request": option.name,
+                "deviceClass": option.spec.device_class_name,
+                "count": None if option.takes_all else option.spec.count,
+                "selectors": [each.cel.expression for each in option.spec.selectors if each.cel],
+                "nodes": self._nodes,
+                "matching": tally.matching,
+                "free": sum(tally.stocks.values()),
+                "holders": self._holders(option, [node for _, node in _best(tally)]),
+            }
+            for option, tally in self._tallies.items()
+        ]
+
+    def _count(self, nodes: list[Node]) -> None:
+        """Nodes whose device plugin serves an extended resource have another demand, and are left out."""
+        wanted = self._devices.serves(self._ask)
+        nodes = [node for node in nodes if not any(name in node.capacity for name in wanted)] if wanted else nodes
+        survey = self._devices.survey(self._ask, nodes[0]) if nodes else None
+        if survey is None:
+            return
+        self._nodes = len(nodes)
+        self._tallies = {option: _Tally() for option in survey.demand.options}
+        for node in nodes:
+            site = survey.site(node)
+            for number, tally in enumerate(self._tallies.values() if site.stocks else ()):
+                free = 0
+                for stock, offers in zip(site.stocks, site.offers, strict=True):
+                    if stock not in tally.stocks:
+                        selected = offers[number].selected
+                        tally.matching += selected.bit_count()
+                        tally.stocks[stock] = _count_free(stock, selected)
+                    free += tally.stocks[stock]
+                tally.nearest.append((-free, node))
+
+    def _holders(self, option: Option, nodes: list[Node]) -> list[Record]:
+        held: dict[Claim, tuple[Node, dict[str, None]]] = {}
+        for node in nodes:
+            for device in matching_devices(self._devices, self._ask, node, option):
+                for rival in overlapping(device):
+                    for claim in self._devices.book.holdings.holders(rival.id):
+                        held.setdefault(claim, (node, {}))[1][rival.id.name] = None
+        return [holder(claim, node, list(names)) for claim, (node, names) in held.items()][:MAX_LISTED]
+
+
+def matching_devices(devices: Devices, ask: Ask, node: Node, option: Option) -> list[Device]:
+    survey = devices.survey(ask, node)
+    if survey is None or option not in survey.demand.options:
+        return []
+    site = survey.site(node)
+    reached = site.devices
+    return [reached[at] for at in positions(site.offer(survey.demand.options.index(option)).selected)]
+
+
+def is_free(device: Device) -> bool:
+    return not (device.taken or (device.draws and device.starved))
+
+
+def _count_free(stock: Stock, selected: int) -> int:
+    return sum([is_free(device) for at, device in enumerate(stock.devices) if selected >> at & 1])
+
+
+def _best(tally: _Tally) -> list[tuple[int, Node]]:
+    return heapq.nsmallest(NODES_SHOWN, tally.nearest, key=itemgetter(0))

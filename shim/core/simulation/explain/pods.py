@@ -1,0 +1,125 @@
+"""The explanation of a pod: where it is, or why it waits and what would let it run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shim.config.problems import quote
+from shim.core.attempts import Refused
+from shim.core.machine import Core
+from shim.core.partition import Partition
+from shim.core.queueing.order import app_rank, ask_rank
+from shim.core.simulation.explain import records
+from shim.core.simulation.explain.matches import Matches
+from shim.core.simulation.explain.preemption import preemption
+from shim.core.simulation.explain.sieve import Sieve
+from shim.core.simulation.explain.suggestions import Suggester
+from shim.core.simulation.supposing import dry_run
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.views.view import NotFound, Record, Records, Work
+from shim.model.times import rfc3339
+
+
+class _Place(NamedTuple):
+    position: int
+    waiting: int
+
+
+def pod(core: Core, key: str) -> Records:
+    """`key` is the pod's UID."""
+    partition = core.partition
+    ask = partition.asks.get(key)
+    if ask is None:
+        raise NotFound(f"the core has no pod with the UID {quote(key)}")
+    if ask.app is None or ask.node:
+        yield _placed(partition, ask)
+        return
+    record = yield from _waiting(core, ask.app, ask)
+    yield record
+
+
+def _placed(partition: Partition, ask: Ask) -> Record:
+    record: Record = {"node": str(ask.node), "allocated": records.granted_devices(partition, ask)}
+    if ask.app is None:
+        return record
+    return record | {
+        "placedAt": rfc3339(ask.placed_at),
+        "preempted": ask.preempted,
+        "queue": _queue(ask.app),
+        "gang": records.gang(ask.app),
+    }
+
+
+def _waiting(core: Core, app: Application, ask: Ask) -> Work[Record]:
+    partition, attempts = core.partition, core.scheduler.placing
+    with dry_run(partition):
+        outcome = attempts.attempt(app, ask)
+    record: Record = {
+        "queue": _queue(app) | _place_in_line(partition, app, ask)._asdict(),
+        "requests": dict(ask.resources),
+        "gang": records.gang(app),
+    }
+    if not isinstance(outcome, Refused):
+        why = (
+            "it fits, and waits only for its turn" if core.synced else "it fits, but this scheduler may not decide yet"
+        )
+        return record | {"reason": why, "gist": why, "quotas": records.quotas(app.accounts)}
+    seat, diagnosis = outcome.misfit.seat, outcome.misfit.diagnosis
+    of_gang = outcome.diagnosis != diagnosis
+    sieve = Sieve(partition, seat, behind_quota=diagnosis.quota)
+    matches = Matches(partition, seat, sieve.before_devices)
+    record |= {
+        "reason": outcome.diagnosis.describe(ask),
+        "gist": _gist(ask, outcome.diagnosis),
+        "causes": records.causes(ask, outcome.diagnosis) + (records.causes(seat, diagnosis) if of_gang else []),
+        "quotas": records.quotas(app.accounts, diagnosis),
+        "funnel": _funnel(partition, sieve, outcome),
+        "devices": matches.records(),
+    }
+    suggester = Suggester(partition, attempts, app, ask, matches.freest())
+    would_do = sieve.closest(sieve.left, 1) if diagnosis.quota else []
+    record["preemption"] = preemption(core, app, ask, diagnosis)
+    yield None
+    record["suggestions"] = yield from suggester.run(seat.task_group, next(iter(would_do), None))
+    return record
+
+
+def _gist(ask: Ask, diagnosis: Diagnosis) -> str:
+    if len(diagnosis.removed) < 2:
+        return diagnosis.describe(ask).removeprefix("waiting for quota: ")
+    cause, count = diagnosis.removed[-1]
+    return f"none of the {diagnosis.nodes} nodes will do; for the {count} that came closest: {cause.describe(ask)}"
+
+
+def _queue(app: Application) -> Record:
+    return {"path": app.queue.path, "application": app.id, "user": app.user}
+
+
+def _funnel(partition: Partition, sieve: Sieve, refusal: Refused) -> Record | None:
+    """Behind a quota it shows the nodes that would do. There is none if no node is to blame."""
+    misfit = refusal.misfit
+    if sieve.diagnosis.blocker:
+        return None
+    return {
+        "nodes": len(partition.nodes.by_name),
+        "removed": sieve.rows(misfit.seat, misfit.diagnosis),
+        "left": int(np.count_nonzero(sieve.left)) if misfit.diagnosis.blocker else 0,
+    }
+
+
+def _place_in_line(partition: Partition, app: Application, ask: Ask) -> _Place:
+    """Among the waiting pods of its own queue."""
+    classes = [eclass for eclass in partition.backlog.classes.values() if eclass.queue is app.queue]
+    counts: dict[Application, int] = {}
+    priorities = {app: ask.priority}
+    for eclass in classes:
+        for other, asks in eclass.asks.items():
+            counts[other] = counts.get(other, 0) + records.pods_in(eclass, other)[1]
+            priority = asks.first().priority
+            priorities[other] = max(priority, priorities.get(other, priority))
+    own, rank = app_rank(app, priorities[app]), ask_rank(ask)
+    ahead = sum(count for other, count in counts.items() if app_rank(other, priorities[other]) < own)
+    ahead += sum(ask_rank(other) < rank for other in app.asks.values() if not (other.node or other.stand_in))
+    return _Place(ahead + 1, max(ahead + 1, sum(counts.values())))

@@ -1,0 +1,111 @@
+"""The parts that several explanations share."""
+
+from collections.abc import Iterable
+
+from shim.core.partition import Partition
+from shim.core.plugins.devices.claim import Claim
+from shim.core.queueing.classes import EquivalenceClass
+from shim.core.state.accounts import Account
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.nodes import Node
+from shim.core.views.view import Record
+from shim.model.devices import Allocation, DeviceGrant
+
+MAX_LISTED = 20
+
+
+def causes(ask: Ask, diagnosis: Diagnosis) -> list[Record]:
+    return [{"code": cause.code, "text": cause.describe(ask)} for cause in diagnosis.causes[-MAX_LISTED:]]
+
+
+def quotas(accounts: Iterable[Account], diagnosis: Diagnosis | None = None) -> list[Record]:
+    """Those that cap anything."""
+    blocker = diagnosis.blocker if diagnosis else None
+    return [
+        {
+            "account": account.title,
+            "max": dict(account.max),
+            "used": {name: account.allocated.get(name, 0) for name in account.max},
+            "maxApplications": account.max_applications,
+            "runningApplications": len(account.running),
+            "inTheWay": blocker is not None and account in blocker.hints,
+        }
+        for account in accounts
+        if account.max or account.max_applications
+    ]
+
+
+def gang(app: Application) -> Record | None:
+    if app.gang is None:
+        return None
+    return {
+        "state": "waiting" if app.gang.waiting else "dissolved" if app.gang.dissolved else "admitted",
+        "style": "Hard" if app.gang.hard else "Soft",
+        "timeoutSeconds": app.gang.timeout,
+        "groups": [
+            {
+                "name": name,
+                "minMember": group.spec.min_member,
+                "pods": len(group.members),
+                "placed": sum(ask.node is not None for ask in group.members.values()),
+                "keptFor": sum(ask.node is not None for ask in group.stand_ins.values()),
+                "succeeded": group.succeeded,
+            }
+            for name, group in app.gang.groups.items()
+        ],
+    }
+
+
+def reasons(classes: Iterable[tuple[EquivalenceClass, Ask, int]]) -> list[Record]:
+    """Given each class with one of its asks and a count: why they wait, the commonest reason first."""
+    found: dict[str, tuple[Ask, int]] = {}
+    for eclass, ask, count in classes:
+        text = eclass.diagnosis.describe(ask) if eclass.diagnosis and eclass.unschedulable else "in line to be tried"
+        example, before = found.get(text, (ask, 0))
+        found[text] = (example, before + count)
+    ranked = sorted(found.items(), key=lambda item: -item[1][1])[:MAX_LISTED]
+    return [{"pods": count, "example": repr(example), "text": text} for text, (example, count) in ranked]
+
+
+def pods_in(eclass: EquivalenceClass, app: Application) -> tuple[Ask, int]:
+    """The first of the application's pods in the class, and their number. A gang's stand-ins are not pods."""
+    asks = eclass.asks[app]
+    pods = [ask for ask in asks if not ask.stand_in] if app.gang else []
+    return (pods[0], len(pods)) if pods else (asks.first(), 0 if app.gang else len(asks))
+
+
+def holder(claim: Claim, node: Node, devices: list[str]) -> Record:
+    pods = [f"room kept for {ask!r}" if ask.stand_in else repr(ask) for ask in claim.placed]
+    return {
+        "node": node.name,
+        "devices": devices,
+        "claim": claim.key if claim.current else "",
+        "pods": pods[:MAX_LISTED],
+    }
+
+
+def granted_devices(partition: Partition, ask: Ask) -> list[Record]:
+    """Of a placed ask."""
+    devices = partition.framework.devices
+    if not devices.applies_to(ask):
+        return []
+    grant = ask.grants.get(devices.name)
+    allocations = {claim.name: claim.allocation for claim in grant.claims} if isinstance(grant, DeviceGrant) else {}
+    return [
+        {"claim": claim.name, **device}
+        for claim in devices.book.used_by(ask)
+        for device in allocated_devices(claim.held or allocations.get(claim.name))
+    ]
+
+
+def allocated_devices(allocation: Allocation | None) -> list[Record]:
+    return [
+        {"request": result.request, "driver": result.driver, "pool": result.pool, "device": result.device}
+        for result in (allocation.devices.results if allocation else ())
+    ]
+
+
+def victim(ask: Ask) -> Record:
+    return {"name": repr(ask), "node": str(ask.node), "queue": ask.app.queue.path if ask.app else ""}

@@ -1,0 +1,121 @@
+"""Explanations of an application, a node, a claim and a queue."""
+
+from collections import Counter
+from itertools import islice
+
+from shim.config.problems import quote, suggestion
+from shim.core.machine import Core
+from shim.core.partition import Partition
+from shim.core.plugins.devices.claim import Claim
+from shim.core.queueing.classes import EquivalenceClass
+from shim.core.simulation.explain import records
+from shim.core.simulation.explain.matches import is_free
+from shim.core.simulation.explain.records import MAX_LISTED
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.nodes import Node
+from shim.core.views.view import NotFound, Record, Records, Work
+
+MAX_CLASSES_TRIED = 100  # on one node
+
+
+def application(core: Core, name: str) -> Records:
+    partition = core.partition
+    app = partition.apps.active.get(name)
+    if app is None:
+        raise NotFound(f"the core has no application {quote(name)}")
+    classes = [eclass for eclass in partition.backlog.classes.values() if app in eclass.asks]
+    yield {
+        "queue": {"path": app.queue.path, "user": app.user},
+        "quotas": records.quotas(app.accounts, classes[0].diagnosis if classes else None),
+        "used": dict(app.allocated),
+        "gang": records.gang(app),
+        "reasons": records.reasons((eclass, *records.pods_in(eclass, app)) for eclass in classes),
+    }
+
+
+def queue(core: Core, name: str) -> Records:
+    partition = core.partition
+    paths = partition.queues.by_path
+    found = paths.get(name.lower()) or paths.get(f"root.{name.lower()}")
+    if found is None:
+        hint = suggestion(name if name.startswith("root.") else f"root.{name}", paths)
+        raise NotFound(f"there is no queue {quote(name)}{hint}")
+    classes = [eclass for eclass in partition.backlog.classes.values() if eclass.size and found in eclass.queue.lineage]
+    yield {
+        "name": found.path,
+        "state": "Draining" if found.draining else "Active",
+        "used": dict(found.account.allocated),
+        "guaranteed": dict(found.guaranteed),
+        "quotas": records.quotas(above.account for above in found.lineage),
+        "reasons": records.reasons((eclass, *_pods_in(eclass)) for eclass in classes),
+    }
+
+
+def claim(core: Core, name: str) -> Records:
+    known = core.partition.framework.devices.book.claims.get(name)
+    if known is None:
+        raise NotFound(f"the core has no claim {quote(name)}")
+    waiting = [ask for ask in known.users.values() if not (ask.node or ask.stand_in)]
+    yield {
+        "allocated": records.allocated_devices(known.held),
+        "assumed": known.assumed,
+        "pods": [{"name": repr(ask), "node": str(ask.node)} for ask in known.placed if not ask.stand_in],
+        "waiting": [ask.key for ask in waiting[:1]],
+    }
+
+
+def node(core: Core, name: str) -> Records:
+    partition = core.partition
+    found = partition.nodes.by_name.get(name)
+    if found is None:
+        raise NotFound(f"the core has no node {quote(name)}")
+    reasons = yield from _refusals(partition, found)
+    yield {
+        "capacity": dict(found.capacity),
+        "used": dict(found.used),
+        "keptFor": [repr(ask) for ask in found.asks.values() if ask.stand_in][:MAX_LISTED],
+        "nodeDevices": _devices(partition, found),
+        "reasons": reasons,
+    }
+
+
+def _pods_in(eclass: EquivalenceClass) -> tuple[Ask, int]:
+    app, ask = eclass.head()
+    return records.pods_in(eclass, app) if app.gang and app.gang.waiting else (ask, eclass.size)
+
+
+def _refusals(partition: Partition, found: Node) -> Work[list[Record]]:
+    """Why the waiting pods do not go to the node."""
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for eclass in sorted(partition.backlog.classes.values(), key=lambda eclass: -eclass.size)[:MAX_CLASSES_TRIED]:
+        if eclass.size:
+            ask, pods = _pods_in(eclass)
+            text = _refusal(partition, eclass, ask, found)
+            counts[text] += pods
+            examples.setdefault(text, repr(ask))
+        yield None
+    return [{"pods": pods, "example": examples[text], "text": text} for text, pods in counts.most_common(MAX_LISTED)]
+
+
+def _refusal(partition: Partition, eclass: EquivalenceClass, ask: Ask, found: Node) -> str:
+    assert ask.app
+    outcome = partition.find(ask.app, ask, partition.framework.only(found))
+    if isinstance(outcome, Diagnosis):
+        return outcome.causes[-1].describe(ask) if outcome.causes else outcome.describe(ask)
+    return eclass.diagnosis.describe(ask) if eclass.diagnosis and eclass.unschedulable else "in line to be tried"
+
+
+def _devices(partition: Partition, found: Node) -> Record:
+    devices = partition.framework.devices
+    reached = devices.reached_from(found)
+    held: dict[Claim, list[str]] = {}
+    for device in reached:
+        for holder in devices.book.holdings.holders(device.id):
+            held.setdefault(holder, []).append(device.id.name)
+    return {
+        "total": len(reached),
+        "free": sum(map(is_free, reached)),
+        "holders": [records.holder(claim, found, names) for claim, names in islice(held.items(), MAX_LISTED)],
+    }

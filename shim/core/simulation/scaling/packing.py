@@ -1,0 +1,174 @@
+"""Nodes for pods that mind no node but their own. Each node is filled for good, largest pods first, before the next."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from shim.core.plugins.candidates import Counts
+from shim.core.simulation.scaling.shapes import Shape, no_template
+from shim.core.simulation.scaling.sketch import Berth, Sketch
+from shim.core.simulation.scaling.supply import Supply, Usage
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.nodes import Mask, Node
+from shim.core.views.view import Work
+from shim.model.quantity import INT64_MAX
+from shim.model.resources import MEMORY, VCORE, Resources
+from shim.model.scaling import Offer
+
+# With this few pods left, every group is tried for every node.
+FEW_PODS = 32
+# With more, a group is chosen if it wastes at most this much more than the others did when they were last tried.
+TOLERANCE = 0.1
+# A node counts as full once it has refused this many unrelated shapes for which it had the room.
+MAX_REFUSALS = 16
+# How many nodes one trial may stand for.
+MAX_REPEATS = 100
+
+
+@dataclass(slots=True)
+class _Fill:
+    offer: Offer
+    counts: dict[int, int] = field(default_factory=dict)  # by the number of the shape
+    usage: Usage = field(default_factory=Usage)
+    first_refusal: Diagnosis | None = None
+
+
+class Packing:
+    def __init__(self, sketch: Sketch, supply: Supply, shapes: Iterable[Shape]) -> None:
+        self._sketch, self._supply = sketch, supply
+        self._shapes = sorted((shape for shape in shapes if shape.admitted), key=_order)
+        self._left = np.array([len(shape.admitted) for shape in self._shapes], np.int64)
+        self._sizes: dict[str, Counts] = {}
+        self._suited: dict[str, Mask] = {}  # by group
+        self._kin = np.zeros_like(self._left)
+        self._last_waste: dict[str, float] = {}
+
+    def pack(self, begun: list[Berth]) -> Work[None]:
+        """The room that is left on the `begun` nodes is used first."""
+        yield from self._index()
+        yield from self._sketch.in_slices(begun, self._top_up)
+        while self._left.any():
+            with self._sketch.checkpoint():
+                while self._left.any() and not self._sketch.due_to_pause:
+                    self._sketch.steps += 1
+                    self._next_node(int((self._left > 0).argmax()))
+            yield None
+
+    def _index(self) -> Work[None]:
+        kins: dict[object, int] = {}
+        for number, shape in enumerate(self._shapes):
+            self._kin[number] = kins.setdefault(shape.kin, len(kins))
+            for resource, amount in shape.sample.resources.items():
+                if resource not in self._sizes:
+                    self._sizes[resource] = np.zeros_like(self._left)
+                self._sizes[resource][number] = min(amount, INT64_MAX)
+            for offer in shape.offers:
+                if offer.group not in self._suited:
+                    self._suited[offer.group] = np.zeros(len(self._shapes), np.bool_)
+                self._suited[offer.group][number] = True
+            yield None
+
+    def _top_up(self, berth: Berth) -> None:
+        offer = berth.offer
+        if offer and self._fitting(offer, berth.used).any() and (node := self._sketch.restore(berth)):
+            self._sketch.serve(offer, self._take(self._fill(node, offer)))
+
+    def _next_node(self, first: int) -> None:
+        """Find a node for a pod of the first shape, and as many more such nodes as can be filled alike."""
+        shape, sketch = self._shapes[first], self._sketch
+        while shape.admitted and not sketch.waits(shape.admitted[0]):
+            shape.admitted.popleft()
+        self._left[first] = len(shape.admitted)
+        offers = self._supply.first_choice(shape.offers)
+        if not (offers and shape.admitted):
+            sketch.refuse(self._supply.shortage(shape.offers) or shape.hopeless, shape.admitted)
+            self._left[first] = 0
+        elif fill := self._least_wasteful(first, offers):
+            supply, offer = self._supply, fill.offer
+            times = min(int(self._left[number]) // count for number, count in fill.counts.items())
+            for _ in range(min(times, MAX_REPEATS, supply.upcoming(offer) or supply.left(offer))):
+                sketch.steps += 1
+                if asks := self._take(fill):
+                    supply.take(offer)
+                    sketch.serve(offer, asks)
+
+    def _least_wasteful(self, first: int, offers: list[Offer]) -> _Fill | None:
+        """Waste seldom falls as the pods get fewer, so a group's last figure serves as a bound."""
+        if self._left.sum() <= FEW_PODS:
+            self._last_waste.clear()
+        best, least = None, np.inf
+        for offer in sorted(offers, key=lambda offer: self._last_waste.get(offer.group, -np.inf)):
+            if least <= self._last_waste.get(offer.group, -np.inf) + TOLERANCE:
+                break
+            fill = self._fill(self._sketch.blank(offer), offer)
+            if first not in fill.counts:
+                self._rule_out(first, offer, fill.first_refusal)
+                continue
+            waste = self._last_waste[offer.group] = fill.usage.waste(offer)
+            if waste < least:
+                best, least = fill, waste
+        return best
+
+    def _rule_out(self, number: int, offer: Offer, diagnosis: Diagnosis | None) -> None:
+        shape = self._shapes[number]
+        shape.offers = [other for other in shape.offers if other is not offer]
+        shape.hopeless = no_template(diagnosis.causes if diagnosis else (), shape.sample)
+        self._suited[offer.group][number] = False
+
+    def _fill(self, node: Node, offer: Offer) -> _Fill:
+        fill, refusals = _Fill(offer), 0
+        with self._sketch.partition.transaction.checkpoint():
+            fitting = self._fitting(offer, node.used)
+            while refusals < MAX_REFUSALS and fitting[number := int(fitting.argmax())]:
+                if refusal := self._place_all(number, node, fill):
+                    fill.first_refusal = fill.first_refusal or refusal
+                    fitting &= self._kin != self._kin[number]
+                    refusals += 1
+                fitting[number] = False
+                fitting &= self._with_room(offer, node.used)
+        return fill
+
+    def _place_all(self, number: int, node: Node, fill: _Fill) -> Diagnosis | None:
+        """Gives the refusal, if it stopped for a cause other than room."""
+        shape, sketch = self._shapes[number], self._sketch
+        framework = sketch.partition.framework
+        for ask in filter(sketch.waits, shape.admitted):
+            if not framework.fit.has_room(ask, node):
+                break
+            sketch.steps += 1
+            found = framework.find(ask, {}, framework.only(node))
+            if isinstance(found, Diagnosis):
+                return found
+            sketch.partition.transaction.allocate(ask, *found)
+            fill.counts[number] = fill.counts.get(number, 0) + 1
+            fill.usage.add(ask.resources, shape.devices, 1)
+        return None
+
+    def _fitting(self, offer: Offer, used: Resources) -> Mask:
+        return (self._left > 0) & self._suited.get(offer.group, False) & self._with_room(offer, used)
+
+    def _with_room(self, offer: Offer, used: Resources) -> Mask:
+        """A resource that the node does not list is served by its devices, or the shape would not suit it."""
+        room = np.ones(len(self._shapes), np.bool_)
+        for resource, sizes in self._sizes.items():
+            if resource in offer.allocatable:
+                room &= sizes <= min(INT64_MAX, offer.allocatable[resource] - used.get(resource, 0))
+        return room
+
+    def _take(self, fill: _Fill) -> list[Ask]:
+        taken: list[Ask] = []
+        for number, count in fill.counts.items():
+            admitted = self._shapes[number].admitted
+            first_to_last = (admitted.popleft() for _ in range(len(admitted)))
+            taken += islice(filter(self._sketch.waits, first_to_last), count)
+            self._left[number] = len(admitted)
+        return taken
+
+
+def _order(shape: Shape) -> tuple[int, ...]:
+    """Choosy pods go before those that could fill up any node."""
+    size = shape.sample.resources
+    return -shape.sample.priority, len(shape.offers), -shape.devices, -size.get(VCORE, 0), -size.get(MEMORY, 0)

@@ -1,0 +1,83 @@
+"""Waiting pods that get equal answers, and the groups whose nodes could hold them."""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shim.core.plugins.candidates import Candidates
+from shim.core.plugins.inter_pod import InterPod
+from shim.core.simulation.scaling.sketch import Sketch
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause
+from shim.model.resources import Resources
+from shim.model.scaling import Offer, plugin_gpus
+from shim.model.selectors import HOSTNAME_LABEL
+
+_EXISTS = Cause("other-node", "not a new node")
+
+
+@dataclass(slots=True, eq=False)
+class Shape:
+    sample: Ask
+    kin: Hashable  # equal for shapes that differ only in size
+    entangled: bool  # where it may go depends on the pods of other nodes
+    offers: list[Offer] = field(default_factory=list)
+    hopeless: str = ""  # why there are none
+    device_charge: Resources = field(default_factory=dict)
+    devices: int = 0
+    admitted: deque[Ask] = field(default_factory=deque)  # within quota, and still without a node in the plan
+
+
+class Shapes:
+    def __init__(self, sketch: Sketch, offers: Sequence[Offer], shared_claims: set[str]) -> None:
+        self._sketch, self._offers, self._shared_claims = sketch, offers, shared_claims
+        self.all: dict[Hashable, Shape] = {}
+        self.of: dict[Ask, Shape] = {}
+
+    def classify(self, ask: Ask) -> None:
+        if not self._sketch.waits(ask):
+            return
+        shared = tuple([entry.claim for entry in ask.claims if entry.claim in self._shared_claims])
+        kin = (ask.namespace, ask.rules_json, shared, *[plugin.signature(ask) for plugin in ask.plugins])
+        key = (kin, ask.priority, *ask.resources.items())
+        if key not in self.all:
+            self.all[key] = Shape(ask, kin, bool(shared) or _minds_other_nodes(ask))
+        self.of[ask] = self.all[key]
+
+    def match(self, shape: Shape) -> None:
+        """Neighbours are left out, as the plan may yet change who they are."""
+        ask, partition = shape.sample, self._sketch.partition
+        if not self._sketch.waits(ask):
+            return
+        indexes = [self._sketch.blank(offer).index for offer in self._offers]
+        candidates, blanks = Candidates(partition.nodes, {}), np.zeros_like(partition.nodes.present)
+        blanks[indexes] = True
+        candidates.keep(blanks, _EXISTS)
+        for plugin in ask.plugins:
+            if not (candidates.blocker or isinstance(plugin, InterPod)):
+                plugin.filter(ask, candidates)
+        if not candidates.blocker:
+            shape.offers = [
+                offer for offer, fits in zip(self._offers, candidates.mask[indexes].tolist(), strict=True) if fits
+            ]
+        if shape.offers:
+            shape.device_charge = partition.framework.devices.least_charge(ask)
+            shape.devices = max([plugin_gpus(ask.resources), *shape.device_charge.values()])
+        else:
+            shape.hopeless = no_template(candidates.diagnosis().causes, ask)
+
+
+def no_template(causes: Sequence[Cause], ask: Ask) -> str:
+    because = ", ".join(cause.describe(ask) for cause in causes if cause.code != _EXISTS.code)
+    return f"no node group's nodes could hold it: {because or 'no group has a template'}"
+
+
+def _minds_other_nodes(ask: Ask) -> bool:
+    affinity = ask.rules.affinity
+    return (
+        bool(affinity.pod_affinity.required)
+        or any(term.topology_key != HOSTNAME_LABEL for term in affinity.pod_anti_affinity.required)
+        or any(each.when_unsatisfiable == "DoNotSchedule" for each in ask.rules.topology_spread_constraints)
+    )

@@ -1,0 +1,75 @@
+"""Usage held against caps. A queue, a user in a queue and a group in a queue are all accounts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from shim.core.state.applications import Application
+from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.model.resources import Resources, spell_amount
+
+DEVICE_QUOTA = "device-quota"
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """It is also the hint that is announced when its usage falls."""
+
+    title: str
+    is_queue: bool = False
+    max: Resources = field(default_factory=dict)
+    max_applications: int = 0
+    allocated: dict[str, int] = field(default_factory=dict)
+    running: dict[Application, None] = field(default_factory=dict)
+    members: int = 0
+
+    def room(self, resource: str) -> int:
+        return max(0, self.max[resource] - self.allocated.get(resource, 0))
+
+    def obstacle(self, app: Application, resources: Resources) -> Cause | None:
+        if self.max_applications and not app.running and len(self.running) >= self.max_applications:
+            return self.full()
+        for resource in self.max:
+            if resources.get(resource, 0) > self.room(resource):
+                return self.spent(resource)
+        return None
+
+    def spent(self, resource: str) -> Cause:
+        cap = spell_amount(resource, self.max[resource])
+        text = f"waiting for quota: {self.title} has too little left of its maximum of {cap} {resource}"
+        return Cause("queue-max" if self.is_queue else "limit-max", text, (self,), quota=True)
+
+    def full(self) -> Cause:
+        text = f"waiting for quota: {self.title} already runs its maximum of {self.max_applications} application(s)"
+        return Cause("max-applications", text, (self,), quota=True)
+
+
+def awaits_a_start(app: Application) -> bool:
+    """Whether a cap on the number of running applications could hold it back."""
+    return not app.running and any(account.max_applications for account in app.accounts)
+
+
+def over_quota(app: Application, resources: Resources) -> Cause | None:
+    for account in app.accounts:
+        if cause := account.obstacle(app, resources):
+            return cause
+    return None
+
+
+def headroom(app: Application) -> dict[str, int]:
+    room: dict[str, int] = {}
+    for account in app.accounts:
+        for resource in account.max:
+            room[resource] = min(account.room(resource), room.get(resource, account.max[resource]))
+    return room
+
+
+def name_device_quota(app: Application, diagnosis: Diagnosis) -> Diagnosis:
+    """The device rule knows only which resource ran out. Say whose cap that is."""
+    resources = [cause.text for cause in diagnosis.causes if cause.code == DEVICE_QUOTA]
+    capping = [(account, resource) for resource in resources for account in app.accounts if resource in account.max]
+    if not capping:
+        return diagnosis
+    tightest, resource = min(capping, key=lambda pair: pair[0].room(pair[1]))
+    hints = (*diagnosis.hints, *(account for account, _ in capping))
+    return replace(diagnosis, blocker=tightest.spent(resource), nodes=0, removed=(), extra_hints=hints)

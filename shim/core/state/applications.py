@@ -1,0 +1,58 @@
+"""An application: the pods that share a queue, a user and a place in line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from shim.core.state.asks import Ask
+
+if TYPE_CHECKING:
+    from shim.core.gangs.gang import Gang
+    from shim.core.gangs.stock_gang import StockGang
+    from shim.core.state.accounts import Account
+    from shim.core.state.queues import Queue
+
+
+class AppState(StrEnum):
+    NEW = "New"
+    ACCEPTED = "Accepted"
+    RUNNING = "Running"
+    COMPLETING = "Completing"
+    COMPLETED = "Completed"
+    RESUMING = "Resuming"
+    FAILING = "Failing"
+    FAILED = "Failed"
+    REJECTED = "Rejected"
+
+
+@dataclass(slots=True, eq=False)
+class Application:
+    id: str
+    queue: Queue
+    user: str
+    groups: tuple[str, ...]
+    tags: Mapping[str, str]
+    submitted: float
+    arrival: int
+    sequence: int = 0  # of the request that added it; zero for a client that numbers nothing
+
+    gang: Gang | None = None
+    stock_gang: StockGang | None = None
+    state: AppState = AppState.NEW
+    state_log: list[tuple[float, AppState]] = field(default_factory=list)
+    asks: dict[str, Ask] = field(default_factory=dict)  # pending and placed
+    allocated: dict[str, int] = field(default_factory=dict)
+    peak: dict[str, int] = field(default_factory=dict)
+    pending: dict[str, int] = field(default_factory=dict)
+    group: str = ""  # the one group whose limits it is charged to
+    accounts: tuple[Account, ...] = ()  # of every queue on its path, and of its user and group in each
+
+    @property
+    def running(self) -> bool:
+        return self.state is AppState.RUNNING
+
+    def __repr__(self) -> str:
+        return self.id

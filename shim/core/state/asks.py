@@ -1,0 +1,72 @@
+"""A pod as the core sees it, whether it waits or is placed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from shim.model.resources import Resources, add_into
+from shim.model.rules import PodClaim, PodRules
+from shim.model.selectors import Labels
+
+if TYPE_CHECKING:
+    from shim.core.plugins.plugin import Plugin
+    from shim.core.state.applications import Application
+    from shim.core.state.nodes import Node
+
+# What a rule set aside for a pod on its node, by the rule's name. Each value can be encoded as JSON.
+Grants = dict[str, object]
+
+
+@dataclass(slots=True, eq=False)
+class Ask:
+    """The fields down to `arrival` never change: a pod that does is replaced by a new ask with the same key."""
+
+    key: str  # the pod's UID
+    resources: Resources
+    app: Application | None = None  # none for another scheduler's pod
+    namespace: str = ""
+    name: str = ""
+    labels: Labels = field(default_factory=dict)
+    created_tag: str = ""  # as it was sent
+    tags: Mapping[str, str] = field(default_factory=dict)  # the allocation tags other than those above
+    rules: PodRules = PodRules()
+    rules_json: bytes = b""  # equal for equal rules, and hashable
+    claims: tuple[PodClaim, ...] = ()
+    required_node: str = ""
+    terminating: bool = False
+    priority: int = 0
+    task_group: str = ""
+    placeholder: bool = False
+    stand_in: bool = False  # a placeholder that the core made itself, and of which no client is told
+    nominated_node: str = ""
+    originator: bool = False
+    may_preempt: bool = False
+    preemptible: bool = False
+    revision: int = 0
+    created: float = 0.0
+    arrival: int = 0  # unique, and rising in the order in which the core met the pods
+
+    node: Node | None = None
+    grants: Grants = field(default_factory=dict)
+    placed_at: float = 0.0
+    plugins: tuple[Plugin, ...] = ()
+    device_charge: Resources = field(default_factory=dict)
+    reported: str = ""  # the last reason for waiting that was sent
+    urgent: bool = False  # it mends a running gang, so it goes before other work
+    preempted: bool = False
+
+    @property
+    def stays(self) -> bool:
+        return not (self.terminating or self.preempted)
+
+    def __repr__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.name else self.key
+
+
+def total_size(asks: Iterable[Ask]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for ask in asks:
+        add_into(total, ask.resources)
+    return total

@@ -1,0 +1,110 @@
+"""What the core has to say, gathered until the edge takes it."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from shim.core.state.asks import Ask
+from shim.model.wire import Response, batches
+from shim.util.text import shorten
+from si_proto import si_pb2, sync_pb2
+from si_proto.extensions_pb2 import GangRoom
+
+MAX_MESSAGE_LENGTH = 2000
+_ALLOCATION_FIELDS = {
+    si_pb2.Allocation: "new",
+    si_pb2.AllocationRelease: "released",
+    si_pb2.RejectedAllocation: "rejectedAllocations",
+}
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.accepted_nodes: list[si_pb2.AcceptedNode] = []
+        self.rejected_nodes: list[si_pb2.RejectedNode] = []
+        self.accepted_apps: list[si_pb2.AcceptedApplication] = []
+        self.rejected_apps: list[si_pb2.RejectedApplication] = []
+        self.updated_apps: list[si_pb2.UpdatedApplication] = []
+        # One list keeps their order: a key may be placed and then released, or the reverse.
+        self.allocations: list[si_pb2.Allocation | si_pb2.AllocationRelease | si_pb2.RejectedAllocation] = []
+        self.rooms: dict[str, GangRoom] = {}  # the latest, by application
+        self._waiting: list[sync_pb2.Waiting] = []
+        self._notices: list[sync_pb2.Notice] = []
+        self._revocations: list[sync_pb2.Revocation] = []
+        self._stranded: list[sync_pb2.StrandedClaim] = []
+        self._preemptions: list[sync_pb2.Preemption] = []
+        self._nominations: list[sync_pb2.Nomination] = []
+        self._refused: list[str] = []
+
+    def waiting(self, ask: Ask, quota: bool, message: str) -> None:
+        message = shorten(message, MAX_MESSAGE_LENGTH)
+        self._waiting.append(
+            sync_pb2.Waiting(allocation_key=ask.key, revision=ask.revision, quota=quota, message=message)
+        )
+
+    def notice(self, ask: Ask, reason: str, message: str, *, warning: bool = False) -> None:
+        message = shorten(message, MAX_MESSAGE_LENGTH)
+        self._notices.append(sync_pb2.Notice(allocation_key=ask.key, warning=warning, reason=reason, message=message))
+
+    def revoke(self, ask: Ask, message: str) -> None:
+        self._revocations.append(sync_pb2.Revocation(allocation_key=ask.key, revision=ask.revision, message=message))
+
+    def stranded_claim(self, key: str, uid: str, ask: Ask) -> None:
+        self._stranded.append(sync_pb2.StrandedClaim(key=key, uid=uid, allocation_key=ask.key))
+
+    def evict(self, victims: list[Ask], message: str, partition: str) -> None:
+        message = shorten(message, MAX_MESSAGE_LENGTH)
+        if keys := [ask.key for ask in victims if ask.revision]:
+            self._preemptions.append(sync_pb2.Preemption(allocation_keys=keys, message=message))
+        for ask in victims:
+            if not ask.revision:
+                self.release(ask, si_pb2.PREEMPTED_BY_SCHEDULER, message, partition)
+
+    def release(self, ask: Ask, kind: si_pb2.TerminationType.ValueType, message: str, partition: str) -> None:
+        app_id = ask.app.id if ask.app else ""
+        self.allocations.append(
+            si_pb2.AllocationRelease(
+                partitionName=partition,
+                applicationID=app_id,
+                allocationKey=ask.key,
+                terminationType=kind,
+                message=message,
+            )
+        )
+
+    def nominate(self, ask: Ask, node: str) -> None:
+        self._nominations.append(sync_pb2.Nomination(allocation_key=ask.key, node=node))
+
+    def refuse(self, message: str) -> None:
+        """An object or a configuration was not applied. The shim logs this."""
+        self._refused.append(shorten(message, MAX_MESSAGE_LENGTH))
+
+    def take(self) -> list[Response]:
+        responses = list(self._responses())
+        for items in vars(self).values():
+            items.clear()
+        return responses
+
+    def _responses(self) -> Iterator[Response]:
+        yield from (si_pb2.NodeResponse(accepted=batch) for batch in batches(self.accepted_nodes))
+        yield from (si_pb2.NodeResponse(rejected=batch) for batch in batches(self.rejected_nodes))
+        yield from (si_pb2.ApplicationResponse(accepted=batch) for batch in batches(self.accepted_apps))
+        yield from (si_pb2.ApplicationResponse(rejected=batch) for batch in batches(self.rejected_apps))
+        yield from (si_pb2.ApplicationResponse(updated=batch) for batch in batches(self.updated_apps))
+        # On the decisions' own stream and ahead of them, so that a placeholder pod goes before its room is used.
+        yield from (si_pb2.AllocationResponse(gang_rooms=batch) for batch in batches(self.rooms.values()))
+        yield from self._allocation_responses()
+        yield from (sync_pb2.SyncResponse(waiting=batch) for batch in batches(self._waiting))
+        yield from (sync_pb2.SyncResponse(notices=batch) for batch in batches(self._notices))
+        yield from (sync_pb2.SyncResponse(revocations=batch) for batch in batches(self._revocations))
+        yield from (sync_pb2.SyncResponse(stranded_claims=batch) for batch in batches(self._stranded))
+        # Nominations go first: a restart between the two must find them written, or it would evict a second set.
+        yield from (sync_pb2.SyncResponse(nominations=batch) for batch in batches(self._nominations))
+        yield from (sync_pb2.SyncResponse(preemptions=batch) for batch in batches(self._preemptions))
+        yield from (sync_pb2.SyncResponse(refused=[message]) for message in self._refused)
+
+    def _allocation_responses(self) -> Iterator[si_pb2.AllocationResponse]:
+        for kind, run in groupby(self.allocations, type):
+            for batch in batches(run):
+                response = si_pb2.AllocationResponse()
+                getattr(response, _ALLOCATION_FIELDS[kind]).extend(batch)
+                yield response

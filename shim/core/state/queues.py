@@ -1,0 +1,88 @@
+"""One queue of the tree."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from shim.config.properties import parse_properties
+from shim.config.spec import WILDCARD, Acl, Allowance, Limit
+from shim.core.state.accounts import Account
+from shim.core.state.applications import Application, AppState
+from shim.model.resources import Resources
+
+
+class Queue:
+    def __init__(self, name: str, parent: Queue | None, *, is_leaf: bool) -> None:
+        self.name = name
+        self.parent = parent
+        self.path: str = f"{parent.path}.{name}" if parent else name
+        self.lineage: tuple[Queue, ...] = (self, *parent.lineage) if parent else (self,)
+        self.children: dict[str, Queue] = {}
+        self.apps: dict[str, Application] = {}
+        self.is_leaf = is_leaf
+        self.managed = False  # named by the document, rather than made by a placement rule
+        self.dropped = False  # no longer named by the document
+        self.guaranteed: Resources = {}
+        self.raw_properties: dict[str, str] = {}
+        self.properties = parse_properties({})
+        self.template: Allowance | None = None
+        self.acls: tuple[Acl, ...] = ()
+        self.user_limits: dict[str, Limit] = {}
+        self.group_limits: dict[str, Limit] = {}
+        self.account = Account(f"queue {self.path}", is_queue=True)
+        self.users: dict[str, Account] = {}
+        self.groups: dict[str, Account] = {}
+        self.pending: dict[str, int] = {}
+        self.leaving: dict[str, int] = {}  # what pods that are on their way out are still charged
+        self.outcomes: Counter[AppState] = Counter()
+        self.allocations = self.releases = 0
+
+    @property
+    def draining(self) -> bool:
+        return any(queue.dropped for queue in self.lineage)
+
+    def admits(self, user: str, groups: tuple[str, ...]) -> bool:
+        return any(acl.admits(user, groups) for queue in self.lineage for acl in queue.acls)
+
+    def allow(self, allowance: Allowance, properties: dict[str, str]) -> None:
+        self.guaranteed = allowance.guaranteed
+        self.account.max, self.account.max_applications = allowance.max, allowance.max_applications
+        self.raw_properties, self.properties = properties, parse_properties(properties)
+
+    def limit(self, limits: tuple[Limit, ...]) -> None:
+        self.user_limits = {user: limit for limit in limits for user in limit.users}
+        self.group_limits = {group: limit for limit in limits for group in limit.groups}
+
+    def charged_group(self, groups: tuple[str, ...]) -> str:
+        """From this queue up, the first limited group that the user is in, or that level's wildcard."""
+        for queue in self.lineage:
+            for group in queue.group_limits:
+                if group in groups or group == WILDCARD:
+                    return group
+        return ""
+
+    def join(self, user: str, group: str) -> list[Account]:
+        """The accounts that an application of this user and group is charged to here."""
+        user_limit = self.user_limits.get(user) or self.user_limits.get(WILDCARD)
+        accounts = [self.account, self._open(self.users, "user", user, user_limit)]
+        if group:
+            accounts.append(self._open(self.groups, "group", group, self.group_limits.get(group)))
+        return accounts
+
+    def leave(self, user: str, group: str) -> None:
+        for accounts, name in ((self.users, user), (self.groups, group)):
+            if account := accounts.get(name):
+                account.members -= 1
+                if not account.members:
+                    del accounts[name]
+
+    def _open(self, accounts: dict[str, Account], kind: str, name: str, limit: Limit | None) -> Account:
+        if name not in accounts:
+            accounts[name] = Account(f"{kind} {name} in queue {self.path}")
+        account, limit = accounts[name], limit or Limit()
+        account.max, account.max_applications = limit.max_resources, limit.max_applications
+        account.members += 1
+        return account
+
+    def __repr__(self) -> str:
+        return self.path

@@ -1,1 +1,0 @@
-"""Lanes that were refused: what they wait for, and which of them a change wakes."""

@@ -1,1 +1,0 @@
-"""YuniKorn's queues.yaml: reading, validation and advice."""

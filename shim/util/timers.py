@@ -1,0 +1,36 @@
+"""Deadlines on a clock that moves only when it is told to."""
+
+from collections.abc import Callable, Hashable
+
+from shim.util.ranking import Ranking
+
+
+class Timers:
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self._due: Ranking[Hashable] = Ranking()
+        self._actions: dict[Hashable, tuple[float, Callable[[], None]]] = {}
+
+    def set(self, name: Hashable, delay: float, action: Callable[[], None]) -> None:
+        """Replaces any timer of that name."""
+        self._actions[name] = (self.now + delay, action)
+        self._due.set(name, (self.now + delay,))
+
+    def cancel(self, name: Hashable) -> None:
+        self._actions.pop(name, None)
+        self._due.discard(name)
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._actions
+
+    @property
+    def next_deadline(self) -> float | None:
+        return self._actions[self._due.first()][0] if self._due else None
+
+    def advance(self, now: float) -> None:
+        self.now = max(self.now, now)
+        while (deadline := self.next_deadline) is not None and deadline <= self.now:
+            name = self._due.first()
+            _, action = self._actions[name]
+            self.cancel(name)
+            action()
