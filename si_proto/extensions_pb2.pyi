@@ -245,13 +245,30 @@ class AskFacts(_message.Message):
     TERMINATING_FIELD_NUMBER: _builtins.int
     GRANTS_FIELD_NUMBER: _builtins.int
     NOMINATED_NODE_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    ENDLESS_FIELD_NUMBER: _builtins.int
+    WORKLOAD_KIND_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Rises each time the key is sent. With a revision, an Allocation that has no nodeID is pending, even if it was placed."""
     rules: _builtins.bytes
     """JSON: the pod's placement rules, as docs/protocol.md lists them."""
     terminating: _builtins.bool
     nominated_node: _builtins.str
-    """Where room was being kept for it. Read only before `synced`."""
+    """The node that it is nominated to. For our own pods it is read only before `synced`. Another scheduler's pod that
+    has no nodeID must have one.
+    """
+    time_limit: _builtins.int
+    """The most seconds that it may run once it has started. 0 is no limit."""
+    deadline: _builtins.int
+    """When it will have been ended at the latest, whenever it starts, in seconds since the epoch. 0 is never."""
+    started: _builtins.int
+    """When it was bound, in seconds since the epoch. 0 if it was not, or if that is not known."""
+    endless: _builtins.bool
+    """It is a service's pod, which nothing should wait for."""
+    workload_kind: _builtins.str
+    """Equal for the pods of a namespace that are likely to run equally long, such as those of one CronJob."""
     @_builtins.property
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodClaim]: ...
     @_builtins.property
@@ -267,10 +284,15 @@ class AskFacts(_message.Message):
         terminating: _builtins.bool = ...,
         grants: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
         nominated_node: _builtins.str = ...,
+        time_limit: _builtins.int = ...,
+        deadline: _builtins.int = ...,
+        started: _builtins.int = ...,
+        endless: _builtins.bool = ...,
+        workload_kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "terminating", b"terminating"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "deadline", b"deadline", "endless", b"endless", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "started", b"started", "terminating", b"terminating", "time_limit", b"time_limit", "workload_kind", b"workload_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
