@@ -147,5 +147,5 @@ def test_the_decisions_are_those_of_trying_every_class_after_every_change(monkey
     monkeypatch.setattr(requeuer, "FEW_CLASSES", 0)
     monkeypatch.setattr(requeuer, "MAX_OFFERS_CHECKED", offers_checked)
     decided = play(seed)
-    monkeypatch.setattr(requeuer.Requeuer, "wake", wake_all)
+    monkeypatch.setattr(requeuer.Requeuer, "requeue", wake_all)
     assert decided == play(seed)
