@@ -44,6 +44,7 @@ class GivenPodSpec(PodSpec, frozen=True):
     volumes: tuple[GivenVolume, ...] = ()
     host_network: bool = False
     runtime_class_name: str = ""
+    active_deadline_seconds: int = 0
 
 
 class GivenPod(KubeObject, frozen=True):
@@ -64,6 +65,7 @@ class ControllerSpec(Slim, frozen=True):
     completions: int | None = None
     completion_mode: str = ""
     suspend: bool = False
+    active_deadline_seconds: int = 0
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[GivenVolumeClaim, ...] = ()
 

@@ -46,6 +46,7 @@ class Workload:
     first_ordinal: int = 0
     indexed: bool = False
     volume_templates: tuple[GivenVolumeClaim, ...] = ()
+    active_deadline_seconds: int = 0  # of a Job as a whole; 0 is none
 
     def replica(self, index: int, surroundings: Surroundings) -> Replica:
         """Names and UIDs follow from the workload's own. Raises UserError."""
@@ -145,6 +146,7 @@ def _workload(manifest: Manifest) -> Workload:
         spec.ordinals.start,
         spec.completion_mode == "Indexed",
         spec.volume_claim_templates,
+        spec.active_deadline_seconds,
     )
 
 

@@ -70,8 +70,9 @@ class Cluster:
                 self._set_status(claim, ClaimStatus(claim.status.allocation, users) if users else ClaimStatus())
 
     def claims_of(self, pod: Pod) -> list[ResourceClaim]:
-        entries = (*pod.spec.resource_claims, *pod.status.resource_claim_statuses)
-        found = (self._claim(f"{pod.metadata.namespace}/{entry.resource_claim_name}") for entry in entries)
+        status = pod.status
+        entries = (*pod.spec.resource_claims, *status.resource_claim_statuses, status.extended_resource_claim_status)
+        found = (self._claim(f"{pod.metadata.namespace}/{entry.resource_claim_name}") for entry in entries if entry)
         return [claim for claim in found if claim]
 
     def settle(self) -> None:

@@ -16,6 +16,7 @@ from shim.config.configmaps import Settings
 from shim.config.files import read_queue_file
 from shim.config.load import InvalidConfiguration, load
 from shim.simulate import groups
+from shim.simulate.pod_rows import PodRow
 from shim.simulate.results import Run
 from shim.simulate.scenario import Scenario
 from shim.simulate.simulation import Simulation
@@ -34,35 +35,36 @@ class Setup:
     join_seconds: float = 180.0
 
 
-def simulate_each(scenario: Scenario, queue_files: list[Path], setup: Setup) -> list[Run]:
+def simulate_each(scenario: Scenario, queue_files: list[Path], setup: Setup) -> tuple[list[Run], list[PodRow]]:
     """Raises UserError."""
     documents = list(_documents(scenario.settings, queue_files))
     config = load_config(setup.nodes, setup.node_groups, None, DeletionFormat.NAMES)
     designs = groups.designs(config, scenario.manifests) if setup.nodes else []
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("pods"))
-    runs = []
+    runs, rows = [], []
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         for name, settings in documents:
             bar = progress.add_task(
                 printable(name), total=sum(each.workload.completions for each in scenario.workloads)
             )
             simulation = Simulation(
-                scenario, settings, setup.scheduler_name, Options(spread_devices=setup.spread_devices)
+                name, scenario, settings, setup.scheduler_name, Options(spread_devices=setup.spread_devices)
             )
             simulation.on_progress = partial(progress.advance, bar)
-            runs.append(_run(simulation, name, designs, setup))
-    return runs
+            runs.append(_run(simulation, designs, setup))
+            rows += simulation.rows
+    return runs, rows
 
 
-def _run(simulation: Simulation, name: str, designs: list[groups.Design], setup: Setup) -> Run:
+def _run(simulation: Simulation, designs: list[groups.Design], setup: Setup) -> Run:
     if not designs:
-        return simulation.run(name, setup.until)
+        return simulation.run(setup.until)
     policy = Policy()
     policy = replace(policy, provision_time=max(policy.provision_time, 2 * setup.join_seconds))
     with closing(groups.Scaler(simulation, designs, policy, setup.join_seconds)) as scaler:
         simulation.repeat(groups.ROUND_SECONDS, scaler.round)
-        return simulation.run(name, setup.until)
+        return simulation.run(setup.until)
 
 
 def _documents(found: Settings, queue_files: list[Path]) -> Iterator[tuple[str, Settings]]:

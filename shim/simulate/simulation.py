@@ -1,7 +1,7 @@
 """One run: workloads arrive, their pods run and end, and their controllers replace them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 
@@ -16,6 +16,7 @@ from shim.model.meta import KubeObject
 from shim.model.resources import from_quantities
 from shim.model.scaling import plugin_gpus
 from shim.simulate.cluster import Cluster
+from shim.simulate.pod_rows import PodRow
 from shim.simulate.results import Run, Unplaced
 from shim.simulate.scenario import Scenario, Timed
 from shim.simulate.tally import Tally
@@ -35,20 +36,23 @@ class _Owner:
     timed: Timed
     made: int = 0
     to_come: int = 0  # pods that will be made as others finish
+    pods: dict[str, None] = field(default_factory=dict)  # the UIDs of those that exist
 
 
 @dataclass
 class _Life:
     owner: _Owner
-    arrived: float
-    queue: str = ""  # set once it runs
+    row: PodRow
 
 
 class Simulation:
     """It is the cluster's `Observer`."""
 
-    def __init__(self, scenario: Scenario, settings: Settings, scheduler_name: str, options: Options) -> None:
-        self._scenario, self._scheduler_name = scenario, scheduler_name
+    def __init__(
+        self, name: str, scenario: Scenario, settings: Settings, scheduler_name: str, options: Options
+    ) -> None:
+        self._name, self._scenario, self._scheduler_name = name, scenario, scheduler_name
+        self.rows: list[PodRow] = []
         self.cluster = Cluster(scheduler_name, settings, options, EPOCH, self)
         self.agenda = Timers(EPOCH)
         self._tally = Tally()
@@ -61,7 +65,7 @@ class Simulation:
         self._chore_due = EPOCH
         self.on_progress: Callable[[], None] = lambda: None  # a pod has started or failed
 
-    def run(self, name: str, until: float | None) -> Run:
+    def run(self, until: float | None) -> Run:
         cluster = self.cluster
         for kind, current in self._scenario.objects:
             self.add(kind, current)
@@ -83,7 +87,7 @@ class Simulation:
                 self._tally.sample(nodes.capacity, len(nodes.by_name), self._waiting)
             moment = self._next_moment()
         self._tally.advance(self._tally.seconds if moment is None or until is None else until)
-        return self._result(name)
+        return self._result()
 
     def repeat(self, period: float, chore: Callable[[], None]) -> None:
         """It rests while nothing has changed for long."""
@@ -105,10 +109,10 @@ class Simulation:
             self._tally.gpus.capacity[current.metadata.name] += plugin_gpus(from_quantities(current.status.allocatable))
 
     def started(self, task: Task, allocations: list[Allocation]) -> None:
-        life = self._lives[task.uid]
+        row = self._lives[task.uid].row
         self._waiting -= 1
         self._run_pod(task, allocations)
-        self._tally.waited(life.queue, self.cluster.now - life.arrived)
+        self._tally.waited(row.queue, self._seconds - row.arrived)
 
     def evicted(self, task: Task, outcome: str = "preempted") -> None:
         life = self._end(task, outcome)
@@ -116,10 +120,11 @@ class Simulation:
             self._create(life.owner)
 
     def failed(self, task: Task) -> None:
-        self._waiting -= 1
-        self.on_progress()
-        self._note_refusal(task)
         self._end(task, "failed")
+
+    @property
+    def _seconds(self) -> float:
+        return self.cluster.now - EPOCH
 
     def _next_moment(self) -> float | None:
         quiet_at = self._last_change + QUIET_SECONDS
@@ -130,13 +135,19 @@ class Simulation:
 
     def _note_change(self) -> None:
         self._last_change = self.cluster.now
-        self._tally.advance(self.cluster.now - EPOCH)
+        self._tally.advance(self._seconds)
 
     def _arrive(self, owner: _Owner) -> None:
         workload = owner.timed.workload
         owner.to_come = workload.completions - workload.replicas
         for _ in range(workload.replicas):
             self._create(owner)
+        if owner.pods and workload.active_deadline_seconds > 0:
+            self.agenda.set(workload.metadata.uid, workload.active_deadline_seconds, partial(self._fail_job, owner))
+
+    def _fail_job(self, owner: _Owner) -> None:
+        for uid in list(owner.pods):
+            self._end(self.cluster.cache.tasks.by_uid[uid], "deadline")
 
     def _create(self, owner: _Owner) -> None:
         pod, claims, volume_claims = owner.timed.workload.replica(owner.made, self._scenario.surroundings)
@@ -147,7 +158,10 @@ class Simulation:
         for kind, made in (("ResourceClaim", claims), ("PersistentVolumeClaim", volume_claims)):
             for each in made:
                 self.cluster.put(kind, each)
-        self._lives[pod.metadata.uid] = _Life(owner, self.cluster.now)
+        meta = pod.metadata
+        row = PodRow(self._name, meta.namespace, owner.timed.workload.metadata.name, meta.name, self._seconds)
+        self.rows.append(row)
+        self._lives[meta.uid], owner.pods[meta.uid] = _Life(owner, row), None
         self.cluster.put("Pod", self._as_created(pod, owner.timed))
         if pod.spec.node_name:
             self._found_running.append(self.cluster.cache.tasks.by_uid[pod.metadata.uid])
@@ -171,29 +185,48 @@ class Simulation:
     def _run_pod(self, task: Task, allocations: list[Allocation]) -> None:
         self._note_change()
         life, size = self._lives[task.uid], task.facts.size
-        life.queue = self._queue_of(task)
-        self.on_progress()
-        self._tally.count(life.queue, "started")
-        self._tally.use(life.queue, size, 1)
+        row, timed = life.row, life.owner.timed
+        self._count_pod(task, row)
+        row.node, row.started, row.outcome = task.node, self._seconds, "running"
+        self._tally.count(row.queue, "started")
+        self._tally.use(row.queue, size, 1)
         node = self.cluster.cache.nodes.by_name.get(task.node)
         by_plugin = plugin_gpus({name: size[name] for name in size if node and name in node.facts.capacity})
-        self._tally.gpus.take(task.node, task.uid, life.queue, by_plugin, allocations)
-        if (duration := life.owner.timed.duration) is not None:
-            self.agenda.set(task.uid, duration, partial(self._finish, task))
+        self._tally.gpus.take(task.node, task.uid, row.queue, by_plugin, allocations)
+        limit = timed.workload.template.spec.active_deadline_seconds
+        if limit > 0 and (timed.duration is None or timed.duration > limit):
+            self.agenda.set(task.uid, limit, partial(self._finish, task, "deadline"))
+        elif timed.duration is not None:
+            self.agenda.set(task.uid, timed.duration, partial(self._finish, task, "finished"))
 
-    def _finish(self, task: Task) -> None:
-        owner = self._end(task, "finished").owner
+    def _count_pod(self, task: Task, row: PodRow) -> None:
+        """Once for each pod: when it starts, or when it is clear that it never will."""
+        row.queue = self._queue_of(task)
+        self._tally.count(row.queue, "pods")
+        self.on_progress()
+
+    def _finish(self, task: Task, outcome: str) -> None:
+        owner = self._end(task, outcome).owner
         if owner.to_come:
             owner.to_come -= 1
             self._create(owner)
+        elif not owner.pods:
+            self.agenda.cancel(owner.timed.workload.metadata.uid)
 
     def _end(self, task: Task, outcome: str) -> _Life:
         self._note_change()
         life = self._lives.pop(task.uid)
-        self._tally.count(life.queue or self._queue_of(task), outcome)
-        if life.queue:
-            self._tally.use(life.queue, task.facts.size, -1)
+        del life.owner.pods[task.uid]
+        row = life.row
+        if row.started is None:
+            self._waiting -= 1
+            self._count_pod(task, row)
+            self._note_refusal(task)
+        else:
+            self._tally.use(row.queue, task.facts.size, -1)
             self._tally.gpus.give_back(task.node, task.uid)
+        row.ended, row.outcome = self._seconds, outcome
+        self._tally.count(row.queue, outcome)
         self.agenda.cancel(task.uid)
         self.cluster.end(task.pod, succeeded=outcome == "finished")
         return life
@@ -208,13 +241,16 @@ class Simulation:
         reason = task.refusal.message if task.refusal else "it has scheduling gates, or is being deleted"
         self._refusals.setdefault(reason, []).append(task.name)
 
-    def _result(self, name: str) -> Run:
+    def _result(self) -> Run:
         for task in self.cluster.cache.tasks.by_uid.values():
             if not task.node:
-                self._tally.count(self._queue_of(task), "waiting")
+                row = self._lives[task.uid].row
+                self._count_pod(task, row)
+                self._tally.count(row.queue, "waiting")
                 self._note_refusal(task)
         commonest = sorted(self._refusals.items(), key=lambda item: -len(item[1]))[:MAX_UNPLACED]
         unplaced = [Unplaced(pods[0], len(pods), reason) for reason, pods in commonest]
         tally = self._tally
         total, queues = tally.results()
-        return Run(name, tally.seconds, round(tally.node_seconds / 3600, 2), total, queues, unplaced, tally.timeline())
+        node_hours = round(tally.node_seconds / 3600, 2)
+        return Run(self._name, tally.seconds, node_hours, total, queues, unplaced, tally.timeline())

@@ -82,11 +82,11 @@ class Tally:
         free_gpus = self._offered[GPU] - used(GPU, self._queues.values())
         return QueueResult(
             name,
-            outcomes["started"] + outcomes["waiting"] + outcomes["failed"],
+            outcomes["pods"],
             started=outcomes["started"],
             finished=outcomes["finished"],
             waiting=outcomes["waiting"],
-            failed=outcomes["failed"],
+            failed=outcomes["failed"] + outcomes["deadline"],
             preempted=outcomes["preempted"],
             wait=_summary(waits),
             utilization={each: round(used(each) / offered, 4) for each, offered in self._offered.items() if offered},

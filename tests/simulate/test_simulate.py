@@ -1,5 +1,6 @@
 """`ykshim simulate`."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from shim.demo import cast
 from shim.sandbox import manifests
 from shim.sandbox.mcm import manifests as mcm
 from shim.simulate.page import page
+from shim.simulate.pod_rows import as_csv
 from shim.simulate.runs import Setup, simulate_each
 from shim.simulate.scenario import load_scenario
 from shim.util.errors import UserError
@@ -40,7 +42,7 @@ def write(tmp_path):
 def simulate(write):
     def simulate(objects, times=None, duration=None, **setup):
         scenario = load_scenario([write(objects)], times and write([times], "times.yaml"), duration)
-        (run,) = simulate_each(scenario, [], Setup(**setup))
+        (run,), simulate.rows = simulate_each(scenario, [], Setup(**setup))
         return run
 
     return simulate
@@ -87,6 +89,46 @@ def test_a_hard_gang_that_never_fits_fails_at_its_timeout(simulate):
     style = {"yunikorn.apache.org/schedulingPolicyParameters": "gangSchedulingStyle=Hard"}
     run = simulate([manifests.node("n1"), *cast.job("big", "any", 2, gang=True, cpu=8, annotations=style)])
     assert (run.seconds, run.total.failed) == (900, 2)
+
+
+def lives(rows):
+    columns = ("workload", "started", "ended", "outcome")
+    return [tuple(row[column] for column in columns) for row in csv.DictReader(as_csv(rows).splitlines())]
+
+
+def test_each_pod_has_a_row_and_a_name_is_never_a_formula(simulate):
+    pods = [manifests.pod("=1+1", cpu=8, annotations=timed(0, 10.5)), manifests.pod("a,b\n", cpu=8)]
+    simulate([manifests.node("n1", cpu=8), *pods, manifests.pod("huge", cpu=9)], until=20)
+    assert sorted(lives(simulate.rows)) == [
+        ("'=1+1", "0", "10.5", "finished"),
+        ("a,b\\n", "10.5", "", "running"),
+        ("huge", "", "", "waiting"),
+    ]
+
+
+def test_a_pods_time_limit_counts_from_its_start_and_a_jobs_from_its_arrival(simulate):
+    limited = [manifests.pod(name, cpu=8, activeDeadlineSeconds=100) for name in ("a", "b")]
+    (job,) = cast.job("job", "any", 2, cpu=8, annotations=timed(10, 1000))
+    job["spec"]["activeDeadlineSeconds"] = 290
+    run = simulate([manifests.node("n1", cpu=8), *limited, job])
+    assert [life[1:] for life in lives(simulate.rows)] == [
+        ("0", "100", "deadline"),
+        ("100", "200", "deadline"),
+        ("200", "300", "deadline"),
+        ("", "300", "deadline"),
+    ]
+    assert (run.total.pods, run.total.failed, run.total.waiting) == (4, 4, 0)
+
+
+def test_gpus_held_as_extended_resources_through_dra_count(simulate):
+    results = [{"request": "gpu", "driver": manifests.GPU_DRIVER, "pool": "n1", "device": "gpu-0"}]
+    held = manifests.gpu_claim("held") | {"status": {"allocation": {"devices": {"results": results}}}}
+    old = manifests.pod("old", resources={"nvidia.com/gpu": "1"}, nodeName="n1")
+    old["status"] = {"extendedResourceClaimStatus": {"resourceClaimName": "held"}}
+    new = [manifests.pod(f"new{n}", resources={"nvidia.com/gpu": "2"}) for n in range(2)]
+    cluster = [manifests.node("n1"), manifests.gpu_class(extendedResourceName="nvidia.com/gpu")]
+    run = simulate([*cluster, manifests.gpu_slice("n1", 4), held, old, *new], duration=60)
+    assert (run.seconds, run.total.utilization["gpu"]) == (120, 0.75)
 
 
 def test_it_stops_when_told(simulate):

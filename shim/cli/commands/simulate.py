@@ -44,12 +44,14 @@ def simulate(
     node_groups: NodeGroupsFlag = None,
     join_time: Annotated[float, _duration_option("How long a group's new node takes to come.")] = _JOIN_TIME,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
+    pods: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a CSV with a row for each pod.")] = None,
     output: OutputFlag = "text",
 ) -> None:
     """Run the scheduler on manifests in virtual time, with no cluster."""
     import msgspec
 
     from shim.simulate.page import page
+    from shim.simulate.pod_rows import as_csv
     from shim.simulate.runs import Setup, simulate_each
     from shim.simulate.scenario import load_scenario
     from shim.util import logs
@@ -63,15 +65,21 @@ def simulate(
     if not nodes and all(kind != "Node" for kind, _ in scenario.objects):
         complain("the files hold no Node and there is no --nodes, so no pod can start")
     spread = device_placement is DevicePlacement.SPREAD
-    runs = simulate_each(
+    runs, rows = simulate_each(
         scenario, queues or [], Setup(scheduler_name, spread, until, nodes or [], node_groups, join_time)
     )
     print_result({"runs": msgspec.to_builtins(runs)}, output, lambda _: _text(runs))
+    if html:
+        _write(html, page(runs))
+    if pods:
+        _write(pods, as_csv(rows))
+
+
+def _write(path: Path, text: str) -> None:
     try:
-        if html:
-            html.write_text(page(runs), encoding="utf-8", errors="replace")
+        path.write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:
-        raise UserError(f"cannot write {html}: {error.strerror}") from None
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _text(runs: list["Run"]) -> str:
