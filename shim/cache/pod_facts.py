@@ -6,6 +6,7 @@ from functools import lru_cache
 import msgspec
 
 from shim.cache.pod_size import is_sidecar, pod_size
+from shim.cache.run_times import bound_at, is_endless, time_limit, workload_kind
 from shim.kube.objects import Pod
 from shim.model.quantity import whole
 from shim.model.resources import Resources
@@ -21,6 +22,7 @@ from shim.model.wire import (
     write_resources,
 )
 from si_proto import si_pb2
+from si_proto.extensions_pb2 import AskFacts
 
 ALLOW_PREEMPTION = "yunikorn.apache.org/allow-preemption"
 TASK_GROUP_NAME = "yunikorn.apache.org/task-group-name"
@@ -40,6 +42,8 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     task_group: str
     minds_neighbours: bool  # a pod that lands on its node may make that node wrong for it
     repels: bool  # it may make its node wrong for any pod
+    time_limit: int = 0
+    deadline: int = 0  # of its Job
 
 
 def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
@@ -68,6 +72,7 @@ def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
         annotations.get(TASK_GROUP_NAME, ""),
         repels or bool(rules.host_ports or rules.volumes or rules.topology_spread_constraints),
         repels,
+        time_limit=time_limit(pod),
     )
 
 
@@ -95,9 +100,21 @@ def write_ask(pod: Pod, facts: PodFacts, app_id: str | None) -> si_pb2.Allocatio
         if "DaemonSet" in owners and (node := _pinned_node(pod)):
             tags[REQUIRED_NODE_TAG] = node
     message.facts.rules, message.facts.terminating = facts.rules, facts.terminating
+    _write_run_times(pod, facts, message.facts)
     for entry in facts.claims:
         message.facts.claims.add(name=entry.name, claim=entry.claim, template=entry.template)
     return message
+
+
+def _write_run_times(pod: Pod, facts: PodFacts, into: AskFacts) -> None:
+    if facts.time_limit or facts.deadline:
+        into.time_limit, into.deadline = facts.time_limit, facts.deadline
+    if pod.spec.node_name:
+        into.started = bound_at(pod)
+    if is_endless(pod) and not facts.time_limit:
+        into.endless = True
+    else:
+        into.workload_kind = workload_kind(pod)
 
 
 @lru_cache(maxsize=4096)

@@ -23,6 +23,7 @@ from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 
 WITHHELD = "ykshim/withheld"
+_READ_PREFIXES = (PREFIX, "ykshim.io/")
 _READ_ANNOTATIONS = {PLACEHOLDER, devices.EXTENDED_CLAIM_ANNOTATION, *volumes.ANNOTATIONS}
 _READ_SETTINGS = {*SETTINGS, "event.trackingEnabled", "event.ringBufferCapacity"}
 _STAND_IN = {"apiVersion": "ykshim/v1", "kind": "Withheld"}
@@ -47,7 +48,9 @@ class Redactor:
         return msgspec.Raw(text)
 
     def _annotations(self, annotations: dict[str, str]) -> dict[str, str]:
-        kept = {key: text for key, text in annotations.items() if key.startswith(PREFIX) or key in _READ_ANNOTATIONS}
+        kept = {
+            key: text for key, text in annotations.items() if key.startswith(_READ_PREFIXES) or key in _READ_ANNOTATIONS
+        }
         if len(kept) < len(annotations):
             kept[WITHHELD] = self._digest(_encode(sorted(annotations.items())))
         return kept

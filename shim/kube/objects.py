@@ -1,5 +1,7 @@
 """Pods, nodes and the other core objects, cut down to the fields that scheduling reads."""
 
+from datetime import datetime
+
 from shim.model.meta import KubeObject, Slim
 from shim.model.rules import Affinity, HostPort, SpreadConstraint
 from shim.model.selectors import Taint, Toleration
@@ -17,6 +19,7 @@ class Condition(Slim, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: datetime | None = None
 
 
 class Requirements(Slim, frozen=True):
@@ -28,6 +31,7 @@ class Container(Slim, frozen=True):
     resources: Requirements = Requirements()
     restart_policy: str = ""
     ports: tuple[HostPort, ...] = ()
+    image: str = ""
 
 
 class ContainerStatus(Slim, frozen=True):
@@ -60,6 +64,7 @@ class PodSpec(Slim, frozen=True):
     volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[ClaimReference, ...] = ()
     image_pull_secrets: tuple[Named, ...] = ()
+    active_deadline_seconds: int = 0
 
 
 class PodStatus(Slim, frozen=True):

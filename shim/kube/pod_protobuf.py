@@ -14,6 +14,7 @@ from shim.kube.protobuf import (
     map_of,
     object_reader,
 )
+from shim.kube.sharing import shared_condition
 from shim.model import meta, rules, selectors, volumes
 
 _LABELS, _QUANTITIES = map_of(TEXT), map_of(QUANTITY)
@@ -105,7 +106,12 @@ _VOLUME = Message(
 
 _PORT = Message(rules.HostPort, port=(2, NUMBER), protocol=(4, TEXT), address=(5, TEXT))
 _CONTAINER = Message(
-    objects.Container, name=(1, TEXT), ports=(6, Repeated(_PORT)), resources=(8, _RESOURCES), restart_policy=(24, TEXT)
+    objects.Container,
+    name=(1, TEXT),
+    image=(2, TEXT),
+    ports=(6, Repeated(_PORT)),
+    resources=(8, _RESOURCES),
+    restart_policy=(24, TEXT),
 )
 _CLAIM = Message(
     objects.ClaimReference, name=(1, TEXT), resource_claim_name=(3, TEXT), resource_claim_template_name=(4, TEXT)
@@ -114,6 +120,7 @@ _SPEC = Message(
     objects.PodSpec,
     volumes=(1, Repeated(_VOLUME)),
     containers=(2, Repeated(_CONTAINER)),
+    active_deadline_seconds=(5, NUMBER),
     node_selector=(7, _LABELS),
     node_name=(10, COMMON_TEXT),
     image_pull_secrets=(15, _NAMES),
@@ -131,7 +138,14 @@ _SPEC = Message(
     resources=(40, _RESOURCES),
 )
 
-_CONDITION = Message(objects.Condition, type=(1, TEXT), status=(2, TEXT), reason=(5, TEXT), message=(6, TEXT))
+_CONDITION = Message(
+    lambda **fields: shared_condition(objects.Condition(**fields)),
+    type=(1, TEXT),
+    status=(2, TEXT),
+    last_transition_time=(4, TIME),
+    reason=(5, TEXT),
+    message=(6, TEXT),
+)
 _CONTAINER_STATUS = Message(
     objects.ContainerStatus, name=(1, TEXT), allocated_resources=(10, _QUANTITIES), resources=(11, _RESOURCES)
 )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from shim.kube.objects import Pod
+from shim.kube.objects import Condition, Pod
 
 REMEMBERED = 1024
 
@@ -16,7 +16,9 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 def with_shared_parts(pod: Pod) -> Pod:
-    meta, spec = pod.metadata, pod.spec
+    meta, spec, status = pod.metadata, pod.spec, pod.status
+    if status.conditions:
+        status = replace(status, conditions=tuple(map(shared_condition, status.conditions)))
     return Pod(
         replace(
             meta,
@@ -31,8 +33,16 @@ def with_shared_parts(pod: Pod) -> Pod:
             affinity=_shared("affinity", spec.affinity),
             tolerations=_shared("tolerations", spec.tolerations),
         ),
-        _shared("status", pod.status),
+        _shared("status", status),
     )
+
+
+@lru_cache(REMEMBERED)
+def shared_condition(condition: Condition) -> Condition:
+    """Only the time of the binding is read. The other times would make every pod's status different."""
+    if condition.last_transition_time is None or condition.type == "PodScheduled":
+        return condition
+    return shared_condition(replace(condition, last_transition_time=None))
 
 
 def _shared(part: str, value: V) -> V:

@@ -53,6 +53,7 @@ def pod_with_everything(name):
     spec |= {
         "initContainers": [{"name": "sidecar", "image": "sidecar", "restartPolicy": "Always"}],
         "resources": {"requests": {"cpu": "1500m"}},
+        "activeDeadlineSeconds": 600,
         "runtimeClassName": "heavy",
         "priorityClassName": "low",
         "schedulingGates": [{"name": "gate"}],
@@ -75,9 +76,10 @@ def pod_with_everything(name):
     }
     status = {"name": "main", "resources": {"requests": {"cpu": "2"}}, "allocatedResources": {"cpu": "3"}}
     mapping = {"containerName": "main", "resourceName": "example.com/gpu", "requestName": "request"}
+    since = {"lastTransitionTime": "2026-01-02T03:04:05Z"}
     pod["status"] = {
         "nominatedNodeName": "n2",
-        "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Why", "message": "because"}],
+        "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Why", "message": "because", **since}],
         "containerStatuses": [status],
         "initContainerStatuses": [status | {"name": "sidecar"}],
         "resourceClaimStatuses": [{"name": "made", "resourceClaimName": "made-1"}],
