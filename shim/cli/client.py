@@ -1,24 +1,30 @@
-"""The client of a running scheduler's HTTP port. It uses only the standard library, which is quick to import."""
+"""How commands reach a running scheduler, and the flags that say where it is."""
 
+import inspect
 import json
 import os
 import re
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cached_property, wraps
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode, urlsplit
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode, urlsplit
 
+from shim.cli.flags import option
 from shim.util.addresses import is_loopback
 from shim.util.errors import UserError
 from shim.util.text import shorten
 
+LOCAL_SERVER = "http://127.0.0.1:9080"
 TIMEOUT_SECONDS = 60.0
 MAX_TOKEN_BYTES = 16_000
 
+_CONNECTION = "Connection"  # a heading in --help
 _TOKEN = re.compile(rb"[!-~]{1,%d}" % MAX_TOKEN_BYTES)
 
 
@@ -26,7 +32,73 @@ class Unavailable(UserError):
     """Asking again later may help."""
 
 
+@dataclass
 class Client:
+    """Its fields are the connection flags of every command that asks a scheduler."""
+
+    server: Annotated[str, option("URL of the scheduler's HTTP port.", "YKSHIM_SERVER", _CONNECTION, metavar="URL")] = (
+        LOCAL_SERVER
+    )
+    token_file: Annotated[
+        Path | None,
+        option(
+            "File with a Kubernetes token for --server. Without it, YKSHIM_TOKEN is used.",
+            "YKSHIM_TOKEN_FILE",
+            _CONNECTION,
+            metavar="FILE",
+        ),
+    ] = None
+    ca_file: Annotated[
+        Path | None, option("CA certificates for an https:// --server.", "YKSHIM_CA_FILE", _CONNECTION, metavar="FILE")
+    ] = None
+
+    def items(self, path: str, parameters: Mapping[str, str] | None = None) -> list[Any]:
+        items = self.get(path, parameters, expect="items")["items"]
+        if not isinstance(items, list):
+            raise self._foreign()
+        return items
+
+    def get(self, path: str, parameters: Mapping[str, str] | None = None, *, expect: str) -> dict[str, Any]:
+        """`path` is below /api/v1, and empty parameters are left out. ykshim's reply has the key `expect`."""
+        query = urlencode({name: value for name, value in (parameters or {}).items() if value}, errors="replace")
+        target = quote(path, errors="replace") + (f"?{query}" if query else "")
+        return self._decode(self._transport.request(target), expect)
+
+    def post(self, path: str, body: bytes, *, expect: str) -> dict[str, Any]:
+        return self._decode(self._transport.request(path, body), expect)
+
+    @cached_property
+    def _transport(self) -> "HttpPort":
+        return HttpPort(self.server, self.token_file, self.ca_file)
+
+    def _decode(self, body: bytes, expect: str) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            if isinstance(reply := json.loads(body), dict) and expect in reply:
+                return reply
+        raise self._foreign()
+
+    def _foreign(self) -> UserError:
+        return UserError(f"the reply of {self._transport.url} is not ykshim's")
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the connection flags in place of its first parameter, a `Client`."""
+    flags = inspect.signature(Client).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def connected(**values: Any) -> None:
+        command(Client(**{name: values.pop(name) for name in flags}), **values)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *flags.values())]
+    connected.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    connected.__annotations__ = {each.name: each.annotation for each in parameters}
+    return connected
+
+
+class HttpPort:
+    """A scheduler's own port. It is reached with the standard library, which is quick to import."""
+
     def __init__(self, server: str, token_file: Path | None = None, ca_file: Path | None = None) -> None:
         """`server` is a URL, or HOST:PORT for plain HTTP."""
         try:
@@ -45,34 +117,18 @@ class Client:
                 raise UserError(f"a token is not sent to {self.url} in plain text: give an https:// --server")
             self._headers["Authorization"] = f"Bearer {token}"
 
-    def items(self, path: str, parameters: Mapping[str, str] | None = None) -> list[Any]:
-        items = self.get(path, parameters, expect="items")["items"]
-        if not isinstance(items, list):
-            raise self._foreign()
-        return items
-
-    def get(self, path: str, parameters: Mapping[str, str] | None = None, *, expect: str) -> dict[str, Any]:
-        """Empty parameters are left out. A reply without the key `expect` is taken for another program's."""
-        given = {name: value for name, value in (parameters or {}).items() if value}
-        with self._request("GET", f"{path}?{urlencode(given, errors='replace')}" if given else path) as response:
-            return self._decode(response.read(), expect)
-
-    def post(self, path: str, body: bytes, *, expect: str) -> dict[str, Any]:
-        with self._request("POST", path, body) as response:
-            return self._decode(response.read(), expect)
-
-    @contextmanager
-    def _request(self, method: str, target: str, body: bytes | None = None) -> Iterator[HTTPResponse]:
-        """A successful reply, to be read within the block."""
+    def request(self, target: str, body: bytes | None = None) -> bytes:
+        """A GET, or with a body a POST."""
         try:
             with closing(self._connection()) as connection:
-                connection.request(method, self._prefix + target, body, self._headers)
+                method = "GET" if body is None else "POST"
+                connection.request(method, f"{self._prefix}/api/v1/{target}", body, self._headers)
                 response = connection.getresponse()
                 if response.status != HTTPStatus.OK:
-                    raise self._refusal(response)
-                yield response
+                    raise self._error(response)
+                return response.read()
         except ConnectionRefusedError:
-            raise Unavailable(f"nothing listens at {self.url}: start `ykshim run`, or give --server") from None
+            raise Unavailable(f"nothing listens at {self.url}; check --server") from None
         except TimeoutError:
             raise Unavailable(f"{self.url} did not answer in {TIMEOUT_SECONDS:g} s") from None
         except IncompleteRead:
@@ -88,21 +144,12 @@ class Client:
         except (HTTPException, UnicodeError) as error:
             raise UserError(f"cannot speak HTTP with {self.url}: {shorten(str(error), 100)}") from None
 
-    def _foreign(self) -> UserError:
-        return UserError(f"the reply of {self.url} is not ykshim's")
-
     def _connection(self) -> HTTPConnection:
         if self._tls:
             return HTTPSConnection(self._host, self._port, timeout=TIMEOUT_SECONDS, context=self._tls)
         return HTTPConnection(self._host, self._port, timeout=TIMEOUT_SECONDS)
 
-    def _decode(self, body: bytes, expect: str) -> dict[str, Any]:
-        with suppress(ValueError, RecursionError):
-            if isinstance(reply := json.loads(body), dict) and expect in reply:
-                return reply
-        raise self._foreign()
-
-    def _refusal(self, response: HTTPResponse) -> UserError:
+    def _error(self, response: HTTPResponse) -> UserError:
         try:
             message = str(json.loads(response.read())["message"])
         except (ValueError, LookupError, TypeError, RecursionError):

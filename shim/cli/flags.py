@@ -97,33 +97,37 @@ def _address(text: str | Address) -> Address:
 LogLevelFlag = Annotated[
     LogLevel | None,
     option(
-        "The least that is logged.",
+        "Minimum log level.",
         "YKSHIM_LOG_LEVEL",
         LOGGING,
         case_sensitive=False,
-        show_default="the setting log.level, info",
+        show_default="log.level in the ConfigMap, or info",
     ),
 ]
-LogFormatFlag = Annotated[LogFormat, option("How log lines look.", "YKSHIM_LOG_FORMAT", LOGGING)]
+LogFormatFlag = Annotated[LogFormat, option("Log format.", "YKSHIM_LOG_FORMAT", LOGGING)]
 KubeconfigFlag = Annotated[
     str | None,
     option(
-        "The cluster to use.",
+        "Path to the kubeconfig file.",
         "YKSHIM_KUBECONFIG",
         metavar="FILE",
         show_default="KUBECONFIG, in-cluster, ~/.kube/config",
     ),
 ]
 SchedulerNameFlag = Annotated[
-    str, option("The spec.schedulerName of our pods.", "YKSHIM_SCHEDULER_NAME", metavar="NAME")
+    str, option("The spec.schedulerName of the pods to schedule.", "YKSHIM_SCHEDULER_NAME", metavar="NAME")
 ]
 NamespaceFlag = Annotated[
     str,
     typer.Option(
-        metavar="NAME", help="The scheduler's own, with its ConfigMaps.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
+        metavar="NAME", help="Namespace of the scheduler and its ConfigMaps.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
     ),
 ]
 DevicePlacementFlag = Annotated[
     DevicePlacement,
-    option("Keep whole nodes free for large claims, or spread claims.", "YKSHIM_DEVICE_PLACEMENT", SCHEDULING),
+    option(
+        "Pack devices onto few nodes, which leaves whole nodes for large claims, or spread them.",
+        "YKSHIM_DEVICE_PLACEMENT",
+        SCHEDULING,
+    ),
 ]

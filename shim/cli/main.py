@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from shim import __version__
-from shim.cli.commands import SECTIONS
-from shim.cli.help import Command, Overview
+from shim.cli.command import Command, Overview
+from shim.cli.commands import LISTINGS, SECTIONS
 from shim.cli.output import complain
 from shim.util.errors import UserError
 
@@ -29,7 +29,8 @@ class _Commands(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if self._loaded[name] is None:
-            defined = getattr(importlib.import_module(f"shim.cli.commands.{name}"), name)
+            module = "listings" if name in LISTINGS else name
+            defined = getattr(importlib.import_module(f"shim.cli.commands.{module}"), name)
             holder = typer.Typer(rich_markup_mode=None)
             if isinstance(defined, typer.Typer):
                 holder.add_typer(defined, name=name)

@@ -1,11 +1,25 @@
-"""The flags that only `ykshim run` has, apart from those of security and node groups."""
+"""The flags that only `ykshim run` has, apart from those of node groups."""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from shim.cli.flags import SCHEDULING, address_option, duration_option, option, size_option, switch_option
+from shim.cli.flags import (
+    SCHEDULING,
+    SECURITY,
+    address_option,
+    duration_option,
+    option,
+    pem_option,
+    size_option,
+    switch_option,
+)
 from shim.util.addresses import Address
+from shim.util.errors import UserError
+
+if TYPE_CHECKING:
+    from shim.admin.exposure import Exposure
+    from shim.util.tls import TlsFiles
 
 # Headings in --help.
 _REPLICAS = "High availability"
@@ -17,41 +31,57 @@ class PreemptBy(StrEnum):
     DELETE = "delete"
 
 
-CoreFlag = Annotated[
-    Address | None, address_option("Use this `ykshim core` instead of the embedded one.", "YKSHIM_CORE")
+class Auth(StrEnum):
+    NONE = "none"
+    KUBERNETES = "kubernetes"
+
+
+CoreFlag = Annotated[Address | None, address_option("Address of a separate `ykshim core` to use.", "YKSHIM_CORE")]
+ListenFlag = Annotated[
+    Address, address_option("Address for the REST API, metrics, probes and dashboard.", "YKSHIM_LISTEN")
 ]
-ListenFlag = Annotated[Address, address_option("Serve probes, REST, metrics and the dashboard here.", "YKSHIM_LISTEN")]
 
 QueuesFlag = Annotated[
     Path | None,
     option(
-        "Take the queue document from this file, and follow its changes.", "YKSHIM_QUEUES", SCHEDULING, metavar="FILE"
+        "Read the queue configuration from this file instead of the ConfigMaps. It is reloaded when it changes.",
+        "YKSHIM_QUEUES",
+        SCHEDULING,
+        metavar="FILE",
     ),
 ]
 NodeSelectorFlag = Annotated[
     str | None,
     option(
-        "Use only the nodes with these labels, as in pool=batch.",
+        "Schedule only onto nodes with these labels, such as pool=batch.",
         "YKSHIM_NODE_SELECTOR",
         SCHEDULING,
         metavar="SELECTOR",
     ),
 ]
 PreemptByFlag = Annotated[
-    PreemptBy, option("Evict victims within their disruption budgets, or delete them.", "YKSHIM_PREEMPT_BY", SCHEDULING)
+    PreemptBy,
+    option(
+        "Preempt pods by eviction, which respects disruption budgets, or by deletion.", "YKSHIM_PREEMPT_BY", SCHEDULING
+    ),
 ]
 GangPlaceholderPodsFlag = Annotated[
     bool,
     switch_option(
         "--gang-placeholder-pods",
-        "Show the room that gangs keep or lack as pause pods, for other schedulers and autoscalers.",
+        "Create pause pods for gang reservations, so that other schedulers and autoscalers see them.",
         "YKSHIM_GANG_PLACEHOLDER_PODS",
         SCHEDULING,
     ),
 ]
 ParameterSchemasFlag = Annotated[
     Path | None,
-    option("JSON Schemas for drivers' opaque parameters.", "YKSHIM_PARAMETER_SCHEMAS", SCHEDULING, metavar="FILE"),
+    option(
+        "File with JSON Schemas for DRA drivers' opaque parameters.",
+        "YKSHIM_PARAMETER_SCHEMAS",
+        SCHEDULING,
+        metavar="FILE",
+    ),
 ]
 DeviceBindingTimeoutFlag = Annotated[
     float,
@@ -63,19 +93,78 @@ DeviceBindingTimeoutFlag = Annotated[
 LeaderElectFlag = Annotated[
     bool,
     switch_option(
-        "--leader-elect", "Schedule only while holding a Lease, and else stand by.", "YKSHIM_LEADER_ELECT", _REPLICAS
+        "--leader-elect", "Elect a leader among replicas. Only the leader schedules.", "YKSHIM_LEADER_ELECT", _REPLICAS
     ),
 ]
 LeaseDurationFlag = Annotated[
-    float, duration_option("How long a silent leader keeps the Lease.", "YKSHIM_LEASE_DURATION", _REPLICAS, 2, 3600)
+    float,
+    duration_option(
+        "How long a standby waits before replacing a leader that stopped renewing.",
+        "YKSHIM_LEASE_DURATION",
+        _REPLICAS,
+        2,
+        3600,
+    ),
 ]
 
 JournalFlag = Annotated[
-    Path | None, option("Record every input here, for `ykshim replay`.", "YKSHIM_JOURNAL", _RECORDS, metavar="DIR")
+    Path | None,
+    option("Directory in which to record every input, for `ykshim replay`.", "YKSHIM_JOURNAL", _RECORDS, metavar="DIR"),
 ]
-JournalSizeFlag = Annotated[
-    int, size_option("The most that the journal takes.", "YKSHIM_JOURNAL_SIZE", _RECORDS, "1Mi")
-]
+JournalSizeFlag = Annotated[int, size_option("Maximum size of the journal.", "YKSHIM_JOURNAL_SIZE", _RECORDS, "1Mi")]
 AuditIntervalFlag = Annotated[
-    float, duration_option("The pause between drift audits; 0 for none.", "YKSHIM_AUDIT_INTERVAL", _RECORDS)
+    float,
+    duration_option(
+        "How often to compare the scheduler's state with the API server; 0 for never.",
+        "YKSHIM_AUDIT_INTERVAL",
+        _RECORDS,
+    ),
 ]
+
+TlsCertFlag = Annotated[
+    Path | None, pem_option("Certificate for HTTPS. It is reloaded when it changes.", "YKSHIM_TLS_CERT")
+]
+TlsKeyFlag = Annotated[Path | None, pem_option("Private key of --tls-cert.", "YKSHIM_TLS_KEY")]
+AuthFlag = Annotated[
+    Auth,
+    option("With kubernetes, HTTP requests need a Kubernetes token and RBAC permissions.", "YKSHIM_AUTH", SECURITY),
+]
+AllowOriginFlag = Annotated[
+    list[str] | None,
+    option(
+        "A web origin that may call the HTTP port (CORS). May be repeated.",
+        "YKSHIM_ALLOW_ORIGIN",
+        SECURITY,
+        metavar="ORIGIN",
+    ),
+]
+CoreClientCertFlag = Annotated[
+    Path | None, pem_option("Client certificate for --core. It is reloaded when it changes.", "YKSHIM_CORE_CLIENT_CERT")
+]
+CoreClientKeyFlag = Annotated[Path | None, pem_option("Private key of --core-client-cert.", "YKSHIM_CORE_CLIENT_KEY")]
+CoreCaFlag = Annotated[Path | None, pem_option("CA certificates that verify --core.", "YKSHIM_CORE_CA")]
+CoreInsecureFlag = Annotated[
+    bool, switch_option("--core-insecure", "Allow a --core on another host without TLS.", "YKSHIM_CORE_INSECURE")
+]
+
+
+def exposure(cert: Path | None, key: Path | None, auth: Auth, origins: list[str] | None) -> "Exposure":
+    from shim.admin.exposure import Exposure, parse_origin
+    from shim.util.tls import tls_files
+
+    tls = tls_files(cert, key, None, mutual=False)
+    return Exposure(tls, auth is Auth.KUBERNETES, frozenset(map(parse_origin, origins or ())))
+
+
+def core_tls(
+    core: Address | None, cert: Path | None, key: Path | None, ca: Path | None, insecure: bool
+) -> "TlsFiles | None":
+    from shim.util.tls import Flags, require_protection, tls_files
+
+    flags = Flags("--core-client-cert", "--core-client-key", "--core-ca", "--core-insecure")
+    tls = tls_files(cert, key, ca, mutual=True, flags=flags)
+    if core:
+        require_protection(core, tls, insecure, flags)
+    elif tls:
+        raise UserError(f"{flags.cert} needs --core: the embedded core is on a private socket")
+    return tls

@@ -12,7 +12,7 @@ _NAMED_BY = {"app": "ID", "queue": "PATH"}
 _ALIASES = {"no": "node", "po": "pod", "task": "pod", "application": "app", "resourceclaim": "claim"}
 
 SubjectNamespaceFlag = Annotated[
-    str, typer.Option("--namespace", "-n", metavar="NAME", help="The object's namespace, if its kind has one.")
+    str, typer.Option("--namespace", "-n", metavar="NAME", help="Namespace of the object.")
 ]
 
 
@@ -23,5 +23,5 @@ def parse_subject(text: str, namespace: str, kinds: Sequence[str]) -> tuple[str,
     kind = _ALIASES.get(word, word)
     if kind not in kinds or not name:
         *forms, last = (f"{each}/{_NAMED_BY.get(each, 'NAME')}" for each in kinds)
-        raise typer.BadParameter(f"{text!r} is none of {', '.join(forms)} and {last}")
+        raise typer.BadParameter(f"expected {', '.join(forms)} or {last}, but got {text!r}")
     return kind, f"{namespace}/{name}" if kind == "pod" and "/" not in name else name

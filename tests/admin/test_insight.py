@@ -51,10 +51,11 @@ async def test_what_is_unknown_is_not_found(http, path):
         ('{"drian": "a"}', 400),
         ('{"objects": [{"kind": "Pod", "metadata": {"name": "p"}, "spec": ' + "[" * 5000 + "]" * 5000 + "}]}", 400),
         ('{"queues": "partitions: 3"}', 400),
+        (json.dumps({"objects": [member("p", "train"), {"kind": "Widget", "metadata": {"name": "w"}}]}), 400),
         ('{"drain": "nowhere"}', 404),
         (json.dumps({"queues": "#" * (3 << 20)}), 413),
     ],
-    ids=["text", "a misspelling", "nesting", "queues", "a node", "size"],
+    ids=["text", "a misspelling", "nesting", "queues", "a kind", "a node", "size"],
 )
 async def test_a_bad_plan_request_is_refused(http, body, status):
     async with http.post("/api/v1/plan", data=body) as response:
@@ -86,6 +87,7 @@ async def test_too_many_at_once_are_turned_away(http, monkeypatch):
         (json.dumps([member("p", "train"), {"kind": "Secret", "metadata": {"name": "s"}}]), 0, "left out: 1 Secret"),
         (json.dumps(member("p", "train", cpu=4)), 1, "waiting for quota"),
         ("kind: Pod", 2, "standard input:1: Pod: metadata.name"),
+        (json.dumps([member("p", "train"), {"kind": "Widget", "metadata": {"name": "w"}}]), 2, "no answer: 1 Widget"),
         ("", 2, "there is no Pod, Job"),
     ],
 )

@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 from shim.cache.history import PASSING
-from shim.cli import listings
+from shim.cli import output
 from shim.cli.main import app
 from shim.sandbox import manifests
 from shim.util.errors import UserError
@@ -56,7 +56,7 @@ async def test_the_command_prints_a_table_or_json(http):
 
 def test_a_name_without_its_kind_is_a_bad_argument():
     result = CliRunner().invoke(app, ["history", "spare"])
-    assert (result.exit_code, "is none of node/NAME" in result.stderr) == (2, True)
+    assert (result.exit_code, "expected node/NAME" in result.stderr) == (2, True)
 
 
 async def test_following_prints_each_step_once(http, rig, monkeypatch):
@@ -67,7 +67,7 @@ async def test_following_prints_each_step_once(http, rig, monkeypatch):
             raise KeyboardInterrupt
         changes.pop(0)()
 
-    monkeypatch.setattr(listings, "sleep", pause)
+    monkeypatch.setattr(output, "sleep", pause)
 
     with capture_logs():
         events = [json.loads(line)["event"] for line in await run(http, "node/spare", "--follow", "-o", "json")]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from shim.cli.client import Client
-from shim.cli.security_flags import core_tls
+from shim.cli.client import HttpPort
+from shim.cli.run_flags import core_tls
 from shim.util.addresses import Address
 from shim.util.errors import UserError
 
@@ -27,9 +27,9 @@ def test_a_remote_core_needs_tls_or_the_insecure_flag():
 
 def test_a_token_is_not_sent_in_plain_text_beyond_loopback(monkeypatch):
     monkeypatch.setenv("YKSHIM_TOKEN", "planted")
-    Client("localhost:1")
+    HttpPort("localhost:1")
     with pytest.raises(UserError, match=r"not sent to .* in plain text"):
-        Client(str(REMOTE))
+        HttpPort(str(REMOTE))
 
 
 @pytest.mark.parametrize("content", [None, b"", b"planted\nplanted", b"planted\xff", b"planted" * 9999], ids=range(5))
@@ -38,5 +38,5 @@ def test_a_bad_token_file_is_not_quoted(content, tmp_path):
     if content is not None:
         path.write_bytes(content)
     with pytest.raises(UserError, match="--token-file") as refused:
-        Client("localhost:1", path)
+        HttpPort("localhost:1", path)
     assert "planted" not in str(refused.value)

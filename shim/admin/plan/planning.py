@@ -24,7 +24,7 @@ class PlanRequest(msgspec.Struct, forbid_unknown_fields=True):
     objects: list[Record] = []
     namespace: str = "default"
     queues: str | None = None
-    drain: str = ""
+    drain: str | list[str] = ""
 
 
 class Planning:
@@ -32,6 +32,10 @@ class Planning:
 
     def __init__(self, cache: Cache, request: PlanRequest) -> None:
         self._request = request
+        nodes = list(filter(None, dict.fromkeys([request.drain] if isinstance(request.drain, str) else request.drain)))
+        if len(nodes) > 1:
+            raise UserError("a plan can drain only one node")
+        self._node = next(iter(nodes), "")
         manifests = [
             manifest
             for number, given in enumerate(request.objects, 1)
@@ -40,10 +44,10 @@ class Planning:
         self._submissions = submissions = Submissions(cache, manifests)
         work = submissions.work()
         self._has_work = bool(work.asks or submissions.held)
-        if not (self._has_work or request.drain or request.queues is not None):
+        if not (self._has_work or self._node or request.queues is not None):
             raise UserError("there is nothing to plan: " + ("; ".join(submissions.notes) or "no manifest makes a pod"))
         self._notes = list(submissions.notes)
-        proposal = Proposal(work, request.queues, self._drain(cache, request.drain) if request.drain else None)
+        proposal = Proposal(work, request.queues, self._drain(cache, self._node) if self._node else None)
         self.query = Query("plan", {"encoded": msgspec.json.encode(proposal).decode()})
 
     def answer(self, found: Record) -> Record:
@@ -56,8 +60,8 @@ class Planning:
         parts = []
         if self._request.queues is not None:
             parts.append(_of_queues(found["queueChanges"], found["started"]))
-        if self._request.drain:
-            parts.append(_of_drain(self._request.drain, found["drained"]))
+        if self._node:
+            parts.append(_of_drain(self._node, found["drained"]))
         if self._has_work:
             parts.append(_of_work(found["pods"]))
         yes = all(good for good, _ in parts)

@@ -14,8 +14,9 @@ from shim.cache.submission import submission
 from shim.kube.objects import Pod, PodStatus
 from shim.manifests.defaults import Surroundings
 from shim.manifests.reading import Manifest
+from shim.manifests.relevance import relevant
 from shim.manifests.specs import GivenVolumeClaim
-from shim.manifests.workloads import KINDS, SUPPORTING_KINDS, Workload, with_uid, workloads
+from shim.manifests.workloads import Workload, with_uid, workloads
 from shim.model.devices import ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import KubeObject
 from shim.model.plans import MAX_PODS, Work
@@ -32,7 +33,7 @@ class Submissions:
 
     def __init__(self, cache: Cache, manifests: Sequence[Manifest]) -> None:
         self._cache = cache
-        self._manifests = [each for each in manifests if each.kind in (*KINDS, *SUPPORTING_KINDS)]
+        self._manifests, notes = relevant(manifests)
         self._surroundings = Surroundings(
             dict(cache.priority_classes),
             self._live("StorageClass", StorageClass),
@@ -48,7 +49,7 @@ class Submissions:
         self._applications: dict[str, bytes] = {}
         self._asks: dict[str, bytes] = {}
         self._bytes = 0
-        self.notes: dict[str, None] = {}
+        self.notes = dict.fromkeys(notes)
         self.held: list[dict[str, str]] = []  # the outcomes of pods that the core would not hear of
         for claim in self._given("PersistentVolumeClaim", GivenVolumeClaim).values():
             self._add_volume_claim(self._surroundings.admit_volume_claim(claim))

@@ -1,10 +1,12 @@
-"""One module per command, with a function of the same name. `--help` imports them all, so each imports what is slow
-only when it runs."""
+"""A command is a function in the module of its name, or in `listings`. `--help` imports them all, so each imports what
+is slow only when it runs."""
 
+SERVERS = ("run", "core", "admission", "provider")
+LISTINGS = ("queues", "apps", "nodes", "devices", "groups")
 # As `ykshim --help` lists them.
 SECTIONS = {
-    "Servers": ("run", "core", "admission", "provider"),
-    "Asking a scheduler": ("explain", "plan", "queues", "nodes", "apps", "devices", "groups", "history", "audit"),
+    "Servers": SERVERS,
+    "Inspecting a running scheduler": ("explain", "plan", *LISTINGS, "history", "audit"),
     "Checks and offline tools": ("doctor", "config", "simulate", "replay", "fsm"),
     "Trying it out": ("demo", "sandbox"),
 }

@@ -25,23 +25,24 @@ def admission(
     scheduler_name: SchedulerNameFlag = "yunikorn",
     namespace: NamespaceFlag = "yunikorn",
     listen: Annotated[
-        Address, address_option("Serve reviews and probes here, over HTTPS.", "YKSHIM_ADMISSION_LISTEN")
+        Address, address_option("Address for admission reviews and probes (HTTPS).", "YKSHIM_ADMISSION_LISTEN")
     ] = DEFAULT_LISTEN,
     name: Annotated[
         str,
-        option("The name of the Secret and of both webhook configurations.", "YKSHIM_ADMISSION_NAME", metavar="NAME"),
+        option("Name of the Secret and of both webhook configurations.", "YKSHIM_ADMISSION_NAME", metavar="NAME"),
     ] = "ykshim-admission",
     tls_cert: Annotated[
         Path | None,
         pem_option(
-            "Serve this certificate, and follow its changes, instead of issuing one.", "YKSHIM_ADMISSION_TLS_CERT"
+            "Certificate to use instead of a self-signed one. It is reloaded when it changes.",
+            "YKSHIM_ADMISSION_TLS_CERT",
         ),
     ] = None,
-    tls_key: Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_ADMISSION_TLS_KEY")] = None,
+    tls_key: Annotated[Path | None, pem_option("Private key of --tls-cert.", "YKSHIM_ADMISSION_TLS_KEY")] = None,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
-    """Run the webhook that routes pods to the scheduler, records their users and checks the queue ConfigMaps."""
+    """Run the admission webhook, which records pods' users, routes pods and validates the queue configuration."""
     from shim.admission import webhook
     from shim.admission.options import AdmissionOptions
     from shim.scheduler.process import run_until_stopped

@@ -2,26 +2,23 @@
 
 import typer
 
+from shim.cli.client import Client, with_client
 from shim.cli.output import OutputFlag, print_result
-from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
 from shim.cli.tables import Item, Table
 
 _COLUMNS = ("where", "kind", "name", "expected", "found")
 
 
+@with_client
 def audit(
-    server: ServerFlag = DEFAULT_SERVER,
-    token_file: TokenFileFlag = None,
-    ca_file: CaFileFlag = None,
+    client: Client,
     output: OutputFlag = "text",
 ) -> None:
-    """Compare the API server, the cache and the core, and repair what differs.
+    """Compare the scheduler's state with the API server, and repair any differences.
 
-    The exit status is 3 if anything differed.
+    The exit status is 3 if there were differences.
     """
-    from shim.cli.client import Client
-
-    report = Client(server, token_file, ca_file).post("/api/v1/audit", b"", expect="unrepaired")
+    report = client.post("audit", b"", expect="unrepaired")
     print_result(report, output, _text)
     raise typer.Exit(3 if report["found"] else 0)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shim.cli.help import Command
+from shim.cli.command import Command
 from shim.cli.output import OutputFlag, print_result, styled
 from shim.util.files import read_up_to
 from shim.util.text import printable
@@ -33,36 +33,36 @@ def check(
 ) -> None:
     """Check a queue configuration.
 
-    The exit status is 0 if YuniKorn would accept it, warnings or not, and otherwise 1.
+    The exit status is 0 if YuniKorn would accept it, even with warnings, and 1 otherwise.
     """
     from shim.config.files import MAX_FILE_SIZE, check_file
 
     piped = str(file) == STDIN
-    verdict = check_file(sys.stdin.buffer.read(MAX_FILE_SIZE + 1) if piped else read_up_to(file, MAX_FILE_SIZE))
+    result = check_file(sys.stdin.buffer.read(MAX_FILE_SIZE + 1) if piped else read_up_to(file, MAX_FILE_SIZE))
     name = "<stdin>" if piped else str(file)
-    report = {"file": name, "valid": not verdict.errors, **asdict(verdict)}
-    print_result(report, output, lambda _: _text(printable(name), verdict))
-    if verdict.errors:
+    report = {"file": name, "valid": not result.errors, **asdict(result)}
+    print_result(report, output, lambda _: _text(printable(name), result))
+    if result.errors:
         raise typer.Exit(1)
 
 
-def _text(name: str, verdict: "Verdict") -> str:
+def _text(name: str, result: "Verdict") -> str:
     lines = []
-    for label, colour, problems in (("warning", "yellow", verdict.warnings), ("error", "red", verdict.errors)):
+    for label, colour, problems in (("warning", "yellow", result.warnings), ("error", "red", result.errors)):
         for problem in problems:
             place = f"{name}:{problem.line}" if problem.line else name
             message = f"queue {problem.queue}: {problem.message}" if problem.queue else problem.message
             lines.append(f"{place}: {styled(label, colour, bold=True)}: {printable(message)}")
-    return "\n".join([*lines, f"{name}: {_summary(verdict)}"])
+    return "\n".join([*lines, f"{name}: {_summary(result)}"])
 
 
-def _summary(verdict: "Verdict") -> str:
-    if verdict.errors:
+def _summary(result: "Verdict") -> str:
+    if result.errors:
         outcome = styled("invalid", "red", bold=True)
-    elif verdict.loadable:
+    elif result.loadable:
         outcome = styled("valid", "green", bold=True)
     else:
         outcome = styled("valid, but the scheduler cannot load it", "yellow", bold=True)
-    counts = {"error": len(verdict.errors), "warning": len(verdict.warnings)}
+    counts = {"error": len(result.errors), "warning": len(result.warnings)}
     tally = ", ".join(f"{count} {noun}{'s' if count > 1 else ''}" for noun, count in counts.items() if count)
     return f"{outcome} ({tally})" if tally else outcome

@@ -10,20 +10,20 @@ DEFAULT_LISTEN = Address(LOOPBACK, 9081)
 
 
 def core(
-    listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_CORE_LISTEN")] = DEFAULT_LISTEN,
+    listen: Annotated[Address, address_option("Address for gRPC.", "YKSHIM_CORE_LISTEN")] = DEFAULT_LISTEN,
     tls_cert: Annotated[
         Path | None,
-        pem_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_CORE_TLS_CERT"),
+        pem_option("Certificate for mutual TLS. It is reloaded when it changes.", "YKSHIM_CORE_TLS_CERT"),
     ] = None,
-    tls_key: Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_CORE_TLS_KEY")] = None,
-    tls_ca: Annotated[Path | None, pem_option("Admit only clients of these authorities.", "YKSHIM_CORE_TLS_CA")] = None,
+    tls_key: Annotated[Path | None, pem_option("Private key of --tls-cert.", "YKSHIM_CORE_TLS_KEY")] = None,
+    tls_ca: Annotated[Path | None, pem_option("CA certificates that verify clients.", "YKSHIM_CORE_TLS_CA")] = None,
     insecure: Annotated[
-        bool, switch_option("--insecure", "Listen beyond loopback without TLS.", "YKSHIM_CORE_INSECURE")
+        bool, switch_option("--insecure", "Allow connections from other hosts without TLS.", "YKSHIM_CORE_INSECURE")
     ] = False,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
-    """Run the scheduler core alone, for `ykshim run --core` or any client of si.v1."""
+    """Run only the scheduler core, for `ykshim run --core` or another client of YuniKorn's scheduler interface."""
     import asyncio
 
     import structlog

@@ -15,17 +15,17 @@ class Story(StrEnum):
 
 
 def demo(
-    story: Annotated[Story, typer.Argument(help="What to show.")] = Story.TOUR,
+    story: Annotated[Story, typer.Argument(help="Which demo to run.")] = Story.TOUR,
     keep: Annotated[
-        bool, typer.Option("--keep", help="Leave it running, with the dashboard, until interrupted.")
+        bool, typer.Option("--keep", help="Keep the cluster and the dashboard running until interrupted.")
     ] = False,
     journal: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Record the scheduler's journal here, for `ykshim replay`.")
+        Path | None, typer.Option(metavar="DIR", help="Directory in which to record a journal, for `ykshim replay`.")
     ] = None,
 ) -> None:
-    """Show ykshim at work on a real control plane on this machine.
+    """Run a demo on a local Kubernetes control plane.
 
-    The exit status is 0 only if everything happened.
+    The exit status is 0 only if every step succeeded.
     """
     from shim.demo.play import play
 

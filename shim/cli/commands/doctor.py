@@ -21,13 +21,13 @@ def doctor(
     namespace: NamespaceFlag = "yunikorn",
     scheduler_name: SchedulerNameFlag = "yunikorn",
     service_account: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Check the rights of this account in --namespace, not your own.")
+        str | None, typer.Option(metavar="NAME", help="Check this service account's permissions instead of your own.")
     ] = None,
     output: OutputFlag = "text",
 ) -> None:
-    """Check a cluster's version, APIs, rights and configuration.
+    """Check a cluster's version, APIs, permissions and configuration.
 
-    The exit status is 1 if ykshim could not work there.
+    The exit status is 1 if ykshim cannot work in the cluster.
     """
     import asyncio
 

@@ -18,10 +18,10 @@ class Notation(StrEnum):
 
 
 def fsm(
-    machine: Annotated[Machine, typer.Argument(help="Whose state machine.")],
-    output: Annotated[Notation, typer.Option("--output", "-o", help="The diagram's language.")] = Notation.MERMAID,
+    machine: Annotated[Machine, typer.Argument(help="The kind of object.")],
+    output: Annotated[Notation, typer.Option("--output", "-o", help="Diagram format.")] = Notation.MERMAID,
 ) -> None:
-    """Print a state machine's diagram, from the table that runs."""
+    """Print the state diagram of a kind of object."""
     from shim.cache import diagrams
     from shim.cache.states import TABLES
 

@@ -3,14 +3,12 @@
 import json
 from functools import partial
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from shim.cli.listings import changes
-from shim.cli.output import Output, OutputFlag, as_yaml, print_result
-from shim.cli.reports.history import render
-from shim.cli.server_flags import DEFAULT_SERVER, CaFileFlag, ServerFlag, TokenFileFlag
+from shim.cli.client import Client, with_client
+from shim.cli.output import Output, OutputFlag, as_yaml, changes, print_result
+from shim.cli.reports.page import history as render_history
 from shim.cli.subjects import WITH_HISTORY, SubjectNamespaceFlag, parse_subject
 from shim.cli.tables import Item
 from shim.util.errors import UserError
@@ -18,23 +16,19 @@ from shim.util.errors import UserError
 FOLLOW_SECONDS = 0.5
 
 
+@with_client
 def history(
+    client: Client,
     subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help="node/NAME, pod/NAME or app/ID.")],
     namespace: SubjectNamespaceFlag = "default",
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing transitions as they happen.")] = False,
-    server: ServerFlag = DEFAULT_SERVER,
-    token_file: TokenFileFlag = None,
-    ca_file: CaFileFlag = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing state changes as they happen.")] = False,
     output: OutputFlag = "text",
 ) -> None:
-    """List an object's transitions, with the time and cause of each."""
-    from shim.cli.client import Client
-
+    """List an object's state changes, with the time and cause of each."""
     kind, name = parse_subject(subject, namespace, WITH_HISTORY)
-    path = f"/api/v1/history/{kind}/{quote(name, safe='', errors='replace')}"
-    fetch = partial(Client(server, token_file, ca_file).items, path)
+    fetch = partial(client.items, f"history/{kind}/{name}")
     if not follow:
-        print_result({"items": fetch()}, output, lambda result: render(result["items"]))
+        print_result({"items": fetch()}, output, lambda result: render_history(result["items"]))
         return
     shown: list[Item] = []
     # Any error may pass, as a scheduler that has restarted does not know the object at first.
@@ -49,6 +43,6 @@ def _new_lines(steps: list[Item], shown: list[Item], output: Output) -> list[str
         return [json.dumps(step) for step in steps if step not in shown]
     if output == "yaml":
         return [f"---\n{as_yaml(step).rstrip()}" for step in steps if step not in shown]
-    heading, *rows = render(steps).split("\n")
+    heading, *rows = render_history(steps).split("\n")
     new = [row for row, step in zip(rows, steps, strict=True) if step not in shown]
     return new if shown else [heading, *new]

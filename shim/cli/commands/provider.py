@@ -27,17 +27,15 @@ def provider(
     control_kubeconfig: ControlKubeconfigFlag = None,
     deletion_format: DeletionFormatFlag = DeletionFormat.NAMES,
     kubeconfig: KubeconfigFlag = None,
-    listen: Annotated[Address, address_option("Serve gRPC here.", "YKSHIM_PROVIDER_LISTEN")] = DEFAULT_LISTEN,
+    listen: Annotated[Address, address_option("Address for gRPC.", "YKSHIM_PROVIDER_LISTEN")] = DEFAULT_LISTEN,
     tls_cert: Annotated[
         Path | None,
-        pem_option("Serve mutual TLS with this certificate, and follow its changes.", "YKSHIM_PROVIDER_TLS_CERT"),
+        pem_option("Certificate for mutual TLS. It is reloaded when it changes.", "YKSHIM_PROVIDER_TLS_CERT"),
     ] = None,
-    tls_key: Annotated[Path | None, pem_option("That certificate's key.", "YKSHIM_PROVIDER_TLS_KEY")] = None,
-    tls_ca: Annotated[
-        Path | None, pem_option("Admit only clients of these authorities.", "YKSHIM_PROVIDER_TLS_CA")
-    ] = None,
+    tls_key: Annotated[Path | None, pem_option("Private key of --tls-cert.", "YKSHIM_PROVIDER_TLS_KEY")] = None,
+    tls_ca: Annotated[Path | None, pem_option("CA certificates that verify clients.", "YKSHIM_PROVIDER_TLS_CA")] = None,
     insecure: Annotated[
-        bool, switch_option("--insecure", "Listen beyond loopback without TLS.", "YKSHIM_PROVIDER_INSECURE")
+        bool, switch_option("--insecure", "Allow connections from other hosts without TLS.", "YKSHIM_PROVIDER_INSECURE")
     ] = False,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,

@@ -9,7 +9,7 @@ import typer
 
 from shim.cli.output import OutputFlag, print_result
 from shim.cli.reports.explanation import render as render_explanation
-from shim.cli.reports.history import render as render_history
+from shim.cli.reports.page import history as render_history
 from shim.cli.subjects import EXPLAINED, WITH_HISTORY, SubjectNamespaceFlag, parse_subject
 from shim.cli.tables import Item
 from shim.util.errors import UserError
@@ -20,23 +20,23 @@ if TYPE_CHECKING:
 
 
 def replay(
-    journal: Annotated[Path, typer.Argument(metavar="DIR", help="A journal's folder, or one of its segments.")],
+    journal: Annotated[Path, typer.Argument(metavar="DIR", help="A journal directory, or one segment file.")],
     until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Stop at this time, as in 2026-03-01T03:00. UTC unless it says.")
+        str | None, typer.Option(metavar="TIME", help="Stop at this time, such as 2026-03-01T03:00 (UTC by default).")
     ] = None,
     step: Annotated[int | None, typer.Option(metavar="N", min=0, help="Stop after this many inputs.")] = None,
     history: Annotated[
-        str | None, typer.Option(metavar="KIND/NAME", help="List this object's transitions up to the stop.")
+        str | None, typer.Option(metavar="KIND/NAME", help="List this object's state changes until then.")
     ] = None,
     explain: Annotated[
-        str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was at the stop.")
+        str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was at that point.")
     ] = None,
     namespace: SubjectNamespaceFlag = "default",
     output: OutputFlag = "text",
 ) -> None:
-    """Run a journal again with no cluster.
+    """Replay a recorded journal, without a cluster.
 
-    The exit status is 3 if it does not come to the recorded results.
+    The exit status is 3 if the results differ from the recorded ones.
     """
     from shim.journal import questions
     from shim.journal.replay import Replay

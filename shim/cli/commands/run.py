@@ -9,8 +9,7 @@ from typing import Any
 import typer
 
 from shim.autoscale.mcm.deletions import DeletionFormat
-from shim.cli import group_flags, planner_flags, run_flags
-from shim.cli import security_flags as security
+from shim.cli import group_flags, run_flags
 from shim.cli.flags import (
     DevicePlacement,
     DevicePlacementFlag,
@@ -53,26 +52,26 @@ def run(
     node_groups: group_flags.NodeGroupsFlag = None,
     control_kubeconfig: group_flags.ControlKubeconfigFlag = None,
     deletion_format: group_flags.DeletionFormatFlag = DeletionFormat.NAMES,
-    scale_dry_run: planner_flags.DryRunFlag = False,
-    scale_down: planner_flags.ScaleDownFlag = True,
-    scale_down_unneeded_time: planner_flags.UnneededTimeFlag = _TEN_MINUTES,
-    scale_down_delay_after_add: planner_flags.DelayAfterAddFlag = _TEN_MINUTES,
-    max_nodes_total: planner_flags.MaxNodesFlag = None,
-    max_cores_total: planner_flags.MaxCoresFlag = None,
-    max_memory_total: planner_flags.MaxMemoryFlag = None,
-    max_gpus_total: planner_flags.MaxGpusFlag = None,
-    tls_cert: security.TlsCertFlag = None,
-    tls_key: security.TlsKeyFlag = None,
-    auth: security.AuthFlag = security.Auth.NONE,
-    allow_origin: security.AllowOriginFlag = None,
-    core_client_cert: security.CoreClientCertFlag = None,
-    core_client_key: security.CoreClientKeyFlag = None,
-    core_ca: security.CoreCaFlag = None,
-    core_insecure: security.CoreInsecureFlag = False,
+    scale_dry_run: group_flags.DryRunFlag = False,
+    scale_down: group_flags.ScaleDownFlag = True,
+    scale_down_unneeded_time: group_flags.UnneededTimeFlag = _TEN_MINUTES,
+    scale_down_delay_after_add: group_flags.DelayAfterAddFlag = _TEN_MINUTES,
+    max_nodes_total: group_flags.MaxNodesFlag = None,
+    max_cores_total: group_flags.MaxCoresFlag = None,
+    max_memory_total: group_flags.MaxMemoryFlag = None,
+    max_gpus_total: group_flags.MaxGpusFlag = None,
+    tls_cert: run_flags.TlsCertFlag = None,
+    tls_key: run_flags.TlsKeyFlag = None,
+    auth: run_flags.AuthFlag = run_flags.Auth.NONE,
+    allow_origin: run_flags.AllowOriginFlag = None,
+    core_client_cert: run_flags.CoreClientCertFlag = None,
+    core_client_key: run_flags.CoreClientKeyFlag = None,
+    core_ca: run_flags.CoreCaFlag = None,
+    core_insecure: run_flags.CoreInsecureFlag = False,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
-    """Schedule a cluster's pods until stopped."""
+    """Run the scheduler."""
     _import_structlog_without_rich()
     import structlog
 
@@ -98,20 +97,20 @@ def run(
             scale_down=scale_down,
             unneeded_time=scale_down_unneeded_time,
             delay_after_add=scale_down_delay_after_add,
-            limits=planner_flags.limits(max_nodes_total, max_cores_total, max_memory_total, max_gpus_total),
+            limits=group_flags.limits(max_nodes_total, max_cores_total, max_memory_total, max_gpus_total),
         )
         scaling = Scaling(load_config(nodes, node_groups, control_kubeconfig, deletion_format), policy)
     elif node_groups or control_kubeconfig or scale_dry_run:
-        structlog.get_logger().warning("no node group is scaled, as --nodes names none")
+        structlog.get_logger().warning("no node group is scaled, because --nodes was not given")
     options = RunOptions(
         kubeconfig=kubeconfig,
         scheduler_name=scheduler_name,
         namespace=namespace,
         queues=queues,
         core=core,
-        core_tls=security.core_tls(core, core_client_cert, core_client_key, core_ca, core_insecure),
+        core_tls=run_flags.core_tls(core, core_client_cert, core_client_key, core_ca, core_insecure),
         listen=listen,
-        exposure=security.exposure(tls_cert, tls_key, auth, allow_origin),
+        exposure=run_flags.exposure(tls_cert, tls_key, auth, allow_origin),
         log_level=log_level,
         spread_devices=device_placement is DevicePlacement.SPREAD,
         parameter_schemas=parameter_schemas,

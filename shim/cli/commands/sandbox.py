@@ -12,21 +12,24 @@ _MAX_DEVICES_IN_SLICE = 128
 
 
 def sandbox(
-    cpu_nodes: Annotated[int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Nodes with 8 CPUs and 32Gi.")] = 3,
+    cpu_nodes: Annotated[
+        int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Number of nodes with 8 CPUs and 32Gi.")
+    ] = 3,
     gpu_nodes: Annotated[
-        int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Nodes with 32 CPUs, 256Gi and GPUs.")
+        int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Number of nodes with 32 CPUs, 256Gi and GPUs.")
     ] = 2,
     gpus_per_node: Annotated[
         int, typer.Option(metavar="N", min=1, max=_MAX_DEVICES_IN_SLICE, help="GPUs on each GPU node.")
     ] = 4,
     feature_gates: Annotated[
-        str, typer.Option(metavar="GATE,...", help="Kubernetes feature gates, each as Name or Name=false.")
-    ] = "",
+        list[str] | None,
+        typer.Option(metavar="GATE,...", help="Kubernetes feature gates, each as Name or Name=false. May be repeated."),
+    ] = None,
 ) -> None:
-    """Run a real Kubernetes control plane with fake nodes on this machine, until interrupted."""
+    """Run a local Kubernetes control plane with fake nodes, until interrupted."""
     try:
         with interruptible():
-            _serve(cpu_nodes, gpu_nodes, gpus_per_node, feature_gates.replace(",", " ").split())
+            _serve(cpu_nodes, gpu_nodes, gpus_per_node, " ".join(feature_gates or ()).replace(",", " ").split())
     except KeyboardInterrupt:
         typer.echo("The sandbox is gone.", err=True)
 

@@ -11,19 +11,22 @@ def render(explanation: Item) -> str:
 
 
 def _sections(item: Item) -> Iterator[Section]:
-    yield "Incomplete", [f"only the shim's part is shown: {item['incomplete']}"] if "incomplete" in item else []
+    yield (
+        "Incomplete",
+        [f"the scheduler core's details are missing: {item['incomplete']}"] if "incomplete" in item else [],
+    )
     yield "Placement", [f"on {item['node']} since {item['placedAt']}"] if "placedAt" in item else []
     yield "Queue", list(_queue(item))
     yield "Resources", _resources(item)
     yield "Quotas", _quotas(item.get("quotas", ()))
-    yield "Nodes", _funnel(item["funnel"]) if "funnel" in item else []
+    yield "Nodes", _filtered_nodes(item["funnel"]) if "funnel" in item else []
     yield "Taints", item.get("taints", [])
     yield "Devices", list(_devices(item))
     yield "Gang", _gang(item["gang"]) if "gang" in item else []
     yield "Preemption", _preemption(item["preemption"]) if "preemption" in item else []
     yield "Node groups", [item["nodeGroups"]] if "nodeGroups" in item else []
     yield "Pods", [some([pod["name"] for pod in item["pods"]])] if item.get("pods") else []
-    yield "Room kept for", [some(item["keptFor"])] if item.get("keptFor") else []
+    yield "Reserved for", [some(item["keptFor"])] if item.get("keptFor") else []
     yield "Waiting pods", reasons(item.get("reasons", ()))
     if "suggestions" in item:
         lines = [f"{number}. {_suggestion(each)}" for number, each in enumerate(item["suggestions"], 1)]
@@ -71,10 +74,10 @@ def _quotas(quotas: list[Item]) -> list[str]:
             caps.append(["applications", str(quota["runningApplications"]), str(quota["maxApplications"])])
         title = quota["account"] + (" (in the way)" if quota["inTheWay"] else "")
         rows += [["" if number else title, *cap] for number, cap in enumerate(caps)]
-    return table(["ACCOUNT", "RESOURCE", "USED", "MAX"], rows)
+    return table(["QUOTA", "RESOURCE", "USED", "MAX"], rows)
 
 
-def _funnel(funnel: Item) -> list[str]:
+def _filtered_nodes(funnel: Item) -> list[str]:
     width = len(str(funnel["nodes"])) + 1
     lines = [f"{funnel['nodes']:>{width}}  in the cluster"]
     for row in funnel["removed"]:
@@ -99,7 +102,7 @@ def _devices(item: Item) -> Iterator[str]:
 
 
 def _holder(holder: Item) -> str:
-    claim = f"claim {holder['claim']}" if holder["claim"] else "a claim to come"
+    claim = f"claim {holder['claim']}" if holder["claim"] else "a claim that does not exist yet"
     return f"{holder['node']}: {some(holder['devices'])} held by {claim} ({some(holder['pods']) or 'no pod'})"
 
 
@@ -108,7 +111,7 @@ def _gang(gang: Item) -> list[str]:
     rows = [[group["name"], *(str(group[name]) for name in counts)] for group in gang["groups"]]
     return [
         f"{gang['state']}; style {gang['style']}, timeout {gang['timeoutSeconds']:g} s",
-        *table(["TASK GROUP", "MIN MEMBER", "PODS", "PLACED", "ROOM KEPT", "SUCCEEDED"], rows),
+        *table(["TASK GROUP", "MIN MEMBER", "PODS", "PLACED", "RESERVED", "SUCCEEDED"], rows),
     ]
 
 

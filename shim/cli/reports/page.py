@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from shim.cli.output import styled
-from shim.cli.tables import Table
+from shim.cli.tables import Item, Table
 from shim.util.text import printable
 
 INDENT = "  "
@@ -25,6 +25,11 @@ def page(lead: str, sections: Iterable[Section]) -> str:
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     return Table(headings, rows).render().split("\n") if rows else []
+
+
+def history(steps: Sequence[Item]) -> str:
+    columns = ("time", "event", "from", "to", "cause")
+    return Table([column.upper() for column in columns], [[step[key] for key in columns] for step in steps]).render()
 
 
 def some(names: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from shim.cli import listings
+from shim.cli.commands import listings
 from shim.cli.main import app
 from shim.sandbox.control_plane import free_port
 from shim.util.errors import UserError

@@ -1,12 +1,16 @@
-"""`--help` as plain text in sections. Typer's own panels cut long flags and variables short at 80 columns."""
+"""What all commands share: repeated flags are never dropped silently, and `--help` is plain text in sections.
 
-from collections import defaultdict
+Typer's own help panels cut long flags and variables short at 80 columns.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-from shim.cli.commands import SECTIONS
+from shim.cli.commands import SECTIONS, SERVERS
+from shim.cli.output import complain
 
 Rows = list[tuple[str, str]]
 
@@ -20,6 +24,16 @@ class Overview(TyperGroup):
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for flag, count in Counter(given).items():
+            if count > 1 and not (flag.multiple or getattr(flag, "is_flag", False) or ctx.resilient_parsing):
+                if self.name not in SERVERS:
+                    ctx.fail(f"{flag.opts[0]} takes one value, but was given {count} times.")
+                # Appending to a Deployment's arguments is the usual way to override one.
+                complain(f"{flag.opts[0]} was given {count} times; the last value is used")
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: defaultdict[str, Rows] = defaultdict(list, Arguments=[], Options=[])
         for parameter in self.get_params(ctx):

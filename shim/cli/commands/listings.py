@@ -1,0 +1,218 @@
+"""The commands that print one of the scheduler's lists."""
+
+import sys
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, NamedTuple
+
+import typer
+
+from shim.cli.client import Client, Unavailable, with_client
+from shim.cli.output import ListingOutputFlag, Output, changes, print_result
+from shim.cli.tables import NONE, Item, Table, amount, amounts, listed, resource_label, resource_names
+from shim.model.resources import PODS
+
+WATCH_SECONDS = 2.0
+MAX_NAMED = 3
+
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+_AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
+_QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING")
+_RESOURCE_HEADINGS = ("RESOURCE", "USED", "GUARANTEED", "MAX", "PENDING", "USAGE")
+
+WatchFlag = Annotated[bool, typer.Option("--watch", "-w", help="Print the list again whenever it changes.")]
+Tabulate = Callable[[list[Item], bool], Table]  # given the items, and whether the table is wide
+
+
+@with_client
+def queues(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag = False) -> None:
+    """Show the queue tree, with each queue's usage, guarantee and maximum."""
+    _show(client, "queues", _queue_table, output, watch)
+
+
+@with_client
+def nodes(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag = False) -> None:
+    """List the nodes, with their state and resource usage."""
+    _show(client, "nodes", _node_table, output, watch)
+
+
+@with_client
+def apps(
+    client: Client,
+    queue: Annotated[str, typer.Option(metavar="QUEUE", help="Only those in this queue or below it.")] = "",
+    ended: Annotated[
+        bool, typer.Option("--ended", help="Include those that completed, failed or were rejected.")
+    ] = False,
+    output: ListingOutputFlag = "text",
+    watch: WatchFlag = False,
+) -> None:
+    """List the applications. With -o wide, also show why their pods are waiting."""
+    _show(client, "apps", _app_table, output, watch, queue=queue, ended="true" if ended else "")
+
+
+@with_client
+def devices(
+    client: Client,
+    node: Annotated[str, typer.Option(metavar="NAME", help="Only those that are available to this node.")] = "",
+    output: ListingOutputFlag = "text",
+    watch: WatchFlag = False,
+) -> None:
+    """List the DRA devices, with the claims and pods that use them."""
+    _show(client, "devices", _device_table, output, watch, node=node)
+
+
+@with_client
+def groups(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag = False) -> None:
+    """List the node groups, with their sizes and latest scaling decision."""
+    _show(client, "groups", _group_table, output, watch)
+
+
+def _show(client: Client, kind: str, tabulate: Tabulate, output: Output, watch: bool, **filters: str) -> None:
+    def print_items(items: list[Item]) -> None:
+        if items or output in ("json", "yaml"):
+            print_result({"items": items}, output, lambda _: tabulate(items, output == "wide").render())
+        else:
+            typer.echo(f"No {kind} found.", err=True)
+
+    fetch = partial(client.items, kind, filters)
+    if not watch:
+        print_items(fetch())
+        return
+    for number, items in enumerate(changes(fetch, WATCH_SECONDS, Unavailable)):
+        typer.echo(_separator(output, first=not number), nl=False)
+        print_items(items)
+
+
+def _separator(output: Output, *, first: bool) -> str:
+    if output == "yaml":
+        return "---\n"
+    if output == "json":
+        return ""
+    if sys.stdout.isatty():
+        return _CLEAR_SCREEN
+    return "" if first else "\n"
+
+
+class _Column(NamedTuple):
+    heading: str
+    cell: str | Callable[[Item], object]  # a key of the item, or a function of it
+    shown: bool = True
+
+    def of(self, item: Item) -> str:
+        return str(item[self.cell] if isinstance(self.cell, str) else self.cell(item)) or NONE
+
+
+def _table(items: list[Item], *columns: _Column) -> Table:
+    shown = [column for column in columns if column.shown]
+    return Table([column.heading for column in shown], [[column.of(item) for column in shown] for item in items])
+
+
+def _node_table(items: list[Item], wide: bool) -> Table:
+    def usage(name: str, node: Item) -> str:
+        taken = node["used"].get(name, 0) + node["occupied"].get(name, 0)
+        return f"{amount(name, taken)}/{amount(name, node['capacity'][name])}" if name in node["capacity"] else NONE
+
+    names = dict.fromkeys([PODS, *resource_names((node["capacity"] for node in items), wide=wide)])
+    return _table(
+        items,
+        _Column("NAME", "name"),
+        _Column("STATE", "state"),
+        _Column("READY", lambda node: "yes" if node["ready"] else "no"),
+        *(_Column(resource_label(name).upper(), partial(usage, name)) for name in names),
+        _Column("OTHER SCHEDULERS", lambda node: amounts(node["occupied"], wide=True), wide),
+        _Column("TAINTS", lambda node: listed(node["taints"]), wide),
+    )
+
+
+def _app_table(items: list[Item], wide: bool) -> Table:
+    return _table(
+        items,
+        *(_Column(key.upper(), key) for key in ("id", "queue", "user", "state")),
+        _Column("PODS", "placedPods"),
+        _Column("WAITING", "waitingPods"),
+        _Column("AGE", lambda app: _age(app["submitted"])),
+        _Column("USED", lambda app: amounts(app["used"], wide=wide)),
+        _Column("PENDING", lambda app: amounts(app["pending"], wide=True), wide),
+        _Column("MESSAGE", "message", wide),
+    )
+
+
+def _device_table(items: list[Item], wide: bool) -> Table:
+    def some(names: list[str]) -> str:
+        hidden = 0 if wide else len(names[MAX_NAMED:])
+        return listed([*names[:MAX_NAMED], f"+{hidden}"] if hidden else names)
+
+    return _table(
+        items,
+        _Column("NODE", lambda device: "(all)" if device["allNodes"] else some(device["nodes"])),
+        _Column("DEVICE", "name"),
+        _Column("STATE", "state"),
+        _Column("CLASSES", lambda device: listed(device["classes"])),
+        _Column("CLAIMS", lambda device: some([each["claim"] for each in device["holders"] if each["claim"]])),
+        _Column("PODS", lambda device: some([pod for each in device["holders"] for pod in each["pods"]])),
+        _Column("DRIVER", "driver", wide),
+        _Column("POOL", "pool", wide),
+        _Column("TAINTS", lambda device: listed(device["taints"]), wide),
+    )
+
+
+def _group_table(items: list[Item], wide: bool) -> Table:
+    return _table(
+        items,
+        _Column("NAME", "id"),
+        *(_Column(key.upper(), key) for key in ("state", "min", "max", "target", "ready", "upcoming")),
+        _Column("UNNEEDED", lambda group: len(group["unneeded"])),
+        _Column("LAST DECISION", lambda group: group["reason" if group["state"] == "Halted" else "lastDecision"]),
+        _Column("DRAINING", lambda group: listed(group["draining"]), wide),
+        _Column("KEPT", lambda group: "; ".join(f"{node}: {why}" for node, why in group["kept"].items()), wide),
+    )
+
+
+def _queue_table(items: list[Item], wide: bool) -> Table:
+    last_children = {queue["path"].rpartition(".")[0]: queue["path"] for queue in items}
+    stems: dict[str, str] = {}  # by path: the lines that pass to the left of the queue's children
+    rows: list[list[str]] = []
+    for queue in items:
+        path = queue["path"]
+        parent, _, name = path.rpartition(".")
+        branch, stem = ("└─ ", "   ") if last_children[parent] == path else ("├─ ", "│  ")
+        stems[path] = stems[parent] + stem if parent else ""
+        title = (stems[parent] + branch if parent else "") + (path if wide else name)
+        below = stems[path] + ("│" if path in last_children else "")
+        rows += _queue_rows(queue, title + (" (dynamic)" if wide and queue["dynamic"] else ""), below, wide)
+    return Table((*_QUEUE_HEADINGS, *_RESOURCE_HEADINGS), rows)
+
+
+def _queue_rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[list[str]]:
+    """One for each resource. A resource with a quota is shown even in a narrow table."""
+    running, most = queue["runningApplications"], queue["maxApplications"]
+    apps = f"{running}/{most}" if most else str(running)
+    lead = [title, queue["state"], apps, str(queue["placedPods"]), str(queue["waitingPods"])]
+    maps = [queue[key] for key in ("used", "guaranteed", "max", "pending")]
+    quotas = [*queue["guaranteed"], *queue["max"]] if "." in queue["path"] else []
+    usual = resource_names(maps, wide=wide)
+    names = [name for name in resource_names(maps, wide=True) if name in usual or name in quotas]
+    for name in names:
+        yield lead + _resource_cells(queue, name)
+        lead = [below] + [""] * (len(_QUEUE_HEADINGS) - 1)
+    if not names:
+        yield lead + [NONE] * len(_RESOURCE_HEADINGS)
+
+
+def _resource_cells(queue: Item, name: str) -> list[str]:
+    used = queue["used"].get(name, 0)
+    figures = [
+        amount(name, queue[key][name]) if name in queue[key] else NONE for key in ("guaranteed", "max", "pending")
+    ]
+    shares = [
+        f"{used * 100 // queue[key][name]}% of {word}"
+        for key, word in (("guaranteed", "guarantee"), ("max", "max"))
+        if queue[key].get(name)
+    ]
+    return [resource_label(name), amount(name, used), *figures, ", ".join(shares) or NONE]
+
+
+def _age(timestamp: str) -> str:
+    seconds = max(0, int((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()))
+    return next((f"{seconds // size}{unit}" for unit, size in _AGE_UNITS if seconds >= 2 * size), f"{seconds}s")
