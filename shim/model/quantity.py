@@ -1,17 +1,20 @@
 """Kubernetes quantities as exact integers."""
 
+import math
 import re
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_UP, Context, Decimal
 from functools import lru_cache
 
 NANO = 10**9
 INT64_MAX = 2**63 - 1
 MAX_LENGTH = 128
 
-_FORM = re.compile(r"([-+]?)(\d*)(?:\.(\d*))?(?:([KMGTPE]i)|([numkMGTPE])|[eE]([-+]?\d+))?", re.ASCII)
+_FORM = re.compile(r"([-+]?)(\d*+)(?:\.(\d*+))?(?:([KMGTPE]i)|([numkMGTPE])|[eE]([-+]?\d+))?", re.ASCII)
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-# Beyond this any exponent rounds to one nano-unit or dwarfs an int64, so the power need not be computed.
-_MAX_EXPONENT = 2 * MAX_LENGTH
+_MAX_EXPONENT = 10**7  # more than the digits that fit in an object
+_ARITHMETIC = Context(prec=MAX_LENGTH, rounding=ROUND_UP, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_LARGEST = Decimal("1e280")  # far beyond an int64, while sums and ratios still fit a float
 
 
 class QuantityError(ValueError):
@@ -20,14 +23,18 @@ class QuantityError(ValueError):
 
 @lru_cache(maxsize=8192)
 def nanos(text: str) -> int:
-    """The quantity in billionths, rounded away from zero as Kubernetes does."""
-    match = _FORM.fullmatch(text) if len(text) <= MAX_LENGTH else None
+    """The quantity in billionths, rounded away from zero as Kubernetes does.
+
+    The API server accepts any number of digits, so no well-formed quantity is refused for its size.
+    """
+    match = _FORM.fullmatch(text)
     if match is None or not (match[2] or match[3]):
         raise QuantityError(f"{text[:MAX_LENGTH]!r} is not a quantity such as 500m, 2 or 1.5Gi")
     sign, whole_part, fraction, binary, decimal, exponent = match.groups("")
-    power = max(-_MAX_EXPONENT, min(_MAX_EXPONENT, int(exponent or _DECIMAL.get(decimal, 0)))) + 9 - len(fraction)
-    digits = int(whole_part + fraction) * _BINARY.get(binary, 1)
-    size: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    power = int(max(-_MAX_EXPONENT, min(_MAX_EXPONENT, float(exponent or _DECIMAL.get(decimal, 0))))) + 9
+    factor = _ARITHMETIC.scaleb(_BINARY.get(binary, 1), power)
+    exact = _ARITHMETIC.multiply(Decimal(f"{whole_part}.{fraction}"), factor)
+    size = math.ceil(min(exact, _LARGEST))
     if binary:
         size = min(size, INT64_MAX * NANO)
     return -size if sign == "-" else size

@@ -65,8 +65,16 @@ def test_malformed_text_is_refused(text):
 
 def test_very_long_text_is_refused_with_a_short_message():
     with pytest.raises(QuantityError) as refused:
-        nanos("9" * 1_000_000)
+        nanos("9" * 1_000_000 + "x")
     assert len(str(refused.value)) < 200
+
+
+def test_any_number_of_digits_is_read():
+    many = 1_000_000
+    assert whole("9" * 200) == whole("9" * many) == whole("9" * many + "Ki") == whole("1e" + "9" * many) == INT64_MAX
+    assert nanos("0" * many + "2") == nanos("2" + "0" * many + f"e-{many}") == 2 * NANO
+    assert nanos("1." + "0" * many + "1") == NANO + 1
+    assert (nanos("0e" + "9" * many), nanos("1e-" + "9" * many)) == (0, 1)
 
 
 @pytest.mark.parametrize("text", ["0", "1500m", "-250m", "3u", "1001n", "1000", "1536Mi", "-2Gi"])
