@@ -1,12 +1,11 @@
 """Rides out a short failure of the API server, so that it does not cost a decision."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
-from itertools import count
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from shim.kube.errors import ApiError, KubeError
-from shim.util.backoff import Backoff
 
 ATTEMPTS = 4
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
@@ -14,14 +13,29 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
 
 async def persist(request: Callable[[], Awaitable[bytes]], *expected: HTTPStatus) -> bytes | None:
     """The reply to a request that is safe to repeat, or None if it is refused with an `expected` status."""
-    backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
-    attempts = count(1)
-    while True:
-        try:
-            return await request()
-        except KubeError as error:
-            if isinstance(error, ApiError) and error.status in expected:
-                return None
-            if not error.transient or next(attempts) == ATTEMPTS or error.pause > LONGEST_PAUSE:
-                raise
-            await asyncio.sleep(error.pause + backoff.next())
+    briefly = retrying().copy(stop=stop_after_attempt(ATTEMPTS), retry=retry_if_exception(_passes_soon))
+    try:
+        async for attempt in briefly:
+            with attempt:
+                reply = await request()
+    except ApiError as error:
+        if error.status in expected:
+            return None
+        raise
+    return reply
+
+
+def retrying() -> AsyncRetrying:
+    """Repeats a call for as long as it fails with a transient KubeError."""
+    transient = retry_if_exception(lambda error: isinstance(error, KubeError) and error.transient)
+    backoff = wait_random_exponential(FIRST_PAUSE, LONGEST_PAUSE, min=FIRST_PAUSE / 2)
+    return AsyncRetrying(retry=transient, wait=lambda state: _retry_after(state) + backoff(state), reraise=True)
+
+
+def _passes_soon(error: BaseException) -> bool:
+    return isinstance(error, KubeError) and error.transient and error.pause <= LONGEST_PAUSE
+
+
+def _retry_after(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return error.pause if isinstance(error, KubeError) else 0.0

@@ -1,7 +1,7 @@
 """YAML as people save it, read within stated limits into plain data or into nodes that know their line."""
 
 import base64
-import codecs
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -40,14 +40,6 @@ _TAG_TYPES: dict[str, tuple[type, ...]] = {
     _TAG + "merge": (str,),
 }
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-# YAML starts with an ASCII character, so without a byte-order mark its zero bytes give the encoding away.
-_ENCODINGS = (
-    (re.compile(re.escape(codecs.BOM_UTF32_LE) + rb"|[^\0]\0\0\0"), "utf-32-le"),
-    (re.compile(re.escape(codecs.BOM_UTF32_BE) + rb"|\0\0\0[^\0]"), "utf-32-be"),
-    (re.compile(re.escape(codecs.BOM_UTF16_LE) + rb"|[^\0]\0"), "utf-16-le"),
-    (re.compile(re.escape(codecs.BOM_UTF16_BE) + rb"|\0[^\0]"), "utf-16-be"),
-)
 
 _USUAL_MISTAKES = (
     (re.compile(r"^ *\t"), "is indented with a tab, where YAML takes only spaces"),
@@ -107,12 +99,11 @@ Node = Scalar | Seq | Map
 def decode(data: bytes) -> str:
     """The text of a file in UTF-8, UTF-16 or UTF-32, without a byte-order mark and with plain line ends."""
     _check_size(len(data))
-    encoding = next((name for start, name in _ENCODINGS if start.match(data)), "utf-8")
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))  # YAML and JSON tell their encodings apart in the same way
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
-        raise YamlError(f"this is not {encoding.upper()} text; save the file as UTF-8", line) from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise YamlError(f"this is not {error.encoding.upper()} text; save the file as UTF-8", line) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -234,9 +225,9 @@ class _Composer:
 def _scalar(event: yaml.ScalarEvent, line: int) -> Scalar:
     if event.tag == _TAG + "binary":
         try:
-            return Scalar(line, base64.b64decode(event.value).decode(errors="replace"))
+            return Scalar(line, base64.b64decode(event.value).decode())
         except ValueError:
-            raise YamlError("a !!binary value is not base64", line) from None
+            raise YamlError("a !!binary value is not base64 of UTF-8 text", line) from None
     if event.tag in _TAG_TYPES:
         scalar = Scalar(line, event.value, bare=True)
         if type(scalar.value) not in _TAG_TYPES[event.tag]:

@@ -1,0 +1,19 @@
+"""A bounded cache for values that are costly to make."""
+
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+class LRU(LRUCache[K, V]):
+    def fetch(self, key: K, make: Callable[[], V]) -> V:
+        try:
+            return self[key]
+        except KeyError:
+            pass
+        value = self[key] = make()
+        return value
