@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19si_proto/extensions.proto\x12\tykshim.v1\"=\n\x05Order\x12\x14\n\x0cregistration\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\xba\x01\n\x07Options\x12\x19\n\x11hold_until_synced\x18\x01 \x01(\x08\x12\x17\n\x0f\x64\x65\x63ision_window\x18\x02 \x01(\r\x12\x16\n\x0espread_devices\x18\x03 \x01(\x08\x12\x19\n\x11parameter_schemas\x18\x04 \x01(\x0c\x12\x16\n\x0e\x64\x65lete_victims\x18\x05 \x01(\x08\x12\x19\n\x11report_gang_rooms\x18\x06 \x01(\x08\x12\x15\n\rnode_selector\x18\n \x01(\x0c\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"\x98\x02\n\tNodeFacts\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .ykshim.v1.NodeFacts.LabelsEntry\x12 \n\x06taints\x18\x03 \x03(\x0b\x32\x10.ykshim.v1.Taint\x12\x10\n\x08\x63ordoned\x18\x04 \x01(\x08\x12\x31\n\treadiness\x18\x05 \x01(\x0e\x32\x1e.ykshim.v1.NodeFacts.Readiness\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\tReadiness\x12\t\n\x05READY\x10\x00\x12\r\n\tNOT_READY\x10\x01\x12\x0f\n\x0bUNREACHABLE\x10\x02\"9\n\x08PodClaim\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\x12\x10\n\x08template\x18\x03 \x01(\t\"\xbc\x02\n\x08\x41skFacts\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05rules\x18\x02 \x01(\x0c\x12#\n\x06\x63laims\x18\x03 \x03(\x0b\x32\x13.ykshim.v1.PodClaim\x12\x13\n\x0bterminating\x18\x04 \x01(\x08\x12/\n\x06grants\x18\x05 \x03(\x0b\x32\x1f.ykshim.v1.AskFacts.GrantsEntry\x12\x16\n\x0enominated_node\x18\x06 \x01(\t\x12\x12\n\ntime_limit\x18\x07 \x01(\x04\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x03\x12\x0f\n\x07started\x18\t \x01(\x03\x12\x0f\n\x07\x65ndless\x18\n \x01(\x08\x12\x15\n\rworkload_kind\x18\x0b \x01(\t\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xc6\x01\n\x08\x44\x65\x63ision\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0cregistration\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x10\n\x08revision\x18\x04 \x01(\x04\x12\x10\n\x08node_uid\x18\x05 \x01(\t\x12/\n\x06grants\x18\x06 \x03(\x0b\x32\x1f.ykshim.v1.Decision.GrantsEntry\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x86\x01\n\x08GangRoom\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12(\n\x05seats\x18\x02 \x03(\x0b\x32\x19.ykshim.v1.GangRoom.Seats\x1a\x38\n\x05Seats\x12\x12\n\ntask_group\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"\x93\x01\n\x0cGangProgress\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x39\n\tsucceeded\x18\x02 \x03(\x0b\x32&.ykshim.v1.GangProgress.SucceededEntry\x1a\x30\n\x0eSucceededEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19si_proto/extensions.proto\x12\tykshim.v1\"=\n\x05Order\x12\x14\n\x0cregistration\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\xba\x01\n\x07Options\x12\x19\n\x11hold_until_synced\x18\x01 \x01(\x08\x12\x17\n\x0f\x64\x65\x63ision_window\x18\x02 \x01(\r\x12\x16\n\x0espread_devices\x18\x03 \x01(\x08\x12\x19\n\x11parameter_schemas\x18\x04 \x01(\x0c\x12\x16\n\x0e\x64\x65lete_victims\x18\x05 \x01(\x08\x12\x19\n\x11report_gang_rooms\x18\x06 \x01(\x08\x12\x15\n\rnode_selector\x18\n \x01(\x0c\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"\xaa\x02\n\tNodeFacts\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .ykshim.v1.NodeFacts.LabelsEntry\x12 \n\x06taints\x18\x03 \x03(\x0b\x32\x10.ykshim.v1.Taint\x12\x10\n\x08\x63ordoned\x18\x04 \x01(\x08\x12\x31\n\treadiness\x18\x05 \x01(\x0e\x32\x1e.ykshim.v1.NodeFacts.Readiness\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\tReadiness\x12\t\n\x05READY\x10\x00\x12\r\n\tNOT_READY\x10\x01\x12\x0f\n\x0bUNREACHABLE\x10\x02\"9\n\x08PodClaim\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\x12\x10\n\x08template\x18\x03 \x01(\t\"\xbc\x02\n\x08\x41skFacts\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05rules\x18\x02 \x01(\x0c\x12#\n\x06\x63laims\x18\x03 \x03(\x0b\x32\x13.ykshim.v1.PodClaim\x12\x13\n\x0bterminating\x18\x04 \x01(\x08\x12/\n\x06grants\x18\x05 \x03(\x0b\x32\x1f.ykshim.v1.AskFacts.GrantsEntry\x12\x16\n\x0enominated_node\x18\x06 \x01(\t\x12\x12\n\ntime_limit\x18\x07 \x01(\x04\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x03\x12\x0f\n\x07started\x18\t \x01(\x03\x12\x0f\n\x07\x65ndless\x18\n \x01(\x08\x12\x15\n\rworkload_kind\x18\x0b \x01(\t\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xc6\x01\n\x08\x44\x65\x63ision\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0cregistration\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x10\n\x08revision\x18\x04 \x01(\x04\x12\x10\n\x08node_uid\x18\x05 \x01(\t\x12/\n\x06grants\x18\x06 \x03(\x0b\x32\x1f.ykshim.v1.Decision.GrantsEntry\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x86\x01\n\x08GangRoom\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12(\n\x05seats\x18\x02 \x03(\x0b\x32\x19.ykshim.v1.GangRoom.Seats\x1a\x38\n\x05Seats\x12\x12\n\ntask_group\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"\x93\x01\n\x0cGangProgress\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x39\n\tsucceeded\x18\x02 \x03(\x0b\x32&.ykshim.v1.GangProgress.SucceededEntry\x1a\x30\n\x0eSucceededEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,27 +46,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TAINT']._serialized_start=292
   _globals['_TAINT']._serialized_end=343
   _globals['_NODEFACTS']._serialized_start=346
-  _globals['_NODEFACTS']._serialized_end=626
-  _globals['_NODEFACTS_LABELSENTRY']._serialized_start=525
-  _globals['_NODEFACTS_LABELSENTRY']._serialized_end=570
-  _globals['_NODEFACTS_READINESS']._serialized_start=572
-  _globals['_NODEFACTS_READINESS']._serialized_end=626
-  _globals['_PODCLAIM']._serialized_start=628
-  _globals['_PODCLAIM']._serialized_end=685
-  _globals['_ASKFACTS']._serialized_start=688
-  _globals['_ASKFACTS']._serialized_end=1004
-  _globals['_ASKFACTS_GRANTSENTRY']._serialized_start=959
-  _globals['_ASKFACTS_GRANTSENTRY']._serialized_end=1004
-  _globals['_DECISION']._serialized_start=1007
-  _globals['_DECISION']._serialized_end=1205
-  _globals['_DECISION_GRANTSENTRY']._serialized_start=959
-  _globals['_DECISION_GRANTSENTRY']._serialized_end=1004
-  _globals['_GANGROOM']._serialized_start=1208
-  _globals['_GANGROOM']._serialized_end=1342
-  _globals['_GANGROOM_SEATS']._serialized_start=1286
-  _globals['_GANGROOM_SEATS']._serialized_end=1342
-  _globals['_GANGPROGRESS']._serialized_start=1345
-  _globals['_GANGPROGRESS']._serialized_end=1492
-  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_start=1444
-  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_end=1492
+  _globals['_NODEFACTS']._serialized_end=644
+  _globals['_NODEFACTS_LABELSENTRY']._serialized_start=543
+  _globals['_NODEFACTS_LABELSENTRY']._serialized_end=588
+  _globals['_NODEFACTS_READINESS']._serialized_start=590
+  _globals['_NODEFACTS_READINESS']._serialized_end=644
+  _globals['_PODCLAIM']._serialized_start=646
+  _globals['_PODCLAIM']._serialized_end=703
+  _globals['_ASKFACTS']._serialized_start=706
+  _globals['_ASKFACTS']._serialized_end=1022
+  _globals['_ASKFACTS_GRANTSENTRY']._serialized_start=977
+  _globals['_ASKFACTS_GRANTSENTRY']._serialized_end=1022
+  _globals['_DECISION']._serialized_start=1025
+  _globals['_DECISION']._serialized_end=1223
+  _globals['_DECISION_GRANTSENTRY']._serialized_start=977
+  _globals['_DECISION_GRANTSENTRY']._serialized_end=1022
+  _globals['_GANGROOM']._serialized_start=1226
+  _globals['_GANGROOM']._serialized_end=1360
+  _globals['_GANGROOM_SEATS']._serialized_start=1304
+  _globals['_GANGROOM_SEATS']._serialized_end=1360
+  _globals['_GANGPROGRESS']._serialized_start=1363
+  _globals['_GANGPROGRESS']._serialized_end=1510
+  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_start=1462
+  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_end=1510
 # @@protoc_insertion_point(module_scope)

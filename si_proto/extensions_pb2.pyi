@@ -163,6 +163,7 @@ class NodeFacts(_message.Message):
     TAINTS_FIELD_NUMBER: _builtins.int
     CORDONED_FIELD_NUMBER: _builtins.int
     READINESS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     cordoned: _builtins.bool
     readiness: Global___NodeFacts.Readiness.ValueType
@@ -170,6 +171,10 @@ class NodeFacts(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]: ...
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The node's `status.declaredFeatures`."""
+
     def __init__(
         self,
         *,
@@ -178,10 +183,11 @@ class NodeFacts(_message.Message):
         taints: _abc.Iterable[Global___Taint] | None = ...,
         cordoned: _builtins.bool = ...,
         readiness: Global___NodeFacts.Readiness.ValueType = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cordoned", b"cordoned", "labels", b"labels", "readiness", b"readiness", "taints", b"taints", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cordoned", b"cordoned", "features", b"features", "labels", b"labels", "readiness", b"readiness", "taints", b"taints", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -21,6 +21,7 @@ freezegun.configure(extend_ignore_list=["kubernetes", "_pytest.timing", "hypothe
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 FEATURE_GATES = (
+    "ContainerRestartRules",
     "DRAConsumableCapacity",
     "DRADeviceBindingConditions",
     "DRADeviceTaints",

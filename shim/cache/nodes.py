@@ -30,6 +30,7 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     taints: tuple[Taint, ...]
     cordoned: bool
     ready: str  # the status of the Ready condition; empty where there is none
+    features: tuple[str, ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -132,6 +133,7 @@ class Nodes:
         info.facts.uid, info.facts.cordoned = facts.uid, facts.cordoned
         info.facts.readiness = _READINESS.get(facts.ready, extensions_pb2.NodeFacts.NOT_READY)
         info.facts.labels.update(facts.labels)
+        info.facts.features.extend(facts.features)
         for taint in facts.taints:
             info.facts.taints.add(key=taint.key, value=taint.value, effect=taint.effect)
         return info
@@ -184,5 +186,5 @@ class Nodes:
 
 def _node_facts(node: Node) -> NodeFacts:
     capacity = {name: amount for name, amount in from_quantities(node.status.allocatable).items() if amount > 0}
-    meta = node.metadata
-    return NodeFacts(meta.uid, capacity, meta.labels, node.spec.taints, node.spec.unschedulable, node.readiness)
+    meta, spec, features = node.metadata, node.spec, node.status.declared_features
+    return NodeFacts(meta.uid, capacity, meta.labels, spec.taints, spec.unschedulable, node.readiness, features)

@@ -7,10 +7,10 @@ import msgspec
 
 from shim.cache.pod_size import is_sidecar, pod_size
 from shim.cache.run_times import bound_at, is_endless, time_limit, workload_kind
-from shim.kube.objects import Pod
+from shim.kube.objects import Pod, PodSpec
 from shim.model.quantity import whole
 from shim.model.resources import Resources
-from shim.model.rules import ExtendedRequest, PodClaim, PodRules
+from shim.model.rules import IGNORE_UNKNOWN_FIELDS, ExtendedRequest, PodClaim, PodRules
 from shim.model.volumes import scheduling_volumes
 from shim.model.wire import (
     CREATED_TAG,
@@ -59,6 +59,8 @@ def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
         tuple([port for container in running for port in container.ports if port.port > 0]),
         scheduling_volumes(spec.volumes) if spec.volumes else (),
         _extended_requests(pod) if any("/" in name for name in size) else (),
+        _node_features(spec),
+        "" if annotations.get(IGNORE_UNKNOWN_FIELDS) == "true" else pod.metadata.unknown_field,
     )
     allow = annotations.get(ALLOW_PREEMPTION)
     repels = bool(spec.affinity.pod_anti_affinity.required)
@@ -140,6 +142,19 @@ def _extended_requests(pod: Pod) -> tuple[ExtendedRequest, ...]:
         for resource, amount in sorted(container.resources.requests.items())
         if "/" in resource and (count := whole(amount)) > 0
     )
+
+
+def _node_features(spec: PodSpec) -> tuple[str, ...]:
+    """The features that a node must list in `status.declaredFeatures` to run the pod."""
+    needed = {"UserNamespacesHostNetworkSupport"} if spec.host_network and not spec.host_users else set()
+    for container in spec.init_containers + spec.containers:
+        for rule in container.restart_policy_rules:
+            if rule.action == "RestartAllContainers":
+                needed.add("RestartAllContainersOnContainerExits")
+        for mount in container.volume_mounts:
+            if mount.bind_mount_options:
+                needed.add("VolumeBindMountOptions")
+    return tuple(sorted(needed)) if needed else ()
 
 
 def _pinned_node(pod: Pod) -> str:

@@ -1,12 +1,23 @@
-"""What a pod takes of its node, exactly as Kubernetes counts it."""
+"""What a pod takes of its node, exactly as Kubernetes 1.37 counts it."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import msgspec
 
-from shim.kube.objects import Container, ContainerStatus, Pod, Quantities
+from shim.kube.objects import (
+    ClaimFootprint,
+    Container,
+    ContainerStatus,
+    ExtraResources,
+    Pod,
+    Quantities,
+    Requirements,
+)
 from shim.model.quantity import nanos
 from shim.model.resources import PODS, Resources, add_into, from_nanos
+
+_Nanos = dict[str, int]
 
 
 class _Demands(msgspec.Struct, array_like=True, gc=False):
@@ -17,6 +28,10 @@ class _Demands(msgspec.Struct, array_like=True, gc=False):
     pod_requests: Quantities
     overhead: Quantities
     statuses: tuple[ContainerStatus, ...]
+    pod_allocated: Quantities
+    pod_actual: Requirements | None
+    footprints: tuple[ClaimFootprint, ...]
+    extras: tuple[ExtraResources, ...]
     resize_infeasible: bool
 
 
@@ -25,57 +40,94 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_De
 
 def pod_size(pod: Pod) -> Resources:
     """Amounts are summed exactly and rounded up once. Equal pods share the result. Raises QuantityError."""
-    spec, statuses = pod.spec, pod.status.container_statuses + pod.status.init_container_statuses
-    resize = pod.condition("PodResizePending") if statuses else None
-    infeasible = resize is not None and resize.reason == "Infeasible"
-    demands = (spec.containers, spec.init_containers, spec.resources.requests, spec.overhead, statuses, infeasible)
+    spec, status = pod.spec, pod.status
+    resize = pod.condition("PodResizePending") if status.conditions else None
+    demands = (
+        spec.containers,
+        spec.init_containers,
+        spec.resources.requests,
+        spec.overhead,
+        status.container_statuses + status.init_container_statuses,
+        status.allocated_resources,
+        status.resources,
+        status.node_allocatable_resource_claim_statuses,
+        status.extra_node_allocatable_resources,
+        resize is not None and resize.reason == "Infeasible",
+    )
     return _size(_encode(demands))
-
-
-@lru_cache(maxsize=1024)
-def _size(encoded: bytes) -> Resources:
-    spec = _decode(encoded)
-    statuses, infeasible = {status.name: status for status in spec.statuses}, spec.resize_infeasible
-    sidecars: dict[str, int] = {}
-    while_starting: dict[str, int] = {}
-    for container in spec.init_containers:
-        if is_sidecar(container):
-            add_into(sidecars, _requests(container, statuses.get(container.name), infeasible))
-        else:
-            together = dict(sidecars)
-            add_into(together, _exact(container.resources.requests))
-            _raise_to(while_starting, together)
-    total = sidecars
-    for container in spec.containers:
-        add_into(total, _requests(container, statuses.get(container.name), infeasible))
-    _raise_to(total, while_starting)
-
-    for name, amount in spec.pod_requests.items():
-        if name in ("cpu", "memory") or name.startswith("hugepages-"):
-            total[name] = nanos(amount)
-    add_into(total, _exact(spec.overhead))
-    return {name: amount for name, amount in from_nanos(total).items() if amount > 0} | {PODS: 1}
 
 
 def is_sidecar(init_container: Container) -> bool:
     return init_container.restart_policy == "Always"
 
 
-def _requests(container: Container, status: ContainerStatus | None, infeasible: bool) -> dict[str, int]:
-    """During a resize the old and the new size both count, unless the new one will never be granted."""
-    if status is None or status.resources is None:
-        return _exact(container.resources.requests)
-    amounts = {} if infeasible else _exact(container.resources.requests)
-    _raise_to(amounts, _exact(status.resources.requests))
-    _raise_to(amounts, _exact(status.allocated_resources))
-    return amounts
+@lru_cache(maxsize=1024)
+def _size(encoded: bytes) -> Resources:
+    """During a resize the largest of the wanted, allocated and actual sizes counts, but not one that is infeasible."""
+    pod = _decode(encoded)
+    total = _containers_size(pod)
+    if any(map(_is_pod_level, pod.pod_requests)):
+        own = _exact(pod.pod_requests)
+        if pod.pod_actual is not None:
+            wanted = {} if pod.resize_infeasible else own
+            own = _largest(wanted, _exact(pod.pod_allocated), _exact(pod.pod_actual.requests))
+        total |= {name: amount for name, amount in own.items() if _is_pod_level(name)}
+    add_into(total, _exact(pod.overhead))
+    return {name: amount for name, amount in from_nanos(total).items() if amount > 0} | {PODS: 1}
 
 
-def _exact(quantities: Quantities) -> dict[str, int]:
+def _containers_size(pod: _Demands) -> _Nanos:
+    statuses, extras = {status.name: status for status in pod.statuses}, _taken_by_devices(pod)
+
+    def wanted(container: Container) -> Quantities:
+        return {} if pod.resize_infeasible else container.resources.requests
+
+    def allocated(container: Container) -> Quantities:
+        status = statuses.get(container.name)
+        return (status and status.allocated_resources) or wanted(container)
+
+    def actual(container: Container) -> Quantities:
+        status = statuses.get(container.name)
+        return (status and status.resources and status.resources.requests) or allocated(container)
+
+    if pod.pod_allocated and pod.pod_actual and pod.pod_actual.requests:  # the kubelet has done the sums
+        return _largest(_peak(pod, wanted, extras), _exact(pod.pod_allocated), _exact(pod.pod_actual.requests))
+    return _largest(_peak(pod, wanted, extras), _peak(pod, allocated, extras), _peak(pod, actual, {}))
+
+
+def _peak(pod: _Demands, requests: Callable[[Container], Quantities], extras: dict[str, _Nanos]) -> _Nanos:
+    """The most that runs at once: sidecars stay, while other init containers run one by one."""
+    running = dict(extras.get("", {}))
+    peak: _Nanos = {}
+    lifetimes = [(each, is_sidecar(each)) for each in pod.init_containers] + [(each, True) for each in pod.containers]
+    for container, stays in lifetimes:
+        together = running if stays else dict(running)
+        add_into(together, _exact(requests(container)))
+        if container.name:
+            add_into(together, extras.get(container.name, {}))
+        peak = _largest(peak, together)
+    return peak
+
+
+def _taken_by_devices(pod: _Demands) -> dict[str, _Nanos]:
+    """The node's own resources that the pod's devices use up, by container. The empty name is the pod as a whole."""
+    taken: dict[str, _Nanos] = {"": {}}
+    for extra in pod.extras:
+        add_into(taken.setdefault(extra.container_name, {}), _exact(extra.requests))
+    for claim in pod.footprints:
+        for each in (*claim.mapping, *claim.overhead):
+            amount = nanos(each.quantity) + nanos(each.per_pod) + nanos(each.per_container) * len(claim.containers)
+            add_into(taken[""], {each.name: amount})
+    return taken
+
+
+def _is_pod_level(name: str) -> bool:
+    return name in ("cpu", "memory") or name.startswith("hugepages-")
+
+
+def _exact(quantities: Quantities) -> _Nanos:
     return {name: nanos(text) for name, text in quantities.items()}
 
 
-def _raise_to(amounts: dict[str, int], floor: dict[str, int]) -> None:
-    for name, amount in floor.items():
-        if amount > amounts.get(name, 0):
-            amounts[name] = amount
+def _largest(*sizes: _Nanos) -> _Nanos:
+    return {name: max(other.get(name, 0) for other in sizes) for size in sizes for name in size}

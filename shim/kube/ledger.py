@@ -7,6 +7,7 @@ from typing import Generic, TypeVar, cast
 import msgspec
 import structlog
 
+from shim.kube.fields import with_unknown_field
 from shim.kube.framing import CUT, MAX_SALVAGED_DEPTH, GarbledError
 from shim.kube.objects import Pod
 from shim.kube.sharing import with_shared_parts
@@ -106,7 +107,7 @@ class Ledger(Generic[T]):
     def _decode(self, raw: bytes) -> T:
         if CUT in raw:
             raise ValueError(f"it is nested more than {MAX_SALVAGED_DEPTH} deep or holds invalid Unicode")
-        decoded = self._decoder.decode(raw)
+        decoded = with_unknown_field(self._decoder.decode(raw), raw)
         return cast(T, with_shared_parts(decoded)) if isinstance(decoded, Pod) else decoded
 
     def _skip(self, metadata: Metadata, error: Exception) -> Metadata:

@@ -24,6 +24,15 @@ class Condition(Slim, frozen=True):
 
 class Requirements(Slim, frozen=True):
     requests: Quantities = {}
+    claims: tuple[Named, ...] = ()
+
+
+class RestartRule(Slim, frozen=True):
+    action: str = ""
+
+
+class VolumeMount(Slim, frozen=True):
+    bind_mount_options: tuple[str, ...] = ()
 
 
 class Container(Slim, frozen=True):
@@ -32,6 +41,8 @@ class Container(Slim, frozen=True):
     restart_policy: str = ""
     ports: tuple[HostPort, ...] = ()
     image: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class ContainerStatus(Slim, frozen=True):
@@ -65,6 +76,32 @@ class PodSpec(Slim, frozen=True):
     resource_claims: tuple[ClaimReference, ...] = ()
     image_pull_secrets: tuple[Named, ...] = ()
     active_deadline_seconds: int = 0
+    host_network: bool = False
+    host_users: bool = True
+
+
+class Footprint(Slim, frozen=True):
+    """Of one resource: a mapping has a quantity, and an overhead the other two."""
+
+    name: str = ""
+    quantity: str = "0"
+    per_pod: str = "0"
+    per_container: str = "0"
+
+
+class ClaimFootprint(Slim, frozen=True):
+    """What a claim's devices take of the node's own resources, as Kubernetes 1.37 records it."""
+
+    containers: tuple[str, ...] = ()
+    mapping: tuple[Footprint, ...] = ()
+    overhead: tuple[Footprint, ...] = ()
+
+
+class ExtraResources(Slim, frozen=True):
+    """The same in Kubernetes 1.38, for one container or, without a name, for the pod."""
+
+    container_name: str = ""
+    requests: Quantities = {}
 
 
 class PodStatus(Slim, frozen=True):
@@ -75,6 +112,10 @@ class PodStatus(Slim, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
     extended_resource_claim_status: ClaimReference | None = None
+    allocated_resources: Quantities = {}
+    resources: Requirements | None = None
+    node_allocatable_resource_claim_statuses: tuple[ClaimFootprint, ...] = ()
+    extra_node_allocatable_resources: tuple[ExtraResources, ...] = ()
 
 
 class Pod(KubeObject, frozen=True):
@@ -96,6 +137,7 @@ class NodeSpec(Slim, frozen=True):
 class NodeStatus(Slim, frozen=True):
     allocatable: Quantities = {}
     conditions: tuple[Condition, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(KubeObject, frozen=True):

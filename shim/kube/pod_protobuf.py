@@ -1,7 +1,13 @@
-"""Where each field of the slim `Pod` lies in Kubernetes' protobuf encoding. These numbers never change."""
+"""Where each field of the slim `Pod` lies in Kubernetes' protobuf encoding. These numbers never change.
+
+A message's second argument lists the numbers that are knowingly ignored, as `fields.py` lists their names.
+"""
+
+from msgspec.structs import replace
 
 from shim.kube import objects
 from shim.kube.protobuf import (
+    ANY_NUMBER,
     COMMON_TEXT,
     FLAG,
     NUMBER,
@@ -13,13 +19,14 @@ from shim.kube.protobuf import (
     Repeated,
     map_of,
     object_reader,
+    unknown_field_finder,
 )
 from shim.kube.sharing import shared_condition
 from shim.model import meta, rules, selectors, volumes
 
 _LABELS, _QUANTITIES = map_of(TEXT), map_of(QUANTITY)
-_NAMES = Repeated(Message(objects.Named, name=(1, TEXT)))
-_RESOURCES = Message(objects.Requirements, requests=(2, _QUANTITIES))
+_NAMES = Repeated(Message(objects.Named, (2,), name=(1, TEXT)))
+_RESOURCES = Message(objects.Requirements, (1,), requests=(2, _QUANTITIES), claims=(3, _NAMES))
 
 _OWNER = Message(meta.OwnerReference, kind=(1, TEXT), name=(3, TEXT), uid=(4, TEXT), controller=(6, FLAG))
 _METADATA = Message(
@@ -28,6 +35,7 @@ _METADATA = Message(
     namespace=(3, COMMON_TEXT),
     uid=(5, TEXT),
     resource_version=(6, TEXT),
+    generation=(7, NUMBER),
     creation_timestamp=(8, TIME),
     deletion_timestamp=(9, TIME),
     labels=(11, _LABELS),
@@ -84,45 +92,51 @@ _TOLERATION = Message(
     toleration_seconds=(5, NUMBER),
 )
 
-_CLOUD_DISK = Message(volumes.CloudDisk, volume_id=(1, TEXT))
-_RBD = Message(volumes.RbdImage, monitors=(1, TEXTS), image=(2, TEXT), pool=(4, TEXT), read_only=(8, FLAG))
+_CLOUD_DISK = Message(volumes.CloudDisk, ANY_NUMBER, volume_id=(1, TEXT))
+_RBD = Message(volumes.RbdImage, ANY_NUMBER, monitors=(1, TEXTS), image=(2, TEXT), pool=(4, TEXT), read_only=(8, FLAG))
 _VOLUME_SOURCE = Message(
     dict,
-    host_path=(1, Message(volumes.LocalSource)),
-    empty_dir=(2, Message(volumes.LocalSource, medium=(1, TEXT))),
-    gce_persistent_disk=(3, Message(volumes.GceDisk, pd_name=(1, TEXT), read_only=(4, FLAG))),
+    range(31),
+    host_path=(1, Message(volumes.LocalSource, ANY_NUMBER)),
+    empty_dir=(2, Message(volumes.LocalSource, ANY_NUMBER, medium=(1, TEXT))),
+    gce_persistent_disk=(3, Message(volumes.GceDisk, ANY_NUMBER, pd_name=(1, TEXT), read_only=(4, FLAG))),
     aws_elastic_block_store=(4, _CLOUD_DISK),
-    iscsi=(8, Message(volumes.IscsiTarget, iqn=(2, TEXT), read_only=(6, FLAG))),
-    persistent_volume_claim=(10, Message(volumes.ClaimSource, claim_name=(1, TEXT))),
+    iscsi=(8, Message(volumes.IscsiTarget, ANY_NUMBER, iqn=(2, TEXT), read_only=(6, FLAG))),
+    persistent_volume_claim=(10, Message(volumes.ClaimSource, ANY_NUMBER, claim_name=(1, TEXT))),
     rbd=(11, _RBD),
     cinder=(13, _CLOUD_DISK),
-    azure_disk=(22, Message(volumes.AzureDisk, uri=(2, TEXT))),
+    azure_disk=(22, Message(volumes.AzureDisk, ANY_NUMBER, uri=(2, TEXT))),
     portworx_volume=(24, _CLOUD_DISK),
-    ephemeral=(29, Message(volumes.EphemeralSource)),
+    ephemeral=(29, Message(volumes.EphemeralSource, ANY_NUMBER)),
 )
 _VOLUME = Message(
     lambda name, source: volumes.PodVolume(name=name, **source), name=(1, TEXT), source=(2, _VOLUME_SOURCE)
 )
 
-_PORT = Message(rules.HostPort, port=(2, NUMBER), protocol=(4, TEXT), address=(5, TEXT))
+_PORT = Message(rules.HostPort, (1, 3), port=(2, NUMBER), protocol=(4, TEXT), address=(5, TEXT))
 _CONTAINER = Message(
     objects.Container,
+    range(26),
     name=(1, TEXT),
     image=(2, TEXT),
     ports=(6, Repeated(_PORT)),
     resources=(8, _RESOURCES),
+    volume_mounts=(9, Repeated(Message(objects.VolumeMount, range(8), bind_mount_options=(8, TEXTS)))),
     restart_policy=(24, TEXT),
+    restart_policy_rules=(25, Repeated(Message(objects.RestartRule, (2,), action=(1, TEXT)))),
 )
 _CLAIM = Message(
     objects.ClaimReference, name=(1, TEXT), resource_claim_name=(3, TEXT), resource_claim_template_name=(4, TEXT)
 )
 _SPEC = Message(
     objects.PodSpec,
+    (*range(42), 44),
     volumes=(1, Repeated(_VOLUME)),
     containers=(2, Repeated(_CONTAINER)),
     active_deadline_seconds=(5, NUMBER),
     node_selector=(7, _LABELS),
     node_name=(10, COMMON_TEXT),
+    host_network=(11, FLAG),
     image_pull_secrets=(15, _NAMES),
     affinity=(18, _AFFINITY),
     scheduler_name=(19, COMMON_TEXT),
@@ -133,6 +147,7 @@ _SPEC = Message(
     preemption_policy=(31, COMMON_TEXT),
     overhead=(32, _QUANTITIES),
     topology_spread_constraints=(33, Repeated(_SPREAD)),
+    host_users=(37, FLAG),
     scheduling_gates=(38, _NAMES),
     resource_claims=(39, Repeated(_CLAIM)),
     resources=(40, _RESOURCES),
@@ -149,6 +164,12 @@ _CONDITION = Message(
 _CONTAINER_STATUS = Message(
     objects.ContainerStatus, name=(1, TEXT), allocated_resources=(10, _QUANTITIES), resources=(11, _RESOURCES)
 )
+_MAPPING = Message(objects.Footprint, name=(1, TEXT), quantity=(2, QUANTITY))
+_OVERHEAD = Message(objects.Footprint, name=(1, TEXT), per_pod=(2, QUANTITY), per_container=(3, QUANTITY))
+_FOOTPRINT = Message(
+    objects.ClaimFootprint, containers=(2, TEXTS), mapping=(4, Repeated(_MAPPING)), overhead=(5, Repeated(_OVERHEAD))
+)
+_EXTRA = Message(objects.ExtraResources, container_name=(1, TEXT), requests=(2, _QUANTITIES))
 _STATUS = Message(
     objects.PodStatus,
     phase=(1, TEXT),
@@ -161,6 +182,19 @@ _STATUS = Message(
         Repeated(Message(objects.ClaimReference, name=(1, TEXT), resource_claim_name=(2, TEXT))),
     ),
     extended_resource_claim_status=(18, Message(objects.ClaimReference, resource_claim_name=(2, TEXT))),
+    allocated_resources=(19, _QUANTITIES),
+    resources=(20, _RESOURCES),
+    node_allocatable_resource_claim_statuses=(21, Repeated(_FOOTPRINT)),
+    extra_node_allocatable_resources=(24, Repeated(_EXTRA)),
 )
 
-read_pod = object_reader(Message(objects.Pod, metadata=(1, _METADATA), spec=(2, _SPEC), status=(3, _STATUS)))
+_read = object_reader(Message(objects.Pod, metadata=(1, _METADATA), spec=(2, _SPEC), status=(3, _STATUS)))
+_find_unknown = unknown_field_finder("spec", 2, _SPEC)
+
+
+def read_pod(encoded: bytes) -> objects.Pod:
+    """Raises GarbledError."""
+    pod: objects.Pod = _read(encoded)
+    if not pod.spec.node_name and (field := _find_unknown(encoded)):
+        return replace(pod, metadata=replace(pod.metadata, unknown_field=field))
+    return pod

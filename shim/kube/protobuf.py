@@ -7,7 +7,7 @@ byte for byte, what was left of its siblings, so each part is converted once and
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -18,10 +18,12 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Declared
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from shim.kube.framing import GarbledError, ListMetadata
 
 MAGIC = b"k8s\0"
+ANY_NUMBER = range(2**29)
 REMEMBERED = 512  # values of each type; a list comes sorted by name, so siblings are neighbours
 _LAST_SECOND = 253_402_300_799  # of the year 9999, which a long grace period can exceed
 
@@ -43,8 +45,14 @@ class Repeated:
 class Message:
     """`build` gets each field that is present, by keyword. A field is its number and its type."""
 
-    def __init__(self, build: Callable[..., Any], /, **fields: tuple[int, Scalar | Message | Repeated]) -> None:
-        self.build, self.fields = build, fields
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        ignored: Container[int] = (),
+        /,
+        **fields: tuple[int, Scalar | Message | Repeated],
+    ) -> None:
+        self.build, self.ignored, self.fields = build, ignored, fields
 
 
 TEXT = Scalar(Declared.TYPE_BYTES, lambda raw: raw.decode(errors="replace"))
@@ -75,6 +83,28 @@ def object_reader(message: Message) -> Read:
         return read(parsed.SerializeToString())
 
     return read_object
+
+
+def unknown_field_finder(name: str, number: int, message: Message) -> Callable[[bytes], str]:
+    """For one part of an object, gives the path of a field that is neither read nor ignored, or the empty string."""
+    outer = _message_class(Message(dict, part=(number, TEXT)), deep=False).FromString
+    inner = _message_class(message, deep=True).FromString
+    find = lru_cache(REMEMBERED)(lambda part: _unknown_field(inner(part), message, name))
+    return lambda encoded: find(outer(encoded).part)
+
+
+def _unknown_field(parsed: Any, message: Message, path: str) -> str:
+    for unknown in UnknownFieldSet(parsed):  # type: ignore[attr-defined]  # it iterates by index
+        if unknown.field_number not in message.ignored:
+            return f"field number {unknown.field_number} of {path}"
+    for field, value in parsed.ListFields():
+        of = message.fields[field.name][1]
+        one, values = (of.of, value) if isinstance(of, Repeated) else (of, (value,))
+        if isinstance(one, Message):
+            for each in values:
+                if found := _unknown_field(each, one, f"{path}.{field.camelcase_name}"):
+                    return found
+    return ""
 
 
 def split_list(reply: bytes) -> tuple[ListMetadata, Sequence[bytes]]:

@@ -42,7 +42,6 @@ class GivenPodSpec(PodSpec, frozen=True):
     resources: GivenRequirements = GivenRequirements()
     priority: int | None = None  # type: ignore[assignment]  # only a stored pod has one
     volumes: tuple[GivenVolume, ...] = ()
-    host_network: bool = False
     runtime_class_name: str = ""
     active_deadline_seconds: int = 0
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
+from shim.kube.fields import with_unknown_field
 from shim.kube.objects import ClaimReference, Pod, PriorityClass
 from shim.manifests.defaults import Inadmissible, Surroundings
-from shim.manifests.reading import Manifest
+from shim.manifests.reading import Body, Manifest
 from shim.manifests.specs import Controller, GivenPod, GivenVolume, GivenVolumeClaim, LimitRange, RuntimeClass
 from shim.model.devices import ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import KubeObject, Metadata, OwnerReference
@@ -72,6 +74,7 @@ class Workload:
             labels=template.metadata.labels | self._labels(name, ordinal),
             annotations=template.metadata.annotations,
             owner_references=(OwnerReference(kind, owner.name, owner.uid, controller=True),),
+            unknown_field=template.metadata.unknown_field,
         )
         own = {
             claim.metadata.name: GivenVolume(
@@ -126,7 +129,7 @@ def with_uid(kind: str, metadata: Metadata) -> Metadata:
 def _workload(manifest: Manifest) -> Workload:
     if manifest.kind == "Pod":
         pod = manifest.decode(GivenPod)
-        return Workload(manifest, pod.metadata, _with_containers(manifest, pod, "spec"))
+        return Workload(manifest, pod.metadata, _checked(manifest, pod, manifest.body, "spec"))
     controller = manifest.decode(Controller)
     spec = controller.spec
     counts = {"replicas": spec.replicas, "parallelism": spec.parallelism, "completions": spec.completions or 0}
@@ -140,7 +143,7 @@ def _workload(manifest: Manifest) -> Workload:
     return Workload(
         manifest,
         with_uid(manifest.kind, controller.metadata),
-        _with_containers(manifest, spec.template, "spec.template.spec"),
+        _checked(manifest, spec.template, manifest.body["spec"]["template"], "spec.template.spec"),
         replicas,
         completions,
         spec.ordinals.start,
@@ -150,10 +153,10 @@ def _workload(manifest: Manifest) -> Workload:
     )
 
 
-def _with_containers(manifest: Manifest, pod: GivenPod, path: str) -> GivenPod:
+def _checked(manifest: Manifest, pod: GivenPod, body: Body, path: str) -> GivenPod:
     if not pod.spec.containers:
         raise manifest.error(f"{path}.containers: a pod needs at least one container")
-    return pod
+    return with_unknown_field(pod, msgspec.json.encode(body), Pod)
 
 
 def _claims_from_templates(pod: Pod, surroundings: Surroundings) -> Iterator[tuple[str, ResourceClaim]]:

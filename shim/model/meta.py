@@ -27,6 +27,8 @@ class Metadata(Slim, frozen=True):
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
     owner_references: tuple[OwnerReference, ...] = ()
+    generation: int = 0
+    unknown_field: str = ""  # not from the API: a field of the spec that ykshim does not implement
 
     @property
     def key(self) -> str:

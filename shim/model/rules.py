@@ -6,6 +6,8 @@ from shim.model.meta import Slim
 from shim.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Toleration
 from shim.model.volumes import PodVolume
 
+IGNORE_UNKNOWN_FIELDS = "ykshim.io/ignore-unknown-fields"
+
 
 class PreferredNodeTerm(Slim, frozen=True):
     weight: int = 0
@@ -90,6 +92,8 @@ class PodRules(Slim, frozen=True):
     host_ports: tuple[HostPort, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     extended_requests: tuple[ExtendedRequest, ...] = ()
+    node_features: tuple[str, ...] = ()  # which the node must declare
+    unknown_field: str = ""  # with one, no node will do
 
 
 class PodClaim(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a pod takes of its node, by the rules of Kubernetes 1.34."""
+"""What a pod takes of its node, by the rules of Kubernetes 1.37."""
 
 import msgspec
 import pytest
@@ -92,9 +92,37 @@ def test_a_resize_counts_the_largest_size_that_may_apply(wanted, actual, allocat
     assert size(container(), initContainers=[sidecar(cpu=wanted)], status=helper) == {"vcore": expected}
 
 
-def test_the_status_of_a_plain_init_container_does_not_count():
+def test_a_plain_init_container_can_be_resized_too():
     status = {"initContainerStatuses": [running("setup", "9", "9")]}
-    assert size(container(), initContainers=[container("setup", cpu="1")], status=status) == {"vcore": 1000}
+    assert size(container(), initContainers=[container("setup", cpu="1")], status=status) == {"vcore": 9000}
+
+
+def test_moving_cpu_between_containers_takes_no_more():
+    status = {"containerStatuses": [running("a", "3", "3"), running("b", "1", "1")]}
+    assert size(container("a", cpu="1"), container("b", cpu="3"), status=status) == {"vcore": 4000}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "actual", "allocated", "pending", "expected"),
+    [("1", "4", "1", "", 4), ("1", "2", "3", "", 3), ("9", "1", "2", "Deferred", 9), ("9", "1", "2", "Infeasible", 2)],
+)
+def test_a_pod_level_resize_counts_the_largest_size_that_may_apply(wanted, actual, allocated, pending, expected):
+    conditions = [{"type": "PodResizePending", "status": "True", "reason": pending}] if pending else []
+    status = running("", actual, allocated) | {"conditions": conditions}
+    found = size(container(), resources={"requests": {"cpu": wanted}}, overhead={"cpu": "1m"}, status=status)
+    assert found == {"vcore": expected * 1000 + 1}
+
+
+def test_what_devices_take_of_the_node_counts_in_both_spellings():
+    footprint = {
+        "containers": ["a", "b"],
+        "mapping": [{"name": "cpu", "quantity": "2"}],
+        "overhead": [{"name": "memory", "perPod": "10", "perContainer": "3"}],
+    }
+    extras = [{"requests": {"cpu": "2", "memory": "10"}}]
+    extras += [{"containerName": name, "requests": {"memory": "3"}} for name in "ab"]
+    for status in ({"nodeAllocatableResourceClaimStatuses": [footprint]}, {"extraNodeAllocatableResources": extras}):
+        assert size(container("a", cpu="1"), container("b"), status=status) == {"vcore": 3000, "memory": 16}
 
 
 def test_a_pod_too_large_for_the_wire_waits_and_stops_no_other():

@@ -40,6 +40,13 @@ VOLUMES = {
     "configMap": {"name": "settings"},
 }
 
+# No server keeps all of these: 1.34 has none, and the last ones belong to different releases.
+NEWER_FIELDS = {
+    *("VolumeMount.bind_mount_options", "PodStatus.allocated_resources", "PodStatus.resources"),
+    *("PodStatus.node_allocatable_resource_claim_statuses", "PodStatus.extra_node_allocatable_resources"),
+    "Metadata.unknown_field",
+}
+
 
 def pod_with_everything(name):
     pod = manifests.pod(name, claims=["gpu"], labels={"job": "a", "empty": ""}, annotations={"note": "zwölf\n"})
@@ -49,6 +56,9 @@ def pod_with_everything(name):
     spec = pod["spec"]
     spec["containers"][0]["ports"] = [{"containerPort": 53, "hostPort": 54, "protocol": "UDP", "hostIP": "10.0.0.2"}]
     spec["resourceClaims"].append({"name": "made", "resourceClaimTemplateName": "template"})
+    restart = {"action": "Restart", "exitCodes": {"operator": "In", "values": [42]}}
+    mount = {"name": "emptydir", "mountPath": "/scratch"}
+    spec["containers"][0] |= {"restartPolicy": "Never", "restartPolicyRules": [restart], "volumeMounts": [mount]}
     spread = {"topologyKey": "zone", "maxSkew": 2, "labelSelector": SELECTOR, "matchLabelKeys": ["job"]}
     spec |= {
         "initContainers": [{"name": "sidecar", "image": "sidecar", "restartPolicy": "Always"}],
@@ -79,6 +89,8 @@ def pod_with_everything(name):
     since = {"lastTransitionTime": "2026-01-02T03:04:05Z"}
     pod["status"] = {
         "nominatedNodeName": "n2",
+        "allocatedResources": {"cpu": "3"},
+        "resources": {"requests": {"cpu": "2"}},
         "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Why", "message": "because", **since}],
         "containerStatuses": [status],
         "initContainerStatuses": [status | {"name": "sidecar"}],
@@ -114,7 +126,8 @@ async def test_every_field_reads_the_same_in_both_encodings(client, cluster):
     heavy = {"handler": "heavy", "overhead": {"podFixed": {"memory": "1Mi"}}}
     cluster.create({"kind": "RuntimeClass", "metadata": {"name": "heavy"}, **heavy})
     cluster.eventually(lambda: is_admitted(cluster, pod_with_everything("everything")))
-    cluster.create(manifests.pod("leaving", nodeName="n1"))
+    cluster.create(manifests.pod("leaving", nodeName="n1", hostNetwork=True))
+    cluster.create(manifests.pod("isolated", hostUsers=False))
     cluster.patch("Pod", "leaving", {"metadata": {"finalizers": ["example.com/hold"]}})
     cluster.delete("Pod", "leaving")
 
@@ -126,7 +139,7 @@ async def test_every_field_reads_the_same_in_both_encodings(client, cluster):
     ]
     used, seen = set(), set()
     fields_by_use(tuple(from_protobuf), used, seen)
-    assert seen - used == set()
+    assert seen - used <= NEWER_FIELDS
 
 
 async def test_a_long_list_is_whole_and_its_pods_share_their_parts(client, cluster, proxy, monkeypatch):

@@ -10,6 +10,7 @@ import msgspec
 from shim.cache.cache import KINDS, Cache
 from shim.config.configmaps import merge
 from shim.core.machine import Core
+from shim.kube.fields import with_unknown_field
 from shim.kube.objects import ConfigMap
 from si_proto import sync_pb2
 from si_proto.extensions_pb2 import Options
@@ -50,7 +51,8 @@ class Rig:
             kind, meta = manifest["kind"], manifest["metadata"]
             if (namespace := meta.get("namespace")) and ("Namespace", namespace) not in self.manifests:
                 self.watch({"kind": "Namespace", "metadata": {"name": namespace}})
-            current = msgspec.json.decode(json.dumps(manifest), type=KINDS[kind])
+            raw = json.dumps(manifest).encode()
+            current = with_unknown_field(msgspec.json.decode(raw, type=KINDS[kind]), raw)
             self.manifests[kind, current.metadata.key] = manifest
             self.cache.watched(kind, current.metadata.key, current)
 

@@ -1,0 +1,117 @@
+"""Every field that the API server knows is read, knowingly ignored, or a reason to refuse the object."""
+
+import json
+
+import msgspec
+import pytest
+from msgspec import inspect
+
+from shim.kube import fields, kinds, objects
+from shim.kube.fields import with_unknown_field
+from shim.kube.pod_protobuf import read_pod
+from shim.model import devices
+from shim.sandbox import manifests
+from tests.support.rig import Rig
+
+# Scheduling fields that ykshim does not implement. An object that has one is refused.
+REFUSED = {
+    objects.PodSpec: "schedulingGroup workloadRef",
+    devices.SliceSpec: "skipNodeOperations",
+    devices.DeviceSpec: "nodeAllocatableResourceMappings nodeAllocatableResources",
+    devices.Consumption: "compatibilityGroups",
+    devices.Alternative: "derivedAttributes",
+}
+# Nothing is refused for a field of a node or a status, so only this test watches over them.
+IGNORED = fields.IGNORED | {
+    objects.NodeSpec: "configSource externalID podCIDR podCIDRs podPreemptionPolicy providerID",
+    objects.NodeStatus: """addresses capacity config daemonEndpoints features images nodeInfo phase runtimeHandlers
+        volumesAttached volumesInUse""",
+    objects.PodStatus: """ephemeralContainerStatuses hostIP hostIPs message observedGeneration podIP podIPs qosClass
+        reason resize startTime volumeHealth""",
+}
+UNCHECKED = (*fields.UNCHECKED, objects.Condition, objects.ContainerStatus)
+
+
+def unreviewed(info, schema, schemas, path):
+    """The paths of the schema's fields that are in none of our types or lists."""
+    while ref := schema.get("$ref") or schema.get("allOf", [{}])[0].get("$ref"):
+        schema = schemas[ref.rpartition("/")[2]]
+    match info:
+        case inspect.StructType() if info.cls not in UNCHECKED:
+            read = {field.encode_name: field.type for field in info.fields}
+            listed = f"{IGNORED.get(info.cls, '')} {REFUSED.get(info.cls, '')}".split()
+            for name, inner in schema["properties"].items():
+                if name in read:
+                    yield from unreviewed(read[name], inner, schemas, f"{path}.{name}")
+                elif name not in listed:
+                    yield f"{path}.{name}"
+        case inspect.UnionType():
+            yield from unreviewed(info.types[0], schema, schemas, path)
+        case inspect.VarTupleType():
+            yield from unreviewed(info.item_type, schema["items"], schemas, path)
+        case inspect.DictType():
+            yield from unreviewed(info.value_type, schema["additionalProperties"], schemas, path)
+
+
+async def test_every_field_of_the_servers_schema_is_accounted_for(client):
+    parts = [(kind.__name__, "spec", spec) for kind, spec in fields.SPECS.items()]
+    parts += [("Node", "spec", objects.NodeSpec), ("Node", "status", objects.NodeStatus)]
+    parts += [("Pod", "status", objects.PodStatus)]
+    roots = {kinds.BY_NAME[name].root for name, _, _ in parts}
+    schemas = {}
+    for root in roots:
+        schemas |= json.loads(await client.get(f"/openapi/v3{root}"))["components"]["schemas"]
+    found = []
+    for name, part, model in parts:
+        (schema,) = (each for key, each in schemas.items() if key.endswith(f".v1.{name}"))
+        found += unreviewed(inspect.type_info(model), schema["properties"][part], schemas, f"{name}.{part}")
+    # These two only record what is read from elsewhere.
+    assert [path for path in found if not path.endswith((".requestMappings", "Statuses.resourceClaimName"))] == []
+
+
+def unknown_field(manifest, model):
+    raw = json.dumps(manifest).encode()
+    return with_unknown_field(msgspec.json.decode(raw, type=model), raw).metadata.unknown_field
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"dnsPolicy": "None", "volumes": [{"name": "v", "emptyDir": {"future": 1}}]}, ""),
+        ({"workloadRef": {"name": "job"}}, "spec.workloadRef"),
+        ({"affinity": {"rackAffinity": {}}}, "spec.affinity.rackAffinity"),
+        ({"tolerations": [{}, {"expression": "true"}]}, "spec.tolerations[1].expression"),
+        ({"containers": [{"hostCgroupNamespace": True}]}, "spec.containers[0].hostCgroupNamespace"),
+        ({"future": 1, "nodeName": "n1"}, ""),
+    ],
+)
+def test_a_pods_unknown_field_is_named(spec, expected):
+    assert unknown_field(manifests.pod("p", **spec), objects.Pod) == expected
+
+
+def test_a_slices_unknown_field_is_named():
+    pool = manifests.gpu_slice("n1", 2)
+    assert unknown_field(pool, devices.ResourceSlice) == ""
+    pool["spec"]["devices"][1]["capacity"]["memory"]["future"] = 1
+    assert unknown_field(pool, devices.ResourceSlice) == "spec.devices[1].capacity[...].future"
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (b"\x1a\x05Never", ""),
+        (b"\x98\x06\x01", "field number 99 of spec"),
+        (b"\xb2\x01\x02\x30\x01", "field number 6 of spec.tolerations"),
+    ],
+)
+def test_protobuf_gives_the_number_of_an_unknown_field(spec, expected):
+    assert read_pod(b"\x12" + bytes([len(spec)]) + spec).metadata.unknown_field == expected
+
+
+def test_such_a_pod_waits_with_the_reason_until_it_is_annotated():
+    rig = Rig()
+    rig.apply(manifests.node("n1"), manifests.pod("new", future=True), manifests.pod("usual"))
+    assert (rig.node_of("new"), rig.node_of("usual")) == (None, "n1")
+    assert "uses spec.future, which this version of ykshim does not implement" in rig.reason("new")
+    rig.apply(manifests.pod("new", future=True, annotations={"ykshim.io/ignore-unknown-fields": "true"}))
+    assert rig.node_of("new") == "n1"
