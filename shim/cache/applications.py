@@ -137,14 +137,6 @@ class Applications:
                 app.created_at, app.failure = 0, None
                 self._machine.fire(app, "ResubmitApplication", cause)
 
-    def forget_past(self) -> None:
-        for app in [app for app in self.by_id.values() if not app.tasks]:
-            self._complete(app, "its last pod is gone")
-        self._progressed.clear()
-        self.by_id = dict(sorted(self.by_id.items()))
-        for app in self.by_id.values():
-            app.submission, app.succeeded = None, {}
-
     def differences(self, batch: Batch) -> None:
         batch.removed_apps += [si_pb2.RemoveApplicationRequest(applicationID=app_id) for app_id in self._removed]
         self._removed.clear()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import structlog
 
 from shim import __version__
+from shim.cache import inputs
 from shim.cache.actions import Actions
 from shim.cache.batch import Batch, Cut
 from shim.cache.decisions import WINDOW, Decisions
@@ -50,17 +51,17 @@ class Cache:
         actions: Actions,
         changed: Callable[[], None],
         clock: Callable[[], float] = lambda: time.monotonic(),
-        mirror: Mirror | None = None,
     ) -> None:
         self._actions, self._clock = actions, clock
         self.shared = Shared(Timers(clock()), changed)
         self.history = History(lambda: time.time())
         self.shared.observers.append(self.history.record)
-        self.mirror = mirror or Mirror(changed)
+        self.listener: inputs.Entrance | None = None  # hears of each input before it takes effect
+        self.mirror = Mirror(changed, self.apply)
         self.reader = PodReader(scheduler_name, self.mirror)
         self.tasks = Tasks(self.shared, actions, self.reader, self._core_has_node)
         self.nodes = Nodes(self.shared, self.tasks.recount)
-        self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks)
+        self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks, self.apply)
         self.placeholders = Placeholders()
         self.rivals = Rivals(time.monotonic)
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
@@ -71,27 +72,46 @@ class Cache:
         self.synced = False  # the core has been told everything, and may decide
         self._told_settings: Settings | None = None
 
+    def apply(self, event: inputs.Input) -> list[Request]:
+        """The one entrance. Only `Sent` gives requests."""
+        event.time = self._clock()
+        if self.listener:
+            self.listener(event)
+        self.shared.timers.advance(event.time)
+        match event:
+            case inputs.ObjectChanged():
+                self._object_changed(event)
+            case inputs.Settled() | inputs.Bound() | inputs.NotBound() | inputs.VictimsStay():
+                self.decisions.apply(event)
+            case inputs.Sent():
+                return self._differences()
+            case inputs.CoreResponded():
+                self._receive(event.response)
+            case inputs.SettingsChanged():
+                self._configure(event.settings)
+            case inputs.RegistrationBegun():
+                self._told_settings = self.reader.settings
+                self.rm_id = self.rm_id or self.reader.settings.cluster_id
+            case inputs.Registered():
+                self.shared.registration = event.registration
+            case inputs.Lost():
+                self._forget_told(event.cause)
+            case inputs.Led():
+                self.standing_by = False
+                self.tasks.adopt_nominations()
+                self.shared.changed()
+        return []
+
     def watched(self, kind: str, key: str, current: KubeObject | None) -> None:
-        self.tick()
-        if kind == "Pod":
-            self._pod(key, current if isinstance(current, Pod) else None)
-        elif kind == "Node":
-            self.nodes.watched(key, current if isinstance(current, Node) else None)
-        elif kind == "PriorityClass":
-            self._priority_class(key, current)
-        else:
-            self.mirror.watched(kind, key, current)
+        self.apply(inputs.ObjectChanged("watch", kind, key, current))
 
     def configure(self, settings: Settings) -> None:
-        """Their queue document must be valid."""
-        if settings.queue_text != self.reader.settings.queue_text:
-            self.tasks.apps.complete_idle("the queue configuration changed")
-        self.reader.settings = settings
-        self.shared.changed()
+        """Their queue configuration must be valid."""
+        self.apply(inputs.SettingsChanged(settings))
 
     def registration(self, options: Options) -> si_pb2.RegisterResourceManagerRequest:
-        settings = self._told_settings = self.reader.settings
-        self.rm_id = self.rm_id or settings.cluster_id
+        self.apply(inputs.RegistrationBegun(options))
+        settings = self.reader.settings
         request = si_pb2.RegisterResourceManagerRequest(
             rmID=self.rm_id,
             version=__version__,
@@ -105,9 +125,44 @@ class Cache:
         return request
 
     def registered(self, registration: str) -> None:
-        self.shared.registration = registration
+        self.apply(inputs.Registered(registration))
 
     def core_lost(self, cause: str) -> None:
+        self.apply(inputs.Lost(cause))
+
+    def lead(self) -> None:
+        self.apply(inputs.Led())
+
+    def differences(self) -> list[Request]:
+        """What has yet to be sent to the core. The caller must deliver all of it, or else say `core_lost`."""
+        return self.apply(inputs.Sent())
+
+    def receive(self, response: Response) -> None:
+        self.apply(inputs.CoreResponded(response))
+
+    def idle_time(self) -> float | None:
+        """How long until a deadline passes."""
+        deadline = self.shared.timers.next_deadline
+        return None if deadline is None else max(0.0, deadline - self._clock())
+
+    def _object_changed(self, event: inputs.ObjectChanged) -> None:
+        kind, key, current = event.kind, event.key, event.current
+        if kind == "Pod":
+            self._pod(key, current if isinstance(current, Pod) else None)
+        elif kind == "Node":
+            self.nodes.watched(key, current if isinstance(current, Node) else None)
+        elif kind == "PriorityClass":
+            self._priority_class(key, current)
+        else:
+            self.mirror.apply(event)
+
+    def _configure(self, settings: Settings) -> None:
+        if settings.queue_text != self.reader.settings.queue_text:
+            self.tasks.apps.complete_idle("the queue configuration changed")
+        self.reader.settings = settings
+        self.shared.changed()
+
+    def _forget_told(self, cause: str) -> None:
         self.shared.registration, self.shared.next_sequence, self.synced = "", 1, False
         self.mirror.forget_told()
         self.nodes.forget_told(cause)
@@ -115,29 +170,7 @@ class Cache:
         self.decisions.forget_told()
         self.placeholders.forget_told()
 
-    def start_afresh(self, cause: str) -> None:
-        """Lose the core, and all that a new cache would not learn from the objects. No write may be in flight."""
-        self.core_lost(cause)
-        self.nodes.forget_past()
-        self.tasks.forget_past()
-        self.decisions.news()
-
-    def lead(self) -> None:
-        self.standing_by = False
-        self.tasks.adopt_nominations()
-        self.shared.changed()
-
-    def tick(self) -> None:
-        self.shared.timers.advance(self._clock())
-
-    def idle_time(self) -> float | None:
-        """How long until a deadline passes."""
-        deadline = self.shared.timers.next_deadline
-        return None if deadline is None else max(0.0, deadline - self._clock())
-
-    def differences(self) -> list[Request]:
-        """What the core has yet to be told. The caller must deliver all of it, or else say `core_lost`."""
-        self.tick()
+    def _differences(self) -> list[Request]:
         batch = Batch(self.shared.next_sequence)
         if (settings := self.reader.settings) is not self._told_settings:
             self._told_settings = settings
@@ -162,8 +195,7 @@ class Cache:
         self.shared.next_sequence += len(requests)
         return requests
 
-    def receive(self, response: Response) -> None:
-        self.tick()
+    def _receive(self, response: Response) -> None:
         match response:
             case si_pb2.AllocationResponse():
                 for room in response.gang_rooms:

@@ -1,6 +1,7 @@
 """The core's decisions, from their arrival to their outcome, checked against the newest cache."""
 
 from shim.cache.actions import Actions
+from shim.cache.inputs import Bound, Entrance, NotBound, Settled, VictimsStay
 from shim.cache.nodes import Nodes
 from shim.cache.records import Refusal, Task
 from shim.cache.shared import Shared
@@ -14,7 +15,9 @@ WINDOW = 256
 
 
 class Decisions:
-    def __init__(self, shared: Shared, actions: Actions, nodes: Nodes, tasks: Tasks) -> None:
+    def __init__(self, shared: Shared, actions: Actions, nodes: Nodes, tasks: Tasks, enter: Entrance) -> None:
+        """`enter` is the cache's entrance, which hands the outcome of each write back to `apply`."""
+        self._enter = enter
         self._shared, self._actions, self._nodes, self._tasks = shared, actions, nodes, tasks
         self._unsettled: set[Task] = set()
         self._received = self._acknowledged = 0
@@ -65,14 +68,6 @@ class Decisions:
         victims = [task for key in preemption.allocation_keys if (task := self._tasks.by_uid.get(key)) and task.app]
         self._actions.evict(victims, preemption.message)
 
-    def victims_stay(self, refused: list[Task], dropped: list[Task]) -> None:
-        self.keys_stay([task.uid for task in refused], [task.uid for task in dropped])
-
-    def keys_stay(self, refused: list[str], dropped: list[str]) -> None:
-        self._news.refused_victims.extend(refused)
-        self._news.dropped_victims.extend(dropped)
-        self._shared.changed()
-
     def objection(self, task: Task) -> str:
         """Why the task's decision no longer holds, if anything that the core had not seen says so."""
         decision, node = task.decision, self._nodes.by_name.get(task.node)
@@ -99,20 +94,36 @@ class Decisions:
 
     def settle(self, task: Task) -> None:
         """The task's decision no longer counts against the window."""
+        self._enter(Settled(task.uid))
+
+    def bound(self, task: Task) -> None:
+        self._enter(Bound(task.uid))
+
+    def not_bound(self, task: Task, cause: str, *, stale: bool) -> None:
+        self._enter(NotBound(task.uid, cause, stale))
+
+    def victims_stay(self, refused: list[Task], dropped: list[Task]) -> None:
+        self._enter(VictimsStay([task.uid for task in refused], [task.uid for task in dropped]))
+
+    def apply(self, outcome: Settled | Bound | NotBound | VictimsStay) -> None:
+        if isinstance(outcome, VictimsStay):
+            self._news.refused_victims.extend(outcome.refused)
+            self._news.dropped_victims.extend(outcome.dropped)
+            self._shared.changed()
+            return
+        # A journal of format 1 has a `Settled` after each `Bound` and `NotBound`, when the pod may be gone.
+        if (task := self._tasks.by_uid.get(outcome.uid)) is None:
+            return
         self._unsettled.discard(task)
         if self._received - len(self._unsettled) - self._acknowledged >= WINDOW // 4:
             self._shared.changed()
-
-    def bound(self, task: Task) -> None:
-        self.settle(task)
-        self._actions.event(task, "Scheduled", f"Successfully assigned {task.name} to {task.node}")
-        self._tasks.bound(task)
-
-    def not_bound(self, task: Task, cause: str, *, stale: bool) -> None:
-        self.settle(task)
-        if not stale:
-            self._actions.event(task, "PodBindFailure", cause, warning=True)
-        self._tasks.withdraw(task, cause, stale=stale)
+        if isinstance(outcome, Bound):
+            self._actions.event(task, "Scheduled", f"Successfully assigned {task.name} to {task.node}")
+            self._tasks.bound(task)
+        elif isinstance(outcome, NotBound):
+            if not outcome.stale:
+                self._actions.event(task, "PodBindFailure", outcome.cause, warning=True)
+            self._tasks.withdraw(task, outcome.cause, stale=outcome.stale)
 
     def forget_told(self) -> None:
         self._unsettled.clear()

@@ -1,6 +1,5 @@
 """What runs on each node. It is kept by the node's name, so it needs neither the node to exist nor to last."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shim.cache.records import Task, View
@@ -47,12 +46,6 @@ class Loads:
         """A new core numbers from the start, and hears of every pod before it decides."""
         for load in self.by_node.values():
             load.arrival_at = load.repellent_at = 0
-
-    def reorder(self, tasks: Iterable[Task]) -> None:
-        for task in tasks:
-            if task.counted:
-                on_node = self.by_node[task.counted.node].tasks
-                on_node[task] = on_node.pop(task)
 
     def tasks_on(self, node: str) -> list[Task]:
         load = self.by_node.get(node)

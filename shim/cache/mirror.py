@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from shim.cache.inputs import ObjectChanged
 from shim.model.meta import KubeObject
 from si_proto import sync_pb2
 
@@ -16,8 +17,9 @@ Listener = Callable[[str], None]
 class Mirror:
     """Fed by watches and by the replies to our own writes. Of the two, the newer version of an object stays."""
 
-    def __init__(self, changed: Callable[[], None]) -> None:
-        self._changed = changed
+    def __init__(self, changed: Callable[[], None], enter: Callable[[ObjectChanged], object] | None = None) -> None:
+        """In a cache, `enter` is the cache's entrance, which hands the change back to `apply`."""
+        self._changed, self._enter = changed, enter or self.apply
         self._objects: defaultdict[str, dict[str, KubeObject]] = defaultdict(dict)
         self._listeners: defaultdict[str, dict[Listener, None]] = defaultdict(dict)
         self._untold: dict[tuple[str, str], None] = {}
@@ -48,31 +50,31 @@ class Mirror:
         return lambda: self._listeners[kind].pop(listener, None)
 
     def watched(self, kind: str, key: str, current: KubeObject | None) -> None:
-        known = self._objects[kind].get(key)
-        if (kind, key) in self._ahead_of_watch:
-            if current and known and _version(current) < _version(known):
-                return
-            self._ahead_of_watch.discard((kind, key))
-        self._store(kind, key, current)
+        self._enter(ObjectChanged("watch", kind, key, current))
 
     def replied(self, kind: str, current: KubeObject) -> None:
         """The API server's answer to a write or read. It cannot bring back an object that the watch has removed."""
-        key = current.metadata.key
-        known = self._objects[kind].get(key)
-        if known and _version(current) > _version(known):
-            self._ahead_of_watch.add((kind, key))
-            self._store(kind, key, current)
+        self._enter(ObjectChanged("reply", kind, current.metadata.key, current))
 
     def created(self, kind: str, current: KubeObject) -> None:
         """The API server's answer to a create."""
-        key = current.metadata.key
-        if key not in self._objects[kind]:
-            self._ahead_of_watch.add((kind, key))
-            self._store(kind, key, current)
+        self._enter(ObjectChanged("create", kind, current.metadata.key, current))
 
     def missed(self, kind: str, key: str) -> None:
         """A read has found the object gone."""
-        self.watched(kind, key, None)
+        self._enter(ObjectChanged("miss", kind, key, None))
+
+    def apply(self, event: ObjectChanged) -> None:
+        kind, key, current = event.kind, event.key, event.current
+        known = self._objects[kind].get(key)
+        if current is None or event.source == "watch":
+            if current and known and self.is_ahead(kind, key) and _version(current) < _version(known):
+                return
+            self._ahead_of_watch.discard((kind, key))
+            self._store(kind, key, current)
+        elif (known and _version(current) > _version(known)) if event.source == "reply" else known is None:
+            self._ahead_of_watch.add((kind, key))
+            self._store(kind, key, current)
 
     def forget_told(self) -> None:
         self._untold = {(kind, key): None for kind, key, _ in self.everything()}

@@ -94,11 +94,6 @@ class Nodes:
                 self._machine.fire(record, "CoreLost", cause)
             self._stale[record] = None
 
-    def forget_past(self) -> None:
-        self._stale = dict.fromkeys(self.by_name.values())
-        for record in self._stale:
-            record.backoff.reset()
-
     def differences(self, batch: Batch, *, may_open: bool) -> None:
         """Nodes may open once every pod has been told, at the latest in this batch, which puts the pods first."""
         batch.nodes += [NodeInfo(nodeID=name, action=NodeInfo.DECOMISSION) for name in self._decommissioned]

@@ -134,14 +134,6 @@ class Tasks:
             if task.state == TaskState.SCHEDULING:
                 self._machine.fire(task, "WithdrawTask", cause)
 
-    def forget_past(self) -> None:
-        self.apps.forget_past()
-        self.loads.reorder(self.by_uid.values())
-        self._awaiting_namespace.clear()
-        for task in self.by_uid.values():
-            self._shared.timers.cancel(task)
-            task.revision, task.setbacks, task.backoff = 0, 0, None
-
     @property
     def all_told(self) -> bool:
         return not self._stale

@@ -6,7 +6,6 @@ from collections.abc import Callable, Coroutine, Mapping
 import grpc
 import structlog
 
-from shim.cache.actions import Actions
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.dispatch.binder import Binder
@@ -35,10 +34,10 @@ class Dispatcher:
         scheduler_name: str,
         options: Options,
         device_binding_timeout: float,
-        make_cache: Callable[[str, Actions, Callable[[], None]], Cache] = Cache,
+        clock: Callable[[], float],
     ) -> None:
         changed = asyncio.Event()
-        self.cache = cache = make_cache(scheduler_name, self, changed.set)
+        self.cache = cache = Cache(scheduler_name, self, changed.set, clock)
         cache.standing_by = True
         self.link = Link(channel, cache, changed, options)
         self._claims = ClaimStep(client, cache.mirror, cache.rivals, device_binding_timeout, self._pod_by_uid)

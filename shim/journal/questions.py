@@ -13,7 +13,7 @@ from shim.core.views.view import Invalid, NotFound
 from shim.util.errors import UserError
 
 
-def explain(cache: Cache, core: Core | None, kind: str, name: str, namespace: str) -> Record:
+def explain(cache: Cache, core: Core, kind: str, name: str, namespace: str) -> Record:
     try:
         # This core answers at once, so the coroutine ends in its first step and needs no event loop.
         subjects.explain(Inquiry(cache, partial(_ask, core), namespace), kind, name).send(None)
@@ -25,9 +25,7 @@ def explain(cache: Cache, core: Core | None, kind: str, name: str, namespace: st
     raise AssertionError("an offline explanation waited")
 
 
-async def _ask(core: Core | None, name: str, arguments: Record) -> Record:
-    if core is None:
-        raise Unanswered("the replay has no core at this point")
+async def _ask(core: Core, name: str, arguments: Record) -> Record:
     try:
         (record,) = [msgspec.json.encode(each) for each in query(core, name, arguments) if each is not None]
     except (NotFound, Invalid) as trouble:

@@ -1,204 +1,141 @@
-"""A cache and a core that write down each input before they take it."""
+"""Listens to a scheduler's cache and embedded core, and writes down each input and what came of it."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+import msgspec
 
 from shim import __version__
-from shim.cache.actions import Actions
+from shim.cache import inputs
 from shim.cache.cache import Cache
-from shim.cache.decisions import Decisions
+from shim.cache.history import MAX_CAUSE
 from shim.cache.machines import Transition
-from shim.cache.mirror import Mirror
-from shim.cache.records import Task
-from shim.cache.states import TaskState
-from shim.config.configmaps import Settings
 from shim.core.machine import Core
-from shim.dispatch.link import LinkLost
 from shim.journal import records
-from shim.journal.outcomes import decisions_in
 from shim.journal.redaction import Redactor, redacted_options, redacted_response, redacted_settings
-from shim.journal.snapshot import Snapshots
 from shim.journal.writer import Writer
+from shim.model.devices import DeviceGrant
 from shim.model.meta import KubeObject
-from shim.model.wire import Request, Response
+from shim.model.wire import Request, Response, batches
+from shim.util.text import shorten
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 
-# Shares of the journal's size. From the first a segment ends when nothing waits on a timer of the core's, and from
-# the second as soon as nothing is being written.
-DUE, OVERDUE = 0.25, 0.5
-CALM_CHECK_SECONDS = 1.0
-ROTATION = "the journal begins a new segment"
+SEGMENT_SHARE = 0.25  # of the journal's size, without the snapshot
 
-_BEING_WRITTEN = (TaskState.ALLOCATED, TaskState.REJECTED)
+_decode_grant = msgspec.json.Decoder(DeviceGrant).decode
 
 
 class Journal:
-    """Makes the cache and the embedded core of a scheduler."""
-
     def __init__(self, writer: Writer, options: Options, clock: Callable[[], float], *, remote_core: bool) -> None:
-        self.writer, self.remote_core, self._clock = writer, remote_core, clock
+        """`clock` gives the time of day. It must also be the cache's."""
+        self.writer, self.clock, self.remote_core = writer, clock, remote_core
         key = secrets.token_bytes(32)
-        self.redactor, self.snapshot_redactor = Redactor(key, options), Redactor(key, options)
-        self.segments = 0
-        self.now = self.read_clock()
+        self._redactor, self._snapshot_redactor = Redactor(key, options), Redactor(key, options)
+        self._options = redacted_options(options)
+        self._objects: dict[tuple[str, str], KubeObject] = {}  # as the watches last showed them, by kind and key
+        self._inputs = 0
+        self._sent = inputs.Sent()
 
-    def read_clock(self) -> float:
-        """The cache sees only `now`, so it sees what is recorded."""
-        self.now = round(self._clock(), 3)
-        return self.now
-
-    def cache(self, scheduler_name: str, actions: Actions, changed: Callable[[], None]) -> Cache:
-        return _Cache(self, scheduler_name, actions, changed)
+    def listen_to_cache(self, cache: Cache, scheduler_name: str) -> None:
+        """The cache must be new, and standing by."""
+        self._cache, self._scheduler_name = cache, scheduler_name
+        cache.listener, cache.cut_objects = self._cache_input, self._cut
+        cache.shared.observers.append(self._moved)
+        self._begin_segment(self.clock())
 
     def core(self, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float) -> Core:
         return _Core(self, request, registration, now)
 
+    def _cache_input(self, event: inputs.Input) -> None:
+        now = event.time
+        if isinstance(event, inputs.Sent | inputs.ObjectChanged) and self.writer.fill >= SEGMENT_SHARE:
+            self._begin_segment(now)
+        match event:
+            case inputs.ObjectChanged():
+                self._object_changed(event)
+            case inputs.CoreResponded():
+                self._core_responded(event)
+            case inputs.SettingsChanged():
+                self.add(records.Configured(redacted_settings(event.settings), time=now))
+            case inputs.RegistrationBegun():
+                self.add(records.Registering(redacted_options(event.options), time=now))
+            case inputs.Sent():
+                self._sent = event
+                self.add(event)
+            case _:
+                self.add(event)
 
-class _Cache(Cache):
-    def __init__(self, journal: Journal, scheduler_name: str, actions: Actions, changed: Callable[[], None]) -> None:
-        super().__init__(scheduler_name, actions, changed, lambda: journal.now, _Mirror(journal, changed))
-        self._journal, self._add, self._scheduler_name = journal, journal.writer.add, scheduler_name
-        self.decisions = _Decisions(journal, self, actions)
-        self.standing_by = True
-        self.shared.observers.append(self._moved)
-        self._snapshots = Snapshots(self, journal.snapshot_redactor)
-        self._being_written = 0
-        self._next_calm_check = 0.0
-        self._begin_segment()
+    def add(self, record: inputs.Input) -> None:
+        self._inputs += 1
+        self.writer.add(record)
 
-    def watched(self, kind: str, key: str, current: KubeObject | None) -> None:
-        journal = self._journal
-        encoded = journal.redactor.encode(current) if current and not journal.writer.failure else records.GONE
-        self._add(records.Seen(journal.read_clock(), "watch", kind, key, encoded))
-        super().watched(kind, key, current)
-        self._snapshots.watched(kind, key, current)
+    def _object_changed(self, event: inputs.ObjectChanged) -> None:
+        current = None if self.writer.failure else event.current
+        encoded = self._redactor.encode(current) if current else records.GONE
+        self.add(records.Seen(event.source, event.kind, event.key, encoded, time=event.time))
+        if current is None:
+            self._objects.pop((event.kind, event.key), None)
+        elif event.source == "watch":
+            self._objects[event.kind, event.key] = current
 
-    def configure(self, settings: Settings) -> None:
-        self._add(records.Configured(self._journal.read_clock(), redacted_settings(settings)))
-        super().configure(settings)
+    def _core_responded(self, event: inputs.CoreResponded) -> None:
+        response, message = event.response, None
+        if self.remote_core:
+            response = redacted_response(response)
+            message = response.SerializeToString()
+        self.add(records.Received(records.STREAM_OF[type(response)], message, time=event.time))
+        for decision in decisions_in(response, self._cache):
+            self.writer.add(decision)
 
-    def registration(self, options: Options) -> si_pb2.RegisterResourceManagerRequest:
-        self._add(records.Registering(self._journal.read_clock(), redacted_options(options)))
-        return super().registration(options)
-
-    def registered(self, registration: str) -> None:
-        self._add(records.Registered(self._journal.read_clock(), registration))
-        super().registered(registration)
-
-    def core_lost(self, cause: str) -> None:
-        self._add(records.Lost(self._journal.read_clock(), cause))
-        super().core_lost(cause)
-
-    def lead(self) -> None:
-        self._add(records.Led(self._journal.read_clock()))
-        super().lead()
-
-    def idle_time(self) -> float | None:
-        self._journal.read_clock()
-        return super().idle_time()
-
-    def differences(self) -> list[Request]:
-        """Raises LinkLost where a segment ends, as each segment has a core of its own."""
-        now = self._journal.read_clock()
-        if self._may_rotate(now):
-            self.core_lost(ROTATION)
-            self._add(records.Afresh(now, ROTATION))
-            self.start_afresh(ROTATION)
-            self._begin_segment()
-            raise LinkLost(ROTATION)
-        self._add(sent := records.Sent(now))
-        requests = super().differences()
-        cuts = tuple(len(each.objects) for each in requests if isinstance(each, sync_pb2.SyncRequest) and each.objects)
-        sent.cuts = cuts if len(cuts) > 1 else ()
-        return requests
-
-    def receive(self, response: Response) -> None:
-        if not self.shared.registration:
-            return  # from the core of the segment before
-        received = records.Received(self._journal.read_clock(), records.STREAM_OF[type(response)])
-        kept = response
-        if self._journal.remote_core:
-            kept = redacted_response(response)
-            received.message = kept.SerializeToString()
-        for record in (received, *decisions_in(kept, self)):
-            self._add(record)
-        super().receive(response)
+    def _cut(self, objects: Iterable[sync_pb2.Object]) -> list[list[sync_pb2.Object]]:
+        parts = list(batches(objects))
+        self._sent.cuts = tuple(map(len, parts)) if len(parts) > 1 else ()
+        return parts
 
     def _moved(self, transition: Transition) -> None:
-        self._add(records.Moved(transition.kind, transition.name, transition.event))
-        if transition.kind == "task":
-            self._being_written += (transition.target in _BEING_WRITTEN) - (transition.source in _BEING_WRITTEN)
+        kind, name, event, source, target, cause = transition
+        self.writer.add(records.Moved(kind, name, event, source, target, shorten(cause, MAX_CAUSE)))
 
-    def _may_rotate(self, now: float) -> bool:
-        fill = self._journal.writer.fill
-        if fill < DUE or self._being_written or not (self.synced or self.standing_by):
-            return False
-        if fill >= OVERDUE:
-            return True
-        if now < self._next_calm_check:
-            return False
-        self._next_calm_check = now + CALM_CHECK_SECONDS
-        return not any(map(_waits_on_a_timer, self.tasks.by_uid.values()))
+    def _begin_segment(self, now: float) -> None:
+        """The objects are gathered now. They never change, so the writer's thread can encode them later."""
+        core: Literal["remote", "embedded"] = "remote" if self.remote_core else "embedded"
+        header = records.Header(records.FORMAT, now, __version__, self._scheduler_name, core, self._inputs)
+        settings, objects = self._cache.reader.settings, self._objects.copy()
 
-    def _begin_segment(self) -> None:
-        journal = self._journal
-        journal.segments += 1
-        header = records.Header(
-            format=records.FORMAT,
-            time=journal.now,
-            release=__version__,
-            scheduler_name=self._scheduler_name,
-            core="remote" if journal.remote_core else "embedded",
-        )
-        journal.writer.begin(self._snapshots.take(header))
+        def snapshot() -> Iterator[records.Record]:
+            yield header
+            yield records.Configured(redacted_settings(settings), time=now)
+            yield records.Registering(self._options, time=now)
+            for (kind, key), current in objects.items():
+                yield records.Seen("watch", kind, key, self._snapshot_redactor.encode(current), time=now)
+            yield records.Afresh("the snapshot is complete", time=now)
+
+        self.writer.begin(snapshot())
 
 
-def _waits_on_a_timer(task: Task) -> bool:
-    """A new core would start the clock of its gang, or of the room that is kept for it, all over."""
-    return not task.node and bool(task.nominated or task.facts.task_group)
+def decisions_in(response: Response, cache: Cache) -> Iterator[records.Outcome]:
+    """The placements and preemptions in an answer of the core."""
+
+    def name(uid: str) -> str:
+        task = cache.tasks.by_uid.get(uid)
+        return task.name if task else uid
+
+    if isinstance(response, si_pb2.AllocationResponse):
+        for new in response.new:
+            yield records.Decided(name(new.allocationKey), new.nodeID, _devices(new.decision.grants.get("devices")))
+    elif isinstance(response, sync_pb2.SyncResponse):
+        for preemption in response.preemptions:
+            yield records.Preempted(tuple(map(name, preemption.allocation_keys)))
 
 
-class _Mirror(Mirror):
-    def __init__(self, journal: Journal, changed: Callable[[], None]) -> None:
-        super().__init__(changed)
-        self._journal, self._add = journal, journal.writer.add
-
-    def replied(self, kind: str, current: KubeObject) -> None:
-        encoded = self._journal.redactor.encode(current)
-        self._add(records.Seen(self._journal.read_clock(), "reply", kind, current.metadata.key, encoded))
-        super().replied(kind, current)
-
-    def created(self, kind: str, current: KubeObject) -> None:
-        encoded = self._journal.redactor.encode(current)
-        self._add(records.Seen(self._journal.read_clock(), "create", kind, current.metadata.key, encoded))
-        super().created(kind, current)
-
-    def missed(self, kind: str, key: str) -> None:
-        self._add(records.Seen(self._journal.read_clock(), "miss", kind, key))
-        super().missed(kind, key)
-
-
-class _Decisions(Decisions):
-    def __init__(self, journal: Journal, cache: Cache, actions: Actions) -> None:
-        super().__init__(cache.shared, actions, cache.nodes, cache.tasks)
-        self._add, self._now = journal.writer.add, journal.read_clock
-
-    def settle(self, task: Task) -> None:
-        self._add(records.Settled(self._now(), task.uid))
-        super().settle(task)
-
-    def bound(self, task: Task) -> None:
-        self._add(records.Bound(self._now(), task.uid))
-        super().bound(task)
-
-    def not_bound(self, task: Task, cause: str, *, stale: bool) -> None:
-        self._add(records.NotBound(self._now(), task.uid, cause, stale))
-        super().not_bound(task, cause, stale=stale)
-
-    def victims_stay(self, refused: list[Task], dropped: list[Task]) -> None:
-        self._add(records.VictimsStay(self._now(), [task.uid for task in refused], [task.uid for task in dropped]))
-        super().victims_stay(refused, dropped)
+def _devices(encoded: bytes | None) -> tuple[str, ...]:
+    if not encoded:
+        return ()
+    grant = _decode_grant(encoded)
+    allocations = [claim.allocation for claim in grant.claims] + ([grant.extended.allocation] if grant.extended else [])
+    return tuple(f"{each.driver}/{each.pool}/{each.device}" for one in allocations for each in one.devices.results)
 
 
 class _Core(Core):
@@ -206,25 +143,21 @@ class _Core(Core):
         self, journal: Journal, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float
     ) -> None:
         super().__init__(request, registration, now)
-        self._journal, self._segment = journal, journal.segments
-        self._add(records.CoreStarted(now, registration))
+        self._add = journal.add
+        self._add(records.CoreStarted(registration, time=now))
 
     def receive(self, request: Request, now: float) -> None:
-        applied = records.CoreApplied(now)
+        applied = records.CoreApplied(time=now)
         if isinstance(request, si_pb2.ApplicationRequest) and self.partition.queues.spec.group_resolver == "os":
             applied.groups = tuple(tuple(new.ugi.groups) for new in request.new)
         self._add(applied)
         super().receive(request, now)
 
     def run(self, now: float, steps: int) -> bool:
-        self._add(records.CoreRan(now, steps))
+        self._add(records.CoreRan(steps, time=now))
         return super().run(now, steps)
 
     def take(self) -> list[Response]:
         if responses := super().take():
-            self._add(records.CoreAnswered(self.partition.timers.now))
+            self._add(records.CoreAnswered(time=self.partition.timers.now))
         return responses
-
-    def _add(self, record: records.Record) -> None:
-        if self._segment == self._journal.segments:
-            self._journal.writer.add(record)

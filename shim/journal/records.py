@@ -1,13 +1,18 @@
-"""The records of the journal. This is a stored format: add records and optional fields, and change none."""
+"""The records of the journal, besides the inputs that it stores as the cache takes them.
+
+This is a stored format: add records and optional fields, and change none.
+"""
 
 from typing import Literal
 
 import msgspec
 
+from shim.cache import inputs
+from shim.cache.inputs import Input, Source
 from shim.model.wire import Response
 from si_proto import si_pb2, sync_pb2
 
-FORMAT = 1
+FORMAT = 2
 
 Stream = Literal["nodes", "applications", "allocations", "sync"]
 STREAMS: dict[Stream, type[Response]] = {
@@ -20,11 +25,7 @@ STREAM_OF = {message: stream for stream, message in STREAMS.items()}
 GONE = msgspec.Raw(b"null")
 
 
-class Record(msgspec.Struct, tag_field="record", rename="camel", omit_defaults=True, gc=False):
-    pass
-
-
-class Header(Record, tag="header"):
+class Header(msgspec.Struct, tag_field="record", tag="header", rename="camel", omit_defaults=True):
     """First in a segment. The inputs that follow, up to the first `Afresh`, are its snapshot."""
 
     format: int
@@ -32,10 +33,7 @@ class Header(Record, tag="header"):
     release: str
     scheduler_name: str
     core: Literal["embedded", "remote"]
-
-
-class Input(Record):
-    time: float
+    after_inputs: int = 0  # how many this cache has taken in earlier segments
 
 
 class Configured(Input, tag="configured"):
@@ -43,14 +41,10 @@ class Configured(Input, tag="configured"):
 
 
 class Seen(Input, tag="seen"):
-    source: Literal["watch", "reply", "create", "miss"]
+    source: Source
     kind: str
     key: str
     object: msgspec.Raw = GONE
-
-
-class Led(Input, tag="led"):
-    pass
 
 
 class Afresh(Input, tag="afresh"):
@@ -61,40 +55,9 @@ class Registering(Input, tag="registering"):
     options: bytes
 
 
-class Registered(Input, tag="registered"):
-    registration: str
-
-
-class Lost(Input, tag="lost"):
-    cause: str
-
-
-class Sent(Input, tag="sent"):
-    cuts: tuple[int, ...] = ()  # the objects in each request, where they took several
-
-
 class Received(Input, tag="received"):
     stream: Stream
     message: bytes | None = None  # only from a remote core; an embedded one's answers are made anew
-
-
-class Settled(Input, tag="settled"):
-    uid: str
-
-
-class Bound(Input, tag="bound"):
-    uid: str
-
-
-class NotBound(Input, tag="notBound"):
-    uid: str
-    cause: str
-    stale: bool
-
-
-class VictimsStay(Input, tag="victimsStay"):
-    refused: list[str]
-    dropped: list[str]
 
 
 class CoreStarted(Input, tag="coreStarted"):
@@ -115,7 +78,7 @@ class CoreAnswered(Input, tag="coreAnswered"):
     """All that the core had to say was taken, which decides how it falls into messages."""
 
 
-class Outcome(Record):
+class Outcome(msgspec.Struct, tag_field="record", omit_defaults=True, gc=False):
     """What came of the latest input. A replay must come to the same."""
 
 
@@ -123,6 +86,10 @@ class Moved(Outcome, tag="moved"):
     kind: str
     name: str
     event: str
+    # Format 1 lacks these, and a replay need not match them.
+    source: str = msgspec.field(name="from", default="")
+    target: str = msgspec.field(name="to", default="")
+    cause: str = ""
 
     def __str__(self) -> str:
         return f"{self.event} of {self.kind} {self.name}"
@@ -144,4 +111,11 @@ class Preempted(Outcome, tag="preempted"):
         return f"the preemption of {', '.join(self.pods)}"
 
 
-RECORDS = (Header, *Input.__subclasses__(), *Outcome.__subclasses__())
+Record = Header | Input | Outcome
+RECORDS = (
+    *(Header, Configured, Seen, Afresh, Registering, Received),
+    *(inputs.Led, inputs.Registered, inputs.Lost, inputs.Sent),
+    *(inputs.Settled, inputs.Bound, inputs.NotBound, inputs.VictimsStay),
+    *(CoreStarted, CoreApplied, CoreRan, CoreAnswered),
+    *(Moved, Decided, Preempted),
+)

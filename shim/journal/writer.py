@@ -109,7 +109,7 @@ class Writer:
         for member in _members(records) if self.recording else ():
             if self._sizes[self._number] + len(member) > self._cap:
                 self._full = True
-                log.warning("the journal pauses: its segment is full, and the next waits for a quiet moment")
+                log.warning("the journal pauses: its segment filled up before the next could begin")
                 return
             self._make_room(len(member))
             assert self._file

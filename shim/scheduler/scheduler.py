@@ -1,6 +1,7 @@
 """The scheduler of one term. It starts its parts in order, and stops them in order."""
 
 import asyncio
+import time
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import structlog
 
 from shim.admin.queries import Queries
 from shim.audit.auditor import Auditor
-from shim.cache.cache import KINDS, Cache
+from shim.cache.cache import KINDS
 from shim.config.configmaps import Settings
 from shim.dispatch.config_maps import config_informers
 from shim.dispatch.dispatcher import Dispatcher
@@ -46,10 +47,12 @@ class Scheduler:
         self.channel = channel
         self.planner: LivePlanner | None = None
         self.journal = journal.writer if journal else None
-        make_cache = journal.cache if journal else Cache
+        clock = journal.clock if journal else time.monotonic
         self.dispatcher = Dispatcher(
-            client, channel, options.scheduler_name, core, options.device_binding_timeout, make_cache
+            client, channel, options.scheduler_name, core, options.device_binding_timeout, clock
         )
+        if journal:
+            journal.listen_to_cache(self.dispatcher.cache, options.scheduler_name)
         self.configuration = Configuration(options.queues, self.dispatcher.events, self._apply)
         self._config_informers = config_informers(client, options.namespace, self.configuration.watched)
         self._informers = {name: self._informer(name) for name in KINDS}

@@ -1,6 +1,8 @@
 """`ykshim run` as a row of terms, each with its own clients, core, journal, HTTP port and Scheduler."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 import grpc
@@ -12,10 +14,10 @@ from shim.core.machine import Core
 from shim.core.rpc.serve import serving_privately
 from shim.dispatch.link import open_channel
 from shim.journal.recorder import Journal
+from shim.journal.writer import Writer
 from shim.kube.client import connect
 from shim.kube.election import Election, LeadershipLost, lease_name
 from shim.parameter_schemas import read_parameter_schemas
-from shim.scheduler.journaling import journaling
 from shim.scheduler.options import RunOptions
 from shim.scheduler.process import first_of
 from shim.scheduler.scheduler import Scheduler
@@ -44,7 +46,7 @@ async def _run_one_term(options: RunOptions, core_options: Options) -> None:
     async with (
         await connect(options.kubeconfig) as client,
         _election(options) as election,
-        journaling(options, core_options) as journal,
+        _journal(options, core_options) as journal,
         _core_channel(options, journal) as channel,
         await connect(options.kubeconfig) if options.exposure.needs_token else contextlib.nullcontext() as reviewer,
     ):
@@ -66,6 +68,21 @@ async def _election(options: RunOptions) -> AsyncIterator[Election | None]:
         return
     async with await connect(options.kubeconfig) as client:
         yield Election(client, options.namespace, lease_name(options.scheduler_name), options.lease_duration)
+
+
+@contextlib.asynccontextmanager
+async def _journal(options: RunOptions, core_options: Options) -> AsyncIterator[Journal | None]:
+    if options.journal is None:
+        yield None
+        return
+    # The cache needs a clock that never jumps, and people want the time of day.
+    offset, remote = time.time() - time.monotonic(), options.core is not None
+    with contextlib.closing(Writer(options.journal, options.journal_size)) as writer:
+        flushing = asyncio.create_task(writer.run())
+        try:
+            yield Journal(writer, core_options, lambda: round(time.monotonic() + offset, 3), remote_core=remote)
+        finally:
+            flushing.cancel()
 
 
 @contextlib.asynccontextmanager

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from shim.config.configmaps import merge
-from shim.dispatch.link import LinkLost
-from shim.journal import recorder, records
+from shim.journal import records
 from shim.journal.writer import Writer
 from shim.kube.objects import ConfigMap
 from shim.sandbox import manifests
@@ -25,19 +24,11 @@ APPLIED = {"kubectl.kubernetes.io/last-applied-configuration": f'{{"env":[{{"val
 SCHEMAS = schemas(devices.DRIVER, {"properties": {"token": {"type": "string"}, "mode": {"enum": ["fast"]}}})
 
 
-def rotate(tape, share):
-    """Whether a segment that has this share of the journal's size ends now."""
-    tape.sync()
-    tape.rig.now += recorder.CALM_CHECK_SECONDS
+def end_segment(tape):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Writer, "fill", share)
-        try:
-            tape.rig.settle()
-        except LinkLost:
-            patch.undo()
-            tape.rig.restart_core()
-            return True
-    return False
+        patch.setattr(Writer, "fill", 1.0)
+        tape.rig.cache.watched("Namespace", "absent", None)
+    tape.sync()
 
 
 @pytest.mark.parametrize("remote_core", [False, True])
@@ -55,53 +46,45 @@ def test_no_secret_is_written_and_verdicts_stay_the_same(tmp_path, remote_core):
         rig.apply(devices.claim("bad", config=opaque(devices.DRIVER, mode=SECRET), annotations={"note": SECRET}))
         assert "parameters for" in rig.reason("bad")
         devices.carry_out(rig, "good")
-        assert rotate(tape, recorder.DUE)
+        end_segment(tape)
 
     assert not any(SECRET.encode() in gzip.decompress(path.read_bytes()) for path in segments(tmp_path))
     assert not any(SECRET.encode() in (each.message or b"") for each in records_in(tmp_path, records.Received))
     assert replayed(tmp_path).report().items() >= {"divergence": None, "decisions": 1, "segments": 2}.items()
 
 
-def test_a_segment_ends_only_while_nothing_is_being_written(tmp_path):
+def test_the_end_of_a_segment_disturbs_neither_a_binding_nor_a_gang_s_timeout(tmp_path):
+    gang = Gang("big", parameters="placeholderTimeoutInSeconds=60 gangSchedulingStyle=Hard")
     with Tape(tmp_path).recording() as tape:
         rig = Rig()
-        rig.apply(manifests.node("n1"), manifests.pod("p"))
-        assert not rotate(tape, 1.0)
-        rig.cache.decisions.bound(rig.task("p"))  # the watch has yet to show it
+        rig.apply(manifests.node("n1", cpu=3), manifests.pod("p", cpu=1), *gang.pods(3))
+        rig.advance(40)
+        end_segment(tape)
+        rig.bind()
+        rig.advance(25)
 
-        assert not rotate(tape, recorder.DUE / 2)
-        assert rotate(tape, recorder.DUE)
-        assert rig.cache.history.of("pod", "default/p")[-1].event == "TaskBound"
+        assert rig.task("p").state == "Bound"
+        assert rig.task("big-0").state == "Rejected"
+        assert "CoreLost" not in [step.event for step in rig.cache.history.of("node", "n1")]
 
-    alone = replayed(segments(tmp_path)[-1])
-    assert alone.divergence is None
-    assert alone.stage.core.partition.nodes.by_name["n1"].used["pods"] == 1
-
-
-def test_a_waiting_gang_puts_the_end_of_a_segment_off(tmp_path):
-    with Tape(tmp_path).recording() as tape:
-        Rig().apply(manifests.node("n1", cpu=2), *Gang("big").pods(3))
-
-        assert not rotate(tape, recorder.DUE)
-        assert rotate(tape, recorder.OVERDUE)
+    assert replayed(tmp_path).report().items() >= {"divergence": None, "notes": [], "segments": 2}.items()
 
 
-def test_a_segment_that_cannot_end_pauses_at_the_cap(tmp_path):
+def test_a_segment_that_overflows_is_cut_short_and_the_next_has_everything(tmp_path):
     with Tape(tmp_path, 4000).recording() as tape:
         rig = Rig()
         rig.apply(manifests.node("n1"))
-        for number in range(20):
-            rig.apply(manifests.pod(f"p{number}"))
-            tape.sync()
+        rig.apply(manifests.pod("bulky", annotations={"yunikorn.apache.org/ballast": os.urandom(4000).hex()}))
+        rig.delete("Pod", "bulky")
+        rig.apply(manifests.pod("p"))
+        tape.sync()
         assert not tape.writer.recording
-        with pytest.raises(LinkLost):
-            rig.bind()
-        rig.restart_core()
+        rig.bind()
         tape.sync()
         assert tape.writer.recording
 
     assert sum(path.stat().st_size for path in segments(tmp_path)) <= 4000
-    assert len(replayed(tmp_path).stage.cache.tasks.by_key) == 20
+    assert replayed(tmp_path).state()[0].tasks.by_key["default/p"].node == "n1"
 
 
 def test_a_full_disk_stops_the_journal_and_nothing_else(tmp_path):
@@ -118,7 +101,7 @@ def test_a_full_disk_stops_the_journal_and_nothing_else(tmp_path):
         assert (tape.writer.recording, tape.writer.failure) == (False, os.strerror(errno.ENOSPC))
         assert rig.node_of("second") == "n1"
 
-    assert list(replayed(tmp_path).stage.cache.nodes.by_name) == ["n1"]
+    assert list(replayed(tmp_path).state()[0].nodes.by_name) == ["n1"]
 
 
 def test_the_folder_is_private_has_one_writer_and_keeps_what_is_not_ours(tmp_path):

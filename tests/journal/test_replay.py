@@ -8,6 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
+from shim.cache import inputs
 from shim.cli.main import app
 from shim.core.views.registry import query
 from shim.journal import records
@@ -56,17 +57,18 @@ def rewrite(path, old, new):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_any_history_replays_and_so_does_each_segment_alone(tmp_path, seed):
-    tape = Tape(tmp_path, 30_000)
-    with tape.recording():
-        churn(tape, seed, 150)
+def test_any_history_replays_across_segments_and_each_is_readable_alone(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr("shim.journal.recorder.SEGMENT_SHARE", 0.01)
+    with Tape(tmp_path, 1_000_000).recording() as tape:
+        rig = churn(tape, seed, 150)
 
-    assert tape.journal.segments >= 3
-    assert sum(path.stat().st_size for path in segments(tmp_path)) <= 30_000
-    for source in (tmp_path, *segments(tmp_path)):
-        replay = replayed(source)
-        assert (replay.divergence, replay.notes) == (None, [])
-    assert replayed(tmp_path).outcomes[records.Moved] == len(records_in(tmp_path, records.Moved)) > 50
+    whole, (_, *later) = replayed(tmp_path), segments(tmp_path)
+    assert (whole.divergence, whole.notes) == (None, [])
+    assert whole.outcomes[records.Moved] == len(records_in(tmp_path, records.Moved)) > 50
+    assert len(later) >= 2
+    alone = replayed(later[-1])
+    assert (alone.divergence, len(alone.notes)) == (None, 1)
+    assert set(alone.state()[0].tasks.by_key) == set(rig.cache.tasks.by_key)
 
 
 def test_explanations_and_plans_meanwhile_change_nothing(tmp_path):
@@ -105,7 +107,7 @@ def test_objects_that_filled_several_requests_are_cut_alike_once_redacted(tmp_pa
         rig = Rig()
         rig.apply(*devices.cluster(n1=devices.gpus(1)), *bulky, manifests.pod("user", claims=["c11"]))
 
-    assert any(sent.cuts for sent in records_in(tmp_path, records.Sent))
+    assert any(sent.cuts for sent in records_in(tmp_path, inputs.Sent))
     assert replayed(tmp_path).report().items() >= {"divergence": None, "decisions": 1}.items()
 
 
@@ -125,7 +127,7 @@ def test_with_a_remote_core_the_cache_replays(tmp_path):
     [
         (b'"node":"n1"', b'"node":"n2"', "the journal has default/early goes to n2, and the replay has default/early"),
         (b'"cpu":"2"', b'"cpu":"1"', "the core answered on the applications stream, and in the replay it has not"),
-        (b'{"record":"moved","kind":"node","name":"n1","event":"NodeAccepted"}\n', b"", "the replay has NodeAccepted"),
+        (b'"event":"NodeAccepted"', b'"event":"DrainNode"', "the replay has NodeAccepted of node n1"),
     ],
 )
 def test_the_first_divergence_is_reported(night, old, new, cause):
@@ -174,13 +176,51 @@ def test_a_question_that_cannot_be_answered_is_refused(night, arguments, message
         run(night, *arguments)
 
 
-def test_a_journal_of_format_1_opens():
-    replay = replayed(FORMAT_1, last_step=14)
-    kinds = {type(record) for record in records_in(FORMAT_1, records.Record)}
+@pytest.mark.parametrize("rerun", [True, False], ids=["as far as it agrees", "differing at once"])
+def test_a_journal_of_format_1_has_the_history_that_its_own_release_gave(monkeypatch, rerun):
+    """The first release recorded it, and then replayed it to give history.json.gz."""
+    if not rerun:
+        monkeypatch.setattr("shim.journal.rerun.Rerun._moved", lambda *_: None)
+    expected = json.loads(gzip.decompress((FORMAT_1 / "history.json.gz").read_bytes()))
 
-    assert (replay.steps, replay.notes) == (14, [])
-    assert list(replay.stage.cache.nodes.by_name) == ["n1", "n2", "n3"]
-    assert kinds >= {records.Seen, records.Configured, records.Bound, records.Decided, records.Preempted}
+    replay = replayed(FORMAT_1)
+
+    totals = {"to": "2027-01-15T08:24:12.000Z", "steps": 1801, "transitions": 528, "decisions": 47, "divergence": None}
+    assert replay.report().items() >= totals.items()
+    for subject, steps in expected.items():
+        machine, name = subject.split("/", 1)
+        found = [
+            step.as_json()
+            for step in replay.history.of({"task": "pod", "application": "app"}.get(machine, machine), name)
+        ]
+        assert [step | {"cause": ""} for step in found] == [step | {"cause": ""} for step in steps]
+        placements = [(a, b) for a, b in zip(found, steps, strict=True) if a["to"] in ("Allocated", "Bound")]
+        assert all(ours == theirs for ours, theirs in placements)
+
+
+def test_a_journal_of_format_1_answers_where_this_release_decides_differently():
+    stop = ("--until", "2027-01-15T08:18:00", "-o", "json")
+
+    blue = run(FORMAT_1, *stop, "--history", "pod/other/blue")
+    huge = json.loads(run(FORMAT_1, *stop, "--explain", "pod/huge").stdout)
+
+    assert blue.exit_code == 0
+    assert "bound to n3" in [step["cause"] for step in json.loads(blue.stdout)["history"]]
+    assert "cpu" in huge["explanation"]["summary"]
+
+
+def test_a_segment_whose_start_is_missing_still_explains(tmp_path, monkeypatch):
+    with Tape(tmp_path).recording():
+        rig = Rig()
+        rig.apply(manifests.node("n1", cpu=2), manifests.pod("early", cpu=2))
+        rig.bind()
+        monkeypatch.setattr("shim.journal.writer.Writer.fill", 1.0)
+        rig.apply(manifests.pod("late", cpu=2))
+
+    report = json.loads(run(segments(tmp_path)[-1], "--explain", "pod/late", "-o", "json").stdout)
+
+    assert report["explanation"]["state"] == "Waiting"
+    assert "cpu" in report["explanation"]["summary"]
 
 
 def test_a_time_that_cannot_be_read_is_a_bad_flag(tmp_path):

@@ -79,7 +79,7 @@ def test_any_text_gives_a_report_or_a_clear_error(sound, scratch, data):
     [
         (b"", "it has no header"),
         (b"plain text", "it is damaged after byte 0"),
-        (gzip.compress(b'{"format":2,"record":"new"}\n'), "has journal format 2, and this release reads formats up to"),
+        (gzip.compress(b'{"format":3,"record":"new"}\n'), "has journal format 3, and this release reads formats up to"),
         (gzip.compress(b'{"format":1,"x":' + b"[" * 100_000 + b"\n"), "record 1 cannot be read"),
         (gzip.compress(bytes(2 << 20)), "more than the limit of 1 MiB"),
     ],

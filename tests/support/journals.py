@@ -5,7 +5,7 @@ import random
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from shim.dispatch.link import LinkLost
+from shim.cache.cache import Cache
 from shim.journal.recorder import Journal
 from shim.journal.replay import Replay
 from shim.journal.segments import find_segments, read_segment
@@ -47,22 +47,16 @@ class Tape:
 
     def _cache(self, name, actions, changed, _clock):
         self.rig = changed.__self__
-        cache = self.journal.cache(name, actions, changed)
+        cache = Cache(name, actions, changed, self._now)
+        cache.standing_by = True
+        self.journal.listen_to_cache(cache, name)
         cache.lead()
         return cache
 
 
-class RotatingRig(LaggingRig):
-    def send(self):
-        try:
-            super().send()
-        except LinkLost:
-            self.restart_core()
-
-
 def churn(tape, seed, changes, between=lambda rig: None):
     """Nodes, gangs and preemption, with every part lagging and some bindings refused."""
-    rig, dice = RotatingRig(preemption.document(*QUEUES)), random.Random(seed)
+    rig, dice = LaggingRig(preemption.document(*QUEUES)), random.Random(seed)
     for number in range(changes):
         _change(rig, dice, number)
         for _ in range(dice.choice((2, 20, 60))):

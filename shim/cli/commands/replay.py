@@ -51,8 +51,8 @@ def replay(
     try:
         if followed:
             report["history"] = _history(run, *followed)
-        if explained and run.stage:
-            report["explanation"] = questions.explain(run.stage.cache, run.stage.core, *explained, namespace)
+        if explained:
+            report["explanation"] = questions.explain(*run.state(), *explained, namespace)
     except UserError:
         if output == "text":  # where the replay stopped may be why the object is unknown
             typer.echo(_text(report))

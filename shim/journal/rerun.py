@@ -1,4 +1,4 @@
-"""A new cache and core, fed with the inputs of one segment. What the two said to each other is made anew."""
+"""A new cache and core, fed with recorded inputs. What the two said to each other is made anew."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -7,13 +7,13 @@ from itertools import islice
 
 import msgspec
 
+from shim.cache import inputs
 from shim.cache.cache import KINDS, Cache
-from shim.cache.machines import Observer, Transition
-from shim.cache.records import Task
+from shim.cache.machines import Transition
 from shim.config.configmaps import merge
 from shim.core.machine import Core
 from shim.journal import records
-from shim.journal.outcomes import decisions_in
+from shim.journal.recorder import decisions_in
 from shim.kube.objects import ConfigMap
 from shim.model.quantity import QuantityError
 from shim.model.wire import Request, Response
@@ -22,42 +22,36 @@ from si_proto.extensions_pb2 import Options
 
 
 class Mismatch(Exception):
-    """The input presupposes something that has not happened in the replay."""
+    """The replay and the journal disagree."""
 
 
-class Stage:
-    def __init__(self, header: records.Header, observe: Observer) -> None:
-        self._now, self._observe = header.time, observe
-        self.cache = Cache(header.scheduler_name, _NoWrites(), lambda: None, lambda: self._now)
+class Rerun:
+    def __init__(self, scheduler_name: str, now: float) -> None:
+        self._now = now
+        self.cache = Cache(scheduler_name, _NoWrites(), lambda: None, lambda: self._now)
         self.cache.standing_by = True
         self.cache.cut_objects = self._cut
         self.cache.shared.observers[:] = [self._moved]
         self.core: Core | None = None
-        self.in_snapshot = True
-        self.outcomes: deque[records.Outcome] = deque()
+        self.outcomes: deque[records.Outcome] = deque()  # not yet held against the journal
         self._cuts: tuple[int, ...] = ()
         self._registration = si_pb2.RegisterResourceManagerRequest()
         self._requests: deque[Request] = deque()
         self._responses: defaultdict[records.Stream, deque[Response]] = defaultdict(deque)
 
-    def feed(self, record: records.Input) -> None:
-        self._now = record.time
+    def feed(self, record: inputs.Input) -> None:
+        cache, self._now = self.cache, record.time
         match record:
             case records.Seen():
-                self._see(record)
+                gone = record.object == records.GONE
+                current = None if gone else msgspec.json.decode(record.object, type=KINDS[record.kind])
+                with suppress(QuantityError):  # the informer passed over it too
+                    cache.apply(inputs.ObjectChanged(record.source, record.kind, record.key, current))
             case records.CoreStarted() | records.CoreApplied() | records.CoreRan() | records.CoreAnswered():
                 self._feed_core(record)
-            case records.Settled() | records.Bound() | records.NotBound() | records.VictimsStay():
-                self._end_write(record)
-            case _:
-                self._feed_cache(record)
-
-    def _feed_cache(self, record: records.Input) -> None:
-        cache = self.cache
-        match record:
-            case records.Sent():
+            case inputs.Sent():
                 self._cuts = record.cuts
-                requests = cache.differences()
+                requests = cache.apply(record)
                 self._requests += requests if self.core else ()
             case records.Received():
                 response = self._response(record)
@@ -67,42 +61,26 @@ class Stage:
                 cache.configure(merge(None, ConfigMap(data=record.data)))
             case records.Registering():
                 self._registration = cache.registration(Options.FromString(record.options))
-            case records.Registered():
-                cache.registered(record.registration)
-            case records.Lost():
-                cache.core_lost(record.cause)
-            case records.Led():
-                cache.lead()
             case records.Afresh():
-                cache.start_afresh(record.cause)
-                self.in_snapshot = False
+                cache.core_lost(record.cause)
+            case _:
+                cache.apply(record)
 
-    def _see(self, record: records.Seen) -> None:
-        kind, mirror = record.kind, self.cache.mirror
-        current = None if record.object == records.GONE else msgspec.json.decode(record.object, type=KINDS[kind])
-        if record.source == "watch":
-            with suppress(QuantityError):  # the informer passed over it too
-                self.cache.watched(kind, record.key, current)
-        elif current is None:
-            mirror.missed(kind, record.key)
-        elif record.source == "reply":
-            mirror.replied(kind, current)
-        else:
-            mirror.created(kind, current)
+    def catch_up(self, now: float) -> Core:
+        """Send all that the cache has to a new core, which places nothing. Raises ValueError."""
+        cache, self._now = self.cache, now
+        core = Core(cache.registration(self._registration.options), "replay", now)
+        cache.registered(core.registration)
+        cache.lead()
+        while not cache.synced:
+            for request in cache.differences():
+                core.receive(request, now)
+            core.run(now, 0)
+            for response in core.take():
+                cache.receive(response)
+        return core
 
-    def _end_write(self, record: records.Input) -> None:
-        decisions, tasks = self.cache.decisions, self.cache.tasks.by_uid
-        match record:
-            case records.Settled() if record.uid in tasks:
-                decisions.settle(tasks[record.uid])
-            case records.Bound():
-                decisions.bound(self._allocated(record.uid))
-            case records.NotBound():
-                decisions.not_bound(self._allocated(record.uid), record.cause, stale=record.stale)
-            case records.VictimsStay():
-                decisions.keys_stay(record.refused, record.dropped)
-
-    def _feed_core(self, record: records.Input) -> None:
+    def _feed_core(self, record: inputs.Input) -> None:
         if isinstance(record, records.CoreStarted):
             self.core = Core(self._registration, record.registration, record.time)
             self._requests.clear()
@@ -133,12 +111,6 @@ class Stage:
             raise Mismatch(f"the core answered on the {record.stream} stream, and in the replay it has not")
         return self._responses[record.stream].popleft()
 
-    def _allocated(self, uid: str) -> Task:
-        task = self.cache.tasks.by_uid.get(uid)
-        if task is None or task.decision is None:
-            raise Mismatch(f"a binding of pod {task.name if task else uid} ended, and in the replay none has begun")
-        return task
-
     def _cut(self, objects: Iterable[sync_pb2.Object]) -> Iterator[list[sync_pb2.Object]]:
         """Redacted objects have other sizes, and the requests must still get the numbers that they had."""
         rest = iter(objects)
@@ -146,9 +118,7 @@ class Stage:
         return filter(None, parts)
 
     def _moved(self, transition: Transition) -> None:
-        if not self.in_snapshot:
-            self.outcomes.append(records.Moved(transition.kind, transition.name, transition.event))
-            self._observe(transition)
+        self.outcomes.append(records.Moved(*transition))
 
 
 class _NoWrites:
