@@ -256,6 +256,7 @@ class AskFacts(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     ENDLESS_FIELD_NUMBER: _builtins.int
     WORKLOAD_KIND_FIELD_NUMBER: _builtins.int
+    GANG_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Rises each time the key is sent. With a revision, an Allocation that has no nodeID is pending, even if it was placed."""
     rules: _builtins.bytes
@@ -275,6 +276,8 @@ class AskFacts(_message.Message):
     """It is a service's pod, which nothing should wait for."""
     workload_kind: _builtins.str
     """Equal for the pods of a namespace that are likely to run equally long, such as those of one CronJob."""
+    gang: _builtins.str
+    """The gang of its application that it belongs to, as GangProgress names it. Its task group is `taskGroupName`."""
     @_builtins.property
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodClaim]: ...
     @_builtins.property
@@ -295,10 +298,11 @@ class AskFacts(_message.Message):
         started: _builtins.int = ...,
         endless: _builtins.bool = ...,
         workload_kind: _builtins.str = ...,
+        gang: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "deadline", b"deadline", "endless", b"endless", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "started", b"started", "terminating", b"terminating", "time_limit", b"time_limit", "workload_kind", b"workload_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "deadline", b"deadline", "endless", b"endless", "gang", b"gang", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "started", b"started", "terminating", b"terminating", "time_limit", b"time_limit", "workload_kind", b"workload_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -415,7 +419,7 @@ Global___GangRoom: _TypeAlias = GangRoom  # noqa: Y015
 
 @_typing.final
 class GangProgress(_message.Message):
-    """How many members of each task group have succeeded, and so need no replacement."""
+    """All that the client knows of one gang. It replaces the last one, and comes before the asks that name the gang."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -439,21 +443,101 @@ class GangProgress(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class FailedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     APPLICATION_ID_FIELD_NUMBER: _builtins.int
     SUCCEEDED_FIELD_NUMBER: _builtins.int
+    GANG_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    SAVED_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
     application_id: _builtins.str
+    gang: _builtins.str
+    """Unique within the application. The gang with no name covers the whole application, as YuniKorn's does."""
+    definition: _builtins.bytes
+    """JSON: a GangSpec, as docs/protocol.md lists it. It creates the gang or changes it. Empty leaves it as it is."""
+    saved: _builtins.bytes
+    """The last `GangReport.saved`, which may come from an earlier core. It is read only when the gang is created."""
+    removed: _builtins.bool
+    """The gang is gone. Asks that still name it are ordinary ones."""
     @_builtins.property
-    def succeeded(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def succeeded(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many members of each task group have succeeded, and so need no replacement."""
+
+    @_builtins.property
+    def failed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many members of each task group have failed or were evicted, and have no replacement yet."""
+
     def __init__(
         self,
         *,
         application_id: _builtins.str = ...,
         succeeded: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        gang: _builtins.str = ...,
+        definition: _builtins.bytes = ...,
+        failed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        saved: _builtins.bytes = ...,
+        removed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "definition", b"definition", "failed", b"failed", "gang", b"gang", "removed", b"removed", "saved", b"saved", "succeeded", b"succeeded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GangProgress: _TypeAlias = GangProgress  # noqa: Y015
+
+@_typing.final
+class GangReport(_message.Message):
+    """What has become of a gang."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPLICATION_ID_FIELD_NUMBER: _builtins.int
+    GANG_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    SAVED_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    application_id: _builtins.str
+    gang: _builtins.str
+    sequence: _builtins.int
+    """The last request that the core had applied."""
+    saved: _builtins.bytes
+    """JSON: what the next core needs to go on with its timeouts. The client stores it. Empty if there is nothing to keep."""
+    failure: _builtins.str
+    """Why its waiting pods must fail, if they must."""
+    def __init__(
+        self,
+        *,
+        application_id: _builtins.str = ...,
+        gang: _builtins.str = ...,
+        sequence: _builtins.int = ...,
+        saved: _builtins.bytes = ...,
+        failure: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["application_id", b"application_id", "failure", b"failure", "gang", b"gang", "saved", b"saved", "sequence", b"sequence"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GangReport: _TypeAlias = GangReport  # noqa: Y015

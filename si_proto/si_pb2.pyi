@@ -274,22 +274,26 @@ class ApplicationResponse(_message.Message):
     REJECTED_FIELD_NUMBER: _builtins.int
     ACCEPTED_FIELD_NUMBER: _builtins.int
     UPDATED_FIELD_NUMBER: _builtins.int
+    GANGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def rejected(self) -> _containers.RepeatedCompositeFieldContainer[Global___RejectedApplication]: ...
     @_builtins.property
     def accepted(self) -> _containers.RepeatedCompositeFieldContainer[Global___AcceptedApplication]: ...
     @_builtins.property
     def updated(self) -> _containers.RepeatedCompositeFieldContainer[Global___UpdatedApplication]: ...
+    @_builtins.property
+    def gangs(self) -> _containers.RepeatedCompositeFieldContainer[_extensions_pb2.GangReport]: ...
     def __init__(
         self,
         *,
         rejected: _abc.Iterable[Global___RejectedApplication] | None = ...,
         accepted: _abc.Iterable[Global___AcceptedApplication] | None = ...,
         updated: _abc.Iterable[Global___UpdatedApplication] | None = ...,
+        gangs: _abc.Iterable[_extensions_pb2.GangReport] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "rejected", b"rejected", "updated", b"updated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "gangs", b"gangs", "rejected", b"rejected", "updated", b"updated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,17 +385,25 @@ class AcceptedApplication(_message.Message):
 
     APPLICATIONID_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    PASSED_OVER_FIELD_NUMBER: _builtins.int
     applicationID: _builtins.str
     sequence: _builtins.int
+    queue: _builtins.str
+    """The full path of the queue that took it."""
+    passed_over: _builtins.str
+    """Why earlier placement rules gave nothing, if that is not the queue that it named, or is the recovery queue."""
     def __init__(
         self,
         *,
         applicationID: _builtins.str = ...,
         sequence: _builtins.int = ...,
+        queue: _builtins.str = ...,
+        passed_over: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applicationID", b"applicationID", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applicationID", b"applicationID", "passed_over", b"passed_over", "queue", b"queue", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

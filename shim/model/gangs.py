@@ -1,10 +1,15 @@
-"""A gang's task groups, as the core is told them."""
+"""A gang and its tree of task groups, as the core is told them."""
+
+from collections.abc import Iterator
+from typing import Literal
 
 from shim.model.meta import Slim
 from shim.model.rules import PodRules
 
 DEFAULT_TIMEOUT_SECONDS = 900
 MAX_GANG_SIZE = 10_000
+MAX_TASK_GROUPS = 4096  # of one gang, at all levels
+MAX_GROUP_DEPTH = 8
 HARD_STYLE = "Hard"
 GANG_EVENT = "GangScheduling"
 
@@ -15,14 +20,38 @@ class Topology(Slim, frozen=True):
 
 
 class TaskGroup(Slim, frozen=True):
+    """A group of pods, or with `groups` a group of groups. Pods name a leaf.
+
+    It is whole when `min_member` of its pods, or of its groups, are. Further pods start one by one, and further groups
+    each as a whole.
+    """
+
     name: str
     min_member: int
-    min_resource: dict[str, int]  # of one member, in the interface's units
+    # The size of a member that does not exist yet, in the interface's units. If it is empty, such a member is like the
+    # group's other pods in size, claims, labels and rules.
+    min_resource: dict[str, int] = {}
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     rules: PodRules = PodRules()
     claim_template: str = ""
-    topology: Topology | None = None
+    topology: Topology | None = None  # for all pods below it
+    groups: "tuple[TaskGroup, ...]" = ()
+
+    def leaves(self) -> "Iterator[TaskGroup]":
+        if not self.groups:
+            yield self
+        for group in self.groups:
+            yield from group.leaves()
+
+
+class GangSpec(Slim, frozen=True):
+    root: TaskGroup
+    style: Literal["", "Soft", "Hard"] = ""  # empty if it states none
+    timeout: int = 0  # in seconds; 0 if it states none
+    # It is useless in part: no default lets its pods go one by one, and it is released if it cannot be repaired.
+    must_be_whole: bool = False
+    evict_singly: bool = False  # preemption may take some members and leave the rest
 
 
 def placeholder_prefix(app_id: str, group: str) -> str:
