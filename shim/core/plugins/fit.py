@@ -1,4 +1,4 @@
-"""A node must have room for everything that the pod asks for."""
+"""A node must have enough free of every resource that the pod requests."""
 
 from functools import lru_cache
 

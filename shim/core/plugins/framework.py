@@ -1,16 +1,15 @@
-"""Runs the rules to find a pod its node."""
+"""Runs the plugins to find a pod its node."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from shim.core.plugins.candidates import Candidates, Counts
 from shim.core.plugins.devices.plugin import Devices
 from shim.core.plugins.fit import Fit
-from shim.core.plugins.node_schedulable import NodeSchedulable
 from shim.core.plugins.plugin import Context, Plugin
-from shim.core.plugins.registry import AFTER_FIT, BEFORE_FIT
+from shim.core.plugins.registry import PLUGINS
 from shim.core.plugins.volumes.plugin import Volumes
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.diagnosis import Cause, Diagnosis
@@ -18,6 +17,7 @@ from shim.core.state.nodes import Mask, Node
 from shim.model.gangs import MAX_GANG_SIZE
 from shim.model.resources import Resources
 
+P = TypeVar("P", bound=Plugin)
 Confinement = tuple[Mask, Cause]  # the only nodes to consider, and the cause for the others
 
 _ELSEWHERE = Cause("other-node", "not the node in question")
@@ -32,18 +32,11 @@ class Framework:
     def __init__(self, context: Context) -> None:
         self._nodes = context.nodes
         self.fullest_first = False
-        self.fit = Fit(context)
-        self.volumes = Volumes(context)
-        self.devices = Devices(context)
-        # A node counts under the first plugin that removes it, so what is least likely to change comes first.
-        self.plugins: tuple[Plugin, ...] = (
-            NodeSchedulable(context),
-            *(plugin(context) for plugin in BEFORE_FIT),
-            self.fit,
-            self.volumes,
-            *(plugin(context) for plugin in AFTER_FIT),
-            self.devices,
-        )
+        self.plugins = tuple(plugin(context) for plugin in PLUGINS)
+        self.fit, self.volumes, self.devices = self.plugin(Fit), self.plugin(Volumes), self.plugin(Devices)
+
+    def plugin(self, kind: type[P]) -> P:
+        return next(plugin for plugin in self.plugins if isinstance(plugin, kind))
 
     def track(self, ask: Ask) -> None:
         ask.plugins = tuple([plugin for plugin in self.plugins if plugin.applies_to(ask)])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shim.core.plugins.candidates import Candidates
-from shim.core.plugins.node_counts import KeyedCounts
+from shim.core.plugins.node_index import KeyedCounts
 from shim.core.plugins.plugin import Context, Plugin
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause

@@ -1,4 +1,4 @@
-"""The rules that count other pods by their labels. They are one `Plugin` so that all pods are indexed only once."""
+"""Pod affinity and topology spread. Both count pods by label, so they are one plugin that indexes each pod once."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -15,13 +15,13 @@ from shim.core.state.nodes import Node
 from shim.model.meta import KubeObject
 
 
-class _Plan(NamedTuple):
+class _Resolved(NamedTuple):
     key: Hashable
     terms: Terms
     constraints: Constraints
 
 
-def _plan_key(ask: Ask) -> Hashable | None:
+def _resolved_key(ask: Ask) -> Hashable | None:
     """Equal for pods whose terms and constraints mean the same, and none for a pod that has neither."""
     near, apart = ask.rules.affinity.pod_affinity, ask.rules.affinity.pod_anti_affinity
     constraints = ask.rules.topology_spread_constraints
@@ -42,48 +42,48 @@ class InterPod(Plugin):
         self._pod_index = PodIndex(context.hints, context.reclassify)
         self._affinity = PodAffinity(self._pod_index, labels, context.hints)
         self._spread = Spread(self._pod_index, labels, context.nodes)
-        self._plans: Shared[Hashable, _Plan] = Shared()
-        self._plan_of: dict[Ask, _Plan] = {}
+        self._resolved: Shared[Hashable, _Resolved] = Shared()
+        self._resolved_of: dict[Ask, _Resolved] = {}
 
     def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
         self._pod_index.label_namespace(key, current.metadata.labels if current else {})
 
     def track(self, ask: Ask) -> None:
-        if key := _plan_key(ask):
-            self._plan_of[ask] = self._plans.acquire(
-                key, lambda: _Plan(key, Terms(ask, self._pod_index), Constraints(ask, self._pod_index))
+        if key := _resolved_key(ask):
+            self._resolved_of[ask] = self._resolved.acquire(
+                key, lambda: _Resolved(key, Terms(ask, self._pod_index), Constraints(ask, self._pod_index))
             )
         self._pod_index.track(ask)
 
     def untrack(self, ask: Ask) -> None:
         self._pod_index.untrack(ask)
-        plan = self._plan_of.pop(ask, None)
-        if plan and self._plans.release(plan.key):
+        resolved = self._resolved_of.pop(ask, None)
+        if resolved and self._resolved.release(resolved.key):
             self._spread.forget(ask)
-            for group in plan.terms.groups() + plan.constraints.groups():
-                self._pod_index.release(group)
+            for pod_set in resolved.terms.pod_sets() + resolved.constraints.pod_sets():
+                self._pod_index.release(pod_set)
 
     def signature(self, ask: Ask) -> Hashable:
-        """Labels matter only through the selectors that they meet, so a label that none reads splits no job."""
-        plan = self._plan_of.get(ask)
-        return (plan.key if plan else None, frozenset(self._pod_index.groups_of(ask)))
+        """Labels count only through the selectors that they match, so an unread label splits no equivalence class."""
+        resolved = self._resolved_of.get(ask)
+        return (resolved.key if resolved else None, frozenset(self._pod_index.sets_of(ask)))
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
-        if plan := self._plan_of.get(ask):
-            self._spread.filter(ask, plan.constraints, candidates)
-        self._affinity.filter(ask, plan.terms if plan else None, candidates)
+        if resolved := self._resolved_of.get(ask):
+            self._spread.filter(ask, resolved.constraints, candidates)
+        self._affinity.filter(ask, resolved.terms if resolved else None, candidates)
 
     def score(self, ask: Ask, candidates: Candidates) -> None:
-        if plan := self._plan_of.get(ask):
-            self._spread.score(ask, plan.constraints, candidates)
-        self._affinity.score(ask, plan.terms if plan else None, candidates)
+        if resolved := self._resolved_of.get(ask):
+            self._spread.score(ask, resolved.constraints, candidates)
+        self._affinity.score(ask, resolved.terms if resolved else None, candidates)
 
     def reserve(self, ask: Ask, node: Node) -> None:
         self._pod_index.reserve(ask, node)
-        if plan := self._plan_of.get(ask):
-            self._affinity.reserve(plan.terms, node)
+        if resolved := self._resolved_of.get(ask):
+            self._affinity.reserve(resolved.terms, node)
 
     def unreserve(self, ask: Ask, node: Node) -> None:
         self._pod_index.unreserve(ask, node)
-        if plan := self._plan_of.get(ask):
-            self._affinity.unreserve(plan.terms, node)
+        if resolved := self._resolved_of.get(ask):
+            self._affinity.unreserve(resolved.terms, node)

@@ -1,14 +1,16 @@
-"""Nodes grouped by a label or by any other fact, so that a selector is tested on all of them at once."""
+"""Indexes that answer a question for all nodes at once: which have a label, and how many pods of a kind each holds."""
 
+from array import array
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shim.core.state.columns import Column, Recent
+from shim.core.state.columns import Column
 from shim.core.state.nodes import Mask, Node, NodeTable
 from shim.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from shim.util.caches import LRU
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -55,7 +57,7 @@ class NodeLabels:
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
-        self._groupings: Recent[str, Grouping[str]] = Recent(MAX_LABEL_COLUMNS)
+        self._groupings: LRU[str, Grouping[str]] = LRU(MAX_LABEL_COLUMNS)
 
     def domains(self, key: str) -> Codes:
         return self._grouping(key).codes()
@@ -105,7 +107,7 @@ class NodeLabels:
         return mask
 
     def _grouping(self, key: str) -> Grouping[str]:
-        return self._groupings.get(key, lambda: Grouping(self._nodes, lambda node: node.facts.labels.get(key)))
+        return self._groupings.fetch(key, lambda: Grouping(self._nodes, lambda node: node.facts.labels.get(key)))
 
 
 class NodeMemo(Generic[K, V]):
@@ -114,19 +116,80 @@ class NodeMemo(Generic[K, V]):
     def __init__(self, nodes: NodeTable) -> None:
         self._log = nodes.described
         self._version = self._log.version
-        self._values: dict[K, V] = {}
+        self._values: LRU[K, V] = LRU(MAX_MEMO_ENTRIES)
 
     def get(self, key: K, compute: Callable[[], V]) -> V:
         if self._version != self._log.version:
             self._version = self._log.version
             self._values.clear()
-        try:
-            return self._values[key]
-        except KeyError:
-            if len(self._values) == MAX_MEMO_ENTRIES:
-                del self._values[next(iter(self._values))]
-        value = self._values[key] = compute()
-        return value
+        return self._values.fetch(key, compute)
 
     def forget(self, key: K) -> None:
         self._values.pop(key, None)
+
+
+class NodeCounts:
+    """Pods per node. Only the nodes that have any are stored, in arrays that NumPy can read without a loop."""
+
+    __slots__ = ("_counts", "_indexes", "_position")
+
+    def __init__(self) -> None:
+        self._position: dict[int, int] = {}
+        self._indexes = array("q")
+        self._counts = array("d")
+
+    def __bool__(self) -> bool:
+        return bool(self._position)
+
+    def add(self, node: Node) -> bool:
+        """Whether the pod is the node's first."""
+        if (position := self._position.get(node.index)) is not None:
+            self._counts[position] += 1
+            return False
+        self._position[node.index] = len(self._indexes)
+        self._indexes.append(node.index)
+        self._counts.append(1)
+        return True
+
+    def remove(self, node: Node) -> bool:
+        """Whether the pod was the node's last."""
+        position = self._position[node.index]
+        self._counts[position] -= 1
+        if self._counts[position]:
+            return False
+        self._position[self._indexes[-1]] = position
+        self._indexes[position], self._counts[position] = self._indexes[-1], self._counts[-1]
+        del self._position[node.index], self._indexes[-1], self._counts[-1]
+        return True
+
+    def indexes(self) -> Codes:
+        return np.array(self._indexes, np.intp)
+
+    def apart(self, domains: Codes) -> Mask:
+        """The nodes that share no domain with any of the pods."""
+        empty = np.ones(domains.max() + 1, np.bool_)
+        empty[domains[self.indexes()]] = False
+        empty[0] = True
+        return empty[domains]
+
+    def totals(self, domains: Codes) -> NDArray[np.float64]:
+        """The number of pods in each domain, by its code. Those on nodes in no domain are left out."""
+        totals = np.bincount(domains[self.indexes()], np.array(self._counts), domains.max() + 1)
+        totals[0] = 0
+        return totals.astype(np.float64, copy=False)
+
+
+class KeyedCounts(dict[K, NodeCounts]):
+    """A key lasts as long as it has a pod."""
+
+    def add(self, key: K, node: Node) -> None:
+        if key not in self:
+            self[key] = NodeCounts()
+        self[key].add(node)
+
+    def remove(self, key: K, node: Node) -> bool:
+        """Whether the pod was the node's last under that key."""
+        was_last = self[key].remove(node)
+        if not self[key]:
+            del self[key]
+        return was_last

@@ -18,8 +18,8 @@ from shim.model.selectors import LabelSelector, Taint, Toleration, tolerated
 CLOSED = Cause("node-closed", "not open for scheduling", local=True)
 NOT_REQUIRED = Cause("required-node", "not the node that the pod is pinned to", local=True)
 
-# The name of the taint that stands for the fact, its cause, and the nodes that are free of it.
-_FACTS: tuple[tuple[str, Cause, Callable[[Node], bool]], ...] = (
+# For each condition: the taint that Kubernetes gives it, its cause, and a test for the nodes that do not have it.
+_CONDITIONS: tuple[tuple[str, Cause, Callable[[Node], bool]], ...] = (
     (
         "unschedulable",
         Cause("node-cordoned", "cordoned", (NODE_SCHEDULABILITY,), local=True),
@@ -42,7 +42,7 @@ _FACTS: tuple[tuple[str, Cause, Callable[[Node], bool]], ...] = (
 def _untolerated(tolerations: tuple[Toleration, ...]) -> list[Cause]:
     return [
         cause
-        for name, cause, _ in _FACTS
+        for name, cause, _ in _CONDITIONS
         if not tolerated(Taint(f"node.kubernetes.io/{name}", "", "NoSchedule"), tolerations)
     ]
 
@@ -50,8 +50,8 @@ def _untolerated(tolerations: tuple[Toleration, ...]) -> list[Cause]:
 class NodeSchedulable(Plugin):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._free_of = {cause.text: Column(context.nodes, np.bool_, test) for _, cause, test in _FACTS}
-        self._all_well, self._version = True, 0
+        self._free_of = {cause.text: Column(context.nodes, np.bool_, test) for _, cause, test in _CONDITIONS}
+        self._all_schedulable, self._version = True, 0
         self._ours: Column[np.bool_] | None = None
         if context.options.node_selector:
             selector = msgspec.json.decode(context.options.node_selector, type=LabelSelector)
@@ -72,7 +72,7 @@ class NodeSchedulable(Plugin):
         if self._ours:
             candidates.keep(self._ours.values(), self._not_ours)
         candidates.keep(nodes.open, CLOSED)
-        if not self._are_all_well():
+        if not self._are_all_schedulable():
             for cause in _untolerated(ask.rules.tolerations):
                 candidates.keep(self._free_of[cause.text].values(), cause)
 
@@ -81,11 +81,11 @@ class NodeSchedulable(Plugin):
         columns += [self._ours] if self._ours else []
         return node.open and ask.required_node in ("", node.name) and all(each.values()[node.index] for each in columns)
 
-    def _are_all_well(self) -> bool:
+    def _are_all_schedulable(self) -> bool:
         nodes = self.context.nodes
         if self._version != nodes.described.version:
             self._version = nodes.described.version
-            self._all_well = all(
+            self._all_schedulable = all(
                 np.count_nonzero(each.values()) == len(nodes.by_name) for each in self._free_of.values()
             )
-        return self._all_well
+        return self._all_schedulable

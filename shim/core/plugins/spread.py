@@ -8,8 +8,7 @@ import numpy as np
 from shim.core.plugins.candidates import Candidates, Scores, Tier
 from shim.core.plugins.node_affinity import node_filters
 from shim.core.plugins.node_index import Codes, Grouping, NodeLabels, NodeMemo
-from shim.core.plugins.pod_index import Change, PodIndex, PodSet
-from shim.core.plugins.pod_queries import spread_query
+from shim.core.plugins.pod_index import Change, PodIndex, PodSet, spread_query
 from shim.core.plugins.scores import BEST, SPREAD_WEIGHT
 from shim.core.plugins.taints import count_untolerated, taints_of
 from shim.core.state.asks import Ask
@@ -22,11 +21,11 @@ from shim.model.selectors import BARRING_EFFECTS, HOSTNAME_LABEL
 
 class Constraint(NamedTuple):
     spec: SpreadConstraint
-    group: PodSet
+    pod_set: PodSet
 
 
 class Constraints:
-    """One pod's constraints, resolved to groups. The pods of a job share them."""
+    """One pod's constraints, resolved to pod sets. The pods of a job share them."""
 
     def __init__(self, ask: Ask, pod_index: PodIndex) -> None:
         self.hard: list[Constraint] = []
@@ -35,8 +34,8 @@ class Constraints:
             kind = self.soft if spec.when_unsatisfiable == "ScheduleAnyway" else self.hard
             kind.append(Constraint(spec, pod_index.acquire(spread_query(spec, ask))))
 
-    def groups(self) -> list[PodSet]:
-        return [constraint.group for constraint in (*self.hard, *self.soft)]
+    def pod_sets(self) -> list[PodSet]:
+        return [constraint.pod_set for constraint in (*self.hard, *self.soft)]
 
 
 class _Topology(NamedTuple):
@@ -64,16 +63,16 @@ class Spread:
             key = spec.topology_key
             missing = Cause("topology-spread", f"without the label {key} to spread over", (node_label(key),))
             candidates.keep(self._labels.domains(key) > 0, missing)
-        topologies = self._topologies.get((ask.rules_json, True), lambda: self._survey(ask.rules, hard))
-        for (spec, group), topology in zip(hard, topologies, strict=True):
-            totals = self._pod_index.members(group).totals(topology.domains)
+        topologies = self._topologies.get((ask.rules_json, True), lambda: self._topologies_of(ask.rules, hard))
+        for (spec, pod_set), topology in zip(hard, topologies, strict=True):
+            totals = self._pod_index.members(pod_set).totals(topology.domains)
             too_few = len(topology.codes) < max(spec.min_domains, 1)
             fewest = 0 if too_few else totals[topology.codes].min()
-            allowed = totals + self._pod_index.includes(group, ask) - fewest <= spec.max_skew
-            text = f"where pods matching {group.query} would exceed maxSkew {spec.max_skew} over {spec.topology_key}"
+            allowed = totals + self._pod_index.includes(pod_set, ask) - fewest <= spec.max_skew
+            text = f"where pods matching {pod_set.query} would exceed maxSkew {spec.max_skew} over {spec.topology_key}"
             if too_few:
                 text += f" (fewer than {spec.min_domains} domains exist)"
-            cause = Cause("topology-spread", text, (group.hint(Change.COUNT), *topology.hints))
+            cause = Cause("topology-spread", text, (pod_set.hint(Change.COUNT), *topology.hints))
             candidates.keep(allowed[topology.domains], cause)
 
     def score(self, ask: Ask, constraints: Constraints, candidates: Candidates) -> None:
@@ -82,21 +81,21 @@ class Spread:
         ranked = candidates.mask & self._labels.having(spec.topology_key for spec, _ in soft)
         if not ranked.any():
             return
-        topologies = self._topologies.get((ask.rules_json, False), lambda: self._survey(ask.rules, soft))
-        crowding = sum(self._crowding(*pair, ranked) for pair in zip(soft, topologies, strict=True))
-        crowding = np.floor(crowding + 0.5)
-        least, most = crowding[ranked].min(), crowding[ranked].max()
-        scores = np.floor(BEST * (most + least - crowding) / most) if most else BEST
+        topologies = self._topologies.get((ask.rules_json, False), lambda: self._topologies_of(ask.rules, soft))
+        raw = sum(self._raw_scores(*pair, ranked) for pair in zip(soft, topologies, strict=True))
+        raw = np.floor(raw + 0.5)
+        least, most = raw[ranked].min(), raw[ranked].max()
+        scores = np.floor(BEST * (most + least - raw) / most) if most else BEST
         candidates.score(Tier.PREFERENCE, SPREAD_WEIGHT * np.where(ranked, scores, 0.0))
 
-    def _crowding(self, constraint: Constraint, topology: _Topology, ranked: Mask) -> Scores:
+    def _raw_scores(self, constraint: Constraint, topology: _Topology, ranked: Mask) -> Scores:
         """A pod weighs more where there are more domains, and a larger `maxSkew` evens the scores out."""
-        spec, group = constraint
+        spec, pod_set = constraint
         domains = np.arange(1, len(ranked) + 1) if spec.topology_key == HOSTNAME_LABEL else topology.domains
         weight = math.log(np.count_nonzero(np.bincount(domains[ranked])) + 2)
-        return self._pod_index.members(group).totals(domains)[domains] * weight + (spec.max_skew - 1)
+        return self._pod_index.members(pod_set).totals(domains)[domains] * weight + (spec.max_skew - 1)
 
-    def _survey(self, rules: PodRules, constraints: list[Constraint]) -> list[_Topology]:
+    def _topologies_of(self, rules: PodRules, constraints: list[Constraint]) -> list[_Topology]:
         """A node that lacks the key of any of the constraints takes part in none of them."""
         keys = [spec.topology_key for spec, _ in constraints]
         return [self._topology(rules, spec, keys) for spec, _ in constraints]

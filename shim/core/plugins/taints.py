@@ -1,4 +1,4 @@
-"""Taints that keep a pod off a node, and those that only discourage it."""
+"""Filters nodes by their `NoSchedule` and `NoExecute` taints, and scores them by their `PreferNoSchedule` taints."""
 
 from collections.abc import Callable, Iterator
 
@@ -15,7 +15,7 @@ from shim.core.state.hints import NODE_TAINTS
 from shim.core.state.nodes import Mask, Node
 from shim.model.selectors import BARRING_EFFECTS, Taint, Toleration, tolerated
 
-DISCOURAGING = ("PreferNoSchedule",)
+SOFT_EFFECTS = ("PreferNoSchedule",)
 
 # The commonest taints each get a mask, which counts their nodes at once. The rest are counted node by node.
 MAX_TAINT_MASKS = 4
@@ -37,7 +37,7 @@ def _untolerated(taints: tuple[Taint, ...], effects: tuple[str, ...], toleration
     return (taint for taint in taints if taint.effect in effects and not tolerated(taint, tolerations))
 
 
-def _barred_by(taint: Taint) -> Cause:
+def _cause(taint: Taint) -> Cause:
     return Cause("taint", f"with the untolerated taint {taint}", (NODE_TAINTS,), local=True)
 
 
@@ -46,7 +46,7 @@ class Taints(Plugin):
         super().__init__(context)
         self._taint_sets = Grouping(context.nodes, taints_of)
         self._filters: NodeMemo[Tolerations, list[_Filter]] = NodeMemo(context.nodes)
-        self._discouragements: NodeMemo[Tolerations, Scores | None] = NodeMemo(context.nodes)
+        self._soft_counts: NodeMemo[Tolerations, Scores | None] = NodeMemo(context.nodes)
         self._in_use: Shared[Tolerations, bool] = Shared()
 
     def track(self, ask: Ask) -> None:
@@ -55,7 +55,7 @@ class Taints(Plugin):
     def untrack(self, ask: Ask) -> None:
         if self._in_use.release(ask.rules.tolerations):
             self._filters.forget(ask.rules.tolerations)
-            self._discouragements.forget(ask.rules.tolerations)
+            self._soft_counts.forget(ask.rules.tolerations)
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
         tolerations = ask.rules.tolerations
@@ -67,29 +67,29 @@ class Taints(Plugin):
 
     def score(self, ask: Ask, candidates: Candidates) -> None:
         tolerations = ask.rules.tolerations
-        counts = self._discouragements.get(tolerations, lambda: self._count_discouragements(tolerations))
+        counts = self._soft_counts.get(tolerations, lambda: self._count_soft(tolerations))
         if counts is not None:
             prefer_high(candidates, -TAINT_WEIGHT, counts)
 
     def _make_filters(self, tolerations: Tolerations) -> list[_Filter]:
-        """Each node is blamed on the first taint that bars the pod from it."""
+        """Each node counts under the first of its taints that the pod does not tolerate."""
         numbers: dict[Taint, int] = {}
 
         def number(taints: tuple[Taint, ...]) -> int:
             taint = next(_untolerated(taints, BARRING_EFFECTS, tolerations), None)
             return 0 if taint is None else numbers.setdefault(taint, len(numbers) + 1)
 
-        def blame(node: Node) -> Cause:
-            return _barred_by(next(_untolerated(node.facts.taints, BARRING_EFFECTS, tolerations)))
+        def cause_at(node: Node) -> Cause:
+            return _cause(next(_untolerated(node.facts.taints, BARRING_EFFECTS, tolerations)))
 
-        blamed = self._taint_sets.measure(number)
-        sizes = np.bincount(blamed, minlength=len(numbers) + 1).tolist()
+        first = self._taint_sets.measure(number)
+        sizes = np.bincount(first, minlength=len(numbers) + 1).tolist()
         ranked = sorted((taint for taint in numbers if sizes[numbers[taint]]), key=lambda taint: -sizes[numbers[taint]])
-        filters: list[_Filter] = [(blamed != numbers[taint], _barred_by(taint)) for taint in ranked[:MAX_TAINT_MASKS]]
+        filters: list[_Filter] = [(first != numbers[taint], _cause(taint)) for taint in ranked[:MAX_TAINT_MASKS]]
         if len(ranked) > MAX_TAINT_MASKS:
-            filters.append((blamed < 1, blame))
+            filters.append((first < 1, cause_at))
         return filters
 
-    def _count_discouragements(self, tolerations: Tolerations) -> Scores | None:
-        counts = count_untolerated(self._taint_sets, DISCOURAGING, tolerations)
+    def _count_soft(self, tolerations: Tolerations) -> Scores | None:
+        counts = count_untolerated(self._taint_sets, SOFT_EFFECTS, tolerations)
         return counts if counts.any() else None

@@ -6,8 +6,7 @@ import itertools
 import pytest
 
 from shim.core.plugins.candidates import Tier
-from shim.core.plugins.node_counts import NodeCounts
-from shim.core.plugins.node_index import NodeMemo
+from shim.core.plugins.node_index import NodeCounts, NodeMemo
 from shim.core.plugins.pod_index import PodSet
 from shim.core.state.asks import Ask
 from tests.support.differential.dice import NAMESPACES, NODE_NAMES, POD_LABELS, Dice

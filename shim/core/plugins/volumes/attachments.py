@@ -1,18 +1,21 @@
-"""The disks on each node, counted against the limits that its CSI drivers report."""
+"""The disks on each node: the attach limits of its CSI drivers, and the in-line disks that pods cannot share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 
 import numpy as np
 
-from shim.core.plugins.volumes import hints as hints
-from shim.core.plugins.volumes.drivers import Disk
-from shim.core.plugins.volumes.index import Index
+from shim.core.plugins.candidates import Candidates
+from shim.core.plugins.volumes import hints
+from shim.core.plugins.volumes.topology import Disk, Topology
+from shim.core.state.asks import Ask
 from shim.core.state.columns import Column, Shared
+from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import ChangeLog, Mask, Node, NodeTable
 from shim.model.quantity import INT64_MAX
 from shim.model.volumes import CsiNode
+from shim.util.index import Index
 
 
 class Attachments:
@@ -29,7 +32,7 @@ class Attachments:
         self._attached: Index[tuple[str, str], str] = Index()  # those that VolumeAttachments name
         self._users: Index[Disk, str] = Index()  # the same two relations, from disk to nodes
         self._holders: Index[Disk, str] = Index()
-        self._supposed_detached: Index[str, str] = Index()  # handles, by driver
+        self._assumed_detached: Index[str, str] = Index()  # handles, by driver
 
     def update_node(self, name: str, csi_node: CsiNode | None) -> None:
         limits, plugins = self._limits.pop(name, {}), self._plugins.pop(name, [])
@@ -70,11 +73,11 @@ class Attachments:
         self._holders.remove(disk, node)
         self._freed(node, disk)
 
-    def suppose_detached(self, disk: Disk, detached: bool) -> None:
+    def assume_detached(self, disk: Disk, detached: bool) -> None:
         if detached:
-            self._supposed_detached.add(disk.driver, disk.handle)
+            self._assumed_detached.add(disk.driver, disk.handle)
         else:
-            self._supposed_detached.remove(disk.driver, disk.handle)
+            self._assumed_detached.remove(disk.driver, disk.handle)
         for node in self._holders[disk]:
             self._touch(node)
 
@@ -83,19 +86,19 @@ class Attachments:
         column = self._migrated.values.get(plugin)
         return column.values() if column else np.zeros_like(self._nodes.present)
 
-    def room_for(self, driver: str, disks: Collection[Disk]) -> Mask | None:
+    def can_attach(self, driver: str, disks: Collection[Disk]) -> Mask | None:
         """The nodes that can attach those of the disks that their pods do not use yet, if any node has a limit."""
         column = self._spare.values.get(driver)
         if column is None:
             return None
         spare = column.values()
-        room = spare >= len(disks)
-        if not room.all(where=self._nodes.present):
+        fits = spare >= len(disks)
+        if not fits.all(where=self._nodes.present):
             needed = np.full(len(spare), len(disks))
             for disk in disks:
                 needed[[self._nodes.by_name[name].index for name in self._users[disk]]] -= 1
-            room = spare >= needed
-        return room
+            fits = spare >= needed
+        return fits
 
     def _spare_column(self, driver: str) -> Column[np.int64]:
         return Column(self._nodes, np.int64, partial(self._spare_at, driver), self._changes)
@@ -104,7 +107,7 @@ class Attachments:
         return Column(self._nodes, np.bool_, lambda node: plugin in self._plugins.get(node.name, ()), self._changes)
 
     def _spare_at(self, driver: str, node: Node) -> int:
-        used, leaving = self._used[node.name, driver], self._supposed_detached[driver]
+        used, leaving = self._used[node.name, driver], self._assumed_detached[driver]
         lingering = sum(handle not in used and handle not in leaving for handle in self._attached[node.name, driver])
         return max(0, self._limit(node.name, driver) - len(used) - lingering)
 
@@ -119,3 +122,41 @@ class Attachments:
     def _touch(self, name: str) -> None:
         if node := self._nodes.by_name.get(name):
             self._changes.touch(node.index)
+
+
+class DiskConflicts:
+    """Two pods on a node may share a disk from their own specs only to read it, if at all."""
+
+    def __init__(self, topology: Topology, hints: RequeueHints) -> None:
+        self._topology, self._hints = topology, hints
+        self._nodes: Index[tuple[str, bool], str] = Index()  # by disk, and whether it is only read
+
+    def filter(self, ask: Ask, candidates: Candidates) -> None:
+        for disk, read_only in _mounts(ask):
+            users = [*self._nodes[disk, False], *(() if read_only else self._nodes[disk, True])]
+            if users:
+                cause = Cause("disk-conflict", f"with {disk} in use", (hints.disk_released(disk),))
+                candidates.keep(~self._topology.named(users), cause)
+
+    def reserve(self, ask: Ask, node: Node) -> None:
+        for mount in _mounts(ask):
+            self._nodes.add(mount, node.name)
+
+    def unreserve(self, ask: Ask, node: Node) -> None:
+        for disk, read_only in _mounts(ask):
+            if self._nodes.remove((disk, read_only), node.name):
+                self._hints.announce(hints.disk_released(disk))
+
+
+def _mounts(ask: Ask) -> Iterator[tuple[str, bool]]:
+    """Each disk's name, and whether the pod can share it with readers."""
+    for volume in ask.rules.volumes:
+        if gce := volume.gce_persistent_disk:
+            yield f"GCE disk {gce.pd_name}", gce.read_only
+        if ebs := volume.aws_elastic_block_store:
+            yield f"EBS volume {ebs.volume_id}", False
+        if iscsi := volume.iscsi:
+            yield f"iSCSI target {iscsi.iqn}", iscsi.read_only
+        if rbd := volume.rbd:
+            for monitor in rbd.monitors:
+                yield f"RBD image {rbd.pool}/{rbd.image} at {monitor}", rbd.read_only

@@ -1,5 +1,6 @@
-"""The changes to storage that a pod can wait on."""
+"""The requeue hints for changes to storage, and the causes that name a volume claim."""
 
+from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import Hint
 
 
@@ -33,3 +34,9 @@ def disk_released(name: str) -> Hint:
 
 
 MIGRATION: Hint = "plugins migrated to CSI"
+
+
+def claim_cause(code: str, key: str, text: str, *waits: Hint) -> Cause:
+    """Any change to the claim itself might help, besides `waits`."""
+    name = key.rpartition("/")[2]
+    return Cause(code, text, (changed("PersistentVolumeClaim", key), *waits), subject=f"volume claim {name}")

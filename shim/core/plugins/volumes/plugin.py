@@ -1,4 +1,4 @@
-"""Volumes as a placement plugin."""
+"""Filters nodes by a pod's volumes, and chooses volumes for its unbound claims."""
 
 from collections.abc import Hashable, Iterable
 
@@ -6,12 +6,11 @@ import numpy as np
 
 from shim.core.plugins.candidates import Candidates
 from shim.core.plugins.plugin import Context, Plugin
-from shim.core.plugins.volumes import hints as hints
-from shim.core.plugins.volumes.causes import claim_cause
-from shim.core.plugins.volumes.conflicts import DiskConflicts
-from shim.core.plugins.volumes.drivers import Disk, in_tree_disk, migrated_reach
-from shim.core.plugins.volumes.reach import Topology, label_hints, zone_reach
+from shim.core.plugins.volumes import hints
+from shim.core.plugins.volumes.attachments import DiskConflicts
+from shim.core.plugins.volumes.hints import claim_cause
 from shim.core.plugins.volumes.storage import Storage
+from shim.core.plugins.volumes.topology import Disk, Topology, in_tree_disk, label_hints, migrated_reach, zone_reach
 from shim.core.plugins.volumes.unbound import UnboundClaims
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
@@ -50,10 +49,10 @@ class Volumes(Plugin):
         claims = self._claims(ask)
         for claim in claims:
             if claim.bound:
-                self._keep_near(claim.metadata.key, self._storage.volumes[claim.spec.volume_name], candidates)
+                self._filter_by_volume(claim.metadata.key, self._storage.volumes[claim.spec.volume_name], candidates)
         self._unbound.filter([claim for claim in claims if not claim.bound], candidates)
         self._conflicts.filter(ask, candidates)
-        self._keep_attachable(ask, candidates)
+        self._filter_attachable(ask, candidates)
 
     def choose(self, ask: Ask, node: Node, candidates: Candidates) -> Cause | VolumeGrant | None:
         choices = self._unbound.choose([claim for claim in self._claims(ask) if not claim.bound], node)
@@ -80,7 +79,7 @@ class Volumes(Plugin):
     def set_cleaned_up(self, ask: Ask, gone: bool) -> None:
         for claim in self._claims(ask):
             if claim.bound and (disk := self._storage.disk(claim)):
-                self._storage.attachments.suppose_detached(disk, gone)
+                self._storage.attachments.assume_detached(disk, gone)
 
     def has_claim(self, key: str) -> bool:
         return key in self._storage.claims
@@ -118,7 +117,7 @@ class Volumes(Plugin):
         text = "not bound yet" if storage_class else f"not bound, and storage class {claim.class_name} does not exist"
         return claim_cause("volume-claim-unbound", key, text, hints.changed("StorageClass", claim.class_name))
 
-    def _keep_near(self, key: str, volume: PersistentVolume, candidates: Candidates) -> None:
+    def _filter_by_volume(self, key: str, volume: PersistentVolume, candidates: Candidates) -> None:
         name = volume.metadata.name
         changed = hints.changed("PersistentVolume", name)
         near, awaited = self._topology.mask(volume.reach), label_hints(volume.reach)
@@ -133,7 +132,7 @@ class Volumes(Plugin):
             cause = claim_cause("volume-zone", key, f"volume {name} is in another zone", changed, *label_hints(zones))
             candidates.keep(self._topology.mask(zones), cause)
 
-    def _keep_attachable(self, ask: Ask, candidates: Candidates) -> None:
+    def _filter_attachable(self, ask: Ask, candidates: Candidates) -> None:
         by_driver: dict[str, dict[Disk, VolumeClaim | None]] = {}
         for disk in _inline_disks(ask):
             by_driver.setdefault(disk.driver, {})[disk] = None
@@ -141,8 +140,8 @@ class Volumes(Plugin):
             if claimed := self._storage.disk(claim):
                 by_driver.setdefault(claimed.driver, {})[claimed] = claim
         for driver, disks in by_driver.items():
-            if (room := self._storage.attachments.room_for(driver, disks)) is not None:
-                candidates.keep(room, _at_limit(driver, disks, filter(None, disks.values())))
+            if (fits := self._storage.attachments.can_attach(driver, disks)) is not None:
+                candidates.keep(fits, _at_limit(driver, disks, filter(None, disks.values())))
 
 
 def _claim_keys(ask: Ask) -> dict[str, bool]:

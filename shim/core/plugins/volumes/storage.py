@@ -3,13 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from shim.core.plugins.volumes import hints as hints
+from shim.core.plugins.volumes import hints
 from shim.core.plugins.volumes.attachments import Attachments
-from shim.core.plugins.volumes.capacity import Capacities
-from shim.core.plugins.volumes.drivers import Disk, disk_of, future_disk
-from shim.core.plugins.volumes.free import ClaimKind, FreeVolumes
-from shim.core.plugins.volumes.index import Index
-from shim.core.plugins.volumes.reach import Topology
+from shim.core.plugins.volumes.supply import Capacities, ClaimKind, FreeVolumes
+from shim.core.plugins.volumes.topology import Disk, Topology, disk_of, future_disk
 from shim.core.state.asks import Ask
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import Node
@@ -24,12 +21,13 @@ from shim.model.volumes import (
     VolumeChoice,
     VolumeClaim,
 )
+from shim.util.index import Index
 
 T = TypeVar("T", bound=KubeObject)
 
 
 class Assumption(NamedTuple):
-    """A decision about a claim. It holds from the pod's placement until the claim is bound or the pod is lifted."""
+    """A decision about a claim. It holds from the pod's placement until the claim is bound or the pod is removed."""
 
     choice: VolumeChoice
     node: str
@@ -112,12 +110,12 @@ class Storage:
     def assumption(self, key: str) -> Assumption | None:
         return self._uses[key].assumption if key in self._uses else None
 
-    def meant_for(self, claim: VolumeClaim) -> PersistentVolume | None:
+    def pre_bound(self, claim: VolumeClaim) -> PersistentVolume | None:
         """An adequate volume that names the claim."""
         for name in sorted(self._volumes_naming[claim.metadata.key]):
             volume = self.volumes[name]
             usable = volume.is_for(claim) and not volume.metadata.deletion_timestamp
-            if usable and volume.size >= claim.size and ClaimKind.of(claim).is_same_sort(volume):
+            if usable and volume.size >= claim.size and ClaimKind.of(claim).is_compatible(volume):
                 return volume
         return None
 
@@ -145,7 +143,7 @@ class Storage:
             return
         for each, sign in ((use.assumption, -1), (assumption, 1)):
             if each and each.choice.capacity:
-                self.capacities.promise(each.choice.capacity, sign * each.size)
+                self.capacities.assume(each.choice.capacity, sign * each.size)
         use.assumption = assumption
         self._hints.announce(hints.changed("PersistentVolumeClaim", key))
 
@@ -154,11 +152,11 @@ class Storage:
             return
         if use.volume:
             self._used_through.remove(use.volume, key)
-            self._offer(use.volume)
+            self._reindex(use.volume)
         use.volume = volume
         if volume:
             self._used_through.add(volume, key)
-            self._offer(volume)
+            self._reindex(volume)
 
     def _count(self, use: _Use, disk: Disk | None) -> None:
         if disk == use.disk:
@@ -170,7 +168,7 @@ class Storage:
                 self.attachments.use(node, disk)
         use.disk = disk
 
-    def _offer(self, name: str) -> None:
+    def _reindex(self, name: str) -> None:
         volume = self.volumes.get(name)
         self.free.update(name, volume if volume and volume.free and not self._used_through[name] else None)
 
@@ -183,7 +181,7 @@ class Storage:
         for each in (before, volume):
             if each and each.spec.claim_ref:
                 self._hints.announce(hints.changed("PersistentVolumeClaim", each.spec.claim_ref.key))
-        self._offer(name)
+        self._reindex(name)
         for key in list(self._used_through[name]):
             self._recount(key)
         for key in self._attached_through[name]:

@@ -3,12 +3,11 @@
 from collections import Counter
 
 from shim.core.plugins.candidates import Candidates
-from shim.core.plugins.volumes import hints as hints
-from shim.core.plugins.volumes.causes import claim_cause
-from shim.core.plugins.volumes.free import ClaimKind
-from shim.core.plugins.volumes.offers import Offers
-from shim.core.plugins.volumes.reach import Topology, label_hints
+from shim.core.plugins.volumes import hints
+from shim.core.plugins.volumes.hints import claim_cause
 from shim.core.plugins.volumes.storage import Storage
+from shim.core.plugins.volumes.supply import ClaimKind, SizeIndex
+from shim.core.plugins.volumes.topology import Topology, label_hints
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import Hint
 from shim.core.state.nodes import Mask, Node
@@ -24,13 +23,13 @@ class UnboundClaims:
         ranks: Counter[ClaimKind] = Counter()
         for claim in sorted(claims, key=lambda claim: -claim.size):
             if (node := self._chosen_node(claim)) is not None:
-                self._keep_node(claim, node, candidates)
+                self._filter_by_selected_node(claim, node, candidates)
             elif volume := self._chosen_volume(claim):
-                self._keep_near(claim, volume, candidates)
+                self._filter_by_volume(claim, volume, candidates)
             else:
                 kind = ClaimKind.of(claim)
-                offered = self._storage.free.offers(kind).mask(claim.size, ranks[kind])
-                self._keep_served(claim, offered, candidates)
+                has_volume = self._storage.free.index(kind).mask(claim.size, ranks[kind])
+                self._filter_bindable(claim, has_volume, candidates)
                 ranks[kind] += 1
 
     def choose(self, claims: list[VolumeClaim], node: Node) -> tuple[VolumeChoice, ...] | Cause:
@@ -39,7 +38,7 @@ class UnboundClaims:
         for claim in sorted(claims, key=lambda claim: claim.size):
             choice = self._choose(claim, node, taken=[choice.volume for choice in choices])
             if choice is None:
-                return self._unserved(claim, "volume-unavailable", "no volume is left after the pod's other claims")
+                return self._cause(claim, "volume-unavailable", "no volume is left after the pod's other claims")
             choices.append(choice)
         return tuple(choices)
 
@@ -53,17 +52,17 @@ class UnboundClaims:
     def _chosen_volume(self, claim: VolumeClaim) -> str:
         if assumption := self._storage.assumption(claim.metadata.key):
             return assumption.choice.volume
-        volume = self._storage.meant_for(claim)
+        volume = self._storage.pre_bound(claim)
         return volume.metadata.name if volume else ""
 
-    def _keep_node(self, claim: VolumeClaim, node: str, candidates: Candidates) -> None:
+    def _filter_by_selected_node(self, claim: VolumeClaim, node: str, candidates: Candidates) -> None:
         key = claim.metadata.key
         cause = claim_cause("volume-selected-node", key, f"being provisioned for node {node}")
         candidates.keep(self._topology.named([node]), cause)
         if not self._storage.assumption(key):
-            self._keep_served(claim, self._topology.named([]), candidates)
+            self._filter_bindable(claim, self._topology.named([]), candidates)
 
-    def _keep_near(self, claim: VolumeClaim, name: str, candidates: Candidates) -> None:
+    def _filter_by_volume(self, claim: VolumeClaim, name: str, candidates: Candidates) -> None:
         key, volume = claim.metadata.key, self._storage.volumes.get(name)
         changed = hints.changed("PersistentVolume", name)
         if volume and (volume.free or volume.is_for(claim)):
@@ -73,20 +72,20 @@ class UnboundClaims:
         else:
             candidates.block(claim_cause("volume-unavailable", key, f"volume {name} is no longer free", changed))
 
-    def _keep_served(self, claim: VolumeClaim, offered: Mask, candidates: Candidates) -> None:
+    def _filter_bindable(self, claim: VolumeClaim, has_volume: Mask, candidates: Candidates) -> None:
         """Keep the nodes that offer a free volume, and those for which one can be provisioned."""
         storage_class = self._storage.classes[claim.class_name]
         if not storage_class.provisions:
-            candidates.keep(offered, self._unserved(claim, "volume-unavailable", "no free volume fits"))
+            candidates.keep(has_volume, self._cause(claim, "volume-unavailable", "no free volume fits"))
             return
         if storage_class.allowed_topologies:
             text = f"outside the allowed topologies of storage class {claim.class_name}"
             candidates.keep(
-                offered | self._topology.mask(storage_class.reach), self._unserved(claim, "volume-topology", text)
+                has_volume | self._topology.mask(storage_class.reach), self._cause(claim, "volume-topology", text)
             )
         if (capacities := self._capacities(storage_class)) is not None:
-            cause = self._unserved(claim, "volume-capacity", "not enough storage capacity")
-            candidates.keep(offered | capacities.mask(claim.size), cause)
+            cause = self._cause(claim, "volume-capacity", "not enough storage capacity")
+            candidates.keep(has_volume | capacities.mask(claim.size), cause)
 
     def _choose(self, claim: VolumeClaim, node: Node, taken: list[str]) -> VolumeChoice | None:
         key, uid = claim.metadata.key, claim.metadata.uid
@@ -95,7 +94,7 @@ class UnboundClaims:
             return (
                 VolumeChoice(key, uid, "", assumption.choice.capacity) if assumption else self._provision(claim, node)
             )
-        free = self._storage.free.offers(ClaimKind.of(claim))
+        free = self._storage.free.index(ClaimKind.of(claim))
         if volume := self._chosen_volume(claim) or free.smallest(node, claim.size, taken):
             return VolumeChoice(key, uid, volume)
         return self._provision(claim, node)
@@ -108,19 +107,19 @@ class UnboundClaims:
         capacity = "" if capacities is None else capacities.smallest(node, claim.size)
         return None if capacity is None else VolumeChoice(claim.metadata.key, claim.metadata.uid, "", capacity)
 
-    def _capacities(self, storage_class: StorageClass) -> Offers | None:
+    def _capacities(self, storage_class: StorageClass) -> SizeIndex | None:
         """`None` unless the class's driver reports its capacity."""
         driver = self._storage.drivers.get(storage_class.provisioner)
         if driver and driver.spec.storage_capacity:
-            return self._storage.capacities.offers(storage_class.metadata.name)
+            return self._storage.capacities.index(storage_class.metadata.name)
         return None
 
-    def _unserved(self, claim: VolumeClaim, code: str, text: str) -> Cause:
+    def _cause(self, claim: VolumeClaim, code: str, text: str) -> Cause:
         storage_class = self._storage.classes[claim.class_name]
         waits: list[Hint] = [
             hints.changed("StorageClass", claim.class_name),
             hints.volume_freed(claim.class_name),
-            *self._storage.free.offers(ClaimKind.of(claim)).label_hints(),
+            *self._storage.free.index(ClaimKind.of(claim)).label_hints(),
             *label_hints(storage_class.reach),
         ]
         if (capacities := self._capacities(storage_class)) is not None:

@@ -1,11 +1,11 @@
-"""The index of offers against a search through all of them, while offers and nodes come and go."""
+"""The index of entries against a search through all of them, while entries and nodes come and go."""
 
 import random
 
 import pytest
 
-from shim.core.plugins.volumes.offers import Offers
-from shim.core.plugins.volumes.reach import Topology
+from shim.core.plugins.volumes.supply import SizeIndex
+from shim.core.plugins.volumes.topology import Topology
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import NodeFacts, NodeTable
 from shim.model.selectors import Requirement
@@ -34,20 +34,20 @@ def change_a_node(dice, nodes):
 @pytest.mark.parametrize("most", [4, 25, 80])
 def test_answers_are_those_of_a_full_search(most):
     dice, nodes, known = random.Random(most), NodeTable(RequeueHints()), {}
-    offers = Offers(Topology(nodes))
+    index = SizeIndex(Topology(nodes))
     for _ in range(600):
         name = f"v{dice.randrange(most)}"
-        offers.discard(name)
+        index.discard(name)
         if not known.pop(name, None) or dice.random() < 0.5:
             known[name] = dice.randint(1, 6), random_reach(dice)
-            offers.add(name, *known[name])
+            index.add(name, *known[name])
         if dice.random() < 0.2:
             change_a_node(dice, nodes)
 
         size, rank = dice.randint(1, 7), dice.randrange(3)
-        mask = offers.mask(size, rank)
+        mask = index.mask(size, rank)
         for node in nodes.by_name.values():
             near = sorted((has, name) for name, (has, reach) in known.items() if reaches(reach, node.facts.labels))
             names = [name for has, name in near if has >= size]
             assert mask[node.index] == (len(names) > rank)
-            assert offers.smallest(node, size, names[:rank]) == next(iter(names[rank:]), None)
+            assert index.smallest(node, size, names[:rank]) == next(iter(names[rank:]), None)
