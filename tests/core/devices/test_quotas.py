@@ -152,3 +152,11 @@ def test_a_charge_that_passes_to_a_leaving_pod_counts_as_leaving(rig):
     assert frugal.leaving[H100] == 1
     rig.delete("Pod", "b")
     assert frugal.leaving == {}
+
+
+def test_a_node_counts_all_that_it_reaches_whatever_is_in_use(rig):
+    rig.apply(*job("p", labels=FREE), pool("fabric", gpus(2, model="h100"), allNodes=True))
+    partition = rig.core.partition
+    assert partition.framework.devices.counts(partition.nodes.by_name["n1"]) == {GPU: 6, H100: 5}
+    rig.apply(pool("fabric", [shareable("s", "10", model="a100")], allNodes=True))
+    assert partition.framework.devices.counts(partition.nodes.by_name["n1"])[GPU] > 1000

@@ -57,10 +57,8 @@ class Causes:
         return Refusal(DEVICE_QUOTA, binding[0] + DEVICES_SUFFIX)
 
     def _waits(self, refusal: Refusal) -> Iterator[Hint]:
-        yield from (DEVICES_CHANGED, *self._labels, *map(freed, self._survey.demand.class_names))
+        yield from (DEVICES_CHANGED, ROOM, *self._labels, *map(freed, self._survey.demand.class_names))
         yield from (claim.hint for claim in self._wants.allocated.values())
-        if self._wants.served:
-            yield ROOM
         if refusal == OUT_OF_STEPS:
             yield SEARCH_AGAIN
 

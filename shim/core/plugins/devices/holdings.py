@@ -14,6 +14,7 @@ Holder = TypeVar("Holder")
 
 
 def freed(device_class: str) -> Hint:
+    """For a device that several nodes may reach. One that belongs to a node announces room on that node."""
     return ("device freed", device_class)
 
 
@@ -81,8 +82,12 @@ class Holdings(Generic[Holder]):
     def _announce(self, name: DeviceId) -> None:
         for device in self._inventory.find(name):
             for affected in overlapping(device):
-                for device_class in affected.classes:
-                    self._hints.announce(freed(device_class))
+                if isinstance(affected.reach, str):
+                    for node in self._inventory.shelves.nodes_of(affected.reach):
+                        self._hints.announce_room(node)
+                else:
+                    for device_class in affected.classes:
+                        self._hints.announce(freed(device_class))
 
 
 def overlapping(device: Device) -> list[Device]:

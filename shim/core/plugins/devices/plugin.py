@@ -1,6 +1,6 @@
 """Devices as a placement plugin."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -35,6 +35,7 @@ from shim.model.devices import (
     ResourceSlice,
 )
 from shim.model.meta import KubeObject
+from shim.model.resources import add_into
 
 RETRY_SECONDS = 1.0
 
@@ -129,6 +130,16 @@ class Devices(Plugin):
     def capacity(self) -> dict[str, int]:
         """How many devices each class selects, by the name of its resource."""
         return self._inventory.capacity()
+
+    def counts(self, node: Node) -> Mapping[str, int]:
+        """For each class, by the name of its resource, the most that pods on the node could be charged together."""
+        shelves = self._inventory.shelves.at(node)
+        if len(shelves) == 1:
+            return shelves[0].stock.counts
+        total: dict[str, int] = {}
+        for shelf in shelves:
+            add_into(total, shelf.stock.counts)
+        return total
 
     def least_charge(self, ask: Ask) -> dict[str, int]:
         """What a waiting ask will be charged at the least."""

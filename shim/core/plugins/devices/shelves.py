@@ -10,6 +10,9 @@ from shim.core.plugins.devices.device import Device, Reach
 from shim.core.plugins.devices.pools import Pool, PoolState, Slice
 from shim.core.state.hints import Hint, node_label
 from shim.core.state.nodes import ChangeLog, Node, NodeTable
+from shim.model.resources import DEVICES_SUFFIX, add_into
+
+_VERY_MANY = 1 << 20
 
 
 class Stock:
@@ -27,6 +30,15 @@ class Stock:
                 self.troubled.setdefault(pool, []).extend(part.by_reach[shelf.reach])
         self.partitioned = any(device.draws for device in self.devices)
         self._usage: Hashable = None
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """The most that its devices could be charged as, in each class."""
+        total: dict[str, int] = {}
+        for device in self.devices:
+            units = _VERY_MANY if device.shareable else 1
+            add_into(total, {name + DEVICES_SUFFIX: units for name in device.classes})
+        return total
 
     @cached_property
     def kin(self) -> dict[str, int]:
