@@ -16,6 +16,8 @@ from shim.autoscale.templates import NodeTemplate
 from shim.model.meta import KubeObject
 from shim.util.errors import UserError
 
+OUT_OF_RESOURCES = "ResourceExhausted"
+
 
 class ScaleError(UserError):
     """A group could not do what was asked. The message names the group and the cause."""
@@ -29,15 +31,19 @@ class InstanceState(StrEnum):
     CREATING = "creating"
     RUNNING = "running"
     DELETING = "deleting"
-    """Named for deletion, terminating or failed: never usable capacity."""
+    """Named for deletion, terminating, or failed and about to be replaced."""
+    PRESERVED = "preserved"
+    """Failed, and kept for debugging. It still counts toward the target, so nothing replaces it."""
 
 
 @dataclass(frozen=True)
-class OutOfResources:
-    """The cloud has refused to create an instance, for lack of quota or stock."""
+class CreationError:
+    """Why the last attempt to create an instance failed."""
 
     code: str
     message: str
+    transient: bool = False
+    """It is tried again within seconds."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,12 @@ class Instance:
     node_name: str = ""
     """Empty until its Node has registered."""
     created: datetime | None = None
-    error: OutOfResources | None = None
+    error: CreationError | None = None
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it is, or may become, usable capacity."""
+        return self.state in (InstanceState.CREATING, InstanceState.RUNNING)
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,10 @@ class GroupStatus:
     """No machines are being created, so it cannot grow."""
     paused: bool = False
     """Its controller is down, so it can do neither."""
+    held_back: int = 0
+    """Replicas that a rollout leaves without a machine until an old one has drained."""
+    first_to_go: str = ""
+    """A machine that its controller would remove before any that we name, so it cannot shrink."""
 
     @property
     def growth_obstacle(self) -> str:
@@ -82,7 +97,9 @@ class GroupStatus:
 
     @property
     def shrink_obstacle(self) -> str:
-        return self._obstacle or ("a rolling update is in progress" if self.rolling else "")
+        if self._obstacle or self.rolling:
+            return self._obstacle or "a rolling update is in progress"
+        return self.first_to_go and f"machine {self.first_to_go} has a priority below 1, and would be removed first"
 
     @property
     def _obstacle(self) -> str:

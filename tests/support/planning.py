@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from shim.autoscale.groups import GroupOptions, GroupStatus, Instance, InstanceState, OutOfResources, ScaleError
+from shim.autoscale.groups import GroupOptions, GroupStatus, Instance, InstanceState, ScaleError
 from shim.autoscale.objects import CloudNode
 from shim.autoscale.planner.planner import Planner
 from shim.autoscale.planner.policy import Policy
@@ -68,8 +68,7 @@ class Group:
             self.writes.append(instance.name)
         return []
 
-    def make_machines(self, now, *, out_of_stock=False):
-        error = OutOfResources("ResourceExhausted", "none left") if out_of_stock else None
+    def make_machines(self, now, *, error=None):
         while sum(one.state is not InstanceState.DELETING for one in self.machines.values()) < self.target:
             name = f"{self.spec.name}-{next(self._numbers)}"
             created = datetime.fromtimestamp(now, UTC)

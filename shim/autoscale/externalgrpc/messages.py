@@ -1,6 +1,6 @@
 """Translation between node groups and cluster-autoscaler's messages."""
 
-from shim.autoscale.groups import GroupOptions, Instance, InstanceState
+from shim.autoscale.groups import OUT_OF_RESOURCES, GroupOptions, Instance, InstanceState
 from shim.autoscale.objects import CloudNode, CloudNodeSpec
 from shim.autoscale.specs import GroupSpec
 from shim.model.meta import Metadata
@@ -12,6 +12,7 @@ _STATES = {
     InstanceState.CREATING: pb.InstanceStatus.INSTANCE_CREATING,
     InstanceState.RUNNING: pb.InstanceStatus.INSTANCE_RUNNING,
     InstanceState.DELETING: pb.InstanceStatus.INSTANCE_DELETING,
+    InstanceState.PRESERVED: pb.InstanceStatus.INSTANCE_DELETING,
 }
 
 
@@ -26,7 +27,7 @@ def group_message(spec: GroupSpec) -> pb.NodeGroup:
 
 def instance_message(instance: Instance) -> pb.Instance:
     message = pb.Instance(id=instance.id, status=pb.InstanceStatus(instance_state=_STATES[instance.state]))
-    if instance.error:
+    if instance.error and instance.error.code == OUT_OF_RESOURCES:
         error = message.status.error_info
         error.error_code, error.error_message = instance.error.code, instance.error.message
         error.instance_error_class = _OUT_OF_RESOURCES_CLASS

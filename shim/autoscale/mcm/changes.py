@@ -26,24 +26,25 @@ def increase(spec: GroupSpec, count: int, view: GroupView) -> Change:
 
 
 def decrease(spec: GroupSpec, count: int, view: GroupView) -> Change:
-    """Machines that must go are named, since MCM would rather remove a registered but unhealthy one."""
+    """Every machine beyond the new target is named. Left to choose, MCM may remove one that is in use."""
     _check_count(count)
     _check_shrink(spec, count, view)
-    staying = [instance for instance in view.instances() if instance.state is not InstanceState.DELETING]
-    unfulfilled = [one for one in staying if one.state is InstanceState.CREATING and not one.node_name]
-    registered = len(staying) - len(unfulfilled)
-    target = view.deployment.spec.replicas - count
-    if target < registered:
-        raise ValueError(f"a target of {target} would be below its {registered} registered nodes")
+    unfulfilled = [
+        one
+        for one in view.instances()
+        if one.state is InstanceState.CREATING and not one.node_name and not view.is_protected(one)
+    ]
+    machines, target = len(view.counted()), view.deployment.spec.replicas - count
+    if target < (kept := machines - len(unfulfilled)):
+        raise ValueError(f"a target of {target} would be below its {kept} registered nodes and failed machines")
     unfulfilled.sort(key=_hopelessness, reverse=True)
-    surplus = min(count, max(0, len(staying) - target))
-    return Change(-count, tuple(unfulfilled[:surplus]))
+    return Change(-count, tuple(unfulfilled[: min(count, max(0, machines - target))]))
 
 
 def delete(spec: GroupSpec, instances: Sequence[Instance], view: GroupView) -> Change:
     """An instance that is gone or on its way out has been subtracted already, or is being replaced."""
     names = {instance.name for instance in instances}
-    staying = [one for one in view.instances() if one.name in names and one.state is not InstanceState.DELETING]
+    staying = [one for one in view.instances() if one.name in names and one.is_active]
     if staying and view.status().shrink_obstacle:
         raise ValueError(view.status().shrink_obstacle)
     protected = frozenset(instance.name for instance in staying if view.is_protected(instance))

@@ -77,6 +77,7 @@ class MachineSpec(Slim, frozen=True):
 
 class CurrentStatus(Slim, frozen=True):
     phase: str = ""
+    preserve_expiry_time: str | None = None
 
 
 class LastOperation(Slim, frozen=True):
@@ -98,6 +99,14 @@ class Machine(KubeObject, frozen=True):
     @property
     def node_name(self) -> str:
         return self.metadata.labels.get("node", "")
+
+    @property
+    def phase(self) -> str:
+        return self.status.current_status.phase
+
+    @property
+    def is_preserved(self) -> bool:
+        return bool(self.status.current_status.preserve_expiry_time)
 
 
 class ClassTemplate(Slim, frozen=True):

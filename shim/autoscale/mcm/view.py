@@ -1,6 +1,8 @@
 """A MachineDeployment read as a node group, from watched objects or from ones just fetched."""
 
-from shim.autoscale.groups import GroupStatus, Instance, InstanceState, OutOfResources
+from functools import cached_property
+
+from shim.autoscale.groups import CreationError, GroupStatus, Instance, InstanceState
 from shim.autoscale.mcm.deletions import listed_machines
 from shim.autoscale.mcm.inventory import PLACEHOLDER_PREFIX, Inventory
 from shim.autoscale.mcm.objects import Machine, MachineDeployment, MachineSet
@@ -8,7 +10,11 @@ from shim.autoscale.objects import is_protected
 from shim.util.text import natural_number
 
 _REVISION = "deployment.kubernetes.io/revision"
-_OUT_OF_RESOURCES = "ResourceExhausted"
+_DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
+_PRIORITY = "machinepriority.machine.sapcloud.io"
+_PRESERVE = "node.machine.sapcloud.io/preserve"
+# MCM retries these after 5 s, and any other after 3 min or more.
+_TRANSIENT_CODES = ("Unknown", "DeadlineExceeded", "Aborted", "Unavailable", "Uninitialized")
 _UNJOINED_PHASES = ("", "Pending", "CrashLoopBackOff")
 _ENDING_PHASES = ("Failed", "Terminating")
 
@@ -20,20 +26,30 @@ class GroupView:
         self._inventory = inventory
         self._sets = inventory.sets.find("owner", deployment.metadata.uid)
 
+    @cached_property
+    def _machines(self) -> list[Machine]:
+        return self._inventory.machines_under(self.deployment)
+
     def status(self) -> GroupStatus:
         metadata = self.deployment.metadata
         controllers = self._inventory.controllers.by_key.values()
+        rolling = any(self._is_populated(machine_set) for machine_set in self._older_sets())
         return GroupStatus(
             exists=metadata.deletion_timestamp is None,
             target_size=max(0, self.deployment.spec.replicas),
-            rolling=any(self._is_populated(machine_set) for machine_set in self._older_sets()),
+            rolling=rolling,
             frozen=metadata.labels.get("freeze") == "True",
             paused=any(controller.status.available_replicas == 0 for controller in controllers),
+            held_back=self._held_back() if rolling else 0,
+            first_to_go=min((one.metadata.name for one in self.counted() if _outranks_our_victims(one)), default=""),
         )
 
+    def counted(self) -> list[Machine]:
+        """The machines that MCM counts against `replicas`, failed ones too, less those that we have subtracted."""
+        return [one for one in self._machines if one.phase != "Terminating" and one.metadata.name not in self.listed]
+
     def instances(self) -> list[Instance]:
-        machines = self._inventory.machines_under(self.deployment)
-        return sorted(map(self.instance, machines), key=lambda instance: instance.name)
+        return sorted(map(self.instance, self._machines), key=lambda instance: instance.name)
 
     def instance(self, machine: Machine) -> Instance:
         name = machine.metadata.name
@@ -45,19 +61,37 @@ class GroupView:
             state=state,
             node_name=node.metadata.name if node else "",
             created=machine.metadata.creation_timestamp,
-            error=_out_of_resources(machine) if state is InstanceState.CREATING else None,
+            error=_creation_error(machine) if state in (InstanceState.CREATING, InstanceState.PRESERVED) else None,
         )
 
     def is_protected(self, instance: Instance) -> bool:
+        """MCM puts a preserved machine last, so naming one would cost another machine as well."""
         machine = self._inventory.machines.by_key.get(self._inventory.key(instance.name))
         node = self._inventory.target.nodes.by_key.get(instance.node_name)
-        return any(one and is_protected(one) for one in (machine, node))
+        return bool(machine and machine.is_preserved) or any(
+            is_protected(one) or one.metadata.annotations.get(_PRESERVE) == "now" for one in (machine, node) if one
+        )
 
     def _state(self, machine: Machine) -> InstanceState:
-        phase = machine.status.current_status.phase
-        if machine.metadata.deletion_timestamp or phase in _ENDING_PHASES or machine.metadata.name in self.listed:
+        if machine.metadata.deletion_timestamp or machine.metadata.name in self.listed:
             return InstanceState.DELETING
-        return InstanceState.CREATING if phase in _UNJOINED_PHASES else InstanceState.RUNNING
+        if machine.phase == "Failed" and machine.is_preserved:
+            return InstanceState.PRESERVED
+        if machine.phase in _ENDING_PHASES:
+            return InstanceState.DELETING
+        return InstanceState.CREATING if machine.phase in _UNJOINED_PHASES else InstanceState.RUNNING
+
+    def _held_back(self) -> int:
+        """A draining machine counts against `maxSurge`, which can leave the sets smaller than the deployment.
+
+        The sets say which size MCM last acted on. Replicas that were added since then will get their machines.
+        """
+        active = [one for one in self._sets if one.spec.replicas > 0]
+        desired = min(
+            (natural_number(one.metadata.annotations.get(_DESIRED_REPLICAS)) or 0 for one in active), default=0
+        )
+        draining = sum(one.metadata.deletion_timestamp is not None for one in self._machines)
+        return max(0, min(draining, desired - sum(one.spec.replicas for one in active)))
 
     def _older_sets(self) -> list[MachineSet]:
         """All but the newest set. That one is old too if the class has changed and MCM has not yet acted on it."""
@@ -78,8 +112,14 @@ def _recency(machine_set: MachineSet) -> tuple[int, float, int, str]:
     return revision, created, machine_set.spec.replicas, metadata.name
 
 
-def _out_of_resources(machine: Machine) -> OutOfResources | None:
+def _outranks_our_victims(machine: Machine) -> bool:
+    """MCM gives the machines that we name priority 1, and removes the lowest priority first."""
+    priority = machine.metadata.annotations.get(_PRIORITY, "")
+    return priority == "0" or priority.startswith("-")
+
+
+def _creation_error(machine: Machine) -> CreationError | None:
     last = machine.status.last_operation
-    if (last.type, last.state, last.error_code) != ("Create", "Failed", _OUT_OF_RESOURCES):
+    if (last.type, last.state) != ("Create", "Failed"):
         return None
-    return OutOfResources(last.error_code, last.description)
+    return CreationError(last.error_code, last.description or last.error_code, last.error_code in _TRANSIENT_CODES)

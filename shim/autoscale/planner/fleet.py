@@ -1,6 +1,7 @@
 """One group as the planner follows it: which nodes have arrived, are on their way, or have failed to come."""
 
 import math
+from dataclasses import replace
 
 import structlog
 
@@ -17,6 +18,8 @@ log = structlog.get_logger()
 # A node that has just started still counts as upcoming, so that the core has used it before it is missed.
 SETTLE_SECONDS = 3.0
 FIRST_BACK_OFF, LONGEST_BACK_OFF, BACK_OFF_MEMORY = 300.0, 1800.0, 3 * 3600.0
+# MCM freezes a group with far more machines than replicas, as after a large scale-down, and checks again each minute.
+FREEZE_PATIENCE = 180.0
 
 
 class BackOff:
@@ -45,7 +48,8 @@ class Fleet:
         self.starting: dict[str, Instance] = {}  # by node name; upcoming
         self.deleting: dict[str, Instance] = {}  # by node name
         self.upcoming = 0
-        self.failed: list[Instance] = []  # without a node, and with no hope of one
+        self.failed: list[Instance] = []  # overdue or refused by the cloud
+        self.last_error = ""  # of an instance that is still awaited
         self.ignored_requests = 0  # for which no machine was made in time
         self.decision = ""
         self.decided_at: float | None = None
@@ -53,8 +57,11 @@ class Fleet:
         self._now = -math.inf
         self._no_template = ""
         self._started_at: dict[str, float] = {}  # by instance
-        self._awaited: dict[str, float] = {}  # by instance: since when
-        self._unanswered, self._unanswered_since = 0, 0.0
+        self._awaited: set[str] = set()
+        self._requested_at: dict[str, float] = {}  # by instance
+        self._creating: list[str] = []
+        self._unanswered: list[float] = []  # the times of the requests that have no instance, oldest first
+        self._frozen_at = math.inf
 
     def survey(self, now: float) -> None:
         first, self._now = not self.status.exists, now
@@ -64,16 +71,23 @@ class Fleet:
         except ScaleError as error:
             self.template, self._no_template = None, str(error)
         instances = self.group.instances()
-        staying = [one for one in instances if one.state is not InstanceState.DELETING]
-        self.deleting = {
-            one.node_name: one for one in instances if one.node_name and one.state is InstanceState.DELETING
-        }
-        self._note_starts(staying, -math.inf if first else now)
-        awaited = self._sort_out(staying)
-        self._note_unanswered(self.status.target_size - len(staying))
-        # In a rollout there can be more machines than the target, and the new ones only replace old ones.
-        unfilled = self.status.target_size - (len(staying) - awaited) - self.ignored_requests
-        self.upcoming = max(0, unfilled)
+        active = [one for one in instances if one.is_active]
+        preserved = [one for one in instances if one.state is InstanceState.PRESERVED]
+        self.deleting = {one.node_name: one for one in instances if one.node_name and not one.is_active}
+        self._frozen_at = min(self._frozen_at, now) if self.status.frozen else math.inf
+        for instance in preserved:
+            if instance.name in self._awaited:
+                self.fail(self._why_failed(instance), now)
+        # Below zero in a rollout with a surge, whose new machines only replace old ones.
+        vacant = self.status.target_size - self.status.held_back - len(preserved) - len(active)
+        self._note_starts(active, -math.inf if first else now)
+        self._time_requests(active, max(0, vacant))
+        self._sort_out(active)
+        self.ignored_requests = sum(now - since >= self.policy.provision_time for since in self._unanswered)
+        if self.ignored_requests:
+            self.fail(f"no machine was made {self._in_time}", now)
+        hopeless = len(self._unanswered) if self.status.frozen and not self.thawing else self.ignored_requests
+        self.upcoming = max(0, len(self._awaited) + vacant - hopeless)
 
     def decide(self, text: str, now: float) -> None:
         """A dry run comes to the same decision in every round, and says it once."""
@@ -93,8 +107,14 @@ class Fleet:
         return self._now < self.back_off.until
 
     @property
+    def thawing(self) -> bool:
+        """Whether it has been frozen so briefly that pods should wait for it, and not get a worse group's nodes."""
+        return self.status.frozen and self._now - self._frozen_at < FREEZE_PATIENCE
+
+    @property
     def growth_obstacle(self) -> str:
-        if obstacle := self.status.growth_obstacle or self.unowned or self._no_template:
+        status = replace(self.status, frozen=False) if self.thawing else self.status
+        if obstacle := status.growth_obstacle or self.unowned or self._no_template:
             return obstacle
         return f"it is backed off, as {self.back_off.reason}" if self.backed_off else ""
 
@@ -127,36 +147,48 @@ class Fleet:
             elif (node := self._sights.nodes.get(instance.node_name)) and self._sights.has_started(node, self.template):
                 self._started_at[instance.name] = now
 
-    def _sort_out(self, staying: list[Instance]) -> int:
-        """Gives the number that are still awaited."""
-        now, before = self._now, self._awaited
-        self.members, self.starting, self.failed, self._awaited = {}, {}, [], {}
-        for instance in staying:
-            since = instance.created.timestamp() if instance.created else before.get(instance.name, now)
-            started = self._started_at.get(instance.name)
-            deadline = since + self.policy.provision_time if started is None else started + SETTLE_SECONDS
-            if now < deadline and not instance.error:
-                self._awaited[instance.name] = since
-                if instance.node_name:
-                    self.starting[instance.node_name] = instance
-            elif instance.node_name:
-                self.members[instance.node_name] = instance
-                if started is None and instance.name in before:
-                    self.fail(f"node {instance.node_name} did not get ready with its devices {self._in_time}", now)
-            elif instance.state is InstanceState.CREATING:
-                self.failed.append(instance)
-                late = f"machine {instance.name} did not join {self._in_time}"
-                self.fail(f"the cloud refused a machine: {instance.error.message}" if instance.error else late, now)
-        return len(self._awaited)
+    def _time_requests(self, active: list[Instance], vacant: int) -> None:
+        """A machine that replaces one that never joined takes over its request, and with it the deadline."""
+        known, names = self._requested_at, {one.name for one in active}
+        new = [one for one in active if one.name not in known]
+        times = sorted([*self._unanswered, *(known[name] for name in self._creating if name not in names)])
+        # If the target has fallen, the oldest requests are the ones that were given back.
+        del times[: max(0, len(times) - len(new) - vacant)]
+        self._requested_at = {name: since for name, since in known.items() if name in names}
+        for instance in new:
+            created = instance.created.timestamp() if instance.created else self._now
+            self._requested_at[instance.name] = times.pop(0) if times else created
+        self._unanswered = times + [self._now] * (vacant - len(times))
+        self._creating = [one.name for one in active if one.state is InstanceState.CREATING]
 
-    def _note_unanswered(self, count: int) -> None:
-        count = max(0, count)
-        if count > self._unanswered:
-            self._unanswered_since = self._now
-        self._unanswered = count
-        self.ignored_requests = count if self._now - self._unanswered_since >= self.policy.provision_time else 0
-        if self.ignored_requests:
-            self.fail(f"no machine was made {self._in_time}", self._now)
+    def _sort_out(self, active: list[Instance]) -> None:
+        now, before = self._now, self._awaited
+        self.members, self.starting, self.failed, self._awaited, self.last_error = {}, {}, [], set(), ""
+        for instance in active:
+            started, error = self._started_at.get(instance.name), instance.error
+            if started is not None:
+                awaited = now < started + SETTLE_SECONDS
+            else:
+                in_time = now < self._requested_at[instance.name] + self.policy.provision_time
+                awaited = in_time and (error is None or error.transient)
+            if instance.node_name:
+                (self.starting if awaited else self.members)[instance.node_name] = instance
+            if awaited:
+                self._awaited.add(instance.name)
+                self.last_error = shorten(printable(error.message), 300) if error else self.last_error
+            elif started is None and instance.state is InstanceState.CREATING:
+                self.failed.append(instance)
+                self.fail(self._why_failed(instance), now)
+            elif started is None and instance.name in before:
+                self.fail(self._why_failed(instance), now)
+
+    def _why_failed(self, instance: Instance) -> str:
+        if instance.error:
+            return f"a machine could not be created: {instance.error.message}"
+        if instance.node_name:
+            devices = " with its devices" if instance.state is InstanceState.RUNNING else ""
+            return f"node {instance.node_name} did not get ready{devices} {self._in_time}"
+        return f"machine {instance.name} did not join {self._in_time}"
 
     @property
     def _in_time(self) -> str:

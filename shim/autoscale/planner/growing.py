@@ -8,7 +8,9 @@ from shim.autoscale.groups import ScaleError, ScaleRefusedError
 from shim.autoscale.planner.cluster import Cluster
 from shim.autoscale.planner.fleet import Fleet, nodes_text
 from shim.autoscale.planner.policy import Policy
+from shim.autoscale.planner.safeguards import tenants
 from shim.autoscale.planner.sights import Sights, counts_as
+from shim.cache.cache import Cache
 from shim.model.resources import add_into
 from shim.model.scaling import Growth, GrowthQuestion, Offer
 
@@ -18,16 +20,20 @@ RETRY_SECONDS = 10.0
 
 
 class Growing:
-    def __init__(self, policy: Policy, fleets: dict[str, Fleet], cluster: Cluster, sights: Sights) -> None:
+    def __init__(
+        self, policy: Policy, fleets: dict[str, Fleet], cluster: Cluster, cache: Cache, sights: Sights
+    ) -> None:
         self._policy, self._fleets = policy, fleets
-        self._cluster, self._sights = cluster, sights
+        self._cluster, self._cache, self._sights = cluster, cache, sights
         self.plan = Growth()
         self.grown_at = -math.inf
         self.outlooks: dict[str, str] = {}  # by the UID of a waiting pod
         self._give_back_at: dict[str, float] = {}
 
     async def give_back(self, fleet: Fleet, now: float) -> None:
-        machines = fleet.failed[: fleet.spare]
+        """A node that never got ready may still run pods that tolerate its taints. Scale-down deals with that one."""
+        machines = [one for one in fleet.failed if not (one.node_name and tenants(self._cache, one.node_name))]
+        del machines[fleet.spare :]
         requests = min(fleet.ignored_requests, fleet.spare - len(machines))
         barred = self._policy.dry_run or fleet.unowned or fleet.status.shrink_obstacle
         if barred or not (machines or requests) or now < self._give_back_at.get(fleet.id, now):
@@ -51,7 +57,8 @@ class Growing:
         )
         self.outlooks = {uid: text for text, pods in self._told() for uid in pods}
         for group, count in self.plan.new.items():
-            await self._increase(self._fleets[group], count, now)
+            if not self._fleets[group].thawing:
+                await self._increase(self._fleets[group], count, now)
 
     async def _increase(self, fleet: Fleet, count: int, now: float) -> None:
         what = f"{nodes_text(count)} for {len(self.plan.served.get(fleet.id, ()))} waiting pod(s)"
@@ -75,8 +82,13 @@ class Growing:
     def _told(self) -> list[tuple[str, list[str]]]:
         told = [(f"no node will be added: {reason}", pods) for reason, pods in self.plan.unserved.items()]
         for group, pods in self.plan.served.items():
+            fleet = self._fleets[group]
             if self._policy.dry_run and group in self.plan.new:
                 told.append((f"node group {group} would grow for it, but this is a dry run", pods))
+            elif fleet.thawing and group in self.plan.new:
+                told.append((f"node group {group} will grow for it once it is no longer frozen", pods))
+            elif fleet.last_error:
+                told.append((f"node group {group} is trying again to create a machine: {fleet.last_error}", pods))
             else:
                 told.append((f"nodes of group {group} are on their way", pods))
         return told

@@ -28,7 +28,7 @@ class Planner:
         self._policy, self._provider, self._cluster = policy, provider, cluster
         self._sights = sights = Sights()
         self._fleets = {name: Fleet(group, policy, sights) for name, group in provider.groups.items()}
-        self._growing = Growing(policy, self._fleets, cluster, sights)
+        self._growing = Growing(policy, self._fleets, cluster, cache, sights)
         self._removals = Removals(cluster, cache, sights)
         self._shrinking = Shrinking(self._fleets, cluster, cache, sights, self._removals)
         self._halted = "the planner has not started"
@@ -162,8 +162,9 @@ class Planner:
     def _state(self, fleet: Fleet, draining: bool) -> tuple[str, str]:
         if self._halted:
             return "Halted", self._halted
-        if obstacle := fleet.growth_obstacle:
+        if obstacle := fleet.growth_obstacle or fleet.status.growth_obstacle:
             return "BackedOff" if fleet.backed_off else "Halted", obstacle
+        error = fleet.last_error and f"trying again to create a machine: {fleet.last_error}"
         if fleet.status.rolling:
-            return "Rolling", fleet.status.shrink_obstacle
-        return "Growing" if fleet.upcoming else "Shrinking" if draining else "Steady", ""
+            return "Rolling", error or fleet.status.shrink_obstacle
+        return "Growing" if fleet.upcoming else "Shrinking" if draining else "Steady", error

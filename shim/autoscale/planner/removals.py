@@ -1,6 +1,7 @@
 """Taking a node away: cordon it, evict its pods, and only then name it for deletion. Each round goes a step on."""
 
 import math
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -60,13 +61,18 @@ class Removals:
 
     async def advance(self, now: float) -> None:
         """The caller has just caught up, so each cordon and every pod that slipped in before it can be seen."""
+        drained: defaultdict[Fleet, list[str]] = defaultdict(list)
         for name, removal in list(self.ongoing.items()):
             try:
-                if await self._advance(removal, now):
+                if not self._is_present(removal):
                     del self.ongoing[name]
+                elif await self._drain(removal, now):
+                    drained[removal.fleet].append(name)
             except (_Abort, ScaleError) as reason:
                 del self.ongoing[name]
                 self._give_up(removal.fleet, name, reason, now)
+        for fleet, names in drained.items():
+            await self._delete(fleet, names, now)
 
     def can_advance(self, now: float) -> bool:
         """False while every removal only waits, which saves catching up."""
@@ -83,7 +89,7 @@ class Removals:
             else:
                 log.info("restored a node", node=node.metadata.name)
 
-    def _give_up(self, fleet: Fleet, name: str, reason: Exception, now: float) -> None:
+    def _give_up(self, fleet: Fleet, name: str, reason: object, now: float) -> None:
         self.failed_at = now
         fleet.failures += 1
         fleet.decide(f"gave up removing node {name}: {reason}", now)
@@ -98,12 +104,16 @@ class Removals:
             return now - removal.last_eviction >= TERMINATION_SECONDS
         return removal.emptied_at is None or not self._is_held(node, removal.emptied_at, now)
 
-    async def _advance(self, removal: Removal, now: float) -> bool:
-        """True once it is over."""
-        name, fleet = removal.node.metadata.name, removal.fleet
-        node, record = self._sights.nodes.get(name), self._cache.nodes.by_name.get(name)
-        if not (node and record and node.metadata.uid == removal.node.metadata.uid and name in fleet.members):
-            return True
+    def _is_present(self, removal: Removal) -> bool:
+        name = removal.node.metadata.name
+        node = self._sights.nodes.get(name)
+        is_same = node is not None and node.metadata.uid == removal.node.metadata.uid
+        return is_same and name in self._cache.nodes.by_name and name in removal.fleet.members
+
+    async def _drain(self, removal: Removal, now: float) -> bool:
+        """True once the node's machine can be deleted."""
+        name = removal.node.metadata.name
+        node, record = self._sights.nodes[name], self._cache.nodes.by_name[name]
         if objection := self._objection(removal, node):
             raise _Abort(objection)
         if record.state != NodeState.DRAINING:
@@ -116,14 +126,23 @@ class Removals:
             for pod in safeguards.evictable_daemons(self._cache, name, by_default=bool(removal.tenants)):
                 with suppress(ScaleError):
                     await self._cluster.evict(pod)
-        if self._is_held(node, removal.emptied_at, now):
-            return False
-        if await fleet.group.delete([fleet.members[name]]):
-            raise _Abort("its machine is annotated scale-down-disabled")
-        fleet.removed += 1
-        fleet.decide(f"removed the unneeded node {name}", now)
+        return not self._is_held(node, removal.emptied_at, now)
+
+    async def _delete(self, fleet: Fleet, names: list[str], now: float) -> None:
+        """One write names them all. Between quick writes, MCM can replace a machine that it has just ended."""
+        try:
+            protected = await fleet.group.delete([fleet.members[name] for name in names])
+            failed = {one.node_name: "its machine is preserved or annotated scale-down-disabled" for one in protected}
+        except ScaleError as error:
+            failed = dict.fromkeys(names, str(error))
+        for name in names:
+            del self.ongoing[name]
+            if name in failed:
+                self._give_up(fleet, name, failed[name], now)
+            else:
+                fleet.removed += 1
+                fleet.decide(f"removed the unneeded node {name}", now)
         fleet.survey(now)
-        return True
 
     def _objection(self, removal: Removal, node: CloudNode) -> str:
         if not (node.spec.unschedulable and is_marked_draining(node)):

@@ -1,47 +1,84 @@
-"""A Machine's life: a pretended VM, a fake node, its devices, and at last a drain."""
+"""A Machine's life: a pretended VM, a fake node, its devices, its health, and at last a drain."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
+from shim.model.durations import parse_duration
 from shim.sandbox import manifests
 from shim.sandbox.api import AdminError
 from shim.sandbox.manifests import Manifest
 from shim.sandbox.mcm.world import World, annotations_of, is_terminating, name_of, phase_of
 
+PRESERVE = "node.machine.sapcloud.io/preserve"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+STARTUP_TAINT = "node.gardener.cloud/critical-components-not-ready"
 _HAS_DEVICES = "ykshim.io/sandbox-devices-published"
+_PRESERVED_FOR = timedelta(hours=72)
+
+
+def is_preserved(machine: Manifest) -> bool:
+    return annotations_of(machine).get(PRESERVE) in ("now", "auto-preserved")
 
 
 def reconcile_machine(world: World, machine: Manifest) -> None:
     phase, machine_class = phase_of(machine), world.class_of(machine)
+    node, spec = world.nodes.get(name_of(machine)), machine["spec"]
     if is_terminating(machine):
         _terminate(world, machine)
-    elif machine_class is None:
+    elif is_preserved(machine) and "preserveExpiryTime" not in machine["status"]["currentStatus"]:
+        _preserve(world, machine, node)
+    elif machine_class is None or phase == "Failed":
         return
-    elif phase in ("", "CrashLoopBackOff"):
+    elif phase in ("Running", "Unknown"):
+        _check_health(world, machine, machine_class, node)
+    elif _seconds_since(machine["metadata"]["creationTimestamp"]) > parse_duration(spec.get("creationTimeout", "20m")):
+        _enter(world, machine, "Failed", "Create", "Failed", description="The machine failed to join the cluster.")
+    elif phase != "Pending":
         _create_vm(world, machine, machine_class)
-    elif phase == "Pending" and _has_waited(machine, machine_class, "joinSeconds"):
-        _join(world, machine, machine_class)
-    elif phase == "Running" and _has_waited(machine, machine_class, "sliceSeconds"):
-        _publish_devices(world, machine, machine_class)
+    elif node is None and _has_waited(machine, machine_class, "joinSeconds"):
+        world.create(_node(machine, machine_class["nodeTemplate"]))
+    elif _is_ready(node) and node and all(taint["key"] != STARTUP_TAINT for taint in node["spec"].get("taints", ())):
+        _enter(world, machine, "Running", "Create", "Successful")
 
 
 def _create_vm(world: World, machine: Manifest, machine_class: Manifest) -> None:
-    stock = machine_class["providerSpec"].get("stock")
+    stock, error = map(machine_class["providerSpec"].get, ("stock", "error"))
     in_use = sum("providerID" in one["spec"] for one in world.machines if world.class_of(one) is machine_class)
-    if stock is None or in_use < stock or "providerID" in machine["spec"]:
+    if stock is not None and in_use >= stock and "providerID" not in machine["spec"]:
+        error = f"ResourceExhausted: the quota of {stock} machines is used up"
+    if not error:
         provider_id = f"sandbox:///{machine['metadata']['namespace']}/{name_of(machine)}"
         changes = {"metadata": {"labels": {"node": name_of(machine)}}, "spec": {"providerID": provider_id}}
         world.patch("Machine", machine, changes)
         _enter(world, machine, "Pending", "Create", "Processing")
     elif not phase_of(machine):
-        refusal = {"errorCode": "ResourceExhausted", "description": f"the quota of {stock} machines is used up"}
-        _enter(world, machine, "CrashLoopBackOff", "Create", "Failed", **refusal)
+        code, _, message = error.partition(": ")
+        _enter(world, machine, "CrashLoopBackOff", "Create", "Failed", errorCode=code, description=message)
 
 
-def _join(world: World, machine: Manifest, machine_class: Manifest) -> None:
-    if name_of(machine) not in world.nodes:
-        world.create(_node(machine, machine_class["nodeTemplate"]))
-    _enter(world, machine, "Running", "Create", "Successful")
+def _check_health(world: World, machine: Manifest, machine_class: Manifest, node: Manifest | None) -> None:
+    phase = "Running" if _is_ready(node) else "Unknown"
+    if phase != phase_of(machine):
+        _enter(world, machine, phase, "HealthCheck", "Successful" if phase == "Running" else "Processing")
+    elif phase == "Running" and _has_waited(machine, machine_class, "sliceSeconds"):
+        _publish_devices(world, machine, machine_class)
+    elif phase == "Unknown" and _seconds_in_phase(machine) > parse_duration(
+        machine["spec"].get("healthTimeout", "10m")
+    ):
+        _enter(world, machine, "Failed", "HealthCheck", "Failed")
+
+
+def _is_ready(node: Manifest | None) -> bool:
+    conditions = node["status"].get("conditions", ()) if node else ()
+    return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
+
+
+def _preserve(world: World, machine: Manifest, node: Manifest | None) -> None:
+    if node:
+        world.annotate("Node", node, {SCALE_DOWN_DISABLED: "true"})
+    world.set_status(
+        machine, {"currentStatus": {"preserveExpiryTime": (datetime.now(UTC) + _PRESERVED_FOR).isoformat()}}
+    )
 
 
 def _node(machine: Manifest, described: Manifest) -> Manifest:
@@ -78,7 +115,9 @@ def _terminate(world: World, machine: Manifest) -> None:
     if phase_of(machine) != "Terminating":
         _enter(world, machine, "Terminating", "Delete", "Processing")
     elif (node := world.nodes.get(name_of(machine))) is None:
-        world.patch("Machine", machine, {"metadata": {"finalizers": None}})
+        machine_class = world.class_of(machine)
+        if machine_class is None or _has_waited(machine, machine_class, "deleteSeconds"):
+            world.patch("Machine", machine, {"metadata": {"finalizers": None}})
     elif not node["spec"].get("unschedulable"):
         world.patch("Node", node, {"spec": {"unschedulable": True}})
     elif _drain(world, name_of(node)):
@@ -113,5 +152,12 @@ def _enter(world: World, machine: Manifest, phase: str, operation: str, state: s
 
 
 def _has_waited(machine: Manifest, machine_class: Manifest, delay: str) -> bool:
-    since = datetime.fromisoformat(machine["status"]["currentStatus"]["lastUpdateTime"])
-    return (datetime.now(UTC) - since).total_seconds() >= float(machine_class["providerSpec"].get(delay, 0))
+    return _seconds_in_phase(machine) >= float(machine_class["providerSpec"].get(delay, 0))
+
+
+def _seconds_in_phase(machine: Manifest) -> float:
+    return _seconds_since(machine["status"]["currentStatus"]["lastUpdateTime"])
+
+
+def _seconds_since(time: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()

@@ -16,12 +16,18 @@ def machine_class(
     memory: str = "32Gi",
     gpus: int = 0,
     stock: int | None = None,
+    error: str | None = None,
     join_seconds: float = 0,
     slice_seconds: float = 0,
+    delete_seconds: float = 0,
     namespace: str = "default",
 ) -> Manifest:
-    """`gpus` are DRA devices, which come `slice_seconds` after the node. `stock` is how many machines the cloud has."""
-    cloud = {"gpus": gpus, "stock": stock, "joinSeconds": join_seconds, "sliceSeconds": slice_seconds}
+    """`gpus` are DRA devices, which come `slice_seconds` after the node. `stock` is how many machines the cloud has.
+
+    With an `error`, such as "Internal: image not found", every attempt to create a machine fails.
+    """
+    delays = {"joinSeconds": join_seconds, "sliceSeconds": slice_seconds, "deleteSeconds": delete_seconds}
+    cloud = {"gpus": gpus, "stock": stock, "error": error, **delays}
     capacity = {"cpu": str(cpu), "memory": memory, "gpu": "0"}
     return _manifest("MachineClass", name, namespace) | {
         "nodeTemplate": {"capacity": capacity, "instanceType": name, "region": "sandbox", "zone": "sandbox-1"},
@@ -42,7 +48,9 @@ def machine_deployment(
     machine_spec = {"class": {"kind": "MachineClass", "name": name}, "nodeTemplate": node}
     template = {"metadata": {"labels": {"name": name}}, "spec": machine_spec}
     size = {"replicas": replicas} if replicas else {}  # As MCM itself writes it.
-    return _manifest("MachineDeployment", name, namespace) | {"spec": {**size, "template": template}}
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    spec = {**size, "selector": {"matchLabels": {"name": name}}, "strategy": strategy, "template": template}
+    return _manifest("MachineDeployment", name, namespace) | {"spec": spec}
 
 
 def machine_set(name: str, deployment: Manifest) -> Manifest:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, Self
@@ -11,14 +12,14 @@ import structlog
 from shim.sandbox.api import AdminClient, AdminError
 from shim.sandbox.manifests import Manifest
 from shim.sandbox.mcm import definitions, manifests
-from shim.sandbox.mcm.deployments import reconcile_deployment
+from shim.sandbox.mcm.deployments import check_overshoot, reconcile_deployment
 from shim.sandbox.mcm.machines import reconcile_machine
-from shim.sandbox.mcm.sets import reconcile_set
 from shim.sandbox.mcm.world import World, is_terminating, name_of
 
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 0.2
+_OVERSHOOT_CHECK_SECONDS = 60
 
 
 class StandIn:
@@ -74,9 +75,21 @@ class StandIn:
         while self._pass():
             pass
 
+    def check_overshoot(self) -> None:
+        """Freeze or unfreeze groups now. The thread does so once a minute."""
+        with self._passing:
+            world = World(self._api)
+            for deployment in world.deployments:
+                with _carrying_on(name_of(deployment)):
+                    check_overshoot(world, deployment)
+
     def _run(self) -> None:
+        checked_at = time.monotonic()
         while not self._stopping.is_set():
             with _carrying_on("the cluster"):
+                if time.monotonic() - checked_at >= _OVERSHOOT_CHECK_SECONDS:
+                    checked_at = time.monotonic()
+                    self.check_overshoot()
                 if self._pass():
                     continue
             self._stopping.wait(_IDLE_SECONDS)
@@ -87,18 +100,11 @@ class StandIn:
             for deployment in world.deployments:
                 if not is_terminating(deployment):
                     with _carrying_on(name_of(deployment)):
-                        _reconcile_group(world, deployment)
+                        reconcile_deployment(world, deployment)
             for machine in world.machines:
                 with _carrying_on(name_of(machine)):
                     reconcile_machine(world, machine)
             return world.changed
-
-
-def _reconcile_group(world: World, deployment: Manifest) -> None:
-    reconcile_deployment(world, deployment)
-    frozen = deployment["metadata"].get("labels", {}).get("freeze") == "True"
-    for machine_set in world.sets_of(deployment):
-        reconcile_set(world, machine_set, frozen)
 
 
 @contextlib.contextmanager

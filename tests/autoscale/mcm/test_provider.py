@@ -19,6 +19,7 @@ from shim.kube.client import connect
 from shim.kube.informer import Informer
 from shim.model.devices import ResourceSlice
 from shim.sandbox import manifests
+from shim.sandbox.mcm.machines import PRESERVE
 from tests.support.mcm import names, replicas
 from tests.support.proxy import ALWAYS
 from tests.support.waiting import until
@@ -132,6 +133,48 @@ async def test_quota_errors_show_and_only_unfulfilled_requests_are_withdrawn(poo
     await group.decrease(1)
     mcm.settle()
     assert names(cluster, "Machine") == nodes
+
+
+async def test_a_failed_machine_that_is_preserved_costs_no_other(pool, mcm, cluster):
+    group = await pool("0:9", 3)
+    failed, healthy, other = group.instances()
+    cluster.patch("MachineDeployment", "pool.z1", {"spec": {"autoPreserveFailedMachineMax": 1}})
+    cluster.patch("Machine", failed.name, {"spec": {"healthTimeout": "0s"}})
+    cluster.patch_status("Node", failed.node_name, {"conditions": [{"type": "Ready", "status": "False"}]})
+    mcm.settle()
+    await until(lambda: group.instances()[0].state is InstanceState.PRESERVED)
+    with pytest.raises(ScaleRefusedError, match="below its 3 registered nodes and failed machines"):
+        await group.decrease(1)
+    await group.delete([failed, healthy])
+    mcm.settle()
+    assert (replicas(cluster, "pool.z1"), names(cluster, "Machine")) == (2, [failed.name, other.name])
+
+
+async def test_no_machine_is_named_if_mcm_would_remove_another_along_with_it(pool, cluster):
+    group = await pool("0:9", 2)
+    first, second = group.instances()
+    cluster.patch("Machine", first.name, {"metadata": {"annotations": {PRESERVE: "now"}}})
+    assert await group.delete([first]) == [first]
+    cluster.patch("Machine", first.name, {"metadata": {"annotations": {"machinepriority.machine.sapcloud.io": "0"}}})
+    with pytest.raises(ScaleRefusedError, match=f"machine {first.name} has a priority below 1"):
+        await group.delete([second])
+    assert replicas(cluster, "pool.z1") == 2
+
+
+async def test_a_machine_that_never_joins_is_replaced_and_a_large_scale_down_freezes_the_group(pool, mcm, cluster):
+    group = await pool("0:9", 5, join_seconds=3600, delete_seconds=3600)
+    late = group.instances()[0]
+    cluster.patch("Machine", late.name, {"spec": {"creationTimeout": "0s"}})
+    mcm.settle()
+    await until(lambda: [one.is_active for one in group.instances()].count(True) == len(group.instances()) - 1 == 5)
+    await group.decrease(5)
+    mcm.settle()
+    mcm.check_overshoot()
+    await until(lambda: group.status().frozen)
+    cluster.patch("MachineClass", "pool.z1", {"providerSpec": {"deleteSeconds": 0}})
+    mcm.settle()
+    mcm.check_overshoot()
+    await until(lambda: not group.status().frozen)
 
 
 async def test_nothing_is_written_while_mcm_is_down_or_the_group_frozen(pool, cluster):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.autoscale.groups import GroupOptions, ScaleError, ScaleRefusedError
+from shim.autoscale.groups import CreationError, GroupOptions, InstanceState, ScaleError, ScaleRefusedError
 from shim.autoscale.planner.policy import CORES, GPUS, MEMORY, NODES
 from shim.autoscale.planner.sights import SCALE_UP_DELAY
 from shim.model.scaling import GROWTH_QUERY, GrowthQuestion, Offer
@@ -19,6 +19,7 @@ from tests.support.queues import document, queue, queued
 
 ZONE = "topology.kubernetes.io/zone"
 HOST = "kubernetes.io/hostname"
+SOLD_OUT = CreationError("ResourceExhausted", "none left")
 WEB = {"app": "web"}
 GPU_QUOTA = "gpu.example.com.deviceclass.resource.k8s.io/devices"
 
@@ -259,10 +260,10 @@ async def test_a_stock_out_is_given_back_and_the_next_group_is_tried():
     world = World(best := Group("best", cpu=8), spare := Group("spare", cpu=12, max=1))
     world.apply(*pods("p", 2, cpu=8))
     await world.run()
-    best.make_machines(world.now, out_of_stock=True)
+    best.make_machines(world.now, error=SOLD_OUT)
     await world.run(1)
     assert (best.writes, spare.writes, world.report(best).state) == ([2, "best-0", "best-1"], [1], "BackedOff")
-    assert "the cloud refused a machine: none left" in world.outlook("p-1")
+    assert "a machine could not be created: none left" in world.outlook("p-1")
     world.join(spare)
     await world.run()
     for pause in (300, 600):
@@ -270,7 +271,7 @@ async def test_a_stock_out_is_given_back_and_the_next_group_is_tried():
         assert best.target == 0
         await world.run(1)
         assert best.target == 1
-        best.make_machines(world.now, out_of_stock=True)
+        best.make_machines(world.now, error=SOLD_OUT)
         await world.run()
 
 
@@ -285,6 +286,85 @@ async def test_what_does_not_come_in_time_is_given_back(machines, written):
     assert pool.writes == [1]
     await world.run(2, 1)
     assert pool.writes == [1, written]
+
+
+@pytest.mark.parametrize("gap", [False, True])
+async def test_a_machine_that_replaces_one_that_never_joined_inherits_its_deadline(gap):
+    world = World(pool := Group("pool"))
+    world.apply(pod("p", cpu=16))
+    await world.run()
+    for _ in range(3):
+        pool.machines.clear()
+        if gap:
+            await world.run()
+        pool.make_machines(world.now)
+        await world.run(0, 299)
+    world.apply(pod("later", cpu=16))
+    await world.run()
+    pool.make_machines(world.now)
+    await world.run(4, 1)
+    assert (pool.writes, world.report(pool).upcoming, world.report(pool).state) == ([1, 1, "pool-2"], 1, "BackedOff")
+
+
+async def test_a_machine_that_replaces_a_working_one_gets_a_deadline_of_its_own():
+    world = World(pool := Group("pool"), scale_down=False)
+    world.start_with(pool, 1)
+    await world.run(0, 5000)
+    pool.machines.clear()
+    pool.make_machines(world.now)
+    await world.run(1, 898)
+    assert (pool.writes, world.report(pool).upcoming) == ([], 1)
+
+
+@pytest.mark.parametrize(("occupied", "writes"), [(False, ["pool-0"]), (True, [])])
+async def test_a_node_that_never_gets_ready_is_given_back_unless_pods_run_on_it(occupied, writes):
+    world = World(pool := Group("pool"), scale_down=False)
+    world.start_with(pool, 1, ready=False)
+    pool.machines["pool-0"] = replace(pool.machines["pool-0"], state=InstanceState.CREATING)
+    world.apply(*pods("p", int(occupied), nodeName="pool-0"))
+    await world.run(0, 901)
+    assert (pool.writes, world.report(pool).reason) == (
+        writes,
+        "it is backed off, as node pool-0 did not get ready within 900 s",
+    )
+
+
+@pytest.mark.parametrize(("joined", "state"), [(True, "Steady"), (False, "BackedOff")])
+async def test_a_preserved_machine_is_neither_awaited_nor_given_back(joined, state):
+    world = World(pool := Group("pool"), scale_down=False)
+    pool.target = 2
+    world.join(pool, count=1 + joined)
+    await world.run()
+    pool.machines["pool-1"] = replace(pool.machines["pool-1"], state=InstanceState.PRESERVED)
+    await world.run(10)
+    assert (world.report(pool).upcoming, world.report(pool).state) == (0, state)
+    await world.run(1000, 1000)
+    assert pool.writes == []
+
+
+@pytest.mark.parametrize(("thaws", "expected"), [(True, {"small": 1}), (False, {"large": 1})])
+async def test_a_frozen_group_is_waited_for_but_not_for_long(thaws, expected):
+    world = World(small := Group("small", cpu=4), Group("large", cpu=32))
+    small.flags["frozen"] = True
+    world.apply(pod("p", cpu=3))
+    await world.run(0, 179)
+    assert world.targets() == {}
+    assert world.outlook("p") == "node group default.small will grow for it once it is no longer frozen"
+    small.flags["frozen"] = not thaws
+    await world.run(1, 1)
+    assert world.targets() == expected
+
+
+async def test_an_error_that_is_soon_retried_is_shown_and_waited_out():
+    world = World(pool := Group("pool"))
+    world.apply(pod("p"))
+    await world.run()
+    pool.make_machines(world.now, error=CreationError("Unavailable", "try later", transient=True))
+    await world.run(1)
+    assert world.outlook("p") == "node group default.pool is trying again to create a machine: try later"
+    assert (pool.writes, world.report(pool).reason) == ([1], "trying again to create a machine: try later")
+    await world.run(900)
+    assert "a machine could not be created: try later" in world.outlook("p")
 
 
 async def test_a_group_that_cannot_be_written_or_is_owned_by_another_gives_way():

@@ -83,16 +83,39 @@ def test_a_dra_gang_grows_a_group_from_zero_once_and_within_quota(cluster, mcm, 
     assert (replicas(cluster, "gpu"), report(scheduler, "gpu")["nodesAdded"]) == (2, 2)
 
 
-def test_a_stock_out_is_given_back_and_another_group_serves(cluster, mcm, ykshim):
+def test_a_stock_out_or_an_error_is_given_back_and_another_group_serves(cluster, mcm, ykshim):
+    mcm.add_group("broken", labels={"image": "new"}, cpu=64, error="Internal: image not found")
+    cluster.create(manifests.pod("picky", nodeSelector={"image": "new"}))
     mcm.add_group("best", cpu=8, stock=1)
     mcm.add_group("next", cpu=12)
     create(cluster, *pods("p", 2, cpu=8))
     with mcm:
-        scheduler = ykshim("--nodes=0:9:default.best", "--nodes=0:9:default.next")
+        scheduler = ykshim("--nodes=0:9:default.best", "--nodes=0:9:default.next", "--nodes=0:9:default.broken")
+        wait_told(scheduler, "pod/picky", "could not be created: image not found")
         assert sorted(cluster.wait_bound(f"p-{index}")[:4] for index in range(2)) == ["best", "next"]
         eventually(lambda: len(names(cluster, "Machine")) == 2)
     assert (replicas(cluster, "best"), replicas(cluster, "next")) == (1, 1)
     assert report(scheduler, "best")["state"] == "BackedOff"
+    assert (replicas(cluster, "broken"), "image not found" in report(scheduler, "broken")["reason"]) == (0, True)
+
+
+def test_a_rollout_without_surge_that_waits_for_a_drain_gets_one_more_node(cluster, mcm, ykshim):
+    mcm.add_group("pool", replicas=2)
+    mcm.settle()
+    stuck = {manifests.SLOW_EXIT: "true"}
+    create(cluster, *(manifests.pod(node, cpu=8, nodeName=node, annotations=stuck) for node in names(cluster, "Node")))
+    strategy = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    cluster.patch("MachineDeployment", "pool", {"spec": {"strategy": strategy}})
+    mcm.roll("pool", "newer")
+    mcm.settle()
+    assert len(names(cluster, "Machine")) == 2
+    cluster.create(manifests.pod("evicted", cpu=8))
+    scheduler = ykshim("--nodes=0:9:default.pool")
+    eventually(lambda: replicas(cluster, "pool") == 3)
+    wait_for_a_round(cluster, scheduler)
+    with mcm:
+        cluster.wait_bound("evicted")
+    assert replicas(cluster, "pool") == 3
 
 
 def test_the_right_machine_goes_once_no_budget_or_rollout_holds_it(cluster, mcm, ykshim):

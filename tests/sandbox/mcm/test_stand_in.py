@@ -3,8 +3,7 @@
 import pytest
 
 from shim.sandbox import manifests
-from shim.sandbox.mcm.deployments import DELETION_LIST
-from shim.sandbox.mcm.sets import SCALER_TIME
+from shim.sandbox.mcm.deployments import DELETION_LIST, SCALER_TIME
 from tests.support.mcm import names
 
 TIME = "2030-01-01T00:00:00Z"
