@@ -1,1 +1,1 @@
-"""The admission webhook: routes pods to the scheduler, vouches for their users and guards the queue document."""
+"""The admission webhook: records pods' users, routes pods to the scheduler and validates the queue configuration."""

@@ -1,12 +1,21 @@
-"""What becomes of a pod, or of a workload's pod template, on its way in."""
+"""Mutates pods and pod templates: routes them to the scheduler, and stamps them with the user who made them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from shim.admission.identity import check_stamp, stamp_of
+import msgspec
+
 from shim.admission.policy import Policy
-from shim.admission.reviews import Consent, Operation, Refusal, Request, add
-from shim.cache.submission import APP_ID, OLDER_LABELS, UNIQUE_SUFFIX, USER_INFO, application_id, named_app_ids
+from shim.admission.reviews import Allowed, Denied, Operation, Request, Requester, add
+from shim.cache.submission import (
+    APP_ID,
+    OLDER_LABELS,
+    UNIQUE_SUFFIX,
+    USER_INFO,
+    UserInfo,
+    application_id,
+    named_app_ids,
+)
 from shim.config.problems import quote
 from shim.model.meta import KubeObject, Metadata, Slim
 
@@ -44,26 +53,31 @@ class Mutation:
     policy: Policy
     namespace_annotations: Mapping[str, str]
     scheduler_name: str
+    may_route: bool = True
 
-    def review(self) -> Consent:
-        """Raises Refusal."""
+    def review(self) -> Allowed:
+        """Raises Denied."""
         kind = self.request.kind.kind
-        if kind != "Pod" and kind not in _TEMPLATE_PATHS:
-            return Consent()
+        if kind not in ("Pod", "Binding") and kind not in _TEMPLATE_PATHS:
+            return Allowed()
         old, new = self.request.objects(_Object)
         if new is None:
-            return Consent()
+            return Allowed()
+        if kind == "Binding":  # the API server copies its annotations to the pod
+            if new.stamp is not None and not self.policy.bypass_auth:
+                raise Denied(f"a Binding may not set {USER_INFO}")
+            return Allowed()
         if kind != "Pod":
-            return Consent(tuple(self._workload(old, new)))
+            return Allowed(tuple(self._workload(old, new)))
         if old is None:
-            return Consent(tuple(self._new_pod(new)))
+            return Allowed(tuple(self._new_pod(new)))
         if old.stamp != new.stamp and not self.policy.bypass_auth:
-            raise Refusal(f"{USER_INFO} of a pod cannot be changed")
-        return Consent()
+            raise Denied(f"{USER_INFO} of a pod cannot be changed")
+        return Allowed()
 
     @property
     def _routed(self) -> bool:
-        return self.policy.routes(self.request.namespace, self.namespace_annotations)
+        return self.may_route and self.policy.routes(self.request.namespace, self.namespace_annotations)
 
     def _new_pod(self, pod: _Object) -> Iterator[Operation]:
         if stamp := self._first_stamp(pod):
@@ -84,11 +98,11 @@ class Mutation:
         if template is None or (is_replica_set and self.policy.system_users.match(requester.username)):
             return
         earlier = old and old.pod_template
-        stamp = self._lost_stamp(earlier, template) if earlier else self._first_stamp(template)
+        stamp = self._updated_stamp(earlier, template) if earlier else self._first_stamp(template)
         if not stamp:
             return
         if is_replica_set and (owner := new.metadata.controller) and owner.kind == "Deployment":
-            raise Refusal(
+            raise Denied(
                 f"{quote(requester.username)} may not write a Deployment's ReplicaSet without {USER_INFO}; "
                 "a controller belongs in admissionController.accessControl.systemUsers"
             )
@@ -99,19 +113,21 @@ class Mutation:
         if self.policy.bypass_auth:
             return None
         if pod.stamp is not None:
-            check_stamp(pod.stamp, self.request.user_info, self.policy)
+            _check_stamp(pod.stamp, self.request.user_info, self.policy)
             return None
         is_ours = self._routed or pod.spec.scheduler_name == self.scheduler_name
-        return stamp_of(self.request.user_info) if is_ours else None
+        return _stamp_of(self.request.user_info) if is_ours else None
 
-    def _lost_stamp(self, old: _Object, new: _Object) -> str | None:
-        """An update gets no new stamp, as that would restart the pods, but one that it drops is put back."""
-        if self.policy.bypass_auth or new.stamp == old.stamp:
+    def _updated_stamp(self, old: _Object, new: _Object) -> str | None:
+        """A new stamp would restart the pods, so an update gets one only if it moves them to this scheduler anyway."""
+        if self.policy.bypass_auth:
             return None
-        if new.stamp is None:
-            return old.stamp
-        check_stamp(new.stamp, self.request.user_info, self.policy)
-        return None
+        if new.stamp is not None:
+            if new.stamp != old.stamp:
+                _check_stamp(new.stamp, self.request.user_info, self.policy)
+            return None
+        moves_here = old.spec.scheduler_name != new.spec.scheduler_name == self.scheduler_name
+        return old.stamp or (_stamp_of(self.request.user_info) if moves_here else None)
 
     def _labels(self, meta: Metadata) -> dict[str, str]:
         """No label is overwritten, as the pod's controller may select by it."""
@@ -130,3 +146,21 @@ class Mutation:
 
 def _stamped(pod: _Object, path: str, stamp: str) -> Operation:
     return add(f"{path}/metadata/annotations", pod.metadata.annotations | {USER_INFO: stamp})
+
+
+def _stamp_of(requester: Requester) -> str:
+    return msgspec.json.encode(UserInfo(requester.username, requester.groups)).decode()
+
+
+def _check_stamp(text: str, requester: Requester, policy: Policy) -> None:
+    """Anyone may state who they are, so an exported object can be created again and a review can be repeated."""
+    try:
+        stamp = msgspec.json.decode(text, type=UserInfo)
+    except (ValueError, RecursionError) as error:
+        raise Denied(f'{USER_INFO} must be JSON such as {{"user": "ada", "groups": ["ml"]}}: {error}') from None
+    is_own = stamp.user == requester.username and set(stamp.groups or ()) == set(requester.groups)
+    if not (is_own or policy.trusts(requester)):
+        raise Denied(
+            f"{quote(requester.username)} may not set {USER_INFO} to another user or other groups: leave it out, "
+            "or ask to be listed in admissionController.accessControl.externalUsers"
+        )

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import structlog
 
 from shim.admission.mutation import Mutation
-from shim.admission.options import AdmissionOptions
 from shim.admission.policy import Policy, read_policy
-from shim.admission.reviews import Consent, Request
+from shim.admission.reviews import Allowed, Request
 from shim.admission.validation import merged, validate
 from shim.config.configmaps import Settings
 from shim.dispatch.config_maps import config_informers
@@ -21,10 +21,24 @@ from shim.kube.informer import Informer, start_all
 from shim.kube.objects import ConfigMap
 from shim.model.meta import KubeObject
 from shim.util import logs
+from shim.util.addresses import Address
+from shim.util.tls import TlsFiles
 
 log = structlog.get_logger()
 
 LOOKUP_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class AdmissionOptions:
+    kubeconfig: str | None
+    scheduler_name: str
+    namespace: str
+    route: bool
+    listen: Address
+    name: str  # of the Secret and of both webhook configurations
+    tls: TlsFiles | None  # where none are given, the webhook issues its own certificates
+    log_level: str | None  # where none is given, the ConfigMap's `log.level` counts
 
 
 class Reviewer:
@@ -47,20 +61,20 @@ class Reviewer:
             await start_all(tasks, self._informers)
             self._apply(merged(self._maps))
 
-    async def mutate(self, request: Request) -> Consent:
-        if request.namespace == self._options.namespace:  # The scheduler cannot be the one to place itself.
-            return Consent()
-        annotations = await self._annotations(request.namespace)
-        return Mutation(request, self._policy, annotations, self._options.scheduler_name).review()
+    async def mutate(self, request: Request) -> Allowed:
+        options = self._options
+        may_route = options.route and request.namespace != options.namespace  # the scheduler cannot place itself
+        annotations = await self._annotations(request.namespace) if may_route else {}
+        return Mutation(request, self._policy, annotations, options.scheduler_name, may_route).review()
 
-    async def validate(self, request: Request) -> Consent:
+    async def validate(self, request: Request) -> Allowed:
         if request.namespace != self._options.namespace:
-            return Consent()
-        # A large document takes seconds, during which pods must still be answered.
+            return Allowed()
+        # A large configuration takes seconds, during which pods must still be answered.
         return await asyncio.to_thread(validate, request, dict(self._maps))
 
     async def _annotations(self, namespace: str) -> Mapping[str, str]:
-        """A namespace's first pod can arrive before the watch has told of the namespace."""
+        """A namespace's first pod can arrive before the watch has reported the namespace."""
         if namespace in self._namespaces or not namespace:
             return self._namespaces.get(namespace, {})
         try:

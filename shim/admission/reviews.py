@@ -14,7 +14,7 @@ Operation = dict[str, object]  # one step of a JSON Patch
 _NULL = msgspec.Raw(b"null")
 
 
-class Refusal(Exception):
+class Denied(Exception):
     """The request is denied, and the message is shown to whoever made it."""
 
 
@@ -42,7 +42,7 @@ class Request(Slim, frozen=True):
             decode = msgspec.json.Decoder(type | None).decode
             return decode(self.old_object), decode(self.object)
         except (ValueError, RecursionError) as error:
-            raise Refusal(f"the {self.kind.kind} cannot be read: {error}") from None
+            raise Denied(f"the {self.kind.kind} cannot be read: {error}") from None
 
 
 class _Review(Slim, frozen=True):
@@ -50,7 +50,7 @@ class _Review(Slim, frozen=True):
 
 
 @dataclass(frozen=True)
-class Consent:
+class Allowed:
     patch: tuple[Operation, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -63,14 +63,14 @@ def read_review(body: bytes) -> Request:
         raise ValueError("it is nested too deeply") from None
 
 
-def answer(request: Request, verdict: Consent | Refusal) -> bytes:
-    response: dict[str, object] = {"uid": request.uid, "allowed": isinstance(verdict, Consent)}
-    if isinstance(verdict, Refusal):
-        response["status"] = {"code": HTTPStatus.FORBIDDEN, "message": str(verdict)}
+def answer(request: Request, outcome: Allowed | Denied) -> bytes:
+    response: dict[str, object] = {"uid": request.uid, "allowed": isinstance(outcome, Allowed)}
+    if isinstance(outcome, Denied):
+        response["status"] = {"code": HTTPStatus.FORBIDDEN, "message": str(outcome)}
     else:
-        response["warnings"] = verdict.warnings
-        if verdict.patch:
-            response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(verdict.patch)}
+        response["warnings"] = outcome.warnings
+        if outcome.patch:
+            response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(outcome.patch)}
     return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
 

@@ -1,9 +1,9 @@
-"""Judges an edit of one of the scheduler's ConfigMaps by the configuration that it would lead to."""
+"""Validates an edit of one of the scheduler's ConfigMaps by the configuration that it would lead to."""
 
 from collections.abc import Mapping
 
 from shim.admission.policy import read_policy
-from shim.admission.reviews import Consent, Refusal, Request
+from shim.admission.reviews import Allowed, Denied, Request
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 from shim.config.load import check
 from shim.kube.objects import ConfigMap
@@ -16,23 +16,23 @@ def merged(maps: Mapping[str, ConfigMap | None]) -> Settings:
     return merge(maps.get(DEFAULTS_NAME), maps.get(CONFIGS_NAME))
 
 
-def validate(request: Request, maps: Mapping[str, ConfigMap | None]) -> Consent:
-    """Raises Refusal. What was wrong before and is left alone does not count, so that it blocks no other edit."""
+def validate(request: Request, maps: Mapping[str, ConfigMap | None]) -> Allowed:
+    """Raises Denied. What was wrong before and is left alone does not count, so that it blocks no other edit."""
     if request.kind.kind != "ConfigMap" or request.name not in (DEFAULTS_NAME, CONFIGS_NAME):
-        return Consent()
+        return Allowed()
     old, new = request.objects(ConfigMap)
     if new is None:
-        return Consent()
+        return Allowed()
     before, after = merged({**maps, request.name: old}), merged({**maps, request.name: new})
-    errors, warnings = _document_problems(before, after)
+    errors, warnings = _queue_problems(before, after)
     known_faults = read_policy(before).faults
     errors += [f"{key}: {fault}" for key, fault in read_policy(after).faults.items() if known_faults.get(key) != fault]
     if errors:
-        raise Refusal("\n".join(["the configuration is invalid:", *map(printable, errors)]))
-    return Consent(warnings=tuple(map(printable, [*after.problems, *warnings][:MAX_WARNINGS])))
+        raise Denied("\n".join(["the configuration is invalid:", *map(printable, errors)]))
+    return Allowed(warnings=tuple(map(printable, [*after.problems, *warnings][:MAX_WARNINGS])))
 
 
-def _document_problems(before: Settings, after: Settings) -> tuple[list[str], list[str]]:
+def _queue_problems(before: Settings, after: Settings) -> tuple[list[str], list[str]]:
     """The errors and the warnings."""
     if (after.queue_text, after.unreadable) == (before.queue_text, before.unreadable):
         return [], []

@@ -1,17 +1,27 @@
-"""Starts the parts of `ykshim admission`, and stops them."""
+"""The server of `ykshim admission`: two routes for reviews, and two for probes."""
 
 import asyncio
 import tempfile
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
+import structlog
+from aiohttp import web
+
 from shim.admission.certificates import Certificates
-from shim.admission.options import AdmissionOptions
-from shim.admission.reviewer import Reviewer
-from shim.admission.routes import application
+from shim.admission.reviewer import AdmissionOptions, Reviewer
+from shim.admission.reviews import Allowed, Denied, Request, answer, read_review
 from shim.kube.client import connect
-from shim.util.http_server import listening
+from shim.util.http_server import listening, probes
+from shim.util.text import shorten
 from shim.util.tls import TlsFiles, http_server_context
 
+log = structlog.get_logger()
+
+# The API server takes objects of up to 3 MiB, and the review of an update holds two.
+MAX_BODY_BYTES = 8 * 2**20
+MAX_LOGGED_LENGTH = 500
 IDLE_SECONDS = 120.0  # the API server drops its idle connections sooner, so none is closed under a review
 FINISH_SECONDS = 5.0
 
@@ -33,3 +43,45 @@ async def run(options: AdmissionOptions) -> None:
             ):
                 for part in parts:
                     tasks.create_task(part.run())
+
+
+def application(reviewer: Reviewer, not_ready: Callable[[], str]) -> web.Application:
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.add_routes(probes(not_ready))
+    for path, handle in (("/mutate", reviewer.mutate), ("/validate-conf", reviewer.validate)):
+        app.router.add_post(path, partial(_review, handle, reviewer.not_ready))
+    return app
+
+
+async def _review(
+    handle: Callable[[Request], Awaitable[Allowed]], not_ready: Callable[[], str], http: web.Request
+) -> web.Response:
+    """An error status leaves the outcome to the webhook's failure policy."""
+    if why := not_ready():
+        raise web.HTTPServiceUnavailable(text=f"{why}\n")
+    request = await _read(http)
+    outcome: Allowed | Denied
+    try:
+        outcome = await handle(request)
+    except Denied as denied:
+        outcome = denied
+        log.info(
+            "refused",
+            kind=request.kind.kind,
+            namespace=request.namespace,
+            name=request.name,
+            user=request.user_info.username,
+            cause=shorten(str(denied), MAX_LOGGED_LENGTH),
+        )
+    return web.Response(body=answer(request, outcome), content_type="application/json")
+
+
+async def _read(http: web.Request) -> Request:
+    if http.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="a review must be application/json\n")
+    if (size := http.content_length or 0) > MAX_BODY_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, size)
+    try:
+        return read_review(await http.read())
+    except ValueError as error:
+        raise web.HTTPBadRequest(text=f"this is not an AdmissionReview: {error}\n") from None

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from shim.admin import server
-from shim.admission import routes as webhook
+from shim.admission import webhook
 from shim.model.scaling import GroupReport
 from tests.support.reference import listed, names, rows
 

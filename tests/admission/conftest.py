@@ -12,9 +12,14 @@ def address():
 
 
 @pytest.fixture
-def kubeconfig(sandbox, cluster, address):
-    """The webhook's own account, with the chart's rights and no others."""
-    for manifest in helm.render({"admission": {"enabled": True}}):
+def values():
+    return {"admission": {"enabled": True}}
+
+
+@pytest.fixture
+def kubeconfig(sandbox, cluster, address, values):
+    """The webhook's own account, with the chart's permissions and no others."""
+    for manifest in helm.render(values):
         if manifest["metadata"]["name"] != "ykshim-admission" or manifest["kind"] in ("Deployment", "Service"):
             continue
         for webhook in manifest.get("webhooks", ()):

@@ -6,7 +6,7 @@ import pytest
 
 from shim.admission.mutation import Mutation
 from shim.admission.policy import ENABLE, GENERATE_APP_ID, read_policy
-from shim.admission.reviews import Refusal
+from shim.admission.reviews import Denied
 from shim.cache.submission import APP_ID, QUEUE, application_id
 from shim.config.configmaps import merge
 from shim.model.meta import Metadata
@@ -29,9 +29,9 @@ def make(kind="Pod", annotations=None, labels=None, scheduler="default-scheduler
 
 def admit(new, old=None, *, settings=None, namespace_annotations=None, **details):
     policy = read_policy(merge(None, config_map(**settings or {})))
-    consent = Mutation(review(new, old, **details), policy, namespace_annotations or {}, "yunikorn").review()
+    allowed = Mutation(review(new, old, **details), policy, namespace_annotations or {}, "yunikorn").review()
     result = copy.deepcopy(new)
-    for operation in consent.patch:
+    for operation in allowed.patch:
         *parents, field = operation["path"].split("/")[1:]
         place = result
         for parent in parents:
@@ -74,7 +74,7 @@ def test_filters_and_namespace_annotations(settings, annotations, routed, labell
 def test_a_bypassed_namespace_still_vouches_for_what_asks_for_the_scheduler(kind):
     assert admit(make(kind), namespace="kube-system") == make(kind)
     assert admit(make(kind, scheduler="yunikorn"), namespace="kube-system") == make(kind, ADA, scheduler="yunikorn")
-    with pytest.raises(Refusal):
+    with pytest.raises(Denied):
         admit(make(kind, BOB), namespace="kube-system")
 
 
@@ -109,7 +109,7 @@ def test_a_generated_id_is_a_valid_label_and_what_the_scheduler_would_choose(len
 @pytest.mark.parametrize("kind", ["Pod", *WORKLOADS])
 @pytest.mark.parametrize("claim", [BOB, stamp("ada"), stamp("ada", "ml", "admins")])
 def test_a_forged_stamp_is_refused(kind, claim):
-    with pytest.raises(Refusal, match="'ada' may not set"):
+    with pytest.raises(Denied, match="'ada' may not set"):
         admit(make(kind, claim))
 
 
@@ -129,7 +129,7 @@ def test_the_trusted_may_name_another_user(user, settings):
 
 
 def test_controllers_can_be_distrusted():
-    with pytest.raises(Refusal):
+    with pytest.raises(Denied):
         admit(make(annotations=BOB), user=CONTROLLER, settings={"trustControllers": "false"})
 
 
@@ -139,13 +139,13 @@ def test_without_authentication_nothing_is_stamped():
 
 @pytest.mark.parametrize("text", ["", "bob", "[]", '{"user": 1}', '{"x":' + "[" * 100_000])
 def test_even_the_trusted_must_write_a_readable_stamp(text):
-    with pytest.raises(Refusal, match="must be JSON"):
+    with pytest.raises(Denied, match="must be JSON"):
         admit(make(annotations={USER_INFO: text}), user=CONTROLLER)
 
 
 @pytest.mark.parametrize(("old", "new"), [(ADA, BOB), (BOB, ADA), (ADA, None), (None, ADA)])
 def test_a_pod_keeps_its_stamp(old, new):
-    with pytest.raises(Refusal, match="cannot be changed"):
+    with pytest.raises(Denied, match="cannot be changed"):
         admit(make(annotations=new), make(annotations=old))
 
 
@@ -161,14 +161,14 @@ def test_a_template_is_stamped_at_creation_and_no_update_restarts_it(kind):
     assert admit(make(kind, BOB), make(kind, BOB)) == make(kind, BOB)
     assert admit(make(kind), make(kind, BOB)) == make(kind, BOB)
     assert admit(make(kind, ADA), make(kind, BOB)) == make(kind, ADA)
-    with pytest.raises(Refusal):
+    with pytest.raises(Denied):
         admit(make(kind, BOB), make(kind, ADA))
 
 
 def test_a_deployments_replica_set_is_never_changed():
     replica_set = make("ReplicaSet") | {"metadata": {"ownerReferences": [{"kind": "Deployment", "controller": True}]}}
     assert admit(replica_set, user=CONTROLLER, settings={"trustControllers": "false"}) == replica_set
-    with pytest.raises(Refusal, match="systemUsers"):
+    with pytest.raises(Denied, match="systemUsers"):
         admit(replica_set)
 
 
@@ -179,5 +179,5 @@ def test_what_has_no_pod_template_passes(kind):
 
 
 def test_an_unreadable_object_is_refused():
-    with pytest.raises(Refusal, match=r"the Pod cannot be read.*labels"):
+    with pytest.raises(Denied, match=r"the Pod cannot be read.*labels"):
         admit(make(labels={"a": 1}))

@@ -1,6 +1,7 @@
 """`ykshim admission` as a process, called by the real API server and its controllers."""
 
 import base64
+import contextlib
 import json
 import ssl
 import sys
@@ -12,7 +13,7 @@ import urllib3
 from shim.admission import keyring
 from shim.admission.certificates import CONFIGURATIONS
 from shim.admission.policy import ENABLE
-from shim.admission.routes import MAX_BODY_BYTES
+from shim.admission.webhook import MAX_BODY_BYTES
 from shim.cache.submission import APP_ID
 from shim.config.load import DEFAULT_TEXT
 from shim.sandbox import manifests
@@ -52,7 +53,7 @@ def start(sandbox, cluster, kubeconfig, address):
         webhook = Webhook(sandbox, kubeconfig, address, flags)
         started.append(webhook.process)
         webhook.process.wait_until(lambda: webhook.is_ready(bundle(cluster)))
-        eventually(lambda: tried(cluster, pod("probe"))["spec"]["schedulerName"] == "yunikorn")
+        eventually(lambda: is_called(cluster))
         return webhook
 
     # The sandbox's controllers act as its admin.
@@ -100,6 +101,13 @@ def tried(client, manifest):
     """A pod or a ConfigMap as it would be stored."""
     path = f"/api/v1/namespaces/{manifest['metadata']['namespace']}/{manifest['kind'].lower()}s"
     return client.request("POST", f"{path}?dryRun=All", manifest)
+
+
+def is_called(cluster):
+    """It is once the API server has heard of the webhook and of its CA bundle."""
+    with contextlib.suppress(AdminError, KeyError):
+        return user_of(tried(cluster, manifests.pod("probe", annotations={"a": "b"})))
+    return False
 
 
 def bundle(cluster):
@@ -150,7 +158,38 @@ def test_pods_and_workloads_carry_their_real_user_and_an_outage_lets_in_no_forge
     assert ada.patch("Pod", "solo", {"metadata": {"labels": {"a": "b"}}})["metadata"]["labels"]["a"] == "b"
     assert user_of(tried(controller, pod("replica", annotations=FORGED))) == "bob"
     for namespace in ("kube-system", "yunikorn"):
-        assert user_of(tried(cluster, pod("system", namespace=namespace, annotations=FORGED))) == "bob"
+        assert tried(cluster, pod("system", namespace=namespace))["spec"]["schedulerName"] == "default-scheduler"
+
+
+@pytest.mark.parametrize("values", [{}])
+def test_by_default_our_pods_carry_their_real_user_and_other_pods_are_left_alone(cluster, start, account):
+    ada = account("ada")
+    role = {"kind": "ClusterRole", "name": "cluster-admin"}
+    subject = {"kind": "ServiceAccount", "name": "ada", "namespace": "default"}
+    cluster.create(named("ClusterRoleBinding", "ada") | {"roleRef": role, "subjects": [subject]})
+    webhook = start("--no-route")
+    theirs = ada.create(pod("theirs"))
+    assert (theirs["spec"]["schedulerName"], "annotations" in theirs["metadata"]) == ("default-scheduler", False)
+    assert user_of(ada.create(manifests.pod("ours"))) == ADA
+    ada.create(workload("Deployment", "web"))
+    moved = ada.patch("Deployment", "web", {"spec": {"template": {"spec": {"schedulerName": "yunikorn"}}}})
+    assert user_of(moved["spec"]["template"]) == ADA
+
+    binding = {"metadata": {"name": "ours", "annotations": FORGED}, "target": {"name": "n1"}}
+    for forge in (
+        lambda: ada.request("POST", "/api/v1/namespaces/default/pods/ours/binding", binding),
+        lambda: ada.request("POST", "/api/v1/namespaces/default/bindings", binding),
+        lambda: tried(ada, manifests.pod("forged", namespace="kube-system", annotations=FORGED)),
+        lambda: tried(ada, manifests.pod("forged", namespace="yunikorn", annotations=FORGED)),
+    ):
+        with pytest.raises(AdminError, match=r"403.*denied the request.*user\.info"):
+            forge()
+
+    assert webhook.process.stop(30) == 0
+    assert tried(ada, pod("plain"))
+    assert ada.patch("Pod", "ours", {"metadata": {"labels": {"a": "b"}}})
+    with pytest.raises(AdminError, match="failed calling webhook"):
+        tried(ada, manifests.pod("nameless"))
 
 
 def test_settings_are_checked_and_followed(cluster, start):

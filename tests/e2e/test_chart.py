@@ -38,10 +38,10 @@ def granted(values):
 @pytest.mark.parametrize(
     ("values", "features"),
     [
-        ({}, ["--preempt-by eviction"]),
-        ({"preemptBy": "delete"}, ["--preempt-by delete"]),
+        ({}, ["--preempt-by eviction", "--auth kubernetes"]),
+        ({"preemptBy": "delete", "http": {"authenticate": False}}, ["--preempt-by delete"]),
         (
-            {"gangPlaceholderPods": True, "http": {"tlsSecret": "tls", "authenticate": True}},
+            {"gangPlaceholderPods": True},
             ["--preempt-by eviction", "--gang-placeholder-pods", "--auth kubernetes"],
         ),
     ],
@@ -51,15 +51,34 @@ def test_it_grants_exactly_the_rights_of_the_features_that_are_on(values, featur
     assert granted(values) == {right for feature in (ALWAYS, "--leader-elect", *features) for right in needed[feature]}
 
 
-def test_it_refuses_tokens_without_tls():
-    result = helm.run("template", "ykshim", helm.CHART, values={"http": {"authenticate": True}})
-    assert "http.authenticate needs http.tlsSecret" in result.stderr
+@pytest.mark.parametrize(("http", "closed"), [({}, True), ({"authenticate": False}, False)])
+def test_the_port_needs_a_token_and_tls_until_one_value_opens_it(http, closed):
+    objects = {(each["kind"], each["metadata"]["name"]): each for each in helm.render({"http": http})}
+    (container,) = objects["Deployment", "ykshim-scheduler"]["spec"]["template"]["spec"]["containers"]
+    flags = {flag.partition("=")[0] for flag in container["args"]}
+    assert ("--auth" in flags, "--tls-cert" in flags) == (closed, closed)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"admision": {"enabled": True}}, "admision"),
+        ({"http": {"authenticat": False}}, "authenticat"),
+        ({"imagePullSecrets": [{"name": "registry"}]}, "imagePullSecrets: use image.pullSecrets"),
+    ],
+)
+def test_it_refuses_a_value_that_it_would_not_read(values, words):
+    result = helm.run("template", "ykshim", helm.CHART, values=values)
+    assert (result.returncode, words in result.stderr) == (1, True)
 
 
 def test_every_object_passes_strict_validation_and_the_pods_the_restricted_standard(cluster):
     values = helm.EVERY_FEATURE | {
         "admission": {"enabled": True, "issuerRef": {"name": "ca"}},
         "serviceMonitor": {"enabled": True},
+        "journal": {"enabled": True},
+        "podAnnotations": {"a": "b"},
+        "podLabels": {"team": "ops"},
         "yunikornDefaults": {"kubernetes.qps": 2_000_000, "service.disableGangScheduling": True},
     }
     objects = helm.render(values)
@@ -79,7 +98,12 @@ def test_every_object_passes_strict_validation_and_the_pods_the_restricted_stand
 
 def test_an_installation_is_sound_schedules_with_its_own_flags_and_account_and_uninstalls(sandbox, cluster, ykshim):
     target = ("--kubeconfig", sandbox.kubeconfig)
-    installed = helm.run("install", "ykshim", helm.CHART, *target, values={"yunikornDefaults": {"queues.yaml": QUEUES}})
+    values = {
+        "yunikornDefaults": {"queues.yaml": QUEUES},
+        "http": {"authenticate": False},
+        "admission": {"verifyUsers": False},
+    }
+    installed = helm.run("install", "ykshim", helm.CHART, *target, values=values)
     assert installed.returncode == 0, installed.stderr
     status, findings = doctor(sandbox.kubeconfig, "--service-account", "ykshim-scheduler")
     assert (status, {finding["status"] for finding in findings}) == (0, {"ok", "note"})

@@ -17,7 +17,6 @@ RBAC_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "Ro
 
 EVERY_FEATURE = {
     "gangPlaceholderPods": True,
-    "http": {"tlsSecret": "tls", "authenticate": True},
     "autoscaling": {"nodes": ["0:3:default.pool.z1"]},
 }
 

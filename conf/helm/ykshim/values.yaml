@@ -33,15 +33,24 @@ http:
   # YuniKorn's name and port, so that its clients find it.
   serviceName: yunikorn-service
   port: 9080
-  # A kubernetes.io/tls Secret. With it the port speaks only HTTPS.
+  # Serve HTTPS, and require a Kubernetes token with RBAC permissions. Set it to false for YuniKorn's clients, which
+  # send no token: the port then speaks plain HTTP unless tlsSecret is set, and any pod can read every workload from it.
+  authenticate: true
+  # A kubernetes.io/tls Secret to serve instead of the certificate that the chart makes.
   tlsSecret: ""
-  # Require a Kubernetes token and RBAC rights of callers. Needs tlsSecret.
-  authenticate: false
+
+# Record every input, for `ykshim replay`. Each pod writes to a directory of its own name.
+journal:
+  enabled: false
+  size: 1Gi  # for each pod
+  # Any volume source, such as {persistentVolumeClaim: {claimName: journal}}. The default is an emptyDir.
+  volume: {}
 
 serviceMonitor:
   enabled: false
   labels: {}
   interval: 30s
+  # By default Prometheus trusts the ca.crt of the port's Secret, and sends its own service account's token.
   tlsConfig: {}
   authorization: {}
 
@@ -53,9 +62,14 @@ resources:
 priorityClassName: system-cluster-critical
 nodeSelector: {}
 tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
 
 admission:
-  # Routes new pods of every namespace to this scheduler, unless `yunikornDefaults` filters them.
+  # Records who created each pod of this scheduler, and refuses a forged user. Other schedulers keep their pods.
+  verifyUsers: true
+  # Also routes the new pods of every namespace to this scheduler, unless `yunikornDefaults` filters them.
   enabled: false
   replicas: 2
   # Take the certificate from this cert-manager issuer, as in {kind: ClusterIssuer, name: ca}, instead of making one.

@@ -24,6 +24,9 @@ def admission(
     kubeconfig: KubeconfigFlag = None,
     scheduler_name: SchedulerNameFlag = "yunikorn",
     namespace: NamespaceFlag = "yunikorn",
+    route: Annotated[
+        bool, option("Set schedulerName on the pods of other schedulers too.", "YKSHIM_ADMISSION_ROUTE")
+    ] = True,
     listen: Annotated[
         Address, address_option("Address for admission reviews and probes (HTTPS).", "YKSHIM_ADMISSION_LISTEN")
     ] = DEFAULT_LISTEN,
@@ -44,7 +47,7 @@ def admission(
 ) -> None:
     """Run the admission webhook, which records pods' users, routes pods and validates the queue configuration."""
     from shim.admission import webhook
-    from shim.admission.options import AdmissionOptions
+    from shim.admission.reviewer import AdmissionOptions
     from shim.scheduler.process import run_until_stopped
     from shim.util import logs
     from shim.util.tls import tls_files
@@ -54,6 +57,7 @@ def admission(
         kubeconfig=kubeconfig,
         scheduler_name=scheduler_name,
         namespace=namespace,
+        route=route,
         listen=listen,
         name=name,
         tls=tls_files(tls_cert, tls_key, None, mutual=False),

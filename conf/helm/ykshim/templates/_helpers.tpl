@@ -6,12 +6,17 @@ app.kubernetes.io/instance: {{ (first .).Release.Name }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{- define "ykshim.podLabels" -}}
+{{ merge (include "ykshim.selector" . | fromYaml) (first .).Values.podLabels | toYaml }}
+{{- end }}
+
 {{- define "ykshim.pod" -}}
 {{- $values := (first .).Values -}}
 priorityClassName: {{ $values.priorityClassName | quote }}
 imagePullSecrets: {{ toJson $values.image.pullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 tolerations: {{ toJson $values.tolerations }}
+affinity: {{ toJson $values.affinity }}
 # Or a Service named ykshim would set variables that read as flags.
 enableServiceLinks: false
 securityContext:
@@ -63,4 +68,9 @@ metadata:
   {{- end }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ index . 2 }}}
 subjects: [{kind: ServiceAccount, name: {{ index . 1 }}, namespace: {{ (first .).Release.Namespace }}}]
+{{- end }}
+
+{{/* Takes the root context. Gives the Secret that the HTTP port serves, or nothing for plain HTTP. */}}
+{{- define "ykshim.httpSecret" -}}
+{{ .Values.http.tlsSecret | default (.Values.http.authenticate | ternary (printf "%s-scheduler-tls" .Release.Name) "") }}
 {{- end }}

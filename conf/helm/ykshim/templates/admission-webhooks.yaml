@@ -1,4 +1,4 @@
-{{- if .Values.admission.enabled }}
+{{- if or .Values.admission.enabled .Values.admission.verifyUsers }}
 {{- $name := printf "%s-admission" .Release.Name }}
 {{- $namespace := .Release.Namespace }}
 {{- $issuer := .Values.admission.issuerRef }}
@@ -10,7 +10,8 @@ metadata:
   annotations: {cert-manager.io/inject-ca-from: {{ $namespace }}/{{ $name }}}
   {{- end }}
 webhooks:
-  # Sees only requests that set or change user.info, and fails closed, so an outage lets no forgery in.
+  # Sees only what sets or changes user.info, or newly names this scheduler. It fails closed, so that an outage lets in
+  # neither a forged user nor a pod without one.
   - name: user-info.admission.ykshim.io
     failurePolicy: Fail
     timeoutSeconds: 5
@@ -18,14 +19,12 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig: &mutate
       service: {name: {{ $name }}, namespace: {{ $namespace }}, path: /mutate}
-    namespaceSelector: &not-system
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ $namespace }}]}
     rules:
       - operations: [CREATE, UPDATE]
         apiGroups: [""]
         apiVersions: [v1]
-        resources: [pods, pods/status, replicationcontrollers]  # A status update can change annotations too.
+        # A status update and a binding can change a pod's annotations too.
+        resources: [pods, pods/status, pods/binding, bindings, replicationcontrollers]
       - operations: [CREATE, UPDATE]
         apiGroups: [apps, batch]
         apiVersions: [v1]
@@ -35,12 +34,15 @@ webhooks:
         expression: >-
           !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
           && request.userInfo.username != 'system:kube-controller-manager'
-      - name: user-info-changes
+          && request.userInfo.username != 'system:serviceaccount:{{ $namespace }}:{{ .Release.Name }}-scheduler'
+      - name: user-info-changes-or-is-needed
         expression: >-
-          [[object, oldObject].map(o, o == null ? '' :
-            (request.kind.kind == 'Pod' ? optional.of(o) : o.spec.?jobTemplate.orValue(o).spec.?template)
-            .?metadata.?annotations[?'yunikorn.apache.org/user.info'].orValue(''))
-          ].all(stamps, stamps[0] != stamps[1])
+          [[object, oldObject].map(o, o == null ? optional.none() : request.kind.kind in ['Pod', 'Binding']
+            ? optional.of(o) : o.spec.?jobTemplate.orValue(o).spec.?template)
+          ].all(pods,
+            [pods.map(p, p.?metadata.?annotations[?'yunikorn.apache.org/user.info'].orValue(''))].all(s, s[0] != s[1])
+            || pods.map(p, p.?spec.?schedulerName.orValue('') == {{ .Values.schedulerName | squote }}) == [true, false])
+  {{- if .Values.admission.enabled }}
   # Sees every new pod and workload, and fails open, so an outage stops none of them.
   - name: route.admission.ykshim.io
     failurePolicy: Ignore
@@ -48,7 +50,9 @@ webhooks:
     sideEffects: None
     admissionReviewVersions: [v1]
     clientConfig: *mutate
-    namespaceSelector: *not-system
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ $namespace }}]}
     rules:
       - operations: [CREATE]
         apiGroups: [""]
@@ -58,6 +62,7 @@ webhooks:
         apiGroups: [apps, batch]
         apiVersions: [v1]
         resources: *workloads
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -67,7 +72,7 @@ metadata:
   annotations: {cert-manager.io/inject-ca-from: {{ $namespace }}/{{ $name }}}
   {{- end }}
 webhooks:
-  # Fails open, so that the configuration can be mended during an outage.
+  # Fails open, so that the configuration can be fixed during an outage.
   - name: configuration.admission.ykshim.io
     failurePolicy: Ignore
     timeoutSeconds: 10

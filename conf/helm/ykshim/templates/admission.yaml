@@ -1,4 +1,4 @@
-{{- if .Values.admission.enabled }}
+{{- if or .Values.admission.enabled .Values.admission.verifyUsers }}
 {{- $name := printf "%s-admission" .Release.Name }}
 {{- $namespace := .Release.Namespace }}
 {{- $issuer := .Values.admission.issuerRef }}
@@ -59,7 +59,8 @@ spec:
     matchLabels: {{- include "ykshim.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "ykshim.selector" $component | nindent 8 }}
+      labels: {{- include "ykshim.podLabels" $component | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "ykshim.pod" $component | nindent 6 }}
@@ -72,6 +73,9 @@ spec:
             - --namespace={{ $namespace }}
             - --scheduler-name={{ .Values.schedulerName }}
             - --log-format=json
+            {{- if not .Values.admission.enabled }}
+            - --no-route
+            {{- end }}
             {{- if $issuer }}
             - --tls-cert=/etc/ykshim/tls/tls.crt
             - --tls-key=/etc/ykshim/tls/tls.key

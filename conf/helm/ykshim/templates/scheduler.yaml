@@ -2,10 +2,8 @@
 {{- $component := list . "scheduler" }}
 {{- $http := .Values.http }}
 {{- $scaling := .Values.autoscaling }}
-{{- $scheme := $http.tlsSecret | empty | ternary "HTTP" "HTTPS" }}
-{{- if and $http.authenticate (not $http.tlsSecret) }}
-{{- fail "http.authenticate needs http.tlsSecret, or tokens would cross the network in the clear" }}
-{{- end }}
+{{- $tlsSecret := include "ykshim.httpSecret" . }}
+{{- $scheme := $tlsSecret | empty | ternary "HTTP" "HTTPS" }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: yunikorn-defaults, namespace: {{ .Release.Namespace }}}
@@ -32,10 +30,13 @@ spec:
     matchLabels: {{- include "ykshim.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "ykshim.selector" $component | nindent 8 }}
+      labels: {{- include "ykshim.podLabels" $component | nindent 8 }}
       annotations:
         # The files are read once, so a change must restart the pods.
         ykshim.io/files: {{ list .Values.parameterSchemas $scaling.nodeGroups | toJson | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "ykshim.pod" $component | nindent 6 }}
@@ -69,16 +70,22 @@ spec:
             {{- if $scaling.controlKubeconfigSecret }}
             - --control-kubeconfig=/etc/ykshim/control/kubeconfig
             {{- end }}
-            {{- if $http.tlsSecret }}
+            {{- if $tlsSecret }}
             - --tls-cert=/etc/ykshim/tls/tls.crt
             - --tls-key=/etc/ykshim/tls/tls.key
             {{- end }}
             {{- if $http.authenticate }}
             - --auth=kubernetes
             {{- end }}
+            {{- if .Values.journal.enabled }}
+            - --journal=/var/lib/ykshim/journal
+            - --journal-size={{ .Values.journal.size }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports: [{name: http, containerPort: {{ $http.port }}}]
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
@@ -97,16 +104,22 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: files, mountPath: /etc/ykshim/files, readOnly: true}
-            {{- if $http.tlsSecret }}
+            {{- if $tlsSecret }}
             - {name: tls, mountPath: /etc/ykshim/tls, readOnly: true}
             {{- end }}
             {{- if $scaling.controlKubeconfigSecret }}
             - {name: control, mountPath: /etc/ykshim/control, readOnly: true}
             {{- end }}
+            {{- if .Values.journal.enabled }}
+            - {name: journal, mountPath: /var/lib/ykshim/journal, subPathExpr: $(POD_NAME)}
+            {{- end }}
       volumes:
+        {{- if .Values.journal.enabled }}
+        - {{ merge (dict "name" "journal") (.Values.journal.volume | default (dict "emptyDir" dict)) | toJson }}
+        {{- end }}
         - {name: tmp, emptyDir: {}}
         - {name: files, configMap: {name: {{ $name }}}}
-        {{- with $http.tlsSecret }}
+        {{- with $tlsSecret }}
         - {name: tls, secret: {secretName: {{ . }}}}
         {{- end }}
         {{- with $scaling.controlKubeconfigSecret }}
@@ -124,28 +137,16 @@ spec:
   ports: [{name: http, port: {{ $http.port }}, targetPort: http}]
 ---
 {{ include "ykshim.budget" $component }}
-{{- with .Values.serviceMonitor }}
-{{- if .enabled }}
 ---
-apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
-metadata:
-  name: {{ $name }}
-  namespace: {{ $.Release.Namespace }}
-  labels: {{ toJson .labels }}
+# Keeps the Lease's renewals from queueing behind a burst of bindings.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: {{ $name }}-leases}
 spec:
-  selector:
-    matchLabels: {{- include "ykshim.selector" $component | nindent 6 }}
-  endpoints:
-    - port: http
-      path: /metrics
-      scheme: {{ lower $scheme }}
-      interval: {{ .interval }}
-      {{- with .tlsConfig }}
-      tlsConfig: {{ toJson . }}
-      {{- end }}
-      {{- with .authorization }}
-      authorization: {{ toJson . }}
-      {{- end }}
-{{- end }}
-{{- end }}
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects: [{kind: ServiceAccount, serviceAccount: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}}]
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: ["*"], namespaces: ["*"]}
