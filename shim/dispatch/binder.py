@@ -22,6 +22,7 @@ log = structlog.get_logger()
 
 WRITES_IN_FLIGHT = 32
 BIND_ATTEMPTS = 4
+NOMINATE_AFTER = 0.5  # seconds of waiting for a volume or device; a shorter wait is not worth a write
 
 MakeWay = Callable[[str], Awaitable[None]]  # clears a node of the placeholder pods whose room is given away
 
@@ -31,6 +32,8 @@ class _Job:
         self.has_slot = False
         self.wait: asyncio.Timeout | None = None  # around the steps' waits, to cut them short
         self.stepped_aside = False
+        self.nomination: asyncio.TimerHandle | None = None
+        self.nominated = False
 
     def cut_short(self) -> None:
         if self.wait and self.stepped_aside and not self.wait.expired():
@@ -38,8 +41,16 @@ class _Job:
 
 
 class Binder:
-    def __init__(self, client: KubeClient, decisions: Decisions, steps: Sequence[Step], make_way: MakeWay) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        decisions: Decisions,
+        steps: Sequence[Step],
+        make_way: MakeWay,
+        nominate: Callable[[Task], None],
+    ) -> None:
         self._client, self._decisions, self._steps, self._make_way = client, decisions, steps, make_way
+        self._nominate = nominate
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._jobs: dict[Task, _Job] = {}
         self._running: set[asyncio.Task[None]] = set()
@@ -85,6 +96,8 @@ class Binder:
                 observe(time.monotonic() - decided)
         else:
             self._decisions.not_bound(task, str(failure), stale=isinstance(failure, StaleDecision))
+            if job.nominated:
+                self._nominate(task)
 
     async def _carry_out(self, task: Task, job: _Job) -> Exception | None:
         assert task.decision
@@ -125,13 +138,21 @@ class Binder:
             raise StaleDecision(task.objection or "the scheduler is stopping") from None
         finally:
             job.wait = None
+            if job.nomination:
+                job.nomination.cancel()
 
     def _step_aside(self, task: Task, job: _Job) -> None:
+        if not job.stepped_aside:
+            job.nomination = asyncio.get_running_loop().call_later(NOMINATE_AFTER, self._show_node, task, job)
         job.stepped_aside = True
         self._give_up_slot(job)
         self._decisions.settle(task)
         if self._stopping or task.objection:
             job.cut_short()
+
+    def _show_node(self, task: Task, job: _Job) -> None:
+        job.nominated = True
+        self._nominate(task)
 
     def _give_up_slot(self, job: _Job) -> None:
         if job.has_slot:

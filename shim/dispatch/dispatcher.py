@@ -13,6 +13,7 @@ from shim.dispatch.claims import ClaimStep
 from shim.dispatch.events import Events
 from shim.dispatch.evictor import Evictor
 from shim.dispatch.link import Link
+from shim.dispatch.nominations import Nominations
 from shim.dispatch.placeholder_pods import PlaceholderPods
 from shim.dispatch.statuses import Statuses
 from shim.dispatch.volumes import VolumeStep
@@ -42,10 +43,11 @@ class Dispatcher:
         self.link = Link(channel, cache, changed, options)
         self._claims = ClaimStep(client, cache.mirror, cache.rivals, device_binding_timeout, self._pod_by_uid)
         volumes = VolumeStep(client, cache.mirror, lambda: cache.reader.settings.volume_bind_timeout, self._node_labels)
-        self.binder = Binder(client, cache.decisions, (volumes, self._claims), self._make_way)
+        self.binder = Binder(client, cache.decisions, (volumes, self._claims), self._make_way, self.nominate)
         self.events = Events(client, scheduler_name, self.binder.quiet)
         self._statuses = Statuses(client, self.events)
-        self._evictor = Evictor(client, cache.decisions, self.events, delete=options.delete_victims)
+        self._nominations = Nominations(client)
+        self._evictor = Evictor(client, cache.decisions, self.events, self._nominations, delete=options.delete_victims)
         self._placeholders = PlaceholderPods(client, cache, self.events)
         self._errands: set[asyncio.Task[None]] = set()
 
@@ -84,7 +86,7 @@ class Dispatcher:
         self._start(self._evictor.evict(victims, message))
 
     def nominate(self, task: Task) -> None:
-        self._start(self._evictor.nominate(task))
+        self._start(self._nominations.update(task))
 
     def release_claim(self, claim: sync_pb2.StrandedClaim) -> None:
         self._start(self._claims.release_stranded(claim.key, claim.uid, claim.allocation_key))

@@ -1,6 +1,7 @@
-"""Carries preemptions out: the preemptor's nomination, and then the evictions."""
+"""Carries preemptions out: removes the victims, by eviction or by deletion."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
@@ -10,11 +11,14 @@ import structlog
 from shim.cache.decisions import Decisions
 from shim.cache.records import Task
 from shim.dispatch.events import Events
+from shim.dispatch.nominations import Nominations
 from shim.dispatch.retries import persist
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.evictions import POD_GONE, evict
+from shim.model.meta import Metadata
+from shim.model.times import rfc3339
 
 log = structlog.get_logger()
 
@@ -22,31 +26,16 @@ WRITES_IN_FLIGHT = 16
 
 
 class Evictor:
-    def __init__(self, client: KubeClient, decisions: Decisions, events: Events, *, delete: bool) -> None:
+    def __init__(
+        self, client: KubeClient, decisions: Decisions, events: Events, nominations: Nominations, *, delete: bool
+    ) -> None:
         self._client, self._decisions, self._events, self._delete = client, decisions, events, delete
+        self._nominations = nominations
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
-        self._nominating: dict[Task, asyncio.Event] = {}
-
-    async def nominate(self, task: Task) -> None:
-        if task in self._nominating:
-            return
-        self._nominating[task] = done = asyncio.Event()
-        meta, written = task.pod.metadata, None
-        path = kinds.POD.path(meta.namespace, meta.name, "status")
-        try:
-            while written != task.nominated and not task.node:
-                written = task.nominated
-                body = {"metadata": {"uid": meta.uid}, "status": {"nominatedNodeName": written or None}}
-                if error := await self._write(partial(self._client.patch, path, body)):
-                    log.warning("cannot write a pod's nominated node", pod=task.name, cause=str(error))
-        finally:
-            del self._nominating[task]
-            done.set()
 
     async def evict(self, victims: list[Task], message: str) -> None:
         """A restart must find the nominations, so they land first. Several victims are first tried as a dry run."""
-        for done in list(self._nominating.values()):
-            await done.wait()
+        await self._nominations.written()
         if len(victims) > 1 and (refused := await self._remove_all(victims, message, dry_run=True)):
             self._decisions.victims_stay(refused, [task for task in victims if task not in refused])
         elif refused := await self._remove_all(victims, message, dry_run=False):
@@ -54,7 +43,7 @@ class Evictor:
 
     async def _remove_all(self, victims: list[Task], message: str, *, dry_run: bool) -> list[Task]:
         """Gives those that were refused."""
-        errors = await asyncio.gather(*(self._write(partial(self._remove, task, dry_run)) for task in victims))
+        errors = await asyncio.gather(*(self._write(partial(self._remove, task, message, dry_run)) for task in victims))
         for task, error in zip(victims, errors, strict=True):
             if error:
                 log.warning("an eviction was refused", pod=task.name, cause=str(error))
@@ -63,10 +52,12 @@ class Evictor:
                 self._events.emit(task.pod.metadata, "Pod", "Preempted", message, warning=True)
         return [task for task, error in zip(victims, errors, strict=True) if error]
 
-    async def _remove(self, task: Task, dry_run: bool) -> bytes:
+    async def _remove(self, task: Task, message: str, dry_run: bool) -> bytes:
         meta = task.pod.metadata
         options = {"preconditions": {"uid": meta.uid}, "dryRun": ["All"] if dry_run else []}
         if self._delete:
+            if not dry_run:
+                await self._mark_disrupted(meta, message)
             return await self._client.delete(kinds.POD.path(meta.namespace, meta.name), options)
         try:
             return await evict(self._client, meta, options)
@@ -75,6 +66,23 @@ class Evictor:
             if error.status != HTTPStatus.NOT_FOUND and "disruptionbudget" in error.message.lower().replace(" ", ""):
                 raise KubeError(str(error)) from None
             raise
+
+    async def _mark_disrupted(self, pod: Metadata, message: str) -> None:
+        """A Job's `podFailurePolicy` tells preemption from failure by this condition. The Eviction API adds its own."""
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": message,
+            "lastTransitionTime": rfc3339(time.time()),
+            "observedGeneration": pod.generation,
+        }
+        body = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        try:
+            await self._client.patch(kinds.POD.path(pod.namespace, pod.name, "status"), body, "strategic")
+        except ApiError as error:
+            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:  # the name has passed to a pod with another UID
+                raise
 
     async def _write(self, write: Callable[[], Awaitable[bytes]]) -> KubeError | None:
         async def attempt() -> bytes:

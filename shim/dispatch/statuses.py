@@ -80,9 +80,10 @@ def _shown(task: Task) -> Refusal | None:
     return Refusal(condition.reason, condition.message) if condition and condition.status == "False" else None
 
 
-def _condition(task: Task, refusal: Refusal) -> dict[str, str]:
+def _condition(task: Task, refusal: Refusal) -> dict[str, object]:
     since = {} if _shown(task) else {"lastTransitionTime": rfc3339(time.time())}
-    return {"type": "PodScheduled", "status": "False", **refusal._asdict(), **since}
+    observed = {"observedGeneration": task.pod.metadata.generation}
+    return {"type": "PodScheduled", "status": "False", **refusal._asdict(), **observed, **since}
 
 
 def _event_reason(refusal: Refusal, fails: bool) -> str:

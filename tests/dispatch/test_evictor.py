@@ -8,6 +8,7 @@ import pytest
 from shim.cache.pod_facts import pod_facts
 from shim.cache.records import Task
 from shim.dispatch.evictor import Evictor
+from shim.dispatch.nominations import Nominations
 from shim.kube.client import connect
 from shim.kube.objects import Pod
 from shim.sandbox import manifests
@@ -20,9 +21,10 @@ async def stays(proxy):
     """Evicts a pod, and says whether the core was told that it stays."""
     async with await connect(str(proxy.kubeconfig)) as client:
 
-        async def evict(manifest):
+        async def evict(manifest, delete=False):
             pod, decisions = msgspec.convert(manifest, Pod), Mock()
-            await Evictor(client, decisions, Mock(), delete=False).evict([Task(pod, pod_facts(pod, {}), None)], "why")
+            evictor = Evictor(client, decisions, Mock(), Nominations(client), delete=delete)
+            await evictor.evict([Task(pod, pod_facts(pod, {}), None)], "why")
             return decisions.victims_stay.called
 
         yield evict
@@ -34,13 +36,24 @@ async def test_a_busy_server_is_asked_again(cluster, proxy, stays):
     assert (busy.hits, cluster.find("Pod", "victim")) == (2, None)
 
 
-async def test_a_pod_that_is_gone_or_replaced_is_no_refusal_whatever_its_name(cluster, stays):
+@pytest.mark.parametrize("delete", [False, True])
+async def test_a_pod_that_is_gone_or_replaced_is_no_refusal_whatever_its_name(cluster, stays, delete):
     gone = cluster.create(manifests.pod("disruption-budget"))
     cluster.delete("Pod", "disruption-budget")
-    assert not await stays(gone)
+    assert not await stays(gone, delete)
     successor = cluster.create(manifests.pod("disruption-budget"))
-    assert not await stays(gone)
-    assert cluster.pod(successor)["metadata"]["uid"] == successor["metadata"]["uid"]
+    assert not await stays(gone, delete)
+    assert cluster.pod(successor) == successor
+
+
+@pytest.mark.parametrize(("delete", "reason"), [(False, "EvictionByEvictionAPI"), (True, "PreemptionByScheduler")])
+async def test_a_victim_is_marked_as_disrupted(cluster, stays, delete, reason):
+    victim = manifests.pod("victim", nodeName="absent")
+    victim["metadata"]["finalizers"] = ["example.com/keep"]
+    assert not await stays(cluster.create(victim), delete)
+    pod = cluster.patch("Pod", "victim", {"metadata": {"finalizers": None}})
+    assert pod["metadata"]["deletionTimestamp"]
+    assert [each["reason"] for each in pod["status"]["conditions"] if each["type"] == "DisruptionTarget"] == [reason]
 
 
 async def test_a_budget_is_asked_only_once(cluster, proxy, stays):

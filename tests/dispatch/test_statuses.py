@@ -48,3 +48,4 @@ async def test_rewordings_are_paced_and_a_new_reason_overtakes_them(cluster, rep
     report("d", "SchedulingSkipped", "no quota")
     await until(lambda: messages()[3] == "no quota")
     assert messages() == ["0/2 nodes", "0/2 nodes", "0/1 nodes", "no quota"]
+    assert cluster.get("Pod", "d")["status"]["conditions"][0]["observedGeneration"] == 1

@@ -68,9 +68,11 @@ def test_a_pod_follows_reported_capacity_and_moves_when_the_provisioner_gives_up
 
     cluster.create(volumes.capacity("n2", capacity="8Gi"))
     assert provisioner.asked_for("data") == "n2"
+    cluster.eventually(lambda: cluster.pod("writer")["status"].get("nominatedNodeName") == "n2")
     cluster.patch("CSIStorageCapacity", "n2", {"capacity": "0"})
     provisioner.give_up("data")
     cluster.wait_pending("writer", "2 ruled out by volume claim data: not enough storage capacity")
+    cluster.eventually(lambda: "nominatedNodeName" not in cluster.pod("writer")["status"])
 
     cluster.patch("CSIStorageCapacity", "n1", {"capacity": "8Gi"})
     assert provisioner.provide("data") == "n1"
