@@ -246,12 +246,17 @@ class CsiNode(KubeObject, frozen=True):
         }
 
     @property
+    def drivers(self) -> list[str]:
+        return [each.name for each in self.spec.drivers or ()]
+
+    @property
     def migrated_plugins(self) -> list[str]:
         return [name for name in self.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",") if name]
 
 
 class CsiDriverSpec(Slim, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CsiDriver(KubeObject, frozen=True):

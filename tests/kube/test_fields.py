@@ -63,7 +63,7 @@ async def test_every_field_of_the_servers_schema_is_accounted_for(client):
         schemas |= json.loads(await client.get(f"/openapi/v3{root}"))["components"]["schemas"]
     found = []
     for name, part, model in parts:
-        (schema,) = (each for key, each in schemas.items() if key.endswith(f".v1.{name}"))
+        schema = schemas[f"io.k8s.api.{kinds.BY_NAME[name].group.partition('.')[0] or 'core'}.v1.{name}"]
         found += unreviewed(inspect.type_info(model), schema["properties"][part], schemas, f"{name}.{part}")
     # These two only record what is read from elsewhere.
     assert [path for path in found if not path.endswith((".requestMappings", "Statuses.resourceClaimName"))] == []

@@ -37,8 +37,8 @@ def claim(name, class_name="local", size="1Gi", *, annotations=None, **spec):
     return manifest | {"spec": defaults | spec}
 
 
-def csi_driver(*, reports_capacity):
-    return _manifest("CSIDriver", DRIVER) | {"spec": {"storageCapacity": reports_capacity}}
+def csi_driver(*, reports_capacity, **spec):
+    return _manifest("CSIDriver", DRIVER) | {"spec": {"storageCapacity": reports_capacity, **spec}}
 
 
 def capacity(node, class_name="dynamic", **sizes):

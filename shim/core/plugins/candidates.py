@@ -22,6 +22,7 @@ class Tier(IntEnum):
     DEVICE_ALTERNATIVE = 0
     PREFERENCE = 1
     DEVICE_FIT = 2
+    STORAGE_CAPACITY = 3
 
 
 class Candidates:

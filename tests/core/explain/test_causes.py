@@ -112,6 +112,7 @@ CASES = {
     ),
     "limit-max": ("lower-request raise-quota", [N, queued("p", "limited", memory="2Gi")]),
     "max-applications": ("raise-max-applications", [N, queued("other", "single"), queued("p", "single")]),
+    "unknown-field": ("", [N, pod("p", future=True)]),
     "node-closed": ("", [N, close_node, pod("p")]),
     "node-not-ours": ("", [N, pod("p")]),
     "node-cordoned": ("uncordon", [node("n", unschedulable=True), pod("p")]),
@@ -208,6 +209,15 @@ CASES = {
         "free-node drop-volume",
         [N, volumes.csi_node("n", 1), *volumes.seen_pair("data"), *volumes.seen_pair("b"), volumes.pod("o", "b"), DATA],
     ),
+    "volume-driver-missing": (
+        "",
+        [
+            N,
+            volumes.csi_driver(reports_capacity=False, preventPodSchedulingIfMissing=True),
+            *volumes.seen_pair("data"),
+            DATA,
+        ],
+    ),
     "disk-conflict": ("free-node drop-volume", [N, volumes.pod("other", DISK), volumes.pod("p", DISK)]),
 }
 NOT_AMONG_THE_CASES = {
@@ -273,7 +283,7 @@ def codes_in(path):
         yield from (text for text in texts if re.fullmatch(r"[a-z]+(-[a-z]+)*", str(text)))
 
 
-MAKERS = {"Cause": 0, "Refusal": 0, "UnmeetableError": 0, "claim_cause": 0, "_unserved": 1}
+MAKERS = {"Cause": 0, "Refusal": 0, "UnmeetableError": 0, "claim_cause": 0, "_cause": 1, "_driver_cause": 0}
 
 
 def test_every_code_of_the_core_has_a_case():

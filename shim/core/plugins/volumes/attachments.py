@@ -1,4 +1,4 @@
-"""The disks on each node: the attach limits of its CSI drivers, and the in-line disks that pods cannot share."""
+"""Each node's CSI drivers and their attach limits, and the in-line disks that pods cannot share."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -26,8 +26,8 @@ class Attachments:
         self._changes = ChangeLog()
         self._limits: dict[str, dict[str, int]] = {}
         self._spare: Shared[str, Column[np.int64]] = Shared()  # for each driver that some node limits
-        self._plugins: dict[str, list[str]] = {}
-        self._migrated: Shared[str, Column[np.bool_]] = Shared()
+        self._installed: dict[str, list[str]] = {}  # each node's drivers, and the built-in plugins that they replace
+        self._having: Shared[str, Column[np.bool_]] = Shared()
         self._used: Index[tuple[str, str], str] = Index()  # the handles that pods use, by node and driver
         self._attached: Index[tuple[str, str], str] = Index()  # those that VolumeAttachments name
         self._users: Index[Disk, str] = Index()  # the same two relations, from disk to nodes
@@ -35,21 +35,21 @@ class Attachments:
         self._assumed_detached: Index[str, str] = Index()  # handles, by driver
 
     def update_node(self, name: str, csi_node: CsiNode | None) -> None:
-        limits, plugins = self._limits.pop(name, {}), self._plugins.pop(name, [])
+        limits, installed = self._limits.pop(name, {}), self._installed.pop(name, [])
         if csi_node:
-            self._limits[name], self._plugins[name] = csi_node.limits, csi_node.migrated_plugins
+            self._limits[name], self._installed[name] = csi_node.limits, csi_node.drivers + csi_node.migrated_plugins
         for driver in self._limits.get(name, ()):
             self._spare.acquire(driver, partial(self._spare_column, driver))
-        for plugin in self._plugins.get(name, ()):
-            self._migrated.acquire(plugin, partial(self._migrated_column, plugin))
+        for driver in self._installed.get(name, ()):
+            self._having.acquire(driver, partial(self._having_column, driver))
         for driver, limit in limits.items():
             self._spare.release(driver)
             if self._limit(name, driver) > limit:
                 self._hints.announce(hints.slot_freed(driver))
-        for plugin in plugins:
-            self._migrated.release(plugin)
-        if plugins != self._plugins.get(name, []):
-            self._hints.announce(hints.MIGRATION)
+        for driver in installed:
+            self._having.release(driver)
+        if installed != self._installed.get(name, []):
+            self._hints.announce(hints.NODE_DRIVERS)
         self._touch(name)
 
     def use(self, node: str, disk: Disk) -> None:
@@ -81,9 +81,9 @@ class Attachments:
         for node in self._holders[disk]:
             self._touch(node)
 
-    def migrated(self, plugin: str) -> Mask:
-        """The nodes on which a driver has replaced the built-in plugin."""
-        column = self._migrated.values.get(plugin)
+    def having(self, driver: str) -> Mask:
+        """The nodes that have the driver. Given a built-in plugin, those on which a driver has replaced it."""
+        column = self._having.values.get(driver)
         return column.values() if column else np.zeros_like(self._nodes.present)
 
     def can_attach(self, driver: str, disks: Collection[Disk]) -> Mask | None:
@@ -103,8 +103,8 @@ class Attachments:
     def _spare_column(self, driver: str) -> Column[np.int64]:
         return Column(self._nodes, np.int64, partial(self._spare_at, driver), self._changes)
 
-    def _migrated_column(self, plugin: str) -> Column[np.bool_]:
-        return Column(self._nodes, np.bool_, lambda node: plugin in self._plugins.get(node.name, ()), self._changes)
+    def _having_column(self, driver: str) -> Column[np.bool_]:
+        return Column(self._nodes, np.bool_, lambda node: driver in self._installed.get(node.name, ()), self._changes)
 
     def _spare_at(self, driver: str, node: Node) -> int:
         used, leaving = self._used[node.name, driver], self._assumed_detached[driver]

@@ -33,7 +33,7 @@ def disk_released(name: str) -> Hint:
     return ("disk released", name)
 
 
-MIGRATION: Hint = "plugins migrated to CSI"
+NODE_DRIVERS: Hint = "the CSI drivers of a node changed"
 
 
 def claim_cause(code: str, key: str, text: str, *waits: Hint) -> Cause:

@@ -14,6 +14,7 @@ from shim.core.plugins.volumes.topology import Disk, Topology, in_tree_disk, lab
 from shim.core.plugins.volumes.unbound import UnboundClaims
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
+from shim.core.state.hints import Hint
 from shim.core.state.nodes import Node
 from shim.model.meta import KubeObject
 from shim.model.volumes import EVERYWHERE, KINDS, PersistentVolume, VolumeClaim, VolumeGrant
@@ -53,6 +54,9 @@ class Volumes(Plugin):
         self._unbound.filter([claim for claim in claims if not claim.bound], candidates)
         self._conflicts.filter(ask, candidates)
         self._filter_attachable(ask, candidates)
+
+    def score(self, ask: Ask, candidates: Candidates) -> None:
+        self._unbound.score([claim for claim in self._claims(ask) if not claim.bound], candidates)
 
     def choose(self, ask: Ask, node: Node, candidates: Candidates) -> Cause | VolumeGrant | None:
         choices = self._unbound.choose([claim for claim in self._claims(ask) if not claim.bound], node)
@@ -123,8 +127,8 @@ class Volumes(Plugin):
         near, awaited = self._topology.mask(volume.reach), label_hints(volume.reach)
         if migration := migrated_reach(volume):
             plugin, reach = migration
-            near = np.where(self._storage.attachments.migrated(plugin), self._topology.mask(reach), near)
-            awaited += (hints.MIGRATION, *label_hints(reach))
+            near = np.where(self._storage.attachments.having(plugin), self._topology.mask(reach), near)
+            awaited += (hints.NODE_DRIVERS, *label_hints(reach))
         candidates.keep(
             near, claim_cause("volume-node-affinity", key, f"volume {name} cannot be reached", changed, *awaited)
         )
@@ -140,8 +144,15 @@ class Volumes(Plugin):
             if claimed := self._storage.disk(claim):
                 by_driver.setdefault(claimed.driver, {})[claimed] = claim
         for driver, disks in by_driver.items():
+            claims = list(filter(None, disks.values()))
+            if (known := self._storage.drivers.get(driver)) and known.spec.prevent_pod_scheduling_if_missing:
+                awaited = (hints.NODE_DRIVERS, hints.changed("CSIDriver", driver))
+                cause = _driver_cause("volume-driver-missing", f"driver {driver} is not installed", claims, *awaited)
+                candidates.keep(self._storage.attachments.having(driver), cause)
             if (fits := self._storage.attachments.can_attach(driver, disks)) is not None:
-                candidates.keep(fits, _at_limit(driver, disks, filter(None, disks.values())))
+                text, attached = f"at the attach limit of driver {driver}", [hints.disk_attached(*it) for it in disks]
+                cause = _driver_cause("volume-attach-limit", text, claims, hints.slot_freed(driver), *attached)
+                candidates.keep(fits, cause)
 
 
 def _claim_keys(ask: Ask) -> dict[str, bool]:
@@ -159,12 +170,12 @@ def _inline_disks(ask: Ask) -> list[Disk]:
     return [disk for volume in ask.rules.volumes if (disk := in_tree_disk(volume))]
 
 
-def _at_limit(driver: str, disks: Iterable[Disk], claims: Iterable[VolumeClaim]) -> Cause:
-    names, awaited = [], [hints.slot_freed(driver), *(hints.disk_attached(*disk) for disk in disks)]
+def _driver_cause(code: str, text: str, claims: Iterable[VolumeClaim], *waits: Hint) -> Cause:
+    names, awaited = [], list(waits)
     for claim in claims:
         names.append(claim.metadata.name)
         awaited.append(hints.changed("PersistentVolumeClaim", claim.metadata.key))
         if not claim.bound:
             awaited.append(hints.changed("StorageClass", claim.class_name))
     subject = f"volume claim {', '.join(names)}" if names else ""
-    return Cause("volume-attach-limit", f"at the attach limit of driver {driver}", tuple(awaited), subject=subject)
+    return Cause(code, text, tuple(awaited), subject=subject)

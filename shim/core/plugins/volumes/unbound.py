@@ -2,7 +2,9 @@
 
 from collections import Counter
 
-from shim.core.plugins.candidates import Candidates
+import numpy as np
+
+from shim.core.plugins.candidates import Candidates, Tier
 from shim.core.plugins.volumes import hints
 from shim.core.plugins.volumes.hints import claim_cause
 from shim.core.plugins.volumes.storage import Storage
@@ -12,6 +14,9 @@ from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import Hint
 from shim.core.state.nodes import Mask, Node
 from shim.model.volumes import StorageClass, VolumeChoice, VolumeClaim, reaches
+
+# Room for a new volume to grow is preferred up to this point, and beyond it the node sort policy decides.
+GROWTH_FACTORS = (2, 4, 8)
 
 
 class UnboundClaims:
@@ -31,6 +36,13 @@ class UnboundClaims:
                 has_volume = self._storage.free.index(kind).mask(claim.size, ranks[kind])
                 self._filter_bindable(claim, has_volume, candidates)
                 ranks[kind] += 1
+
+    def score(self, claims: list[VolumeClaim], candidates: Candidates) -> None:
+        for claim in claims:
+            if (capacities := self._capacities(self._storage.classes[claim.class_name])) is not None:
+                has_volume = self._storage.free.index(ClaimKind.of(claim)).mask(claim.size)
+                roomy = [has_volume | capacities.mask(factor * claim.size) for factor in GROWTH_FACTORS]
+                candidates.score(Tier.STORAGE_CAPACITY, np.sum(roomy, axis=0, dtype=np.float64))
 
     def choose(self, claims: list[VolumeClaim], node: Node) -> tuple[VolumeChoice, ...] | Cause:
         """The smallest claim picks first, so that large volumes are left for large claims."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.volumes import DRIVER, ZONE, attachment, claim, csi_node, pod, seen_pair
+from tests.support.volumes import DRIVER, ZONE, attachment, claim, csi_driver, csi_node, pod, seen_pair
 
 ON_N0 = {"nodeSelector": {ZONE: "z0"}}
 FOREIGN = {"scheduler": "other", "nodeName": "n0"}
@@ -17,6 +17,17 @@ def test_a_volume_counts_once_until_its_last_pod_goes(rig):
     assert rig.node_of("other") is None
     rig.delete("Pod", "sharer")
     assert rig.node_of("other") == "n0"
+
+
+def test_a_driver_can_keep_pods_off_the_nodes_that_lack_it(rig):
+    rig.apply(csi_driver(reports_capacity=False, preventPodSchedulingIfMissing=True), csi_node("n0", 9, "other"))
+    rig.apply(*seen_pair("a"), claim("b", "dynamic"), pod("bound", "a"), pod("unbound", "b"))
+    rig.apply(*seen_pair("c"), pod("pinned", "c", **ON_N0))
+    assert f"3 ruled out by volume claim a: driver {DRIVER} is not installed" in rig.reason("bound")
+    rig.apply(csi_node("n2", None))
+    assert [rig.node_of(name) for name in ("bound", "unbound", "pinned")] == ["n2", "n2", None]
+    rig.apply(csi_driver(reports_capacity=False))
+    assert rig.node_of("pinned") == "n0"
 
 
 def test_objects_that_come_after_their_pod_are_counted(rig):

@@ -135,6 +135,13 @@ def test_capacity_counts_only_while_the_driver_reports_it(rig, report, fits):
     assert rig.node_of("writer")
 
 
+@pytest.mark.parametrize(("size", "node"), [("9Gi", "n2"), ("2Gi", "n1"), ("1Gi", "n0")])
+def test_a_new_volume_goes_where_it_has_room_to_grow(rig, size, node):
+    reports = [capacity(f"n{index}", capacity=free) for index, free in enumerate(("10Gi", "20Gi", "100Gi"))]
+    rig.apply(csi_driver(reports_capacity=True), *reports, claim("data", "dynamic", size), pod("writer", "data"))
+    assert rig.node_of("writer") == node
+
+
 def test_capacity_is_spent_once_per_claim_until_it_is_bound(rig):
     rig.apply(csi_driver(reports_capacity=True), capacity("n1", capacity="8Gi"))
     rig.apply(claim("a", "dynamic", "5Gi"), claim("b", "dynamic", "5Gi"), claim("c", "dynamic", "3Gi"))
