@@ -8,14 +8,13 @@ from typing import Literal, Self
 
 import aiohttp
 import msgspec
-from kubernetes.aio.client.rest import RESTClientObject
 from multidict import CIMultiDict
 
 from shim import __version__
 from shim.kube.credentials import Credentials, Keeper, load_credentials
 from shim.kube.errors import ApiError, TransportError, refusal
 from shim.kube.pace import Pace
-from shim.kube.transport import no_reply, open_transport
+from shim.kube.transport import Transport, no_reply
 from shim.util.errors import UserError
 
 PatchKind = Literal["merge", "strategic", "json"]
@@ -55,8 +54,8 @@ class KubeClient:
         self._origin = credentials.origin
         self._keeper = Keeper(kubeconfig, credentials)
         self._endpoint = credentials.endpoint
-        self._transport = open_transport(credentials.endpoint)
-        self._retired_transport: RESTClientObject | None = None
+        self._transport = Transport(credentials.endpoint)
+        self._retired_transport: Transport | None = None
         self._pace: Pace | None = None
         # If set, it is awaited before each write, and gives the seconds within which the write must be over.
         self.permit: Callable[[], Awaitable[float]] | None = None
@@ -173,7 +172,7 @@ class KubeClient:
         previous, self._endpoint = self._endpoint, credentials.endpoint
         if previous != self._endpoint:
             oldest, self._retired_transport = self._retired_transport, self._transport
-            self._transport = open_transport(self._endpoint)
+            self._transport = Transport(self._endpoint)
             if oldest:
                 await oldest.close()
 

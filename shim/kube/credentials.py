@@ -6,6 +6,7 @@ import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 import structlog
@@ -92,13 +93,13 @@ class Keeper:
 
 async def _resolve(profile: Profile) -> Credentials:
     cluster, user = profile.cluster, profile.user
-    authority = _pem("certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority)
+    ca_certificates = _pem("certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority)
     certificate = _pem("client-certificate", user.client_certificate_data, user.client_certificate)
     key = _pem("client-key", user.client_key_data, user.client_key)
     token = _token(user)
     renew_at, expires_at = time.time() + REREAD_PERIOD, math.inf
     if user.exec and not (token or certificate):
-        inlined = base64.b64encode(authority).decode()
+        inlined = base64.b64encode(ca_certificates).decode()
         issued = await run_plugin(
             user.exec, msgspec.structs.replace(cluster, certificate_authority="", certificate_authority_data=inlined)
         )
@@ -106,7 +107,9 @@ async def _resolve(profile: Profile) -> Credentials:
         expires_at = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
         renew_at = _renewal_time(expires_at)
     headers = await _headers(msgspec.structs.replace(user, token=token.strip(), token_file="", exec=None))
-    return Credentials(profile.origin, Endpoint.of(cluster, authority, certificate, key), headers, renew_at, expires_at)
+    return Credentials(
+        profile.origin, Endpoint.of(cluster, ca_certificates, certificate, key), headers, renew_at, expires_at
+    )
 
 
 def _renewal_time(expires_at: float) -> float:
@@ -135,8 +138,14 @@ def _token(user: User) -> str:
 
 async def _headers(user: User) -> tuple[tuple[str, str], ...]:
     headers = [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if user.as_uid:
+        headers.append(("Impersonate-Uid", user.as_uid))
     if user.act_as:
         headers.append(("Impersonate-User", user.act_as))
+    elif headers:
+        raise UserError("as-uid, as-groups and as-user-extra need a user name in `as`")
     if authorization := await _authorization(user):
         headers.append(("Authorization", authorization))
     for name, value in headers:

@@ -1,26 +1,24 @@
 """Finding, reading and merging kubeconfig files, down to the cluster and user of the current context.
 
-The `kubernetes` package's own reader skips a missing file, lets the last file choose the context (kubectl lets the
-first), and quotes the file, secrets included, in its errors.
+The `kubernetes` package's `KubeConfigMerger` lets the last file choose the context, where kubectl lets the first, and
+it cannot read UTF-16, JSON indented with tabs, or an empty file.
 """
 
 import os
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 from kubernetes.aio.config import incluster_config as pod
 
+from shim.model import yamltext
 from shim.util.errors import UserError
 from shim.util.files import read_up_to
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
-MAX_DEPTH = 64
 
 
 class _Section(msgspec.Struct, rename="kebab", frozen=True, omit_defaults=True):
@@ -41,6 +39,11 @@ class Plugin(_Section, rename="camel", frozen=True):
     provide_cluster_info: bool = False
 
 
+class Extension(_Section, frozen=True):
+    name: str = ""
+    extension: Any = None
+
+
 class Cluster(_Section, frozen=True):
     server: str = ""
     certificate_authority: str = ""
@@ -48,6 +51,8 @@ class Cluster(_Section, frozen=True):
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[Extension, ...] = ()
 
 
 class User(_Section, frozen=True):
@@ -62,7 +67,9 @@ class User(_Section, frozen=True):
     exec: Plugin | None = None
     auth_provider: dict[str, Any] | None = None
     act_as: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
     as_groups: tuple[str, ...] = ()
+    as_user_extra: dict[str, tuple[str, ...]] = {}
 
 
 class _Context(_Section, frozen=True):
@@ -132,11 +139,10 @@ def _merge(paths: list[Path]) -> Profile:
     files = [(path.absolute().parent, _parse(path)) for path in paths]
 
     def find(section: str, name: str) -> tuple[Path, _Entry]:
-        for folder, file in files:
-            for entry in getattr(file, f"{section}s"):
-                if entry.name == name:
-                    return folder, entry
-        raise UserError(f"{origin} has no {section} named {name!r}")
+        entries = {one.name: (at, one) for at, file in reversed(files) for one in getattr(file, f"{section}s")}
+        if name not in entries:
+            raise UserError(f"{origin} has no {section} named {name!r}")
+        return entries[name]
 
     current = next((file.current_context for _, file in files if file.current_context), "")
     if not current:
@@ -165,38 +171,19 @@ def _anchored(section: _S, folder: Path, fields: Iterable[str]) -> _S:
 
 
 def _parse(path: Path) -> _File:
-    content = read_file(path, "kubeconfig")
     try:
-        return msgspec.convert(_without_nulls(_document(content) or {}, iter(range(MAX_VALUES))), _File)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        problem = f"invalid YAML at line {mark.line + 1}, column {mark.column + 1}" if mark else "invalid YAML"
-    except (yaml.YAMLError, UnicodeError):
-        problem = "not UTF-8 or UTF-16 text"
-    except msgspec.ValidationError as error:
-        problem = str(error)
-    except RecursionError:
-        problem = f"nested more than {MAX_DEPTH} deep, or more than {MAX_VALUES} values"
-    except ValueError:
-        problem = "invalid date or number"
-    raise UserError(f"kubeconfig {path} is malformed: {problem}")
+        document = next(yamltext.parse(yamltext.decode(read_file(path, "kubeconfig")), MAX_VALUES), None)
+        return msgspec.convert((document and _without_nulls(document)) or {}, _File)
+    except (yamltext.YamlError, msgspec.ValidationError) as error:
+        raise UserError(f"kubeconfig {path} is malformed: {error}") from None
 
 
-def _document(content: bytes) -> object:
-    """JSON comes first, as PyYAML refuses it when it is indented with tabs."""
-    text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        return yaml.safe_load(text)
-
-
-def _without_nulls(value: object, budget: Iterator[int], depth: int = 0) -> object:
-    """kubectl writes `null` for what is unset. The budget stops YAML aliases from multiplying without end."""
-    if depth > MAX_DEPTH or next(budget, None) is None:
-        raise RecursionError
-    if isinstance(value, dict):
-        return {key: _without_nulls(item, budget, depth + 1) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item, budget, depth + 1) for item in value]
-    return value
+def _without_nulls(node: yamltext.Node) -> object:
+    """kubectl writes `null` for what is unset, and allows a key to be repeated. An extension is passed on as it is."""
+    if isinstance(node, yamltext.Map):
+        return {
+            key: yamltext.to_plain(value) if key == "extension" else _without_nulls(value)
+            for key, value in node.entries.items()
+            if not yamltext.is_null(value)
+        }
+    return list(map(_without_nulls, node.items)) if isinstance(node, yamltext.Seq) else node.value

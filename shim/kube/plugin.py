@@ -19,6 +19,7 @@ from shim.util.errors import UserError
 from shim.util.text import shorten
 
 PLUGIN_DEADLINE = 30.0
+_PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 class Issued(Slim, frozen=True):
@@ -76,7 +77,10 @@ async def _output(name: str, plugin: Plugin, cluster: Cluster) -> bytes:
 
 
 def _environment(plugin: Plugin, cluster: Cluster) -> dict[str, str]:
-    spec = {"interactive": False, "cluster": cluster} if plugin.provide_cluster_info else {"interactive": False}
+    spec: dict[str, object] = {"interactive": False}
+    if plugin.provide_cluster_info:
+        config = next((one.extension for one in cluster.extensions if one.name == _PLUGIN_EXTENSION), None)
+        spec["cluster"] = msgspec.to_builtins(msgspec.structs.replace(cluster, extensions=())) | {"config": config}
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
     extra = {variable.name: variable.value for variable in plugin.env}
     return {**os.environ, **extra, "KUBERNETES_EXEC_INFO": msgspec.json.encode(request).decode()}

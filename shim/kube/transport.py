@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import aiohttp
+import aiohttp_socks
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 from yarl import URL
@@ -21,6 +22,8 @@ from shim.util.errors import UserError
 
 MAX_CONNECTIONS = 256
 READ_BUFFER_BYTES = 2**18
+_SOCKS_SCHEMES = ("socks5", "socks5h")
+_SOCKS_PORT = 1080
 
 
 @dataclass(frozen=True)
@@ -31,58 +34,82 @@ class Endpoint:
     server_name: str
     verify: bool
     proxy: str = field(repr=False)
-    authority: bytes = field(repr=False)
+    ca_certificates: bytes = field(repr=False)
     certificate: bytes = field(repr=False)
     key: bytes = field(repr=False)
 
     @classmethod
-    def of(cls, cluster: Cluster, authority: bytes, certificate: bytes, key: bytes) -> Self:
+    def of(cls, cluster: Cluster, ca_certificates: bytes, certificate: bytes, key: bytes) -> Self:
         """Raises UserError unless a transport can be opened with these."""
-        server = _url("server", cluster.server, "https").with_user(None)
+        server = _url("server", cluster.server, ("https", "http")).with_user(None)
         proxy = cluster.proxy_url or _proxy_from_environment(server)
         endpoint = cls(
             str(server).rstrip("/"),
             cluster.tls_server_name,
             not cluster.insecure_skip_tls_verify,
-            proxy and str(_url("proxy", proxy, "http")),
-            authority,
+            proxy and str(_url("proxy", proxy, ("http", "https", *_SOCKS_SCHEMES))),
+            ca_certificates,
             certificate,
             key,
         )
-        open_transport(endpoint)
+        Transport(endpoint)
         return endpoint
 
 
-def open_transport(endpoint: Endpoint) -> RESTClientObject:
+class Transport(RESTClientObject):  # type: ignore[misc]
     """Holds no connection, and so needs no closing, until its first request."""
-    configuration = Configuration(
-        host=endpoint.server,
-        verify_ssl=endpoint.verify,
-        tls_server_name=endpoint.server_name or None,
-        proxy=endpoint.proxy or None,
-        ca_cert_data=_authority_text(endpoint.authority),
-        connection_pool_maxsize=MAX_CONNECTIONS,
-        client_session_kwargs={
-            # Otherwise every request makes two trips to a thread, to look for proxies and for ~/.netrc.
-            "trust_env": False,
-            "cookie_jar": aiohttp.DummyCookieJar(),
-            "middlewares": (_send_once,),
-            "read_bufsize": READ_BUFFER_BYTES,
-        },
-    )
-    try:
-        transport = RESTClientObject(configuration)
-    except ssl.SSLError:
-        raise UserError("certificate-authority holds no valid PEM certificate") from None
-    if endpoint.certificate or endpoint.key:
-        _present_certificate(transport.ssl_context, endpoint)
-    return transport
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._socks_proxy = URL(endpoint.proxy) if endpoint.proxy.startswith(_SOCKS_SCHEMES) else None
+        configuration = Configuration(
+            host=endpoint.server,
+            verify_ssl=endpoint.verify,
+            tls_server_name=endpoint.server_name or None,
+            proxy=None if self._socks_proxy else endpoint.proxy or None,
+            ca_cert_data=_ca_text(endpoint.ca_certificates),
+            connection_pool_maxsize=MAX_CONNECTIONS,
+            client_session_kwargs={
+                # Otherwise every request makes two trips to a thread, to look for proxies and for ~/.netrc.
+                "trust_env": False,
+                "cookie_jar": aiohttp.DummyCookieJar(),
+                "middlewares": (_send_once,),
+                "read_bufsize": READ_BUFFER_BYTES,
+            },
+        )
+        try:
+            super().__init__(configuration)
+        except ssl.SSLError:
+            raise UserError("certificate-authority holds no valid PEM certificate") from None
+        # As in Go, any given certificate is a trust anchor, and one may lack an Authority Key Identifier.
+        self.ssl_context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        self.ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if endpoint.certificate or endpoint.key:
+            _present_certificate(self.ssl_context, endpoint)
+        if self._socks_proxy and (name := endpoint.server_name):
+            # aiohttp-socks drops a request's `server_hostname`.
+            wrap = self.ssl_context.wrap_bio
+            self.ssl_context.wrap_bio = lambda *bios, **options: wrap(*bios, **options | {"server_hostname": name})
+
+    def _create_connector(self) -> aiohttp.TCPConnector:
+        if (proxy := self._socks_proxy) is None:
+            return aiohttp.TCPConnector(limit=self.maxsize, ssl=self.ssl_context)
+        return aiohttp_socks.ProxyConnector(
+            proxy.host or "",
+            proxy.port or _SOCKS_PORT,
+            username=proxy.user,
+            password=proxy.password,
+            rdns=True,
+            limit=self.maxsize,
+            ssl=self.ssl_context,
+        )
 
 
 def no_reply(error: Exception) -> TransportError:
     """aiohttp's own texts can quote a proxy's URL with its password, or a request's headers."""
     match error:
-        case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
+        case aiohttp.ClientConnectorCertificateError(certificate_error=cause) | (
+            ssl.SSLCertVerificationError() as cause
+        ):
             return TransportError(f"its TLS certificate is not trusted: {getattr(cause, 'verify_message', cause)}")
         case aiohttp.ClientSSLError(os_error=cause) | (ssl.SSLError() as cause):
             return TransportError(f"TLS failed: {getattr(cause, 'reason', None) or cause}")
@@ -92,6 +119,8 @@ def no_reply(error: Exception) -> TransportError:
             return TransportError(f"the proxy answered {error.status} {error.message}")
         case aiohttp.ClientConnectorError():
             return TransportError(_in_words(error.os_error))
+        case aiohttp.ClientOSError(__cause__=ssl.SSLError() as cause):
+            return no_reply(cause)
         case aiohttp.ClientResponseError():
             return TransportError("the reply is not valid HTTP")
         case aiohttp.ClientPayloadError() | aiohttp.ServerDisconnectedError():
@@ -110,6 +139,13 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
         response = await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
         raise no_reply(error) from error
+    except (
+        aiohttp_socks.ProxyError,
+        aiohttp_socks.ProxyConnectionError,
+        aiohttp_socks.ProxyTimeoutError,
+        EOFError,
+    ) as error:
+        raise TransportError(f"the SOCKS proxy failed: {error}") from error
     if HTTPStatus.MULTIPLE_CHOICES <= response.status < HTTPStatus.BAD_REQUEST:
         response.release()
         raise ApiError(response.status, message="redirects are not followed")
@@ -120,14 +156,15 @@ def _in_words(error: OSError) -> str:
     return os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error) or "closed"
 
 
-def _url(what: str, text: str, default_scheme: str) -> URL:
+def _url(what: str, text: str, schemes: tuple[str, ...]) -> URL:
+    """The first scheme is the default."""
     try:
-        url = URL(text.strip() if "://" in text else f"{default_scheme}://{text.strip()}")
-        if url.scheme in ("http", "https") and url.host and url.host.encode("idna"):
+        url = URL(text.strip() if "://" in text else f"{schemes[0]}://{text.strip()}")
+        if url.scheme in schemes and url.host and url.host.encode("idna"):
             return url
     except ValueError:
         pass
-    raise UserError(f"the {what} address is not a valid http:// or https:// URL")
+    raise UserError(f"the {what} address is not a valid URL with one of the schemes {', '.join(schemes)}")
 
 
 def _proxy_from_environment(server: URL) -> str:
@@ -149,9 +186,9 @@ def _within(host: str, network: str) -> bool:
         return False
 
 
-def _authority_text(authority: bytes) -> str | None:
+def _ca_text(bundle: bytes) -> str | None:
     """OpenSSL takes only ASCII here, while a bundle may have a byte order mark or comments in any language."""
-    return (authority.decode("ascii", errors="ignore") or "\n") if authority else None
+    return (bundle.decode("ascii", errors="ignore") or "\n") if bundle else None
 
 
 def _present_certificate(context: ssl.SSLContext, endpoint: Endpoint) -> None:

@@ -102,10 +102,12 @@ async def test_a_stalled_write_does_not_hold_up_others(client, proxy, cluster):
 
 async def test_a_user_to_act_as_is_not_ignored(admin, write_kubeconfig):
     server, user = admin
-    async with await connect(write_kubeconfig(server, user | {"as": "ada", "as-groups": ["x", "y"]})) as client:
+    extra = {"example.com/team 100%": ["a", "b"]}
+    user |= {"as": "ada", "as-uid": "7", "as-groups": ["x", "y"], "as-user-extra": extra}
+    async with await connect(write_kubeconfig(server, user)) as client:
         reply = await client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
     seen = json.loads(reply)["status"]["userInfo"]
-    assert (seen["username"], seen["groups"][:2]) == ("ada", ["x", "y"])
+    assert (seen["username"], seen["uid"], seen["groups"][:2], seen["extra"]) == ("ada", "7", ["x", "y"], extra)
 
 
 async def test_check_names_a_closed_port(write_kubeconfig):
@@ -116,6 +118,11 @@ async def test_check_names_a_closed_port(write_kubeconfig):
         assert message == f"cannot reach the API server at https://{address}: Connection refused"
         message = await complaint(write_kubeconfig({"server": address, "proxy-url": f"http://me:secret@{address}"}, {}))
         assert message.endswith(f": proxy {address}: Connection refused")
+        message = await complaint(
+            write_kubeconfig({"server": address, "proxy-url": f"socks5://me:secret@{address}"}, {})
+        )
+        assert "the SOCKS proxy failed" in message
+        assert "secret" not in message
 
 
 async def test_check_names_tls_failures(admin, proxy, write_kubeconfig):

@@ -162,8 +162,11 @@ async def test_a_plugin_gets_its_variables_and_the_cluster(mirror, write_kubecon
     issuer.issue(token="any")
     script = f"""printf %s "$KUBERNETES_EXEC_INFO" > "$OUT"; cat '{issuer.reply}'"""
     user = plugin_user(script, provideClusterInfo=True, env=[{"name": "OUT", "value": str(tmp_path / "info")}])
-    async with await connect(write_kubeconfig(mirror, user)):
-        assert json.loads((tmp_path / "info").read_text())["spec"] == {"interactive": False, "cluster": mirror}
+    config = {"audience": "ours", "unset": None}
+    extensions = [{"name": "client.authentication.k8s.io/exec", "extension": config}, {"name": "other", "extension": 1}]
+    async with await connect(write_kubeconfig(mirror | {"extensions": extensions}, user)):
+        spec = json.loads((tmp_path / "info").read_text())["spec"]
+    assert spec == {"interactive": False, "cluster": mirror | {"config": config}}
 
 
 @pytest.mark.parametrize(

@@ -70,8 +70,9 @@ def test_in_a_list_the_first_file_wins_and_file_names_are_relative_to_their_own(
         yaml.safe_dump(CLEAN, line_break="\r\n").encode("utf-16"),
         json.dumps(CLEAN, indent="\t").encode(),
         json.dumps(CLEAN, indent="\t").encode("utf-16"),
+        f"current-context: repeated\n{yaml.safe_dump(CLEAN)}---\n".encode(),
     ],
-    ids=["bom", "crlf", "utf-16", "json with tabs", "utf-16 json"],
+    ids=["bom", "crlf", "utf-16", "json with tabs", "utf-16 json", "a repeated key"],
 )
 def test_files_from_other_editors_read_like_clean_ones(tmp_path, content):
     path = tmp_path / "config"
@@ -87,13 +88,12 @@ async def test_a_file_that_cannot_be_read(tmp_path):
 
 BAD_FILES = {
     "sets no current-context": b"",
-    "invalid YAML at line 2": f"users:\n- token: {SECRET}: [".encode(),
+    "line 2: not valid YAML": f"users:\n- token: {SECRET}: [".encode(),
     "Expected `object`, got `str`": SECRET.encode(),
     "got `int` - at `$.clusters`": b"clusters: 3",
-    "not UTF-8 or UTF-16": b"\x80\x81\x00",
-    "invalid date": b"when: 2030-13-45",
-    "nested more than": b"[" * 100_000,
-    "more than 200000 values": ALIAS_BOMB.encode(),
+    "not UTF-8 text": b"\x80\x81\x82",
+    "nesting is deeper": b"[" * 1000,
+    "aliases expand to more than": ALIAS_BOMB.encode(),
     "larger than the limit": bytes(MAX_FILE_BYTES + 1),
     "no context named 'gone'": json.dumps(CLEAN | {"current-context": "gone"}).encode(),
     "no cluster named 'test'": json.dumps(CLEAN | {"clusters": []}).encode(),
@@ -115,12 +115,13 @@ async def test_a_malformed_file(tmp_path, cause):
     [
         ({"server": ""}, {}, "gives no server"),
         ({"server": f"https://me:{SECRET}@127.0.0.1:port"}, {}, "server address is not a valid"),
-        ({"proxy-url": f"socks5://me:{SECRET}@127.0.0.1:1"}, {}, "proxy address is not a valid"),
+        ({"proxy-url": f"socks4://me:{SECRET}@127.0.0.1:1"}, {}, "proxy address is not a valid"),
         ({"certificate-authority": "gone.crt"}, {}, "gone.crt: No such file"),
         ({"certificate-authority-data": "!"}, {}, "certificate-authority-data is not base64"),
         ({"certificate-authority-data": NOT_PEM}, {}, "no valid PEM certificate"),
         ({}, {"client-key-data": NOT_PEM}, "must be given together"),
         ({}, {"client-certificate-data": NOT_PEM, "client-key-data": NOT_PEM}, "not a matching, unencrypted PEM pair"),
+        ({}, {"as-uid": "7"}, "need a user name in `as`"),
         ({}, {"tokenFile": "gone"}, "cannot read token file"),
         ({}, {"token": f"{SECRET}\nX: y"}, "holds a line break"),
         ({}, {"auth-provider": {"name": "oidc", "config": {"id-token": SECRET}}}, "auth-provider gave no token"),

@@ -23,7 +23,7 @@ from aiohttp import web
 from yarl import URL
 
 from shim.kube.credentials import load_credentials
-from shim.kube.transport import open_transport
+from shim.kube.transport import Transport
 
 ALWAYS = math.inf
 
@@ -139,7 +139,7 @@ class Proxy:
         credentials = await load_credentials(str(self._upstream_kubeconfig))
         self._upstream = credentials.endpoint.server
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=open_transport(credentials.endpoint).ssl_context, limit=0),
+            connector=aiohttp.TCPConnector(ssl=Transport(credentials.endpoint).ssl_context, limit=0),
             timeout=aiohttp.ClientTimeout(total=None),
         )
         unlimited = functools.partial(web.BaseRequest, loop=self._loop, client_max_size=0)
