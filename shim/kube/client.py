@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Literal, Self
 
@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 
 from shim import __version__
 from shim.kube.credentials import Credentials, Keeper, load_credentials
-from shim.kube.errors import ApiError, TransportError, refusal
+from shim.kube.errors import ApiError, KubeError, TransportError, UpgradeError, refusal
 from shim.kube.pace import Pace
 from shim.kube.transport import Transport, no_reply
 from shim.util.errors import UserError
@@ -20,6 +20,7 @@ from shim.util.errors import UserError
 PatchKind = Literal["merge", "strategic", "json"]
 
 CHECK_DEADLINE = 5.0
+UPGRADE_DEADLINE = 10.0
 WRITE_DEADLINE = 30.0
 # The server gives up on a request after a minute, and a page of a large list can need that long.
 READ_DEADLINE = 65.0
@@ -38,9 +39,9 @@ _CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 
-async def connect(kubeconfig: str | None) -> "KubeClient":
+async def connect(kubeconfig: str | None, context: str | None = None) -> "KubeClient":
     """Load credentials, or raise UserError. Nothing is sent yet: see `KubeClient.check`."""
-    return KubeClient(kubeconfig, await load_credentials(kubeconfig))
+    return KubeClient(kubeconfig, context, await load_credentials(kubeconfig, context))
 
 
 class KubeClient:
@@ -49,10 +50,11 @@ class KubeClient:
     Only a 401 is tried again, once, with reloaded credentials. A body is anything that msgspec can encode as JSON.
     """
 
-    def __init__(self, kubeconfig: str | None, credentials: Credentials) -> None:
+    def __init__(self, kubeconfig: str | None, context: str | None, credentials: Credentials) -> None:
         self.server = credentials.endpoint.server
+        self.namespace = credentials.namespace  # of the context, if it has one
         self._origin = credentials.origin
-        self._keeper = Keeper(kubeconfig, credentials)
+        self._keeper = Keeper(kubeconfig, context, credentials)
         self._endpoint = credentials.endpoint
         self._transport = Transport(credentials.endpoint)
         self._retired_transport: Transport | None = None
@@ -126,6 +128,22 @@ class KubeClient:
         async with response:
             yield _Pieces(response.content, idle_deadline)
 
+    @asynccontextmanager
+    async def websocket(self, path: str) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Like `stream`, but pings prove that the server is still there. Each pong is an empty piece."""
+        credentials = await self._keeper.current()
+        await self._follow(credentials)
+        headers = CIMultiDict((*_HEADERS, *credentials.headers, ("Accept", _JSON)))
+        try:
+            async with asyncio.timeout(UPGRADE_DEADLINE):
+                socket = await self._transport.websocket(self.server + path, headers)
+        except (KubeError, *_NETWORK_ERRORS) as error:
+            if isinstance(error, aiohttp.WSServerHandshakeError) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                raise refusal(b"", error.status, error.headers.get("Retry-After") if error.headers else None) from None
+            raise UpgradeError from error
+        async with socket:
+            yield _Messages(socket)
+
     async def _request(
         self, method: str, path: str, deadline: float, body: object = None, content_type: str = _JSON
     ) -> bytes:
@@ -193,3 +211,25 @@ class _Pieces(AsyncIterator[bytes]):
         if not piece:
             raise StopAsyncIteration
         return piece
+
+
+class _Messages(AsyncIterator[bytes]):
+    def __init__(self, socket: "aiohttp.ClientWebSocketResponse[Literal[False]]") -> None:
+        self._socket = socket
+
+    async def __anext__(self) -> bytes:
+        message = await self._socket.receive()
+        match message.type:
+            case aiohttp.WSMsgType.TEXT:
+                return bytes(message.data)
+            case aiohttp.WSMsgType.PONG:
+                return b""
+            case aiohttp.WSMsgType.PING:
+                with suppress(*_NETWORK_ERRORS):  # The next message says so.
+                    await self._socket.pong(message.data)
+                return b""
+            case aiohttp.WSMsgType.CLOSE:
+                raise StopAsyncIteration
+        if isinstance(self._socket.exception(), TimeoutError):
+            raise TransportError("the connection was silent for too long after a ping")
+        raise TransportError("the connection closed before the reply was complete")

@@ -31,14 +31,15 @@ class Credentials:
     """Times are on the wall clock, as a plugin states them."""
 
     origin: str
+    namespace: str
     endpoint: Endpoint
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     renew_at: float
     expires_at: float
 
 
-async def load_credentials(kubeconfig: str | None) -> Credentials:
-    profile = current_profile(kubeconfig)
+async def load_credentials(kubeconfig: str | None, context: str | None = None) -> Credentials:
+    profile = current_profile(kubeconfig, context)
     try:
         return await _resolve(profile)
     except UserError as error:
@@ -48,8 +49,8 @@ async def load_credentials(kubeconfig: str | None) -> Credentials:
 class Keeper:
     """Holds the newest credentials. However many requests need new ones, only one reload runs."""
 
-    def __init__(self, kubeconfig: str | None, first: Credentials) -> None:
-        self._kubeconfig = kubeconfig
+    def __init__(self, kubeconfig: str | None, context: str | None, first: Credentials) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
         self._held = first
         self._renew_at = first.renew_at
         self._reload: asyncio.Task[None] | None = None
@@ -80,7 +81,7 @@ class Keeper:
 
     async def _load(self) -> None:
         try:
-            fresh = await load_credentials(self._kubeconfig)
+            fresh = await load_credentials(self._kubeconfig, self._context)
             # `kubectl config use-context` in another terminal must not move a running scheduler to another cluster.
             if fresh.endpoint.server != self._held.endpoint.server:
                 raise UserError(f"{fresh.origin} now names another server, {fresh.endpoint.server}")
@@ -107,9 +108,8 @@ async def _resolve(profile: Profile) -> Credentials:
         expires_at = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
         renew_at = _renewal_time(expires_at)
     headers = await _headers(msgspec.structs.replace(user, token=token.strip(), token_file="", exec=None))
-    return Credentials(
-        profile.origin, Endpoint.of(cluster, ca_certificates, certificate, key), headers, renew_at, expires_at
-    )
+    endpoint = Endpoint.of(cluster, ca_certificates, certificate, key)
+    return Credentials(profile.origin, profile.namespace, endpoint, headers, renew_at, expires_at)
 
 
 def _renewal_time(expires_at: float) -> float:

@@ -35,6 +35,10 @@ class TransportError(KubeError):
     transient = True
 
 
+class UpgradeError(KubeError):
+    """No WebSocket came about. The same request without one shows whether a proxy or the server is the cause."""
+
+
 class ApiError(KubeError):
     """The server answered with a refusal."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from urllib.parse import urlencode
 import structlog
 
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError, TransportError, refusal
+from shim.kube.errors import ApiError, KubeError, TransportError, UpgradeError, refusal
 from shim.kube.framing import Event, EventSplitter
 from shim.kube.kinds import Kind
 from shim.kube.ledger import Ledger, T, identify
@@ -26,9 +27,11 @@ from shim.util.errors import UserError
 log = structlog.get_logger()
 
 OBJECTS_PER_TURN = 100
-# Short, because only the server's failure to end a watch tells a dead connection from a quiet cluster. Random, so
-# that watches which began together are not all resumed together.
-WATCH_LIFETIME = (5, 10)
+# Random, so that watches which began together are not all resumed together.
+WATCH_LIFETIME = (300, 600)
+# Without a WebSocket's pings, only the server's failure to end a watch tells a dead connection from a quiet cluster.
+PLAIN_WATCH_LIFETIME = (5, 10)
+UPGRADE_RETRY_PERIOD = 300.0
 OVERDUE_SECONDS = 5
 # A watch that ends sooner counts as a failure, so that a server which hangs up at once is not hammered.
 SHORTEST_HEALTHY_WATCH = 1.0
@@ -72,7 +75,7 @@ class Informer(Generic[T]):
         self.kind = kind
         self.synced = asyncio.Event()
         self.served = True
-        self.last_contact = self._watch_ended_at = time.monotonic()
+        self.last_contact = self._alive_at = time.monotonic()
         self._client, self._type = client, type
         self._namespace = namespace if kind.namespaced else ""
         self._field_selector = field_selector
@@ -82,6 +85,7 @@ class Informer(Generic[T]):
         self._served_kind = kind
         self._version = ""  # Where the next watch starts; empty while a list is due.
         self._has_watched = False
+        self._upgrade_at = -math.inf
         self._turn: asyncio.Timeout | None = None
         self._catching_up: list[asyncio.Event] = []
         self._list_due = False
@@ -114,8 +118,8 @@ class Informer(Generic[T]):
 
     @property
     def silence(self) -> float:
-        """Seconds without a sign of life. A kind that never changes gets no bookmarks, but its watches still end."""
-        return time.monotonic() - max(self.last_contact, self._watch_ended_at)
+        """Seconds without a sign of life. A kind that never changes gets no bookmarks, but its pings are answered."""
+        return time.monotonic() - max(self.last_contact, self._alive_at)
 
     async def list_versions(self) -> tuple[dict[str, str], int]:
         """The version of each object as the server has it now, and that of the list. The handler is told nothing."""
@@ -142,7 +146,7 @@ class Informer(Generic[T]):
             if verb == "list":
                 await self._list_or_wait()
             elif not waiting:
-                await self._watch(random.randint(*WATCH_LIFETIME))
+                await self._watch_for_long()
             elif not await self._drain():
                 return
         except KubeError as error:
@@ -226,26 +230,39 @@ class Informer(Generic[T]):
             if count % OBJECTS_PER_TURN == 0:
                 await asyncio.sleep(0)
 
-    async def _watch(self, seconds: int) -> None:
+    async def _watch_for_long(self) -> None:
+        """Over a WebSocket. Behind a proxy that passes none, short watches take its place."""
+        if upgrading := time.monotonic() >= self._upgrade_at:
+            with contextlib.suppress(UpgradeError):
+                await self._watch(random.randint(*WATCH_LIFETIME), websocket=True)
+                return
+        await self._watch(random.randint(*PLAIN_WATCH_LIFETIME))
+        if upgrading:
+            log.debug("watching without a WebSocket", resource=self.kind.resource)
+            self._upgrade_at = time.monotonic() + UPGRADE_RETRY_PERIOD
+
+    async def _watch(self, seconds: int, *, websocket: bool = False) -> None:
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
             "timeoutSeconds": str(seconds),
         }
-        splitter = EventSplitter()
-        async with self._client.stream(self._path(self._served_kind, query), seconds + OVERDUE_SECONDS) as pieces:
+        splitter, path = EventSplitter(), self._path(self._served_kind, query)
+        opening = self._client.websocket(path) if websocket else self._client.stream(path, seconds + OVERDUE_SECONDS)
+        async with opening as pieces:
             self._has_watched = True
             healthy_at = time.monotonic() + min(SHORTEST_HEALTHY_WATCH, 0.8 * seconds)
             try:
                 async for piece in pieces:
+                    self._alive_at = time.monotonic()
                     await self._apply_all(splitter.feed(piece))
             finally:
                 if healthy := time.monotonic() >= healthy_at:
                     self._backoff.reset()
         if not healthy:
             raise TransportError("the watch ended as soon as it began")
-        self._watch_ended_at = time.monotonic()
+        self._alive_at = time.monotonic()
 
     async def _apply_all(self, events: list[Event]) -> None:
         for count, event in enumerate(events, 1):

@@ -75,6 +75,7 @@ class User(_Section, frozen=True):
 class _Context(_Section, frozen=True):
     cluster: str = ""
     user: str = ""
+    namespace: str = ""
 
 
 class _Entry(_Section, frozen=True):
@@ -98,18 +99,19 @@ class Profile:
     origin: str
     cluster: Cluster
     user: User
+    namespace: str = ""
 
 
-def current_profile(explicit: str | None) -> Profile:
+def current_profile(explicit: str | None, context: str | None = None) -> Profile:
     """From the given path, else KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     if listed := explicit or os.environ.get("KUBECONFIG"):
-        return _merge(_paths(listed))
-    if os.environ.get(pod.SERVICE_HOST_ENV_NAME):
+        return _merge(_paths(listed), context)
+    if not context and os.environ.get(pod.SERVICE_HOST_ENV_NAME):
         return _in_cluster()
     default = Path("~/.kube/config").expanduser()
     if not os.path.lexists(default):
         raise UserError(f"no cluster to connect to: pass --kubeconfig, set KUBECONFIG or create {default}")
-    return _merge([default])
+    return _merge([default], context)
 
 
 def read_file(path: Path, what: str) -> bytes:
@@ -133,7 +135,7 @@ def _in_cluster() -> Profile:
     return Profile("the pod's service account", cluster, User(token_file=pod.SERVICE_TOKEN_FILENAME))
 
 
-def _merge(paths: list[Path]) -> Profile:
+def _merge(paths: list[Path], chosen: str | None) -> Profile:
     """The first file to set a value or define a name wins."""
     origin = f"kubeconfig {os.pathsep.join(map(str, paths))}"
     files = [(path.absolute().parent, _parse(path)) for path in paths]
@@ -144,7 +146,7 @@ def _merge(paths: list[Path]) -> Profile:
             raise UserError(f"{origin} has no {section} named {name!r}")
         return entries[name]
 
-    current = next((file.current_context for _, file in files if file.current_context), "")
+    current = chosen or next((file.current_context for _, file in files if file.current_context), "")
     if not current:
         raise UserError(f"{origin} sets no current-context")
     context = find("context", current)[1].context
@@ -153,12 +155,12 @@ def _merge(paths: list[Path]) -> Profile:
     if not cluster.server:
         raise UserError(f"{origin} gives no server for cluster {context.cluster!r}")
     if not context.user:
-        return Profile(origin, cluster, User())
+        return Profile(origin, cluster, User(), context.namespace)
     folder, entry = find("user", context.user)
     user = _anchored(entry.user, folder, ["token_file", "client_certificate", "client_key"])
     if user.exec and os.sep in user.exec.command:
         user = msgspec.structs.replace(user, exec=_anchored(user.exec, folder, ["command"]))
-    return Profile(origin, cluster, user)
+    return Profile(origin, cluster, user, context.namespace)
 
 
 _S = TypeVar("_S", bound=_Section)

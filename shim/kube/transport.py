@@ -8,19 +8,22 @@ import urllib.request
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import aiohttp
 import aiohttp_socks
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
+from multidict import CIMultiDict
 from yarl import URL
 
 from shim.kube.errors import ApiError, TransportError
+from shim.kube.framing import MAX_EVENT_BYTES
 from shim.kube.kubeconfig import Cluster
 from shim.util.errors import UserError
 
 MAX_CONNECTIONS = 256
+PING_SECONDS = 8
 READ_BUFFER_BYTES = 2**18
 _SOCKS_SCHEMES = ("socks5", "socks5h")
 _SOCKS_PORT = 1080
@@ -89,6 +92,22 @@ class Transport(RESTClientObject):  # type: ignore[misc]
             # aiohttp-socks drops a request's `server_hostname`.
             wrap = self.ssl_context.wrap_bio
             self.ssl_context.wrap_bio = lambda *bios, **options: wrap(*bios, **options | {"server_hostname": name})
+
+    async def websocket(self, url: str, headers: CIMultiDict[str]) -> "aiohttp.ClientWebSocketResponse[Literal[False]]":
+        """It pings when idle, and fails if no pong comes within half as long again."""
+        self.pool_manager: aiohttp.ClientSession = self.pool_manager or self._create_pool_manager()
+        return await self.pool_manager.ws_connect(
+            url,
+            headers=headers,
+            origin=self.configuration.host,  # The API server requires one.
+            proxy=self.proxy,
+            server_hostname=self.configuration.tls_server_name,
+            heartbeat=PING_SECONDS,
+            autoping=False,
+            decode_text=False,
+            max_msg_size=MAX_EVENT_BYTES,
+            timeout=aiohttp.ClientWSTimeout(ws_close=0),  # A dead connection would never confirm.
+        )
 
     def _create_connector(self) -> aiohttp.TCPConnector:
         if (proxy := self._socks_proxy) is None:

@@ -147,7 +147,7 @@ async def test_a_field_selector_holds_for_list_and_watch(follow, put):
 async def test_a_new_list_yields_only_the_differences(follow, put, cluster, proxy, status, body):
     for name in ("changed", "deleted", "recreated", "same"):
         put(name)
-    proxy.answer(WATCH, status, body=body)
+    proxy.answer(WATCH, status, body=body, times=1 if status == 200 else 2)
     follower = follow()
     await follower.informer.synced.wait()
     follower.changes.clear()
@@ -201,34 +201,53 @@ async def test_a_watch_resumes_from_its_bookmark(follow, proxy):
     assert follower.changes == []
 
 
-async def test_a_silent_watch_is_replaced_within_seconds(clock, follow, put, proxy, logs):
+@pytest.mark.parametrize("websockets", [True, False])
+async def test_a_silent_watch_is_replaced_within_15_seconds(clock, follow, put, proxy, logs, websockets):
+    proxy.passes_websockets = websockets
     follower = follow()
     await follower.informer.synced.wait()
     put("a")
     await follower.sees(("a", ""))
     proxy.mute()
     put("b")
-    clock.tick(15)
-    await follower.sees(("b", ""))
+    for seconds in (9, 6):
+        clock.tick(seconds)
+        await asyncio.sleep(0.01)
     assert "silent for" in logs[0]["cause"]
+    await follower.sees(("b", ""))
 
 
-async def test_a_quiet_watch_is_not_silent_while_the_server_ends_it(follow, proxy, monkeypatch):
-    monkeypatch.setattr(informer_module, "WATCH_LIFETIME", (1, 1))
+async def test_a_quiet_watch_stays_open_while_its_pings_are_answered(clock, follow, put, proxy):
+    follower = follow()
+    await follower.informer.synced.wait()
+    put("a")
+    await follower.sees(("a", ""))
+    for _ in range(20):
+        await asyncio.sleep(0.01)
+        clock.tick(9)
+        await until(lambda: follower.informer.silence < 9)
+    assert proxy.count(WATCH) == 1
+
+
+async def test_short_watches_take_the_place_of_a_websocket_that_a_proxy_refuses(follow, proxy, monkeypatch):
+    monkeypatch.setattr(informer_module, "PLAIN_WATCH_LIFETIME", (1, 1))
+    proxy.answer(r"timeoutSeconds=\d{3}", 502, times=ALWAYS)
     informer = follow().informer
-    await informer.synced.wait()
-    await until(lambda: time.monotonic() - informer.last_contact - informer.silence > 0.5)
-    assert proxy.count(LIST) == 1
+    await until(lambda: proxy.count("timeoutSeconds=1$") == 2)
+    assert time.monotonic() - informer.last_contact - informer.silence > 0.5
+    assert (proxy.count(LIST), proxy.count(WATCH)) == (1, 3)
 
 
-async def test_retry_after_is_honoured(clock, follow, proxy, logs):
-    proxy.answer(LIST, 429, retry_after=120)
+@pytest.mark.parametrize("request_", [LIST, WATCH])
+async def test_retry_after_is_honoured(clock, follow, put, proxy, logs, request_):
+    proxy.answer(request_, 429, retry_after=120)
     follower = follow()
     await until(lambda: logs)
     assert logs[0]["pause"] >= 120
-    assert proxy.count(LIST) == 1
+    assert proxy.count(request_) == 1
+    put("a")
     clock.tick(121)
-    await until(follower.informer.synced.is_set)
+    await follower.sees(("a", ""))
 
 
 @pytest.mark.parametrize(("pattern", "status", "body"), [(LIST, 500, None), (WATCH, 200, b"")])
@@ -294,7 +313,7 @@ async def test_a_long_list_lets_other_tasks_run(follow, proxy):
 
 async def test_an_optional_api_may_go_and_come_back(clock, follow, put, proxy, logs):
     put("a")
-    proxy.answer(WATCH, 404)
+    proxy.answer(WATCH, 404, times=2)
     follower = follow(optional=True)
     await follower.informer.synced.wait()
     missing = proxy.answer(LIST, 404, times=2)
@@ -343,7 +362,7 @@ async def test_a_right_lost_later_is_logged_and_retried(follow, put, proxy, logs
     await follower.informer.synced.wait()
     put("a")
     await follower.sees(("a", ""))
-    proxy.answer(WATCH, 403)
+    proxy.answer(WATCH, 403, times=2)
     proxy.cut()
     put("b")
     await follower.sees(("b", ""))

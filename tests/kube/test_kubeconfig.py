@@ -62,6 +62,13 @@ def test_in_a_list_the_first_file_wins_and_file_names_are_relative_to_their_own(
     assert Path(profile.user.exec.command) == tmp_path / "b/login"
 
 
+def test_a_context_can_be_chosen(tmp_path):
+    other = {"name": "other", "context": {"cluster": "test", "namespace": "team"}}
+    path = write(tmp_path / "config", CLEAN | {"contexts": [*CLEAN["contexts"], other]})
+    profiles = current_profile(path), current_profile(path, "other")
+    assert [(one.user.token, one.namespace) for one in profiles] == [(SECRET, ""), ("", "team")]
+
+
 @pytest.mark.parametrize(
     "content",
     [

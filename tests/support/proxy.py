@@ -27,7 +27,15 @@ from shim.kube.transport import Transport
 
 ALWAYS = math.inf
 
-_FORWARDED = {"accept", "authorization", "content-type", "impersonate-user", "impersonate-group", "retry-after"}
+_FORWARDED = {
+    "accept",
+    "authorization",
+    "content-type",
+    "impersonate-user",
+    "impersonate-group",
+    "origin",
+    "retry-after",
+}
 
 
 @dataclass
@@ -44,6 +52,7 @@ class Proxy:
     def __init__(self, upstream_kubeconfig, folder):
         self.kubeconfig = folder / "proxy-kubeconfig"
         self.requests = []
+        self.passes_websockets = True
         self._upstream_kubeconfig = upstream_kubeconfig
         self._faults = []
         self._open = {}  # The connection of each request in progress -> its description.
@@ -70,7 +79,12 @@ class Proxy:
             body = json.dumps({"kind": "Status", "code": status, "message": "injected fault"}).encode()
         headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
 
-        async def strike(_):
+        async def strike(request):
+            if status == 200 and self._is_upgrade(request):
+                socket = web.WebSocketResponse()
+                await socket.prepare(request)
+                await socket.send_frame(body, aiohttp.WSMsgType.TEXT)
+                return socket
             return web.Response(status=status, body=body, headers=headers, content_type="application/json")
 
         return self._add(pattern, times, strike)
@@ -186,7 +200,36 @@ class Proxy:
         body = await request.read() or None
         return await self._session.request(request.method, url, headers=_forwarded(request.headers), data=body)
 
+    def _is_upgrade(self, request):
+        return self.passes_websockets and "Upgrade" in request.headers
+
+    async def _forward_websocket(self, request):
+        async def relay(source, target):
+            async for message in source:
+                if request.transport in self._muted:
+                    await asyncio.Future()
+                if not self._is_dropped(message.data):
+                    await target.send_frame(message.data, message.type)
+
+        url = URL(self._upstream + request.raw_path, encoded=True)
+        options = {"autoping": False, "decode_text": False, "max_msg_size": 0}
+        try:
+            upstream = await self._session.ws_connect(url, headers=_forwarded(request.headers), **options)
+        except aiohttp.WSServerHandshakeError as error:
+            return web.Response(status=error.status, headers=_forwarded(error.headers))
+        async with upstream:
+            socket = web.WebSocketResponse(**options)
+            await socket.prepare(request)
+            pings = asyncio.create_task(relay(socket, upstream))
+            try:
+                await relay(upstream, socket)
+            finally:
+                pings.cancel()
+        return socket
+
     async def _forward(self, request):
+        if self._is_upgrade(request):
+            return await self._forward_websocket(request)
         async with await self._ask_upstream(request) as reply:
             response = web.StreamResponse(status=reply.status, headers=_forwarded(reply.headers))
             await response.prepare(request)
