@@ -10,6 +10,7 @@ import structlog
 
 from shim.cache.cache import Cache
 from shim.dispatch.secure_channel import secure_channel
+from shim.model.capabilities import capabilities
 from shim.model.wire import MAX_MESSAGE_BYTES, Response
 from shim.util.backoff import Backoff
 from shim.util.errors import UserError
@@ -20,6 +21,7 @@ from si_proto.extensions_pb2 import Options
 log = structlog.get_logger()
 
 REGISTER_SECONDS = 60.0
+MAX_NAMED = 10
 # A message costs far more than an item in it, so changes that follow closely on a batch wait for company.
 # They can wait longer while the binder has a queue of decisions to work through.
 BATCH_PAUSE, BACKED_UP_PAUSE = 0.005, 0.05
@@ -102,8 +104,7 @@ class Link:
             if error.code() in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED):
                 raise UserError(f"the core refused the registration: {error.details()}") from None
             raise
-        if not reply.registration:
-            raise UserError("the core is not ykshim's: it would ignore the pods' placement rules")
+        _require_capable(reply)
         self._cache.registered(reply.registration)
         self.trouble = self._restart_cause = ""
         log.info("registered with the core", registration=reply.registration)
@@ -130,3 +131,14 @@ class Link:
             if isinstance(response, si_pb2.AllocationResponse):
                 self._backoff.reset()
         raise LinkLost("the core closed a stream")
+
+
+def _require_capable(core: si_pb2.RegisterResourceManagerResponse) -> None:
+    if not core.registration:
+        raise UserError("the core is not ykshim's: it would ignore the pods' scheduling constraints")
+    if not core.capabilities:
+        raise UserError("the core is of an older release, which does not say what it supports; upgrade the core first")
+    supported = set(core.capabilities)
+    if lacking := [name for name in capabilities() if name not in supported]:
+        names = ", ".join(lacking[:MAX_NAMED]) + (" and more" if lacking[MAX_NAMED:] else "")
+        raise UserError(f"the core does not support {names}; upgrade the core first")

@@ -84,7 +84,7 @@ class ExtendedRequest(Slim, frozen=True):
     count: int
 
 
-class PodRules(Slim, frozen=True):
+class PodRules(Slim, frozen=True, forbid_unknown_fields=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()

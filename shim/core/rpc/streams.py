@@ -7,6 +7,7 @@ from typing import Any, cast
 import grpc
 
 from shim.core.rpc.sessions import Session, SessionEnded, Sessions
+from shim.model.capabilities import capabilities
 from shim.model.wire import Request
 from shim.util.text import shorten
 from si_proto import si_pb2, si_pb2_grpc, sync_pb2, sync_pb2_grpc
@@ -36,7 +37,9 @@ class _Streams:
             session = self._sessions.register(request)
         except ValueError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, shorten(str(error), MAX_DETAILS))
-        return si_pb2.RegisterResourceManagerResponse(registration=session.core.registration)
+        return si_pb2.RegisterResourceManagerResponse(
+            registration=session.core.registration, capabilities=capabilities()
+        )
 
     async def UpdateNode(self, requests: AsyncIterator[si_pb2.NodeRequest], context: Context) -> None:
         await self._converse(requests, context, si_pb2.NodeResponse)
