@@ -20,6 +20,8 @@ from shim.cache.rivals import Rivals
 from shim.cache.shared import Shared
 from shim.cache.tasks import Tasks
 from shim.config.configmaps import Settings
+from shim.config.load import load
+from shim.config.quota_names import unoffered_quotas
 from shim.kube.objects import Node, Pod, PriorityClass
 from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
@@ -139,6 +141,15 @@ class Cache:
 
     def receive(self, response: Response) -> None:
         self.apply(inputs.CoreResponded(response))
+
+    def unoffered_quotas(self, queues: str | None = None) -> list[str]:
+        """Of that queue configuration, which must be valid, or else of the one in force."""
+        return unoffered_quotas(
+            load(self.reader.settings.queue_text if queues is None else queues).partition.root,
+            self.mirror.all("Namespace", KubeObject),
+            {name for node in self.nodes.by_name.values() for name in node.facts.capacity},
+            self.mirror.all(devices.DeviceClass.__name__, devices.DeviceClass),
+        )
 
     def idle_time(self) -> float | None:
         """How long until a deadline passes."""

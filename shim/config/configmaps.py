@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from shim.config.literals import INT32, parse_boolean, parse_delay, parse_integer
-from shim.config.load import MAX_SIZE
+from shim.config.load import MAX_SIZE, is_blank
 from shim.config.problems import quote, suggestion
 from shim.model import yamltext
 
@@ -21,6 +22,7 @@ _DOCUMENT_SUFFIX = ".yaml"
 _GZIP_SUFFIX = ".gz"
 _KEY_LIKENESS = 0.9  # high, as YuniKorn has more settings than those that mean something here
 _MAX_KEYS_COMPARED = 100
+_PARTITIONS = re.compile(r"""^\W{0,3}partitions["']?\s*:""", re.MULTILINE)
 _LOG_LEVELS = {"debug": -1, "info": 0, "warn": 1, "warning": 1, "error": 2, "dpanic": 3, "panic": 4, "fatal": 5}
 _PYTHON_LEVELS = {-1: "DEBUG", 0: "INFO", 1: "WARNING", 2: "ERROR", 3: "CRITICAL"}
 
@@ -36,7 +38,7 @@ class ConfigMap(Protocol):
 @dataclass(frozen=True)
 class Settings:
     queue_text: str = ""  # empty where the document is absent or unreadable
-    unreadable: str | None = None  # why a queue document that is there could not be read
+    unreadable: str | None = None  # why the queue configuration that seems to be meant cannot be used
     extra: dict[str, str] = field(default_factory=dict)  # every key that does not end in .yaml
     faults: dict[str, str] = field(default_factory=dict)  # by key, why its value was not used
     cluster_id: str = "mycluster"
@@ -60,6 +62,11 @@ class Settings:
     @property
     def problems(self) -> tuple[str, ...]:
         return tuple(f"{key}: {fault}" for key, fault in self.faults.items())
+
+
+def last_good_name(scheduler_name: str) -> str:
+    """Of the ConfigMap in which the scheduler keeps the configuration in force."""
+    return f"ykshim-{scheduler_name}-last-good"
 
 
 def _word(text: str) -> str:
@@ -153,7 +160,33 @@ def merge(defaults: ConfigMap | None, configs: ConfigMap | None) -> Settings:
         values["queue_text"] = _text(entries.get(queue_key, ""), MAX_SIZE)
     except ValueError as error:
         values["unreadable"] = f"{queue_key} cannot be read: {error}"
+    else:
+        # The default queues have no quotas, so they must never come about by a slip.
+        if misnamed := _misnamed(_entries(configs), entries, queue_key):
+            values["unreadable"] = f"the key {quote(misnamed)} is not read: the queues must be under {queue_key}"
+        elif queue_key in entries and is_blank(values["queue_text"]):
+            values["unreadable"] = f"{queue_key} defines no queues; to use the default queues, remove the key"
     return Settings(extra=extra, faults=dict(_stray_keys(entries, queue_key)) | faults, **values)
+
+
+def _misnamed(overrides: Collection[str], entries: Mapping[str, str | _Binary], queue_key: str) -> str:
+    """A key that seems to have been meant as `queue_key`, in the place of which the defaults would be used."""
+    if queue_key in overrides:
+        return ""
+    stem = queue_key.removesuffix(_DOCUMENT_SUFFIX).lower()
+    for key in islice(overrides if queue_key in entries else entries, _MAX_KEYS_COMPARED):
+        if key.lower().partition(".")[0] == stem or suggestion(key, [queue_key], _KEY_LIKENESS):
+            return key
+        if queue_key not in entries and (key.endswith((_DOCUMENT_SUFFIX, ".yml")) or _has_partitions(entries[key])):
+            return key
+    return ""
+
+
+def _has_partitions(entry: str | _Binary) -> bool:
+    try:
+        return bool(_PARTITIONS.search(_text(entry, MAX_SIZE)))
+    except ValueError:
+        return False
 
 
 def _stray_keys(keys: Collection[str], queue_key: str) -> Iterator[tuple[str, str]]:
@@ -162,8 +195,6 @@ def _stray_keys(keys: Collection[str], queue_key: str) -> Iterator[tuple[str, st
     for key in islice((key for key in keys if key not in known), _MAX_KEYS_COMPARED):
         if hint := suggestion(key, known, _KEY_LIKENESS):
             yield key, f"not read{hint}"
-        elif key.endswith((_DOCUMENT_SUFFIX, ".yml")) and queue_key not in keys:
-            yield key, f"not read; the queue document must have the key {queue_key}"
 
 
 def plain_key(binary_key: str) -> str:

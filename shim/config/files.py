@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge, plain_key
-from shim.config.load import MAX_VALUES, check
+from shim.config.load import MAX_VALUES, check, is_blank
 from shim.config.problems import Findings, Problem, Severity, quote
 from shim.config.section import Section
 from shim.model import yamltext
@@ -51,6 +51,9 @@ def check_file(content: bytes) -> Verdict:
     else:
         if sources is None:
             report = check(text)
+            if is_blank(text):
+                blank = Problem(None, "", "it defines no queues")
+                return Verdict((), (*report.warnings, blank), loadable=False, checksum=report.checksum)
             return Verdict(report.errors, report.warnings, report.document is not None, report.checksum)
         checksums = [_check_pair(defaults, configs, findings) for defaults, configs in _pairs(sources)]
     return Verdict(
@@ -190,15 +193,15 @@ def _check_pair(defaults: _Source | None, configs: _Source, findings: Findings) 
         if key in settings.faults:
             findings.add(Severity.WARNING, Problem(value.line, "", f"{shorten(key, 253)} is {settings.faults[key]}"))
     key = settings.queue_key
+    if settings.unreadable:
+        findings.add(Severity.ERROR, Problem(configs.values.get(key, configs).line, "", settings.unreadable))
+        return None
     if key not in values:
         findings.add(Severity.WARNING, Problem(configs.line, "", f"there is no {key} here, so no queues were checked"))
         return None
     if defaults and key in defaults.values and key in configs.values:
         message = f"this {key} was not checked: the one in {configs.name} replaces it"
         findings.add(Severity.WARNING, Problem(defaults.values[key].line, "", message))
-    if settings.unreadable:
-        findings.add(Severity.ERROR, Problem(values[key].line, "", settings.unreadable))
-        return None
     return _check_embedded(settings.queue_text, key, values[key], findings)
 
 

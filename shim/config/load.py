@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from shim.config.amounts import advice_on_name
 from shim.config.problems import Findings, Problem, Severity, quote, suggestion
@@ -28,6 +29,7 @@ partitions:
         submitacl: '*'
 """
 
+_TOP_KEYS = ("partitions", "checksum")
 _PARTITION_KEYS = ("name", "queues", "placementrules", "limits", "preemption", "nodesortpolicy", "usergroupresolver")
 _NODE_SORTS = ("fair", "binpacking")
 _RESOLVERS = ("os", "ldap")
@@ -49,6 +51,7 @@ class Report:
     obstacles: tuple[Problem, ...]  # the errors and warnings that keep the document from loading
 
 
+@lru_cache(maxsize=2)
 def load(text: str) -> QueueConfiguration:
     report = check(text)
     if report.document is None:
@@ -64,7 +67,7 @@ def check(text: str) -> Report:
             Severity.ERROR, Problem(None, "", f"the document is larger than the limit of {MAX_SIZE >> 20} MiB")
         )
         text = ""
-    top = Section(_first_document(text, findings), findings).expect(("partitions", "checksum"))
+    top = Section(_first_document(text, findings), findings).expect(_TOP_KEYS)
     partitions = _read_partitions(top)
     top.text("checksum")
     top.data["checksum"] = checksum = _checksum(source)
@@ -74,6 +77,15 @@ def check(text: str) -> Report:
         document = QueueConfiguration(text, checksum, partitions, top.data) if partitions else load(DEFAULT_TEXT)
     warnings = findings.of(Severity.UNLOADABLE, Severity.WARNING)
     return Report(findings.of(Severity.ERROR), warnings, checksum, document, obstacles)
+
+
+def is_blank(text: str) -> bool:
+    """Whether it has no mistake and no partition either, so that loading it would give the default queues."""
+    if len(text) > MAX_SIZE:
+        return False
+    findings = Findings()
+    top = Section(_first_document(text, findings), findings)
+    return not (top.expect(_TOP_KEYS).sections("partitions") or findings.of(Severity.ERROR))
 
 
 def _checksum(source: bytes) -> str:

@@ -4,19 +4,26 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+from urllib.parse import urlencode
 
 import msgspec
 
 from shim.cache.cache import KINDS
-from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, merge
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 from shim.config.load import InvalidConfiguration, check, load
+from shim.config.quota_names import unoffered_quotas
 from shim.doctor.rights import ALWAYS, Right, rights_by_feature, spell
 from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
-from shim.kube.objects import ConfigMap
+from shim.kube.objects import ConfigMap, Node
+from shim.kube.paging import Page, json_page, pages
+from shim.model.devices import DeviceClass
+from shim.model.meta import KubeObject
 from shim.util.text import natural_number
+
+T = TypeVar("T", bound=KubeObject)
 
 FIRST_WITH_DEVICES = (1, 34)
 
@@ -42,6 +49,7 @@ class Doctor:
             "apis": self._apis,
             "rights": self._rights,
             "configuration": self._configuration,
+            "quotas": self._quotas,
         }
         results = await asyncio.gather(*(_guarded(name, run) for name, run in checks.items()))
         return [finding for findings in results for finding in findings]
@@ -104,8 +112,7 @@ class Doctor:
         return bool(msgspec.json.decode(reply)["status"]["allowed"])
 
     async def _configuration(self) -> list[Finding]:
-        defaults, configs = [await self._config_map(name) for name in (DEFAULTS_NAME, CONFIGS_NAME)]
-        settings = merge(defaults, configs)
+        settings = await self._settings()
         findings = [
             Finding("configuration", "warning", problem, "correct or remove it") for problem in settings.problems
         ]
@@ -123,6 +130,27 @@ class Doctor:
             Finding("configuration", "warning", each.message, fix) for each in check(settings.queue_text).warnings
         ]
         return [Finding("configuration", "ok", "the queue document is valid"), *findings, *advice]
+
+    async def _quotas(self) -> list[Finding]:
+        if (configuration := check((await self._settings()).queue_text).document) is None:
+            return []
+        mistakes = unoffered_quotas(
+            configuration.partition.root,
+            await self._list(kinds.NAMESPACE, KubeObject),
+            {name for node in await self._list(kinds.NODE, Node) for name in node.status.allocatable},
+            await self._list(kinds.DEVICE_CLASS, DeviceClass) if await self._is_served(kinds.DEVICE_CLASS) else (),
+        )
+        fix = "correct the name, unless the nodes that offer it are yet to come"
+        return [Finding("quotas", "warning", mistake, fix) for mistake in mistakes]
+
+    async def _list(self, kind: kinds.Kind, model: type[T]) -> list[T]:
+        async def fetch(query: dict[str, str]) -> Page:
+            return json_page(await self.client.get(f"{kind.path()}?{urlencode(query)}"))
+
+        return [msgspec.json.decode(item, type=model) async for page in pages(fetch) for item in page.items]
+
+    async def _settings(self) -> Settings:
+        return merge(await self._config_map(DEFAULTS_NAME), await self._config_map(CONFIGS_NAME))
 
     async def _config_map(self, name: str) -> ConfigMap | None:
         """By a list, as that is the right which the scheduler has."""

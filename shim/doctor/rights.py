@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from shim.cache.cache import KINDS
-from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, last_good_name
 from shim.kube import kinds
 from shim.kube.election import lease_name
 
@@ -35,7 +35,7 @@ def spell(rights: Iterable[Right]) -> str:
 def rights_by_feature(namespace: str, scheduler_name: str) -> dict[str, list[Right]]:
     lease = (kinds.LEASE.group, kinds.LEASE.plural, namespace)
     return {
-        ALWAYS: list(_scheduling(namespace)),
+        ALWAYS: list(_scheduling(namespace, scheduler_name)),
         "--preempt-by eviction": _each("create", "", "pods/eviction"),
         "--preempt-by delete": _each("delete", "", "pods"),
         "--gang-placeholder-pods": _each("create delete", "", "pods"),
@@ -47,7 +47,7 @@ def rights_by_feature(namespace: str, scheduler_name: str) -> dict[str, list[Rig
     }
 
 
-def _scheduling(namespace: str) -> Iterator[Right]:
+def _scheduling(namespace: str, scheduler_name: str) -> Iterator[Right]:
     for kind in (kinds.BY_NAME[name] for name in KINDS):
         yield from _each("list watch", kind.group, kind.plural)
     for name in (DEFAULTS_NAME, CONFIGS_NAME):
@@ -64,6 +64,8 @@ def _scheduling(namespace: str) -> Iterator[Right]:
         ("patch update", "resource.k8s.io", "resourceclaims/binding"),
     ):
         yield from _each(verbs, group, resource)
+    yield from _each("create", "", "configmaps", namespace)
+    yield from _each("get patch", "", "configmaps", namespace, last_good_name(scheduler_name))
 
 
 def _each(verbs: str, group: str, resource: str, namespace: str = "", name: str = "") -> list[Right]:

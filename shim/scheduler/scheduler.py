@@ -21,6 +21,7 @@ from shim.kube.election import Election
 from shim.kube.informer import Informer, start_all
 from shim.model.meta import KubeObject
 from shim.scheduler.configuration import Configuration
+from shim.scheduler.last_good import LastGood
 from shim.scheduler.options import RunOptions
 from shim.util import logs
 from si_proto.extensions_pb2 import Options
@@ -53,7 +54,8 @@ class Scheduler:
         )
         if journal:
             journal.listen_to_cache(self.dispatcher.cache, options.scheduler_name)
-        self.configuration = Configuration(options.queues, self.dispatcher.events, self._apply)
+        last_good = LastGood(client, options.namespace, options.scheduler_name)
+        self.configuration = Configuration(options.queues, self.dispatcher.events, last_good, self._apply)
         self._config_informers = config_informers(client, options.namespace, self.configuration.watched)
         self._informers = {name: self._informer(name) for name in KINDS}
         queries = Queries(channel, lambda: self.dispatcher.cache.rm_id, lambda: self.dispatcher.link.trouble)
@@ -66,7 +68,7 @@ class Scheduler:
     def not_ready(self) -> str:
         """Why nothing can be scheduled now. Empty when it can, and for a standby that could take over."""
         if self.configuration.problem and not self.configuration.current:
-            return f"the queue document is invalid: {self.configuration.problem}"
+            return f"the queue configuration is invalid: {self.configuration.problem}"
         if unsynced := [informer.kind.plural for informer in self.informers if not informer.synced.is_set()]:
             return f"still listing {', '.join(dict.fromkeys(unsynced))}"
         cache, link = self.dispatcher.cache, self.dispatcher.link
@@ -74,13 +76,13 @@ class Scheduler:
             return "" if self._options.core else link.trouble
         if self.election and not self.election.may_write:
             return "the leader's Lease could not be renewed, so nothing is written"
-        return link.trouble or ("" if cache.synced else "still telling the core")
+        return link.trouble or ("" if cache.synced else "still sending the cluster to the core")
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.dispatcher.events.run())
             await start_all(tasks, self._config_informers)
-            self.configuration.start()
+            await self.configuration.start()
             tasks.create_task(self.configuration.follow_file())
             await self.configuration.usable.wait()
             # A pod is read in the light of the settings and of its priority class, so it comes after them.
@@ -107,6 +109,7 @@ class Scheduler:
                 if election:
                     await election.elected.wait()
                     await asyncio.gather(*(informer.catch_up() for informer in self.informers))
+                tasks.create_task(self.configuration.keep(self.dispatcher.cache.unoffered_quotas))
                 await self.dispatcher.lead()
                 if self.planner:
                     tasks.create_task(self.planner.run())

@@ -91,11 +91,32 @@ def test_an_unreadable_document_is_not_an_absent_one(content, cause):
         ("event.maxStream", "3", "did you mean 'event.maxStreams'?"),
         ("admissionController.filtering.bypassNamespace", "a", "filtering.bypassNamespaces'?"),
         ("event.maxStreams", "many", "not a whole number"),
-        ("my-teams.yaml", "partitions: []", "must have the key queues.yaml"),
     ],
 )
 def test_what_was_meant_to_count_and_does_not_is_named(key, value, fault):
     assert fault in merge(None, config_map({key: value})).faults[key]
+
+
+QUEUES = "partitions: [{name: default, queues: [{name: root}]}]"
+
+
+@pytest.mark.parametrize("text", ["", " \r\n", "\ufeff", "# exported\n", "---\n", "null", "{}", "partitions: []"])
+def test_a_key_that_defines_no_queues_is_invalid(text):
+    merged = merge(config_map({"queues.yaml": QUEUES}), config_map({"queues.yaml": text}))
+    assert "defines no queues" in merged.unreadable
+
+
+@pytest.mark.parametrize("key", ["queue.yaml", "queues.yml", "Queues.yaml", "queues", "my-teams.yaml", "config"])
+def test_queues_under_another_key_are_invalid(key):
+    assert f"{key!r} is not read" in merge(None, config_map({key: QUEUES})).unreadable
+    assert merge(None, config_map({key: QUEUES, "queues.yaml": QUEUES})).unreadable is None
+
+
+def test_a_misnamed_key_does_not_uncover_the_defaults_but_settings_alone_do():
+    defaults = config_map({"queues.yaml": QUEUES})
+    assert "is not read" in merge(defaults, config_map({"queues.yml": QUEUES})).unreadable
+    assert merge(defaults, config_map({"log.level": "debug", "other-group.yaml": QUEUES})).unreadable is None
+    assert merge(None, config_map({"log.level": "debug"})).unreadable is None
 
 
 def test_yunikorns_other_keys_are_no_fault():

@@ -89,7 +89,7 @@ def test_errors_around_the_document(text, cause):
     ("text", "cause"),
     [
         (manifest(block("queues.yaml", GOOD), "my-queues"), "not 'my-queues'"),
-        (manifest(block("queues.yml", GOOD)), "did you mean 'queues.yaml'?"),
+        ("# exported", "it defines no queues"),
         (manifest("  service.clusterID: east"), "did you mean 'service.clusterId'?"),
         (manifest("  kubernetes.qps: fast"), "kubernetes.qps is ignored"),
         ("yunikornDefaults: {}", "no queues were checked"),
@@ -110,3 +110,8 @@ def test_an_embedded_document_can_be_valid_and_not_loadable():
 def test_an_oversized_file_is_refused():
     (error,) = check_file(b" " * (MAX_FILE_SIZE + 1)).errors
     assert "larger than the limit" in error.message
+
+
+def test_a_misnamed_key_is_an_error():
+    (error,) = check_file(manifest(block("queues.yml", GOOD)).encode()).errors
+    assert "'queues.yml' is not read" in error.message

@@ -36,14 +36,20 @@ def test_a_config_map_from_invalid_to_deleted(cluster, ykshim):
     assert (status["reason"], "ACL" in status["message"]) == ("ApplicationRejected", True)
     cluster.eventually(lambda: cluster.list("Event", fields="involvedObject.name=intruder,reason=TaskRejected"))
 
-    configure(INVALID)
+    cluster.eventually(lambda: cluster.find("ConfigMap", "ykshim-yunikorn-last-good", "yunikorn"))
+    configure("")
     cluster.eventually(lambda: complaints() == 2)
+    scheduler.kill()
+    scheduler = ykshim()
     cluster.create(queued("second", "a"))
     assert cluster.wait_pending("second", "queue root.a")["reason"] == "SchedulingSkipped"
     assert scheduler.is_ready()
 
+    configure(document(queue("a", max={"vcore": 1, "nvidia.com/gpus": 1})))
+    cluster.eventually(lambda: cluster.list("Event", "yunikorn", fields="reason=UnknownResource"))
+
     cluster.delete("ConfigMap", CONFIGS, "yunikorn")
-    cluster.eventually(lambda: scheduler.output().count("configuration loaded") == 2)
+    cluster.eventually(lambda: scheduler.output().count("configuration loaded") == 3)
     cluster.create(queued("anyone", "private", user="eve"))
     assert cluster.wait_bound("anyone") == "n1"
 

@@ -31,7 +31,7 @@ class Planning:
     """Raises UserError and Unknown."""
 
     def __init__(self, cache: Cache, request: PlanRequest) -> None:
-        self._request = request
+        self._cache, self._request = cache, request
         nodes = list(filter(None, dict.fromkeys([request.drain] if isinstance(request.drain, str) else request.drain)))
         if len(nodes) > 1:
             raise UserError("a plan can drain only one node")
@@ -57,6 +57,7 @@ class Planning:
             self._notes.append("the plan reached its limit of work, so some pods were not tried in full")
         if untried := found.pop("untried", 0):
             self._notes.append(f"{plural(untried, 'waiting pod')} further back in line were not tried")
+        self._notes += self._cache.unoffered_quotas(self._request.queues)
         parts = []
         if self._request.queues is not None:
             parts.append(_of_queues(found["queueChanges"], found["started"]))

@@ -55,11 +55,16 @@ rules:
     resources: [configmaps]
     resourceNames: [yunikorn-defaults, yunikorn-configs]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [ykshim-{{ .Values.schedulerName }}-last-good]
+    verbs: [get, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [ykshim-{{ .Values.schedulerName }}]
     verbs: [get, patch]
   # RBAC cannot confine a creation to one name.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 ---
 {{ include "ykshim.binding" (list . $name $name .Release.Namespace) }}
