@@ -91,7 +91,7 @@ class Holdings:
         cache = self._cache
         if kind == POD:
             task = cache.tasks.by_uid.get(key)
-            return self._of_task(task) if task else ABSENT
+            return self._of_task(task) if task else None if cache.nominated_pods.has(key) else ABSENT
         if kind in (NODE, USAGE):
             node = cache.nodes.by_name.get(key)
             return ABSENT if node is None else _of_node(node) if kind == NODE else self._usage(node)

@@ -11,12 +11,12 @@ from shim.cache import inputs
 from shim.cache.actions import Actions
 from shim.cache.batch import Batch, Cut
 from shim.cache.decisions import WINDOW, Decisions
+from shim.cache.foreign_pods import Contenders, NominatedPods
 from shim.cache.history import History
 from shim.cache.mirror import Mirror
 from shim.cache.nodes import Nodes
 from shim.cache.placeholders import Placeholders, is_placeholder
 from shim.cache.reader import PodReader
-from shim.cache.rivals import Rivals
 from shim.cache.shared import Shared
 from shim.cache.tasks import Tasks
 from shim.config.configmaps import Settings
@@ -62,10 +62,13 @@ class Cache:
         self.mirror = Mirror(changed, self.apply)
         self.reader = PodReader(scheduler_name, self.mirror)
         self.tasks = Tasks(self.shared, actions, self.reader, self._core_has_node)
-        self.nodes = Nodes(self.shared, self.tasks.recount)
-        self.decisions = Decisions(self.shared, actions, self.nodes, self.tasks, self.apply)
+        self.nodes = Nodes(self.shared, self._recount)
+        self._contenders = Contenders(self.shared, self.reader, self.mirror, clock)
+        self.nominated_pods = NominatedPods(self.shared, self.reader, self._core_has_node)
+        self.decisions = Decisions(
+            self.shared, actions, self.nodes, self.tasks, self._contenders, self.nominated_pods, self.apply
+        )
         self.placeholders = Placeholders()
-        self.rivals = Rivals(time.monotonic)
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
         self.cut_objects: Cut = batches
         self.priority_classes: dict[str, PriorityClass] = {}
@@ -178,6 +181,7 @@ class Cache:
         self.mirror.forget_told()
         self.nodes.forget_told(cause)
         self.tasks.forget_told(cause)
+        self.nominated_pods.forget_told()
         self.decisions.forget_told()
         self.placeholders.forget_told()
 
@@ -195,6 +199,7 @@ class Cache:
         batch.objects += self.mirror.differences()
         # A core that may decide must hear of all changes at once. One that may not can take a large cluster in parts.
         self.tasks.differences(batch, math.inf if self.synced else PODS_PER_BATCH)
+        self.nominated_pods.differences(batch)
         self.nodes.differences(batch, may_open=self.tasks.all_told)
         news = self.decisions.news()
         if not self.tasks.all_told:
@@ -259,7 +264,9 @@ class Cache:
         self.tasks.watched(key, None if placeholder else pod)
         if known and known.gone and known.app and not self.standing_by:
             self._release_extended_claim(known.pod)
-        self.rivals.watched(key, None if pod and self.reader.is_ours(pod) else pod)
+        foreign = None if pod and self.reader.is_ours(pod) else pod
+        self.nominated_pods.watched(key, foreign)
+        self._contenders.watched(key, foreign)
 
     def _release_extended_claim(self, pod: Pod) -> None:
         """The controller manager of Kubernetes 1.34 overlooks the end of a pod that has only such a claim."""
@@ -280,6 +287,10 @@ class Cache:
         if before != annotations.get(name, {}):
             for task in [task for task in self.tasks.by_key.values() if task.pod.spec.priority_class_name == name]:
                 self.tasks.watched(task.name, task.pod)
+
+    def _recount(self, node: str) -> None:
+        self.tasks.recount(node)
+        self.nominated_pods.resend(node)
 
     def _core_has_node(self, name: str) -> bool:
         record = self.nodes.by_name.get(name)

@@ -1,6 +1,7 @@
 """The core's decisions, from their arrival to their outcome, checked against the newest cache."""
 
 from shim.cache.actions import Actions
+from shim.cache.foreign_pods import Contenders, NominatedPods
 from shim.cache.inputs import Bound, Entrance, NotBound, Settled, VictimsStay
 from shim.cache.nodes import Nodes
 from shim.cache.records import Refusal, Task
@@ -15,9 +16,18 @@ WINDOW = 256
 
 
 class Decisions:
-    def __init__(self, shared: Shared, actions: Actions, nodes: Nodes, tasks: Tasks, enter: Entrance) -> None:
+    def __init__(
+        self,
+        shared: Shared,
+        actions: Actions,
+        nodes: Nodes,
+        tasks: Tasks,
+        contenders: Contenders,
+        nominated_pods: NominatedPods,
+        enter: Entrance,
+    ) -> None:
         """`enter` is the cache's entrance, which hands the outcome of each write back to `apply`."""
-        self._enter = enter
+        self._enter, self._contenders, self._nominated_pods = enter, contenders, nominated_pods
         self._shared, self._actions, self._nodes, self._tasks = shared, actions, nodes, tasks
         self._unsettled: set[Task] = set()
         self._received = self._acknowledged = 0
@@ -47,6 +57,7 @@ class Decisions:
     def waiting(self, waiting: sync_pb2.Waiting) -> None:
         if task := self._asking(waiting.allocation_key, waiting.revision):
             task.refusal = Refusal("SchedulingSkipped" if waiting.quota else "Unschedulable", waiting.message)
+            task.yielding_since = None
             self._actions.report(task)
 
     def revoked(self, revocation: sync_pb2.Revocation) -> None:
@@ -85,12 +96,23 @@ class Decisions:
         load = self._tasks.loads.by_node[task.node]
         if (load.arrival_at if task.facts.minds_neighbours else load.repellent_at) > decision.sequence:
             return f"another pod has arrived on {task.node}"
+        if self._nominated_pods.unseen(task, decision.sequence):
+            return f"another scheduler's pod was nominated to {task.node}"
         capacity = node.facts.capacity
         for name in task.facts.size:
             # A resource that the node does not list is served by devices.
             if name in capacity and load.used[name] + load.occupied.get(name, 0) > capacity[name]:
                 return f"another pod has taken the {kubernetes_name(name)} on {task.node}"
         return ""
+
+    def delay(self, task: Task, waited: float) -> float:
+        """The seconds for which a decision with no `objection` should still let another scheduler go first."""
+        node, load = self._nodes.by_name[task.node], self._tasks.loads.by_node[task.node]
+        return self._contenders.delay(task, node, load, waited)
+
+    def devices_are_contested(self, task: Task) -> bool:
+        node = self._nodes.by_name.get(task.node)
+        return node is not None and self._contenders.want_devices_of(task, node)
 
     def settle(self, task: Task) -> None:
         """The task's decision no longer counts against the window."""

@@ -57,6 +57,7 @@ class Task:
     objection: str = ""  # why that decision must not be carried out
     refusal: Refusal | None = None
     nominated: str = ""  # the node on which room is kept for it
+    yielding_since: float | None = None  # when it first let another scheduler's pods go first
     setbacks: int = 0
     backoff: Backoff | None = None
 

@@ -22,6 +22,7 @@ log = structlog.get_logger()
 
 WRITES_IN_FLIGHT = 32
 BIND_ATTEMPTS = 4
+FIRST_LOOK = 0.02  # seconds until a pod that lets another scheduler go first looks again; later looks are rarer
 NOMINATE_AFTER = 0.5  # seconds of waiting for a volume or device; a shorter wait is not worth a write
 
 MakeWay = Callable[[str], Awaitable[None]]  # clears a node of the placeholder pods whose room is given away
@@ -29,6 +30,7 @@ MakeWay = Callable[[str], Awaitable[None]]  # clears a node of the placeholder p
 
 class _Job:
     def __init__(self) -> None:
+        self.decided = time.monotonic()
         self.has_slot = False
         self.wait: asyncio.Timeout | None = None  # around the steps' waits, to cut them short
         self.stepped_aside = False
@@ -84,7 +86,6 @@ class Binder:
             running.cancel()
 
     async def _run(self, task: Task, job: _Job) -> None:
-        decided = time.monotonic()
         await self._slots.acquire()
         job.has_slot = True
         failure = await self._carry_out(task, job)
@@ -93,7 +94,7 @@ class Binder:
         if failure is None:
             self._decisions.bound(task)
             for observe in self.on_bound:
-                observe(time.monotonic() - decided)
+                observe(time.monotonic() - job.decided)
         else:
             self._decisions.not_bound(task, str(failure), stale=isinstance(failure, StaleDecision))
             if job.nominated:
@@ -101,12 +102,12 @@ class Binder:
 
     async def _carry_out(self, task: Task, job: _Job) -> Exception | None:
         assert task.decision
-        binding = Binding(task.pod, task.node, partial(self._step_aside, task, job))
+        contested = partial(self._decisions.devices_are_contested, task)
+        binding = Binding(task.pod, task.node, partial(self._step_aside, task, job), contested)
         grants = task.decision.grants
         begun: list[tuple[Step, bytes]] = []
         try:
-            if self._stopping:
-                raise StaleDecision("the scheduler is stopping")
+            await self._let_others_go_first(task, job)
             await self._make_way(task.node)
             self._check(task)
             for step in self._steps:
@@ -124,6 +125,25 @@ class Binder:
                 await self._undo(step, binding, grant)
             return failure
         return None
+
+    async def _let_others_go_first(self, task: Task, job: _Job) -> None:
+        """Returns with a write slot. A pod that waits holds none, so uncontested nodes are not held up."""
+        while True:
+            if self._stopping:
+                raise StaleDecision("the scheduler is stopping")
+            self._check(task)
+            waited = time.monotonic() - job.decided
+            if delay := self._decisions.delay(task, waited):
+                if job.has_slot:
+                    self._give_up_slot(job)
+                    self._decisions.settle(task)
+                await asyncio.sleep(min(delay, max(FIRST_LOOK, waited / 2)))
+            elif job.has_slot:
+                return
+            else:
+                self._count_writing(1)
+                await self._slots.acquire()
+                job.has_slot = True
 
     def _check(self, task: Task) -> None:
         if objection := self._decisions.objection(task):

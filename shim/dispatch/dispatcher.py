@@ -41,7 +41,7 @@ class Dispatcher:
         self.cache = cache = Cache(scheduler_name, self, changed.set, clock)
         cache.standing_by = True
         self.link = Link(channel, cache, changed, options)
-        self._claims = ClaimStep(client, cache.mirror, cache.rivals, device_binding_timeout, self._pod_by_uid)
+        self._claims = ClaimStep(client, cache.mirror, device_binding_timeout, self._pod_by_uid)
         volumes = VolumeStep(client, cache.mirror, lambda: cache.reader.settings.volume_bind_timeout, self._node_labels)
         self.binder = Binder(client, cache.decisions, (volumes, self._claims), self._make_way, self.nominate)
         self.events = Events(client, scheduler_name, self.binder.quiet)

@@ -22,6 +22,7 @@ class Binding:
     # Call in `settle` before a long wait, so that the pod gives up its write slot. From then on the wait is cancelled
     # if the pod goes, the decision is revoked or the scheduler stops.
     step_aside: Callable[[], None]
+    devices_are_contested: Callable[[], bool] = lambda: False  # by another scheduler
 
 
 class Step(Protocol):

@@ -11,7 +11,6 @@ import msgspec
 import structlog
 
 from shim.cache.mirror import Mirror
-from shim.cache.rivals import Rivals
 from shim.dispatch.claims import conditions, extended, pods
 from shim.dispatch.claims.clashes import Clashes
 from shim.dispatch.claims.leftovers import Leftovers
@@ -28,8 +27,8 @@ from shim.util.backoff import Backoff
 
 log = structlog.get_logger()
 
-# Beside another scheduler: for how long it must have bound nothing before we write, and the longest wait for that.
-LULL_SECONDS, LULLS_AWAITED = 0.5, 10
+# How long another scheduler may take to write a device that it chose before it saw our claim.
+LATE_WRITE_SECONDS = 0.5
 
 _decode = msgspec.json.Decoder(DeviceGrant).decode
 
@@ -47,13 +46,11 @@ class ClaimStep:
         self,
         client: KubeClient,
         mirror: Mirror,
-        rivals: Rivals,
         binding_timeout: float,
         pod_by_uid: Callable[[str], Pod | None],
     ) -> None:
         self._client = client
         self._mirror = mirror
-        self._rivals = rivals
         self._binding_timeout = binding_timeout
         self._pod_by_uid = pod_by_uid
         self._store = ClaimStore(client, mirror)
@@ -74,8 +71,6 @@ class ClaimStep:
         pod, granted = binding.pod, _decode(grant)
         attempt = self._unsettled.get(pod.metadata.uid) or self._begin(pod, granted)
         self._unsettled[pod.metadata.uid] = attempt
-        if self._rivals.around:
-            await self._await_lull()
         for reservation in attempt.reservations:
             await reservation.write()
         if granted.extended:
@@ -88,9 +83,9 @@ class ClaimStep:
     async def settle(self, binding: Binding, grant: bytes) -> None:
         uid = binding.pod.metadata.uid
         reservations = self._unsettled[uid].reservations
-        if self._rivals.around:
+        if binding.devices_are_contested():
             binding.step_aside()
-            await self._let_rivals_land(reservations)
+            await self._await_late_writes(reservations)
         if self._time_left(reservations, waited=0) is not None:
             binding.step_aside()
             await self._await_devices(reservations)
@@ -166,17 +161,10 @@ class ClaimStep:
         if failures:
             raise max(failures, key=lambda error: error.transient)
 
-    async def _await_lull(self) -> None:
-        """Undoing a clash is second best: kube-scheduler then takes the device for free, though its claim holds it."""
-        for _ in range(LULLS_AWAITED):
-            await asyncio.sleep(LULL_SECONDS)
-            if self._rivals.quiet_for >= LULL_SECONDS:
-                return
-
-    async def _let_rivals_land(self, reservations: Sequence[Reservation]) -> None:
+    async def _await_late_writes(self, reservations: Sequence[Reservation]) -> None:
         """kube-scheduler never looks again once it has chosen, so await what it chose before it saw our claims."""
         while True:
-            await asyncio.sleep(LULL_SECONDS)
+            await asyncio.sleep(LATE_WRITE_SECONDS)
             if not any(self._mirror.is_ahead(RESOURCE_CLAIM.name, it.key) for it in reservations):
                 return
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -10,7 +9,6 @@ import msgspec
 import pytest
 
 from shim.cache.mirror import Mirror
-from shim.cache.rivals import Rivals
 from shim.dispatch.claims import ClaimStep
 from shim.dispatch.steps import Binding
 from shim.kube.client import connect
@@ -23,10 +21,10 @@ from tests.support.proxy import Proxy
 
 
 class Decision:
-    def __init__(self, step, pod, grant):
+    def __init__(self, step, pod, grant, contested):
         self.stepped_aside = asyncio.Event()
         self._step = step
-        self._arguments = Binding(pod, "n1", self.stepped_aside.set), json.dumps(grant).encode()
+        self._arguments = Binding(pod, "n1", self.stepped_aside.set, lambda: contested), json.dumps(grant).encode()
 
     async def prepare(self):
         await self._step.prepare(*self._arguments)
@@ -48,13 +46,13 @@ class Bench:
     def __init__(self, cluster, proxy, client):
         self.cluster, self.proxy = cluster, proxy
         self.mirror = Mirror(lambda: None)
-        self.rivals = Rivals(time.monotonic)
+        self.contested = False
         self._client = client
         self._pods = {}
         self.restart()
 
     def restart(self, binding_timeout=600):
-        self.step = ClaimStep(self._client, self.mirror, self.rivals, binding_timeout, self._pods.get)
+        self.step = ClaimStep(self._client, self.mirror, binding_timeout, self._pods.get)
 
     def watch(self):
         listed = [_slim(claim, ResourceClaim) for claim in self.cluster.list("ResourceClaim")]
@@ -86,7 +84,7 @@ class Bench:
             {"name": name, "uid": self.known(name).metadata.uid, "allocation": allocation, "fresh": fresh}
             for name, allocation in allocations.items()
         ]
-        return Decision(self.step, _slim(manifest, Pod), {"claims": claims, "extended": extended})
+        return Decision(self.step, _slim(manifest, Pod), {"claims": claims, "extended": extended}, self.contested)
 
     def known(self, name):
         return self.mirror.get("ResourceClaim", f"default/{name}", ResourceClaim)

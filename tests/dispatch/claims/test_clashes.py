@@ -7,9 +7,7 @@ import pytest
 
 from shim.dispatch.claims.clashes import Clashes
 from shim.dispatch.steps import StaleDecision
-from shim.kube.objects import Pod
 from shim.model.devices import Allocation
-from shim.sandbox import manifests
 from tests.support.claims import UNTOUCHED, allocated_claim, allocation
 
 GPU_0 = allocation("gpu-0")
@@ -34,25 +32,11 @@ async def test_a_clash_seen_after_the_write_withdraws_ours(bench):
     assert [bench.state("ours"), bench.state("theirs")] == [UNTOUCHED, (["n1/gpu-0"], [], True)]
 
 
-def contested(bench):
-    rival = manifests.pod("rival", claims=["theirs"], scheduler="default-scheduler")
-    bench.rivals.watched("default/rival", msgspec.convert(rival, Pod))
-    bench.claim("ours")
-    return bench.decide("p", ours=GPU_0)
-
-
-async def test_a_rival_goes_first(bench):
-    preparing = asyncio.create_task(contested(bench).prepare())
-    await asyncio.sleep(0)
-    bench.add(allocated_claim("theirs", GPU_0))
-    with pytest.raises(StaleDecision, match="taken by claim default/theirs"):
-        await preparing
-    assert bench.proxy.requests == []
-
-
 async def beside_a_rival(bench):
     """Our claim is written, and its watch has not said so yet."""
-    decision = contested(bench)
+    bench.contested = True
+    bench.claim("ours")
+    decision = bench.decide("p", ours=GPU_0)
     settling = asyncio.create_task(decision.carry_out())
     await decision.stepped_aside.wait()
     return settling
