@@ -21,7 +21,10 @@ class Tier(IntEnum):
 
     DEVICE_ALTERNATIVE = 0
     PREFERENCE = 1
-    DEVICE_FIT = 2
+    DEVICE_SIZE = 2
+    PACKING = 3
+    DEVICE_FIT = 4
+    DEVICES_LEFT = 5
     STORAGE_CAPACITY = 3
 
 

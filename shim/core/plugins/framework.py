@@ -8,8 +8,11 @@ import numpy as np
 from shim.core.plugins.candidates import Candidates, Counts
 from shim.core.plugins.devices.plugin import Devices
 from shim.core.plugins.fit import Fit
+from shim.core.plugins.node_affinity import NodeAffinity
+from shim.core.plugins.packing.plugin import Packing
 from shim.core.plugins.plugin import Context, Plugin
 from shim.core.plugins.registry import PLUGINS
+from shim.core.plugins.taints import Taints
 from shim.core.plugins.volumes.plugin import Volumes
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.diagnosis import Cause, Diagnosis
@@ -34,6 +37,7 @@ class Framework:
         self.fullest_first = False
         self.plugins = tuple(plugin(context) for plugin in PLUGINS)
         self.fit, self.volumes, self.devices = self.plugin(Fit), self.plugin(Volumes), self.plugin(Devices)
+        self.packing = Packing(context, self.devices, (self.plugin(NodeAffinity), self.plugin(Taints)))
 
     def plugin(self, kind: type[P]) -> P:
         return next(plugin for plugin in self.plugins if isinstance(plugin, kind))
@@ -90,9 +94,11 @@ class Framework:
     ) -> Placement | Diagnosis:
         """The best place for the ask as things stand. Changes nothing."""
         candidates = self.filter(ask, headroom, within)
-        if not candidates.blocker and np.count_nonzero(candidates.mask):
-            for plugin in ask.plugins:
-                plugin.score(ask, candidates)
+        if not candidates.blocker and (count := np.count_nonzero(candidates.mask)):
+            if count > 1:
+                for plugin in ask.plugins:
+                    plugin.score(ask, candidates)
+                self.packing.score(ask, candidates)
             for node in candidates.best_first(pack or self.fullest_first):
                 grants = self._grants(ask, node, candidates)
                 if not isinstance(grants, Cause):

@@ -47,7 +47,8 @@ def cluster():
     rig = Rig(QUEUES)
     rig.apply(node("a"), node("b"), gpu_class(), gpu_slice("a", 2), gpu_slice("b", 4))
     rig.apply(gpu_claim("held"), owned(member("old-0", app="old", cpu=3, claims=["held"])))
-    rig.apply(owned(member("old-1", app="old", cpu=3)), *gang("spark", 2, [0], cpu=1), member("huge", cpu=99))
+    rig.apply(owned(member("old-1", app="old", cpu=3, nodeName="b")))
+    rig.apply(*gang("spark", 2, [0], cpu=1), member("huge", cpu=99))
     return rig
 
 

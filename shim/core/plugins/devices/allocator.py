@@ -11,6 +11,7 @@ from shim.core.plugins.devices.charges import caps_on, charge_of, device_room, l
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.demand import Demand, Refusal, UnmeetableError
 from shim.core.plugins.devices.extended import ExtendedClaim, Served, extended_claim
+from shim.core.plugins.devices.fitness import SLACK_RANGE
 from shim.core.plugins.devices.inventory import Inventory
 from shim.core.plugins.devices.layout import Layout, Lens
 from shim.core.plugins.devices.parameters import ParameterSchemas
@@ -144,7 +145,10 @@ class Allocator:
                 candidates.keep(~nodes, cause)
             return
         candidates.keep(fits | ~among, causes.at)
-        candidates.score(Tier.DEVICE_FIT, -reading.waste() * among)
+        waste = reading.waste() * among
+        size = np.floor(waste / SLACK_RANGE)
+        candidates.score(Tier.DEVICE_SIZE, -size)
+        candidates.score(Tier.DEVICE_FIT, size * SLACK_RANGE - waste)
         if len(survey.demand.options) > len(survey.demand.requests):
             candidates.score(Tier.DEVICE_ALTERNATIVE, -reading.rank() * among)
 

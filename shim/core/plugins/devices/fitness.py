@@ -7,6 +7,8 @@ from shim.core.plugins.devices.problem import Pick, Problem
 
 # Sizes that differ by less than about 2% count as equal, so that they do not defeat packing.
 _SIZE_STEPS = 32
+# The part of a waste below this is about what the picks leave, and the part above about the devices themselves.
+SLACK_RANGE = 1 << 30
 
 
 def waste(problem: Problem, picks: Sequence[Pick]) -> int:

@@ -19,6 +19,7 @@ from shim.core.plugins.devices.inventory import Inventory
 from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.core.plugins.devices.problem import Problem
 from shim.core.plugins.devices.reports import DeviceRecord, PoolRecord, device_records, pool_records
+from shim.core.plugins.devices.shelves import Shelves
 from shim.core.plugins.devices.survey import OUT_OF_STEPS, Survey
 from shim.core.plugins.devices.wants import LEFTOVER, Wants, served_resources, wants_of
 from shim.core.plugins.plugin import Context, Plugin
@@ -178,6 +179,15 @@ class Devices(Plugin):
     def book(self) -> ClaimBook:
         """To read, not to change."""
         return self._book
+
+    @property
+    def shelves(self) -> Shelves:
+        """To read, not to change."""
+        return self._inventory.shelves
+
+    def class_serving(self, resource: str) -> str:
+        """The name of the class that serves an extended resource, if any does."""
+        return self._inventory.classes.serving(resource)
 
     def survey(self, ask: Ask, node: Node) -> Survey | None:
         """Of what a waiting ask would need to be allocated on the node. None if no devices could serve it."""

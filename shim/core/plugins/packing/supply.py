@@ -1,0 +1,242 @@
+"""Each node's own devices as a row of numbers, whether they are whole, shared, partitioned or a device plugin's.
+
+A column of the row is a physical device, or all the devices of one plugin resource. Amounts are in millionths of a
+device. This is a model for comparing nodes: whether a pod fits, and what it gets, is for the device search to say.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shim.core.plugins.devices.classes import Filter
+from shim.core.plugins.devices.device import Counter, Device
+from shim.core.plugins.devices.layout import Lens
+from shim.core.plugins.devices.shelves import Shelves, Stock
+from shim.core.plugins.devices.site import relations
+from shim.core.plugins.packing.requests import Request, is_accelerator_driver, is_accelerator_resource
+from shim.core.state.columns import Column
+from shim.core.state.nodes import ChangeLog, Node, NodeTable
+from shim.model.devices import Alternative
+from shim.model.quantity import QuantityError, nanos
+from shim.model.selectors import tolerated
+from shim.util.caches import LRU
+
+ONE = 1_000_000
+Floats = NDArray[np.float64]
+Indexes = NDArray[np.intp]
+
+_MAX_LENSES = 64
+_MAX_REQUESTS = 1024
+_SPARE_LOOKS = 256
+_MANY = float(2**32)
+
+
+class Offers(NamedTuple):
+    """What nodes have for a request, whatever is in use. The last axis is the device's."""
+
+    need: Floats  # what one allocation takes of the device
+    most: Floats  # how many allocations it can give; 0 if it does not suit
+    island: Floats  # equal for devices that the request may combine
+    wanted: Floats  # how many allocations the request needs; the same all along the axis
+
+
+class _Unit(NamedTuple):
+    """A physical device: one that is published, or the partitions of one set of counters."""
+
+    devices: list[Device]
+    counters: list[Counter]
+
+    def left(self) -> int:
+        if self.counters:
+            return math.ceil(ONE * sum(each.left / each.limit for each in self.counters) / len(self.counters))
+        device = self.devices[0]
+        if device.taken or not device.in_use:
+            return 0 if device.taken else ONE
+        shares = (-(-ONE * device.capacity_left(name) // whole) for name, whole in device.capacity.items() if whole)
+        return min(shares, default=ONE)
+
+    def need(self, device: Device, share: dict[str, int]) -> int:
+        size = float(ONE)
+        if self.counters:
+            size *= sum(device.draws.get(each, 0) / each.limit for each in self.counters) / len(self.counters)
+        if device.shareable:
+            size *= max((share[name] / whole for name, whole in device.capacity.items() if whole), default=0)
+        return max(1, int(size))
+
+
+class _Hardware(NamedTuple):
+    resources: tuple[str, ...] = ()  # of device plugins; their columns come first
+    stock: Stock | None = None
+    units: Sequence[_Unit] = ()
+
+
+class _Looks:
+    """Numbers the nodes so that those which a lens cannot tell apart are equal."""
+
+    def __init__(self, lens: Lens, nodes: NodeTable, supply: "Supply") -> None:
+        self._lens, self._supply = lens, supply
+        self.numbers: dict[Hashable, int] = {}
+        self.column = Column(nodes, np.intp, self._number, supply.restocked)
+        self.offers: LRU[Request, dict[int, Floats]] = LRU(_MAX_REQUESTS)
+
+    def _number(self, node: Node) -> int:
+        resources, stock, _ = self._supply.hardware[node.index]
+        published = stock and (self._lens.look(stock), relations((stock,), self._lens.tied_by))
+        return self.numbers.setdefault((resources, published), len(self.numbers))
+
+
+class Supply:
+    """Call `follow` before reading it."""
+
+    def __init__(self, nodes: NodeTable, shelves: Shelves) -> None:
+        self._nodes, self._shelves = nodes, shelves
+        self.restocked = ChangeLog()  # a node's devices were replaced
+        self.changed = ChangeLog()  # that, or what is left on it
+        self.hardware: dict[int, _Hardware] = {}
+        self.left: Floats = np.zeros((0, 1))  # by node and device
+        self.accelerators: Floats = np.zeros((0, 1))  # how many each column of `left` stands for
+        self.idle: Floats = np.zeros(0)  # by node: the accelerators that nothing uses
+        self.total: Floats = np.zeros(0)  # by node: all its accelerators
+        self._versions = dict.fromkeys((nodes.described, nodes.occupancy, shelves.restocked, shelves.used), 0)
+        self._node_of_shelf: dict[int, int] = {}
+        self._looks: LRU[Lens, _Looks] = LRU(_MAX_LENSES)
+        self._lenses: LRU[Request, Lens] = LRU(_MAX_REQUESTS)
+
+    def exists(self) -> bool:
+        """False, at almost no cost, in a cluster without devices."""
+        return bool(len(self._shelves)) or any(map(is_accelerator_resource, self._nodes.capacity))
+
+    def follow(self) -> None:
+        nodes, shelves = self._nodes, self._shelves
+        self._widen(0)
+        restocked = dict.fromkeys((*self._since(nodes.described), *self._since(shelves.restocked)))
+        for index in restocked:
+            self._restock(index)
+        used = (self._node_of_shelf[number] for number in self._since(shelves.used) if number in self._node_of_shelf)
+        for index in dict.fromkeys((*restocked, *self._since(nodes.occupancy), *used)):
+            self._recount(index)
+
+    def looks(self, request: Request) -> _Looks:
+        lens = self._lenses.fetch(request, partial(_lens, request))
+        looks = self._looks.get(lens)
+        if looks is None or len(looks.numbers) > 2 * len(self._nodes.slots) + _SPARE_LOOKS:
+            looks = self._looks[lens] = _Looks(lens, self._nodes, self)
+        return looks
+
+    def offers(self, request: Request, indexes: Indexes) -> Floats:
+        """The fields of `Offers`, by node and device. Nodes that look alike are worked out once."""
+        looks = self.looks(request)
+        known = looks.offers.fetch(request, dict)
+        numbers, firsts, alike = np.unique(looks.column.values()[indexes], return_index=True, return_inverse=True)
+        rows = []
+        for number, index in zip(numbers.tolist(), indexes[firsts].tolist(), strict=True):
+            if number not in known:
+                known[number] = _offer(request, self.hardware[index], self.left.shape[1])
+            rows.append(known[number])
+        return np.stack(rows, axis=1)[:, alike]
+
+    def _since(self, log: ChangeLog) -> list[int]:
+        version, self._versions[log] = self._versions[log], log.version
+        return log.since(version)
+
+    def _widen(self, width: int) -> None:
+        rows, columns = len(self._nodes.slots) - len(self.left), max(0, width - self.left.shape[1])
+        if rows or columns:
+            self.left = np.pad(self.left, ((0, rows), (0, columns)))
+            self.accelerators = np.pad(self.accelerators, ((0, rows), (0, columns)))
+            self.idle, self.total = np.pad(self.idle, (0, rows)), np.pad(self.total, (0, rows))
+        if columns:
+            self._looks.clear()
+
+    def _restock(self, index: int) -> None:
+        node, counts = self._nodes.slots[index], []
+        self.hardware[index] = _Hardware()
+        if node:
+            resources = tuple(sorted(filter(is_accelerator_resource, node.capacity)))
+            stock = next((shelf.stock for shelf in self._shelves.at(node) if shelf.reach == node.name), None)
+            units = _units(stock.devices) if stock else []
+            if stock:
+                self._node_of_shelf[stock.shelf.number] = index
+            self.hardware[index] = _Hardware(resources, stock, units)
+            counts = [node.capacity[name] for name in resources]
+            counts += [is_accelerator_driver(unit.devices[0].id.driver) for unit in units]
+        self._widen(len(counts))
+        self.left[index] = self.accelerators[index] = 0
+        self.accelerators[index, : len(counts)], self.total[index] = counts, sum(counts)
+        self.restocked.touch(index)
+
+    def _recount(self, index: int) -> None:
+        node, (resources, _, units) = self._nodes.slots[index], self.hardware[index]
+        left = [ONE * max(0, node.free(name)) for name in resources] if node else []
+        left += [unit.left() for unit in units]
+        self.left[index, : len(left)] = left
+        counted = zip(left, self.accelerators[index].tolist(), strict=False)
+        self.idle[index] = sum([amount // ONE for amount, accelerators in counted if accelerators])
+        self.changed.touch(index)
+
+
+def _units(devices: list[Device]) -> list[_Unit]:
+    groups: dict[Hashable, list[Device]] = {}
+    for device in devices:
+        groups.setdefault(next(iter(device.draws)).group if device.draws else device, []).append(device)
+    return [
+        _Unit(members, [*{c: None for member in members for c in member.draws if c.group == group and c.limit > 0}])
+        for group, members in groups.items()
+    ]
+
+
+def _lens(request: Request) -> Lens:
+    reads = [read for option in request.alternatives for read in Filter(option.selectors).attributes_read()]
+    names = tuple(sorted({name for read in reads for name in read or ()}))
+    classes = tuple(dict.fromkeys(option.device_class_name for option in request.alternatives))
+    return Lens(classes, None if None in reads else names, tuple(filter(None, [request.match_attribute])))
+
+
+def _offer(request: Request, hardware: _Hardware, width: int) -> Floats:
+    table = np.zeros((len(Offers._fields), width))
+    offer = Offers(*table)
+    offer.need[:], offer.wanted[:] = ONE, request.count or 1
+    if request.resource in hardware.resources:
+        offer.most[hardware.resources.index(request.resource)] = _MANY
+        return table
+    for option in request.alternatives:
+        suitable = _suitable(option, hardware.units)
+        found = sum(map(len, suitable))
+        wanted = found if option.allocation_mode == "All" else option.count
+        if not 0 < wanted <= found:
+            continue
+        offer.wanted[:] = wanted
+        islands: dict[Hashable, int] = {}
+        for column, needs in enumerate(suitable, len(hardware.resources)):
+            if needs:
+                device = min(needs, key=needs.__getitem__)
+                # One request never gets the same device twice.
+                offer.most[column] = _MANY if device.shareable and wanted == 1 else len(needs)
+                offer.need[column] = needs[device]
+                offer.island[column] = islands.setdefault(device.values(request.match_attribute), len(islands))
+        break
+    return table
+
+
+def _suitable(option: Alternative, units: Sequence[_Unit]) -> list[dict[Device, int]]:
+    """For each unit, the devices that could serve the alternative, with what each would take of it."""
+    selectors = Filter(option.selectors)
+    try:
+        amounts = {name: nanos(text) for name, text in option.capacity.requests.items()} if option.capacity else {}
+    except QuantityError:
+        return []
+    return [
+        {
+            device: unit.need(device, share)
+            for device in unit.devices
+            if option.device_class_name in device.classes
+            and selectors.judge(device) is True
+            and all(tolerated(taint, option.tolerations) for taint in device.taints)
+            and (share := device.share(amounts)) is not None
+        }
+        for unit in units
+    ]

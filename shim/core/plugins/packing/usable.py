@@ -1,0 +1,76 @@
+"""How much of a node's free devices the usual pods could use, and how much of that a placement takes away.
+
+This extends fragmentation gradient descent (Weng et al., USENIX ATC 2023). There a shape can use all the devices that
+suit it if one such pod fits the node. Here it can use only as many as the node's CPU and memory would feed.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shim.core.plugins.packing.supply import Floats, Offers
+from shim.core.plugins.packing.workload import Shape
+
+# Devices that one pod could reach but not all be fed still count for this much, as smaller pods may come for them.
+_UNFED_WEIGHT = 0.25
+
+
+class Measure:
+    """Arrays are by node, then by request or shape, then by device."""
+
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self.requests = list(dict.fromkeys(request for shape in shapes for request in shape.requests))
+        self.resources = list(dict.fromkeys(name for shape in shapes for name in shape.resources))
+        self._sizes = np.array([[shape.resources.get(name, 0) for shape in shapes] for name in self.resources])
+        # A term is one request of one shape.
+        terms = [(number, request) for number, shape in enumerate(shapes) for request in shape.requests]
+        self._shape = np.array([number for number, _ in terms])
+        self._request = np.array([self.requests.index(request) for _, request in terms])
+        self._first_terms = np.unique(self._shape, return_index=True)[1]
+        self._weights = np.array([shapes[number].weight for number, _ in terms])
+
+    def usable(self, offers: Offers, left: Floats, free: Floats, allowed: Floats) -> Floats:
+        """By node, in the unit of `left`. `free` is by resource, and `allowed` is 1 where a shape may use the node."""
+        amount, allocations, starts = (each[:, self._request] for each in _capacity(offers, left[:, None, :]))
+        wanted = offers.wanted[:, self._request, 0]
+        pods = np.minimum.reduceat(allocations / wanted, self._first_terms, axis=1) * allowed
+        for available, sizes in zip(free.T, self._sizes, strict=True):
+            np.minimum(pods, available[:, None] / np.maximum(sizes, 1e-9), out=pods, where=sizes > 0)
+        pods = pods[:, self._shape]
+        fed = np.clip((pods - 1) * wanted + 1, 0, starts)
+        pod_size = wanted * amount / np.maximum(allocations, 1)
+        usable: Floats = (self._weights * pod_size * (fed + _UNFED_WEIGHT * starts * (pods >= 1))).sum(axis=1)
+        return usable
+
+
+def after(offer: Offers, left: Floats) -> Floats:
+    """What is left once a request has taken the fullest devices of the fullest island, as the device search does."""
+    fitting = np.minimum(np.floor(left / offer.need), offer.most)
+    around = np.take_along_axis(_by_island(offer, fitting), offer.island.astype(np.intp), axis=-1)
+    order = np.lexsort((left, offer.island, around, around < offer.wanted))
+    ranked = np.take_along_axis(fitting, order, axis=-1)
+    taken = np.empty_like(left)
+    np.put_along_axis(taken, order, np.clip(offer.wanted - ranked.cumsum(axis=-1) + ranked, 0, ranked), axis=-1)
+    return left - taken * offer.need
+
+
+def _capacity(offers: Offers, left: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each request: the amount that it could use, as how many allocations, and its `starts`.
+
+    Among n free devices a request for k has n - k + 1 starts. That grows faster on an emptier node, so breaking a
+    large block always costs more than finishing a small one, and pods of whole devices are placed by best fit.
+    """
+    allocations = np.minimum(left / offers.need, offers.most)
+    allocations *= allocations >= 1
+    wanted = offers.wanted[..., :1]
+    enough = _by_island(offers, np.floor(allocations)) >= wanted
+    amount, total = _by_island(offers, allocations * offers.need), _by_island(offers, allocations)
+    return (amount * enough).sum(axis=-1), (total * enough).sum(axis=-1), ((total - wanted + 1) * enough).sum(axis=-1)
+
+
+def _by_island(offers: Offers, values: Floats) -> Floats:
+    """Sums over the last axis, which then goes by island."""
+    islands, rows = int(offers.island.max()) + 1, values.size // values.shape[-1]
+    bins = offers.island.reshape(rows, -1).astype(np.intp) + islands * np.arange(rows)[:, None]
+    sums = np.bincount(bins.ravel(), values.ravel(), rows * islands)
+    return sums.astype(np.float64, copy=False).reshape(*values.shape[:-1], islands)
