@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import structlog
@@ -10,10 +11,10 @@ from shim.autoscale.groups import GroupOptions, GroupStatus, Instance, ScaleErro
 from shim.autoscale.mcm import changes
 from shim.autoscale.mcm.deletions import DeletionFormat
 from shim.autoscale.mcm.inventory import Inventory
-from shim.autoscale.mcm.objects import Machine, MachineDeployment
+from shim.autoscale.mcm.objects import MACHINE_DEPLOYMENT, ClassTemplate, Machine, MachineDeployment
 from shim.autoscale.mcm.options import group_options
 from shim.autoscale.mcm.resizer import Decide, Resizer
-from shim.autoscale.mcm.template import Sample, build_template, sample_of
+from shim.autoscale.mcm.template import SAMPLE, Sample, build_template, encode_sample, sample_of, stored_sample
 from shim.autoscale.mcm.view import GroupView
 from shim.autoscale.objects import CloudNode
 from shim.autoscale.ownership import Ownership, Role
@@ -25,6 +26,9 @@ from shim.kube.errors import KubeError
 from shim.kube.kinds import NODE
 
 log = structlog.get_logger()
+
+# An older node that lacks the devices of the stored sample shows that the sample is out of date.
+_DEVICES_PUBLISHED_WITHIN = timedelta(minutes=30)
 
 
 class McmGroup:
@@ -41,7 +45,8 @@ class McmGroup:
     ) -> None:
         self.spec = spec
         self.ownership = Ownership(control, spec, role)
-        self._settings, self._inventory, self._target = settings, inventory, target
+        self._settings, self._inventory = settings, inventory
+        self._control, self._target = control, target
         self._key = inventory.key(spec.name)
         self._resizer = Resizer(control, spec, inventory, deletion_format, self._saw)
         self._turn = asyncio.Lock()
@@ -76,20 +81,25 @@ class McmGroup:
         try:
             if deployment is None:
                 raise ValueError("it does not exist")
-            machine_class = self._inventory.classes.by_key.get(self._inventory.key(deployment.spec.class_name))
-            described = machine_class.node_template if machine_class else None
+            described = self._class_template(deployment)
+            sample = self._sample_for(deployment) or stored_sample(deployment, described)
             daemon_sets = self._inventory.target.daemon_sets.by_key.values()
-            return build_template(deployment, described, self._sample_for(deployment), self._settings, daemon_sets)
+            return build_template(deployment, described, sample, self._settings, daemon_sets)
         except ValueError as error:
             raise ScaleError(f"node group {self.spec.id} has no template: {error}") from None
 
     def learn_from(self, node: CloudNode) -> None:
         """Remember the node's size and devices if it is one of ours, as the group may later shrink to nothing."""
         machine, deployment = self._machine_of(node), self._deployment()
+        if machine and machine.metadata.deletion_timestamp:
+            return  # Its devices may be gone already.
         if not (machine and deployment and machine.spec.machine_class.name in ("", deployment.spec.class_name)):
             return
         slices = self._inventory.target.slices.find("node", node.metadata.name)
         sample, known = sample_of(deployment.spec.class_name, node, slices), self._sample_for(deployment)
+        created = node.metadata.creation_timestamp
+        if known is None and created and datetime.now(UTC) - created < _DEVICES_PUBLISHED_WITHIN:
+            known = stored_sample(deployment, self._class_template(deployment))
         if sample and (known is None or sample.completeness >= known.completeness):
             self._sample = sample
 
@@ -105,9 +115,11 @@ class McmGroup:
     async def delete(self, instances: Sequence[Instance]) -> list[Instance]:
         change = await self._resize(partial(changes.delete, self.spec, instances), shrinks=True)
         await self._cordon(change.victims)
+        await self._store_sample()
         return [instance for instance in instances if instance.name in change.protected]
 
     async def refresh(self) -> None:
+        await self._store_sample()
         if self.ownership.held and (view := self._view()) and view.listed:
             await self._cordon(instance for instance in view.instances() if instance.name in view.listed)
 
@@ -130,6 +142,24 @@ class McmGroup:
             await self._target.patch(NODE.path(name=node.metadata.name), patch)
         except KubeError as error:
             log.warning("cannot cordon a node that is being deleted", node=node.metadata.name, cause=str(error))
+
+    async def _store_sample(self) -> None:
+        """The next process then knows the nodes of a group at size zero. One no better than the last is not written."""
+        deployment = self._deployment()
+        if not (self.ownership.held and deployment and (sample := self._sample_for(deployment))):
+            return
+        described = self._class_template(deployment)
+        stored = stored_sample(deployment, described)
+        if stored is None or stored.completeness != sample.completeness:
+            patch = {"metadata": {"annotations": {SAMPLE: encode_sample(sample, described)}}}
+            try:
+                await self._control.patch(MACHINE_DEPLOYMENT.path(self.spec.namespace, self.spec.name), patch)
+            except KubeError as error:
+                log.warning("cannot store what a node group's nodes offer", group=self.spec.id, cause=str(error))
+
+    def _class_template(self, deployment: MachineDeployment) -> ClassTemplate | None:
+        machine_class = self._inventory.classes.by_key.get(self._inventory.key(deployment.spec.class_name))
+        return machine_class.node_template if machine_class else None
 
     def _saw(self, deployment: MachineDeployment) -> None:
         self._fetched = deployment

@@ -1,8 +1,11 @@
 """A group's template, from its MachineClass, from our settings, and from what its live nodes have shown."""
 
+import base64
+import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from shim.autoscale import room
@@ -12,17 +15,19 @@ from shim.autoscale.settings import GroupSettings
 from shim.autoscale.templates import NodeTemplate
 from shim.kube.objects import Quantities
 from shim.model.devices import ResourceSlice, SliceSpec
+from shim.model.meta import Slim
 from shim.model.quantity import nanos
 from shim.model.selectors import Taint
 
 GPU_RESOURCE = "nvidia.com/gpu"
 DEFAULT_PODS = "110"
+SAMPLE = "ykshim.io/node-sample"
+MAX_SAMPLE_BYTES = 8 * 2**20
 # Taints that a node sheds once it has started, or bears only for a while.
 _PASSING_TAINTS = tuple(f"{kind}-taint.cluster-autoscaler.kubernetes.io/" for kind in ("startup", "ignore", "status"))
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(Slim, frozen=True):
     """What a Ready node of the class had."""
 
     class_name: str
@@ -34,6 +39,29 @@ class Sample:
     def completeness(self) -> tuple[int, int]:
         """A node that is starting or ending lacks some of its devices, and must not displace one that had them all."""
         return sum(len(spec.devices) for spec in self.slices), len(self.capacity)
+
+
+class _Stored(Slim, frozen=True):
+    version: Literal[1]
+    class_capacity: dict[str, str | int]
+    sample: Sample
+
+
+def encode_sample(sample: Sample, described: ClassTemplate | None) -> str:
+    """It is compressed, as the partitions of a node's GPUs can exceed the limit on annotations."""
+    stored = _Stored(1, described.capacity if described else {}, sample)
+    return base64.b64encode(zlib.compress(msgspec.json.encode(stored, order="sorted"))).decode()
+
+
+def stored_sample(deployment: MachineDeployment, described: ClassTemplate | None) -> Sample | None:
+    """One that cannot be read, or that predates a change of the class, is ignored."""
+    try:
+        packed = base64.b64decode(deployment.metadata.annotations[SAMPLE])
+        stored = msgspec.json.decode(zlib.decompressobj().decompress(packed, MAX_SAMPLE_BYTES), type=_Stored)
+    except (KeyError, ValueError, zlib.error, RecursionError):
+        return None
+    is_current = stored.class_capacity == (described.capacity if described else {})
+    return stored.sample if is_current and stored.sample.class_name == deployment.spec.class_name else None
 
 
 def sample_of(class_name: str, node: CloudNode, slices: Sequence[ResourceSlice]) -> Sample | None:

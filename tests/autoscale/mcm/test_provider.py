@@ -219,7 +219,7 @@ async def test_a_watch_that_is_silent_for_too_long_is_trouble(start, monkeypatch
     assert provider.trouble().startswith("no news of machinedeployments for ")
 
 
-async def test_devices_are_remembered_at_size_zero_until_the_class_changes(mcm, start):
+async def test_devices_are_remembered_at_size_zero_and_across_restarts_until_the_class_changes(mcm, start, cluster):
     mcm.add_group("gpu", replicas=1, gpus=4, labels={GPU_LABEL: "a100"})
     provider = await start("0:9:default.gpu")
     group = provider.groups["default.gpu"]
@@ -228,7 +228,15 @@ async def test_devices_are_remembered_at_size_zero_until_the_class_changes(mcm, 
     await group.delete(group.instances())
     mcm.settle()
     await until(lambda: not group.instances())
-    assert [len(one.spec.devices) for one in group.template().slices("next")] == [4]
+    remembered = group.template()
+    group = (await start("0:9:default.gpu")).groups["default.gpu"]
+    assert group.template() == remembered
+    cluster.patch("MachineClass", "gpu", {"providerSpec": {"sliceSeconds": 3600}})
+    await group.increase(1)
+    mcm.settle()
+    await until(lambda: any(one.node_name for one in group.instances()))
+    assert group.template() == remembered
+    assert [len(one.spec.devices) for one in remembered.slices("next")] == [4]
     assert provider.gpu_label == ""
 
     def has_no_devices():
