@@ -20,11 +20,11 @@ KEYS_PER_TURN = 2000
 
 async def compare(informer: Informer[Any], cache: Cache) -> tuple[int, list[Difference]]:
     """How many objects there are, and the differences. One that changes meanwhile is left to the next audit."""
-    ledger, kind = informer.ledger, informer.kind.name
-    with ledger.noting_changes() as changed:
+    store, kind = informer.store, informer.kind.name
+    with store.noting_changes() as changed:
         listed, listed_at = await informer.list_versions()
         suspects = set()
-        for count, key in enumerate({*listed, *ledger.keys_except(set()), *_cached_keys(cache, kind)}, 1):
+        for count, key in enumerate({*listed, *store.keys_except(set()), *_cached_keys(cache, kind)}, 1):
             if _found(informer, cache, key) != listed.get(key):
                 suspects.add(key)
             if count % KEYS_PER_TURN == 0:
@@ -43,7 +43,7 @@ async def repair(informer: Informer[Any], cache: Cache, differences: list[Differ
         async with asyncio.timeout(REPAIR_SECONDS):
             await informer.relist([difference.name for difference in differences])
         for difference in differences:
-            difference.repaired = _found(informer, cache, difference.name) == informer.ledger.version(difference.name)
+            difference.repaired = _found(informer, cache, difference.name) == informer.store.version(difference.name)
 
 
 async def _let_events_arrive(informer: Informer[Any], listed_at: int, suspects: set[str], changed: set[str]) -> None:
@@ -56,7 +56,7 @@ async def _let_events_arrive(informer: Informer[Any], listed_at: int, suspects: 
 
 def _found(informer: Informer[Any], cache: Cache, key: str) -> str | None:
     """The version that the cache has. Where it keeps none, the one that it was last shown."""
-    kind, shown = informer.kind.name, informer.ledger.version(key)
+    kind, shown = informer.kind.name, informer.store.version(key)
     if kind == "Pod":
         task = cache.tasks.by_key.get(key)
         return task.pod.metadata.resource_version if task else shown
@@ -65,7 +65,7 @@ def _found(informer: Informer[Any], cache: Cache, key: str) -> str | None:
     if not _is_mirrored(kind) or cache.mirror.is_ahead(kind, key):
         return shown
     mirrored = cache.mirror.get(kind, key, KubeObject)
-    return mirrored.metadata.resource_version if mirrored else None if informer.ledger.was_decoded(key) else shown
+    return mirrored.metadata.resource_version if mirrored else None if informer.store.was_decoded(key) else shown
 
 
 def _cached_keys(cache: Cache, kind: str) -> Iterable[str]:

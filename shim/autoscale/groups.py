@@ -165,7 +165,7 @@ class Provider(Groups, Protocol):
         """Take a change to a Node (as `CloudNode`), ResourceSlice or DaemonSet. The caller runs those informers."""
 
     async def run(self) -> None:
-        """Follow the groups until cancelled, then give up all claims. Raises UserError for a missing right or API."""
+        """Follow the groups until cancelled, then release them. Raises UserError for a missing permission or API."""
 
     async def synced(self) -> None:
         """Wait until `run` has listed everything once."""

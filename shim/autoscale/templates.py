@@ -1,16 +1,19 @@
 """What a group's next node will look like."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from shim.autoscale.objects import CloudNode, CloudNodeSpec, CloudNodeStatus
-from shim.kube.objects import Condition, Quantities
+from shim.autoscale.objects import CloudNode, CloudNodeSpec, CloudNodeStatus, DaemonSet
+from shim.cache.pod_size import pod_size
+from shim.kube.objects import Condition, PodSpec, Quantities
 from shim.model.devices import PoolSpec, ResourceSlice, SliceSpec
 from shim.model.meta import Metadata
-from shim.model.selectors import HOSTNAME_LABEL, Taint
+from shim.model.quantity import nanos, spell
+from shim.model.resources import add_into, kubernetes_name, spell_amount
+from shim.model.selectors import HOSTNAME_LABEL, Labels, Taint, tolerated
 
 
 @dataclass(frozen=True)
@@ -49,3 +52,35 @@ def _pools(specs: Iterable[SliceSpec], node_name: str) -> dict[tuple[str, str], 
         pool: PoolSpec(f"{node_name}/{index}", generation=1, resource_slice_count=size)
         for index, (pool, size) in enumerate(sizes.items())
     }
+
+
+def subtract(amounts: Quantities, taken: Mapping[str, str]) -> Quantities:
+    """Nothing falls below zero."""
+    return amounts | {
+        name: spell(max(0, nanos(amounts[name]) - nanos(amount))) for name, amount in taken.items() if name in amounts
+    }
+
+
+def at_most(amounts: Quantities, limits: Quantities) -> Quantities:
+    return {name: min(amount, limits.get(name, amount), key=nanos) for name, amount in amounts.items()}
+
+
+def daemon_requests(daemon_sets: Iterable[DaemonSet], labels: Labels, taints: Iterable[Taint]) -> Quantities:
+    """The sum over the DaemonSets that would run on a node with these labels and taints."""
+    barring = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
+    total: dict[str, int] = {}
+    for daemon_set in daemon_sets:
+        pod = daemon_set.spec.template
+        if _lands(pod.spec, labels, barring):
+            add_into(total, pod_size(pod))
+    return {kubernetes_name(name): spell_amount(name, amount) for name, amount in total.items()}
+
+
+def _lands(pod: PodSpec, labels: Labels, taints: list[Taint]) -> bool:
+    required = pod.affinity.node_affinity.required
+    return (
+        not pod.node_name
+        and pod.node_selector.items() <= labels.items()
+        and (required is None or required.matches("", labels))
+        and all(tolerated(taint, pod.tolerations) for taint in taints)
+    )

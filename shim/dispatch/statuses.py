@@ -10,9 +10,8 @@ from shim.cache.records import Refusal, Task
 from shim.cache.states import TaskState
 from shim.dispatch.events import Events
 from shim.kube import kinds
-from shim.kube.client import KubeClient
+from shim.kube.client import KubeClient, RateLimiter
 from shim.kube.errors import ApiError, KubeError
-from shim.kube.pace import Pace
 from shim.model.times import rfc3339
 from shim.util.backoff import Backoff
 
@@ -43,9 +42,11 @@ class Statuses:
 
     async def run(self) -> None:
         writers = [self._work(self._news) for _ in range(WRITERS)]
-        await asyncio.gather(*writers, self._work(self._rewordings, Pace(REWORDINGS_PER_SECOND, REWORDINGS_AT_ONCE)))
+        await asyncio.gather(
+            *writers, self._work(self._rewordings, RateLimiter(REWORDINGS_PER_SECOND, REWORDINGS_AT_ONCE))
+        )
 
-    async def _work(self, queue: asyncio.Queue[Task], pace: Pace | None = None) -> None:
+    async def _work(self, queue: asyncio.Queue[Task], limiter: RateLimiter | None = None) -> None:
         while True:
             task = await queue.get()
             if self._queued.get(task) is not queue:
@@ -53,8 +54,8 @@ class Statuses:
             del self._queued[task]
             if task.refusal and task.refusal != _shown(task) and not task.node:
                 await self._write(task, task.refusal)
-                if pace:
-                    await pace.turn()
+                if limiter:
+                    await limiter.acquire()
 
     async def _write(self, task: Task, refusal: Refusal) -> None:
         """Guarded by the pod's version, so that it cannot land after a binding. A newer pod is reported anew."""

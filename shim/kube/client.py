@@ -1,6 +1,7 @@
 """Requests to the API server: plain paths in, raw bytes out."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
@@ -11,9 +12,8 @@ import msgspec
 from multidict import CIMultiDict
 
 from shim import __version__
-from shim.kube.credentials import Credentials, Keeper, load_credentials
+from shim.kube.credentials import CredentialCache, Credentials, load_credentials
 from shim.kube.errors import ApiError, KubeError, TransportError, UpgradeError, refusal
-from shim.kube.pace import Pace
 from shim.kube.transport import Transport, no_reply
 from shim.util.errors import UserError
 
@@ -44,6 +44,18 @@ async def connect(kubeconfig: str | None, context: str | None = None) -> "KubeCl
     return KubeClient(kubeconfig, context, await load_credentials(kubeconfig, context))
 
 
+class RateLimiter:
+    def __init__(self, per_second: int, burst: int) -> None:
+        self._interval, self._credit = 1 / per_second, (burst - 1) / per_second
+        self._next_turn = float("-inf")
+
+    async def acquire(self) -> None:
+        now = time.monotonic()
+        self._next_turn = max(self._next_turn + self._interval, now - self._credit)
+        if self._next_turn > now:
+            await asyncio.sleep(self._next_turn - now)
+
+
 class KubeClient:
     """Each call makes one attempt within a deadline and raises KubeError if it fails.
 
@@ -54,11 +66,11 @@ class KubeClient:
         self.server = credentials.endpoint.server
         self.namespace = credentials.namespace  # of the context, if it has one
         self._origin = credentials.origin
-        self._keeper = Keeper(kubeconfig, context, credentials)
+        self._credentials = CredentialCache(kubeconfig, context, credentials)
         self._endpoint = credentials.endpoint
         self._transport = Transport(credentials.endpoint)
         self._retired_transport: Transport | None = None
-        self._pace: Pace | None = None
+        self._limiter: RateLimiter | None = None
         # If set, it is awaited before each write, and gives the seconds within which the write must be over.
         self.permit: Callable[[], Awaitable[float]] | None = None
 
@@ -69,7 +81,7 @@ class KubeClient:
         await self.close()
 
     async def close(self) -> None:
-        await self._keeper.close()
+        await self._credentials.close()
         for transport in filter(None, (self._transport, self._retired_transport)):
             await transport.close()
 
@@ -90,7 +102,7 @@ class KubeClient:
                 raise UserError(f"{self.server} answers, but not as a Kubernetes API server")
 
     def limit_writes(self, per_second: int | None, burst: int | None) -> None:
-        self._pace = Pace(per_second, burst or per_second) if per_second else None
+        self._limiter = RateLimiter(per_second, burst or per_second) if per_second else None
 
     async def get(self, path: str) -> bytes:
         return await self._request("GET", path, READ_DEADLINE)
@@ -131,7 +143,7 @@ class KubeClient:
     @asynccontextmanager
     async def websocket(self, path: str) -> AsyncIterator[AsyncIterator[bytes]]:
         """Like `stream`, but pings prove that the server is still there. Each pong is an empty piece."""
-        credentials = await self._keeper.current()
+        credentials = await self._credentials.current()
         await self._follow(credentials)
         headers = CIMultiDict((*_HEADERS, *credentials.headers, ("Accept", _JSON)))
         try:
@@ -147,8 +159,8 @@ class KubeClient:
     async def _request(
         self, method: str, path: str, deadline: float, body: object = None, content_type: str = _JSON
     ) -> bytes:
-        if self._pace and method != "GET":
-            await self._pace.turn()
+        if self._limiter and method != "GET":
+            await self._limiter.acquire()
         if self.permit and method != "GET":
             deadline = min(deadline, await self.permit())
             path += f"{'&' if '?' in path else '?'}timeout={int(deadline * 1000)}ms"
@@ -163,11 +175,11 @@ class KubeClient:
 
     async def _open(self, method: str, path: str, body: object, content_type: str) -> aiohttp.ClientResponse:
         """A successful response, with its body still to be read."""
-        credentials = await self._keeper.current()
+        credentials = await self._credentials.current()
         response = await self._send(credentials, method, path, body, content_type)
         if response.status == HTTPStatus.UNAUTHORIZED:
             response.release()
-            response = await self._send(await self._keeper.replace(credentials), method, path, body, content_type)
+            response = await self._send(await self._credentials.replace(credentials), method, path, body, content_type)
         if response.status >= HTTPStatus.BAD_REQUEST:
             raise refusal(await response.read(), response.status, response.headers.get("Retry-After"))
         return response

@@ -13,8 +13,8 @@ import structlog
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.config import load_kube_config_from_dict
 
+from shim.kube.exec_plugin import PLUGIN_DEADLINE, run_plugin
 from shim.kube.kubeconfig import Profile, User, current_profile, read_file
-from shim.kube.plugin import PLUGIN_DEADLINE, run_plugin
 from shim.kube.transport import Endpoint
 from shim.util.errors import UserError
 
@@ -46,7 +46,7 @@ async def load_credentials(kubeconfig: str | None, context: str | None = None) -
         raise UserError(f"{profile.origin}: {error}") from None
 
 
-class Keeper:
+class CredentialCache:
     """Holds the newest credentials. However many requests need new ones, only one reload runs."""
 
     def __init__(self, kubeconfig: str | None, context: str | None, first: Credentials) -> None:

@@ -17,9 +17,9 @@ from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError, TransportError, UpgradeError, refusal
 from shim.kube.framing import Event, EventSplitter
 from shim.kube.kinds import Kind
-from shim.kube.ledger import Ledger, T, identify
 from shim.kube.objects import Pod
 from shim.kube.paging import Page, json_page, pages, pod_page
+from shim.kube.store import T, VersionStore, identify
 from shim.model.meta import Metadata
 from shim.util.backoff import Backoff
 from shim.util.errors import UserError
@@ -80,7 +80,7 @@ class Informer(Generic[T]):
         self._namespace = namespace if kind.namespaced else ""
         self._field_selector = field_selector
         self._optional = optional
-        self.ledger = Ledger(kind.name, type, handler)
+        self.store = VersionStore(kind.name, type, handler)
         self._backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         self._served_kind = kind
         self._version = ""  # Where the next watch starts; empty while a list is due.
@@ -91,7 +91,7 @@ class Informer(Generic[T]):
         self._list_due = False
 
     async def run(self) -> None:
-        """Runs until cancelled. Raises UserError if rights or a required API are missing from the start."""
+        """Runs until cancelled. Raises UserError if permissions or a required API are missing from the start."""
         while True:
             verb = "watch" if self._version and not self._list_due else "list"
             with contextlib.suppress(TimeoutError):  # cut short by `catch_up`
@@ -104,16 +104,16 @@ class Informer(Generic[T]):
         A new list proves that. Where one would take long, a new watch must fall silent and be ended by the server.
         """
         if self.served:
-            await self._start_over(listing=len(self.ledger) <= QUICK_LIST)
+            await self._start_over(listing=len(self.store) <= QUICK_LIST)
 
-    async def relist(self, doubted: list[str]) -> None:
-        """Returns after a new list, which tells the handler of these keys even if they have not changed."""
-        self.ledger.doubt(doubted)
+    async def relist(self, stale: list[str]) -> None:
+        """Returns after a new list, which passes these keys to the handler even if they have not changed."""
+        self.store.invalidate(stale)
         await self._start_over(listing=True)
 
     @property
     def position(self) -> int:
-        """The version up to which the handler has been told."""
+        """The version up to which the handler has seen all changes."""
         return int(self._version or 0)
 
     @property
@@ -122,7 +122,7 @@ class Informer(Generic[T]):
         return time.monotonic() - max(self.last_contact, self._alive_at)
 
     async def list_versions(self) -> tuple[dict[str, str], int]:
-        """The version of each object as the server has it now, and that of the list. The handler is told nothing."""
+        """The version of each object as the server has it now, and that of the list. The handler is not called."""
         versions: dict[str, str] = {}
 
         async def metadata_page(query: dict[str, str]) -> Page:
@@ -187,7 +187,7 @@ class Informer(Generic[T]):
     async def _is_unserved(self, kind: Kind, error: ApiError) -> bool:
         if error.status != HTTPStatus.FORBIDDEN or not self._optional:
             return error.status == HTTPStatus.NOT_FOUND
-        # Rights are checked before existence, and nobody needs rights to an API that is not there.
+        # Permissions are checked before existence, and nobody needs any for an API that is not there.
         try:
             return f'"{kind.plural}"'.encode() not in await self._client.get(kind.root)
         except ApiError as discovery_error:
@@ -208,7 +208,7 @@ class Informer(Generic[T]):
         self._version, self._list_due = page.version, False
 
     def _put_listed(self, page: Page, item: bytes) -> Metadata:
-        return self.ledger.put_decoded(page.decode(item)) if page.decode else self.ledger.put(bytes(item))
+        return self.store.put_decoded(page.decode(item)) if page.decode else self.store.put(bytes(item))
 
     async def _page(self, kind: Kind, query: dict[str, str]) -> Page:
         """A later page is asked for again, since on a busy server a long list that started over might never end."""
@@ -225,8 +225,8 @@ class Informer(Generic[T]):
                 await self._recover("list", error)
 
     async def _remove_all_except(self, present: set[str]) -> None:
-        for count, key in enumerate(self.ledger.keys_except(present), 1):
-            self.ledger.remove(key)
+        for count, key in enumerate(self.store.keys_except(present), 1):
+            self.store.remove(key)
             if count % OBJECTS_PER_TURN == 0:
                 await asyncio.sleep(0)
 
@@ -274,9 +274,9 @@ class Informer(Generic[T]):
     def _apply(self, change: str, raw: bytes) -> None:
         if change == "ERROR":
             raise refusal(raw)
-        metadata = self.ledger.put(raw) if change in ("ADDED", "MODIFIED") else identify(raw)
+        metadata = self.store.put(raw) if change in ("ADDED", "MODIFIED") else identify(raw)
         if change == "DELETED":
-            self.ledger.remove(metadata.key)
+            self.store.remove(metadata.key)
         self._version = metadata.resource_version
         self.last_contact = time.monotonic()
 
@@ -295,7 +295,7 @@ class Informer(Generic[T]):
         scope = f"in namespace {self._namespace}" if self._namespace else "cluster-wide"
         failure = f"cannot {verb} {self.kind.resource} {scope}"
         if status == HTTPStatus.FORBIDDEN:
-            raise UserError(f"{failure}: the user lacks the RBAC right to {verb} {self.kind.plural} ({error})")
+            raise UserError(f"{failure}: the user lacks the RBAC permission to {verb} {self.kind.plural} ({error})")
         if status == HTTPStatus.UNAUTHORIZED:
             raise UserError(f"{failure}: the server refused the credentials ({error})")
         if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND) and verb == "list":

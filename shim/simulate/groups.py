@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from shim.autoscale.config import GroupsConfig
 from shim.autoscale.groups import GroupOptions, GroupStatus, Instance, InstanceState
 from shim.autoscale.mcm.objects import MachineClass, MachineDeployment
-from shim.autoscale.mcm.options import group_options
 from shim.autoscale.mcm.template import build_template
+from shim.autoscale.mcm.view import group_options
 from shim.autoscale.objects import CloudNode, DaemonSet
 from shim.autoscale.planner.marks import NOTE, Marks
 from shim.autoscale.planner.planner import Planner

@@ -39,7 +39,7 @@ def test_each_obstacle_to_starting_is_one_line(sandbox, cluster, ykshim, refusin
         expected = {
             f"cannot reach the API server at http://{refusing_address}": ykshim(kubeconfig=unreachable, wait=False),
             str(garbled): ykshim(kubeconfig=garbled, wait=False),
-            "lacks the RBAC right to list": ykshim(kubeconfig=sandbox.kubeconfig_for("powerless"), wait=False),
+            "lacks the RBAC permission to list": ykshim(kubeconfig=sandbox.kubeconfig_for("powerless"), wait=False),
             f"cannot listen on {taken}: Address already in use": ykshim("--listen", taken, wait=False),
             "absent: No such file": ykshim("--queues", tmp_path / "absent", wait=False),
         }

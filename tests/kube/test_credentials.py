@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from shim.kube.client import connect
 from shim.kube.credentials import REREAD_PERIOD
 from shim.kube.errors import ApiError
-from shim.kube.plugin import PLUGIN_DEADLINE
+from shim.kube.exec_plugin import PLUGIN_DEADLINE
 from shim.util.errors import UserError
 from tests.support.waiting import until
 

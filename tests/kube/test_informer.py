@@ -268,9 +268,9 @@ async def test_an_undecodable_object_is_reported_once_and_its_deletion_delivered
     await follower.sees(("b", "good"))
     put("a", "undecodable", again="yes")
     put("b", "undecodable")
-    put("a", "mended")
+    put("a", "fixed")
     cluster.delete("ConfigMap", "b")
-    await follower.sees(("a", "mended"), ("b", None))
+    await follower.sees(("a", "fixed"), ("b", None))
     assert [entry["key"] for entry in entries(logs, "cannot be decoded")] == ["default/a", "default/b"]
 
 
@@ -327,7 +327,7 @@ async def test_an_optional_api_may_go_and_come_back(clock, follow, put, proxy, l
     assert len(entries(logs, "lacks this API")) == 1
 
 
-async def test_an_absent_optional_api_counts_as_synced_even_without_rights_to_it(follow, restricted):
+async def test_an_absent_optional_api_counts_as_synced_even_without_permissions_to_it(follow, restricted):
     for follower in (follow(ABSENT, optional=True), follow(ABSENT, await restricted("get"), optional=True)):
         await until(follower.informer.synced.is_set)
         assert not follower.informer.served
@@ -347,17 +347,17 @@ async def test_older_versions_of_a_kind_are_tried_in_order(follow, cluster):
 
 
 @pytest.mark.parametrize(("granted", "missing"), [("watch", "list"), ("list", "watch")])
-async def test_a_missing_right_is_named(follow, restricted, granted, missing):
+async def test_a_missing_permission_is_named(follow, restricted, granted, missing):
     with pytest.raises(UserError, match=f"cannot {missing} configmaps in namespace default: .*RBAC.*may-{granted}"):
         await follow(client=await restricted(granted)).task
 
 
-async def test_an_optional_api_that_is_served_needs_its_rights(follow, restricted):
-    with pytest.raises(UserError, match="RBAC right to list resourceslices"):
+async def test_an_optional_api_that_is_served_needs_its_permissions(follow, restricted):
+    with pytest.raises(UserError, match="RBAC permission to list resourceslices"):
         await follow(RESOURCE_SLICE, await restricted("get"), optional=True).task
 
 
-async def test_a_right_lost_later_is_logged_and_retried(follow, put, proxy, logs):
+async def test_a_permission_lost_later_is_logged_and_retried(follow, put, proxy, logs):
     follower = follow()
     await follower.informer.synced.wait()
     put("a")

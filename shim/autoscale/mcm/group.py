@@ -8,14 +8,13 @@ from functools import partial
 import structlog
 
 from shim.autoscale.groups import GroupOptions, GroupStatus, Instance, ScaleError
-from shim.autoscale.mcm import changes
+from shim.autoscale.mcm import resizer
 from shim.autoscale.mcm.deletions import DeletionFormat
 from shim.autoscale.mcm.inventory import Inventory
 from shim.autoscale.mcm.objects import MACHINE_DEPLOYMENT, ClassTemplate, Machine, MachineDeployment
-from shim.autoscale.mcm.options import group_options
 from shim.autoscale.mcm.resizer import Decide, Resizer
 from shim.autoscale.mcm.template import SAMPLE, Sample, build_template, encode_sample, sample_of, stored_sample
-from shim.autoscale.mcm.view import GroupView
+from shim.autoscale.mcm.view import GroupView, group_options
 from shim.autoscale.objects import CloudNode
 from shim.autoscale.ownership import Ownership, Role
 from shim.autoscale.settings import GroupSettings
@@ -107,13 +106,13 @@ class McmGroup:
         await self.ownership.claim()
 
     async def increase(self, count: int) -> None:
-        await self._resize(partial(changes.increase, self.spec, count), shrinks=False)
+        await self._resize(partial(resizer.increase, self.spec, count), shrinks=False)
 
     async def decrease(self, count: int) -> None:
-        await self._resize(partial(changes.decrease, self.spec, count), shrinks=True)
+        await self._resize(partial(resizer.decrease, self.spec, count), shrinks=True)
 
     async def delete(self, instances: Sequence[Instance]) -> list[Instance]:
-        change = await self._resize(partial(changes.delete, self.spec, instances), shrinks=True)
+        change = await self._resize(partial(resizer.delete, self.spec, instances), shrinks=True)
         await self._cordon(change.victims)
         await self._store_sample()
         return [instance for instance in instances if instance.name in change.protected]
@@ -123,7 +122,7 @@ class McmGroup:
         if self.ownership.held and (view := self._view()) and view.listed:
             await self._cordon(instance for instance in view.instances() if instance.name in view.listed)
 
-    async def _resize(self, decide: Decide, shrinks: bool) -> changes.Change:
+    async def _resize(self, decide: Decide, shrinks: bool) -> resizer.Change:
         async with self._turn:
             await self.claim()
             change = await self._resizer.resize(decide, shrinks=shrinks)

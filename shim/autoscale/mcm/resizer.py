@@ -1,15 +1,18 @@
-"""Changing a MachineDeployment's size: fetch, decide, and write once, guarded by the version that was fetched."""
+"""Changing a MachineDeployment's size: fetch, decide, and write once, guarded by the version that was fetched.
+
+`increase`, `decrease` and `delete` decide what to write, or raise ValueError with the reason not to.
+"""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 import msgspec
 
-from shim.autoscale.groups import ScaleError, ScaleRefusedError
+from shim.autoscale.groups import Instance, InstanceState, ScaleError, ScaleRefusedError
 from shim.autoscale.index import Indexed, T
-from shim.autoscale.mcm.changes import Change
 from shim.autoscale.mcm.deletions import DeletionFormat, with_listed
 from shim.autoscale.mcm.inventory import Inventory
 from shim.autoscale.mcm.objects import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Machine, MachineDeployment, MachineSet
@@ -18,19 +21,83 @@ from shim.autoscale.specs import GroupSpec
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import Kind
-from shim.kube.ledger import Ledger
 from shim.kube.paging import json_page
+from shim.kube.store import VersionStore
 from shim.util.backoff import Backoff
 
 # Together the pauses stay within the 5 s that cluster-autoscaler gives a call.
 ATTEMPTS = 8
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
 
+
+@dataclass(frozen=True)
+class Change:
+    delta: int
+    victims: tuple[Instance, ...] = ()
+    protected: frozenset[str] = frozenset()
+
+
+def increase(spec: GroupSpec, count: int, view: GroupView) -> Change:
+    _check_count(count)
+    status = view.status()
+    if status.growth_obstacle:
+        raise ValueError(status.growth_obstacle)
+    if status.target_size + count > spec.max_size:
+        raise ValueError(f"{status.target_size} + {count} nodes would exceed its maximum of {spec.max_size}")
+    return Change(count)
+
+
+def decrease(spec: GroupSpec, count: int, view: GroupView) -> Change:
+    """Every machine beyond the new target is named. Left to choose, MCM may remove one that is in use."""
+    _check_count(count)
+    _check_shrink(spec, count, view)
+    unfulfilled = [
+        one
+        for one in view.instances()
+        if one.state is InstanceState.CREATING and not one.node_name and not view.is_protected(one)
+    ]
+    machines, target = len(view.counted()), view.deployment.spec.replicas - count
+    if target < (kept := machines - len(unfulfilled)):
+        raise ValueError(f"a target of {target} would be below its {kept} registered nodes and failed machines")
+    unfulfilled.sort(key=_hopelessness, reverse=True)
+    return Change(-count, tuple(unfulfilled[: min(count, max(0, machines - target))]))
+
+
+def delete(spec: GroupSpec, instances: Sequence[Instance], view: GroupView) -> Change:
+    """An instance that is gone or on its way out has been subtracted already, or is being replaced."""
+    names = {instance.name for instance in instances}
+    staying = [one for one in view.instances() if one.name in names and one.is_active]
+    if staying and view.status().shrink_obstacle:
+        raise ValueError(view.status().shrink_obstacle)
+    protected = frozenset(instance.name for instance in staying if view.is_protected(instance))
+    victims = tuple(instance for instance in staying if instance.name not in protected)
+    if victims:
+        _check_shrink(spec, len(victims), view)
+    return Change(-len(victims), victims, protected)
+
+
+def _check_count(count: int) -> None:
+    if count < 1:
+        raise ValueError(f"the number of nodes must be positive, not {count}")
+
+
+def _check_shrink(spec: GroupSpec, count: int, view: GroupView) -> None:
+    status = view.status()
+    if status.shrink_obstacle:
+        raise ValueError(status.shrink_obstacle)
+    if status.target_size - count < spec.min_size:
+        raise ValueError(f"{status.target_size} - {count} nodes would be below its minimum of {spec.min_size}")
+
+
+def _hopelessness(instance: Instance) -> tuple[bool, float]:
+    return instance.error is not None, instance.created.timestamp() if instance.created else 0
+
+
 Decide = Callable[[GroupView], Change]
 
 
 class Resizer:
-    """`saw` is told of each version of the MachineDeployment that is fetched or written."""
+    """`saw` is called with each version of the MachineDeployment that is fetched or written."""
 
     def __init__(
         self,
@@ -92,9 +159,9 @@ class Resizer:
         return GroupView(deployment, fresh)
 
     async def _list(self, kind: Kind, type: type[T], into: Indexed[T]) -> None:
-        ledger = Ledger(kind.name, type, into.put)
+        store = VersionStore(kind.name, type, into.put)
         for item in json_page(await self._client.get(kind.path(self._spec.namespace))).items:
-            ledger.put(bytes(item))
+            store.put(bytes(item))
 
     async def _write(self, deployment: MachineDeployment, change: Change) -> Change:
         if change.delta:

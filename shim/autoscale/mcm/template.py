@@ -8,11 +8,10 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from shim.autoscale import room
 from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
 from shim.autoscale.objects import CloudNode, DaemonSet, in_complete_pools
 from shim.autoscale.settings import GroupSettings
-from shim.autoscale.templates import NodeTemplate
+from shim.autoscale.templates import NodeTemplate, at_most, daemon_requests, subtract
 from shim.kube.objects import Quantities
 from shim.model.devices import ResourceSlice, SliceSpec
 from shim.model.meta import Slim
@@ -88,8 +87,8 @@ def build_template(
     labels = (node.metadata.labels or {}) | _well_known_labels(described)
     taints = tuple(taint for taint in node.spec.taints if _lasts(taint))
     capacity = _capacity(described, sample)
-    allocatable = room.at_most(room.less(capacity, settings.reserved), sample.allocatable if sample else {})
-    allocatable = room.less(allocatable, room.daemon_requests(daemon_sets, labels, taints))
+    allocatable = at_most(subtract(capacity, settings.reserved), sample.allocatable if sample else {})
+    allocatable = subtract(allocatable, daemon_requests(daemon_sets, labels, taints))
     return NodeTemplate(labels, taints, capacity, allocatable, settings.slices or (sample.slices if sample else ()))
 
 

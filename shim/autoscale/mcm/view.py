@@ -1,14 +1,17 @@
 """A MachineDeployment read as a node group, from watched objects or from ones just fetched."""
 
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from shim.autoscale.groups import CreationError, GroupStatus, Instance, InstanceState
+from shim.autoscale.groups import CreationError, GroupOptions, GroupStatus, Instance, InstanceState
 from shim.autoscale.mcm.deletions import listed_machines
 from shim.autoscale.mcm.inventory import PLACEHOLDER_PREFIX, Inventory
 from shim.autoscale.mcm.objects import Machine, MachineDeployment, MachineSet
 from shim.autoscale.objects import is_protected
+from shim.model.durations import parse_duration
 from shim.util.text import natural_number
 
+_OPTION_PREFIX = "autoscaler.gardener.cloud/"
 _REVISION = "deployment.kubernetes.io/revision"
 _DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 _PRIORITY = "machinepriority.machine.sapcloud.io"
@@ -123,3 +126,22 @@ def _creation_error(machine: Machine) -> CreationError | None:
     if (last.type, last.state) != ("Create", "Failed"):
         return None
     return CreationError(last.error_code, last.description or last.error_code, last.error_code in _TRANSIENT_CODES)
+
+
+def group_options(annotations: Mapping[str, str]) -> GroupOptions:
+    """A value that cannot be read, or is out of range, overrides nothing."""
+
+    def read(name: str, parse: Callable[[str], float], most: float = float("inf")) -> float | None:
+        try:
+            value = parse(annotations.get(_OPTION_PREFIX + name, ""))
+        except ValueError:
+            return None
+        return value if 0 <= value <= most else None
+
+    return GroupOptions(
+        utilization_threshold=read("scale-down-utilization-threshold", float, 1),
+        gpu_utilization_threshold=read("scale-down-gpu-utilization-threshold", float, 1),
+        unneeded_time=read("scale-down-unneeded-time", parse_duration),
+        unready_time=read("scale-down-unready-time", parse_duration),
+        provision_time=read("max-node-provision-time", parse_duration),
+    )

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from shim.autoscale.objects import CloudNode, is_protected
+from shim.autoscale.planner.cluster import NodeStore
 from shim.autoscale.planner.policy import Policy
-from shim.autoscale.planner.sights import Sights
 from shim.cache.cache import Cache
 from shim.cache.loads import Load
 from shim.cache.pod_facts import created_at
@@ -29,8 +29,8 @@ _REPLICATORS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet")
 class Safeguards:
     """It sees the disruption budgets as they were when it was made."""
 
-    def __init__(self, cache: Cache, sights: Sights, now: float) -> None:
-        self._cache, self._sights, self._now = cache, sights, now
+    def __init__(self, cache: Cache, store: NodeStore, now: float) -> None:
+        self._cache, self._store, self._now = cache, store, now
         self._budgets: defaultdict[str, list[PodDisruptionBudget]] = defaultdict(list)
         for budget in cache.mirror.all(kinds.DISRUPTION_BUDGET.name, PodDisruptionBudget):
             self._budgets[budget.metadata.namespace].append(budget)
@@ -41,7 +41,7 @@ class Safeguards:
         capacity = record.facts.capacity if record else {}
         if gpus := plugin_gpus(capacity):
             return (plugin_gpus(load.used) + plugin_gpus(load.occupied)) / gpus >= policy.gpu_utilization_threshold
-        if slices := self._sights.slices_of(node):
+        if slices := self._store.slices_of(node):
             return self._fullest_pool(load, slices) >= policy.gpu_utilization_threshold
         shares = (
             (load.used.get(each, 0) + load.occupied.get(each, 0)) / capacity.get(each, 1) for each in (VCORE, MEMORY)
@@ -51,13 +51,13 @@ class Safeguards:
     def obstacle(self, node: CloudNode) -> str:
         if is_protected(node):
             return "it is annotated scale-down-disabled"
-        for pod in tenants(self._cache, node.metadata.name):
+        for pod in pods_to_evict(self._cache, node.metadata.name):
             if not pod.metadata.deletion_timestamp and (why := pinned(pod) or self._unsafe(pod)):
                 return f"pod {pod.metadata.key} {why}"
         return ""
 
     def departure(self, name: str) -> Departure:
-        pods = [pod for pod in tenants(self._cache, name) if not pod.metadata.deletion_timestamp]
+        pods = [pod for pod in pods_to_evict(self._cache, name) if not pod.metadata.deletion_timestamp]
         moved = tuple(pod.metadata.uid for pod in pods if pod.spec.priority >= EXPENDABLE_BELOW)
         return Departure(name, moved, frozenset(pod.metadata.uid for pod in pods if _is_waived(pod)))
 
@@ -102,7 +102,7 @@ class Safeguards:
         return filter(None, (self._cache.mirror.get(kinds.RESOURCE_CLAIM.name, key, ResourceClaim) for key in keys))
 
 
-def tenants(cache: Cache, node: str) -> list[Pod]:
+def pods_to_evict(cache: Cache, node: str) -> list[Pod]:
     """The pods that have to leave before the node can, those that are being bound to it included."""
     pods = (task.pod for task in cache.tasks.loads.tasks_on(node))
     return [pod for pod in pods if not (_is_daemon(pod) or _MIRROR in pod.metadata.annotations)]

@@ -7,7 +7,7 @@ from shim.model.durations import parse_duration
 from shim.sandbox import manifests
 from shim.sandbox.api import AdminError
 from shim.sandbox.manifests import Manifest
-from shim.sandbox.mcm.world import World, annotations_of, is_terminating, name_of, phase_of
+from shim.sandbox.mcm.snapshot import Snapshot, annotations_of, is_terminating, name_of, phase_of
 
 PRESERVE = "node.machine.sapcloud.io/preserve"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -20,52 +20,52 @@ def is_preserved(machine: Manifest) -> bool:
     return annotations_of(machine).get(PRESERVE) in ("now", "auto-preserved")
 
 
-def reconcile_machine(world: World, machine: Manifest) -> None:
-    phase, machine_class = phase_of(machine), world.class_of(machine)
-    node, spec = world.nodes.get(name_of(machine)), machine["spec"]
+def reconcile_machine(snapshot: Snapshot, machine: Manifest) -> None:
+    phase, machine_class = phase_of(machine), snapshot.class_of(machine)
+    node, spec = snapshot.nodes.get(name_of(machine)), machine["spec"]
     if is_terminating(machine):
-        _terminate(world, machine)
+        _terminate(snapshot, machine)
     elif is_preserved(machine) and "preserveExpiryTime" not in machine["status"]["currentStatus"]:
-        _preserve(world, machine, node)
+        _preserve(snapshot, machine, node)
     elif machine_class is None or phase == "Failed":
         return
     elif phase in ("Running", "Unknown"):
-        _check_health(world, machine, machine_class, node)
+        _check_health(snapshot, machine, machine_class, node)
     elif _seconds_since(machine["metadata"]["creationTimestamp"]) > parse_duration(spec.get("creationTimeout", "20m")):
-        _enter(world, machine, "Failed", "Create", "Failed", description="The machine failed to join the cluster.")
+        _enter(snapshot, machine, "Failed", "Create", "Failed", description="The machine failed to join the cluster.")
     elif phase != "Pending":
-        _create_vm(world, machine, machine_class)
+        _create_vm(snapshot, machine, machine_class)
     elif node is None and _has_waited(machine, machine_class, "joinSeconds"):
-        world.create(_node(machine, machine_class["nodeTemplate"]))
+        snapshot.create(_node(machine, machine_class["nodeTemplate"]))
     elif _is_ready(node) and node and all(taint["key"] != STARTUP_TAINT for taint in node["spec"].get("taints", ())):
-        _enter(world, machine, "Running", "Create", "Successful")
+        _enter(snapshot, machine, "Running", "Create", "Successful")
 
 
-def _create_vm(world: World, machine: Manifest, machine_class: Manifest) -> None:
+def _create_vm(snapshot: Snapshot, machine: Manifest, machine_class: Manifest) -> None:
     stock, error = map(machine_class["providerSpec"].get, ("stock", "error"))
-    in_use = sum("providerID" in one["spec"] for one in world.machines if world.class_of(one) is machine_class)
+    in_use = sum("providerID" in one["spec"] for one in snapshot.machines if snapshot.class_of(one) is machine_class)
     if stock is not None and in_use >= stock and "providerID" not in machine["spec"]:
         error = f"ResourceExhausted: the quota of {stock} machines is used up"
     if not error:
         provider_id = f"sandbox:///{machine['metadata']['namespace']}/{name_of(machine)}"
         changes = {"metadata": {"labels": {"node": name_of(machine)}}, "spec": {"providerID": provider_id}}
-        world.patch("Machine", machine, changes)
-        _enter(world, machine, "Pending", "Create", "Processing")
+        snapshot.patch("Machine", machine, changes)
+        _enter(snapshot, machine, "Pending", "Create", "Processing")
     elif not phase_of(machine):
         code, _, message = error.partition(": ")
-        _enter(world, machine, "CrashLoopBackOff", "Create", "Failed", errorCode=code, description=message)
+        _enter(snapshot, machine, "CrashLoopBackOff", "Create", "Failed", errorCode=code, description=message)
 
 
-def _check_health(world: World, machine: Manifest, machine_class: Manifest, node: Manifest | None) -> None:
+def _check_health(snapshot: Snapshot, machine: Manifest, machine_class: Manifest, node: Manifest | None) -> None:
     phase = "Running" if _is_ready(node) else "Unknown"
     if phase != phase_of(machine):
-        _enter(world, machine, phase, "HealthCheck", "Successful" if phase == "Running" else "Processing")
+        _enter(snapshot, machine, phase, "HealthCheck", "Successful" if phase == "Running" else "Processing")
     elif phase == "Running" and _has_waited(machine, machine_class, "sliceSeconds"):
-        _publish_devices(world, machine, machine_class)
+        _publish_devices(snapshot, machine, machine_class)
     elif phase == "Unknown" and _seconds_in_phase(machine) > parse_duration(
         machine["spec"].get("healthTimeout", "10m")
     ):
-        _enter(world, machine, "Failed", "HealthCheck", "Failed")
+        _enter(snapshot, machine, "Failed", "HealthCheck", "Failed")
 
 
 def _is_ready(node: Manifest | None) -> bool:
@@ -73,10 +73,10 @@ def _is_ready(node: Manifest | None) -> bool:
     return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
 
 
-def _preserve(world: World, machine: Manifest, node: Manifest | None) -> None:
+def _preserve(snapshot: Snapshot, machine: Manifest, node: Manifest | None) -> None:
     if node:
-        world.annotate("Node", node, {SCALE_DOWN_DISABLED: "true"})
-    world.set_status(
+        snapshot.annotate("Node", node, {SCALE_DOWN_DISABLED: "true"})
+    snapshot.set_status(
         machine, {"currentStatus": {"preserveExpiryTime": (datetime.now(UTC) + _PRESERVED_FOR).isoformat()}}
     )
 
@@ -102,39 +102,39 @@ def _node(machine: Manifest, described: Manifest) -> Manifest:
     )
 
 
-def _publish_devices(world: World, machine: Manifest, machine_class: Manifest) -> None:
+def _publish_devices(snapshot: Snapshot, machine: Manifest, machine_class: Manifest) -> None:
     gpus = machine_class["providerSpec"].get("gpus")
     if gpus and _HAS_DEVICES not in annotations_of(machine):
         resource_slice = manifests.gpu_slice(name_of(machine), gpus)
-        if not world.api.find("ResourceSlice", name_of(resource_slice)):
-            world.create(resource_slice)
-        world.annotate("Machine", machine, {_HAS_DEVICES: "true"})
+        if not snapshot.api.find("ResourceSlice", name_of(resource_slice)):
+            snapshot.create(resource_slice)
+        snapshot.annotate("Machine", machine, {_HAS_DEVICES: "true"})
 
 
-def _terminate(world: World, machine: Manifest) -> None:
+def _terminate(snapshot: Snapshot, machine: Manifest) -> None:
     if phase_of(machine) != "Terminating":
-        _enter(world, machine, "Terminating", "Delete", "Processing")
-    elif (node := world.nodes.get(name_of(machine))) is None:
-        machine_class = world.class_of(machine)
+        _enter(snapshot, machine, "Terminating", "Delete", "Processing")
+    elif (node := snapshot.nodes.get(name_of(machine))) is None:
+        machine_class = snapshot.class_of(machine)
         if machine_class is None or _has_waited(machine, machine_class, "deleteSeconds"):
-            world.patch("Machine", machine, {"metadata": {"finalizers": None}})
+            snapshot.patch("Machine", machine, {"metadata": {"finalizers": None}})
     elif not node["spec"].get("unschedulable"):
-        world.patch("Node", node, {"spec": {"unschedulable": True}})
-    elif _drain(world, name_of(node)):
-        for resource_slice in world.api.list("ResourceSlice", fields=f"spec.nodeName={name_of(node)}"):
-            world.delete("ResourceSlice", resource_slice)
-        world.delete("Node", node)
+        snapshot.patch("Node", node, {"spec": {"unschedulable": True}})
+    elif _drain(snapshot, name_of(node)):
+        for resource_slice in snapshot.api.list("ResourceSlice", fields=f"spec.nodeName={name_of(node)}"):
+            snapshot.delete("ResourceSlice", resource_slice)
+        snapshot.delete("Node", node)
 
 
-def _drain(world: World, node_name: str) -> bool:
+def _drain(snapshot: Snapshot, node_name: str) -> bool:
     """Whether the node is empty. A disruption budget holds the drain up for as long as it refuses."""
-    pods = [pod for pod in world.api.list("Pod", fields=f"spec.nodeName={node_name}") if not _is_daemon(pod)]
+    pods = [pod for pod in snapshot.api.list("Pod", fields=f"spec.nodeName={node_name}") if not _is_daemon(pod)]
     for pod in pods:
         if not is_terminating(pod):
             path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{name_of(pod)}/eviction"
             eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
             try:
-                world.api.request("POST", path, eviction)
+                snapshot.api.request("POST", path, eviction)
             except AdminError as error:
                 if error.status != HTTPStatus.TOO_MANY_REQUESTS:
                     raise
@@ -145,10 +145,10 @@ def _is_daemon(pod: Manifest) -> bool:
     return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ()))
 
 
-def _enter(world: World, machine: Manifest, phase: str, operation: str, state: str, **details: str) -> None:
+def _enter(snapshot: Snapshot, machine: Manifest, phase: str, operation: str, state: str, **details: str) -> None:
     current = {"phase": phase, "lastUpdateTime": datetime.now(UTC).isoformat()}
     last = {"type": operation, "state": state, "errorCode": None, "description": None, **details}
-    world.set_status(machine, {"currentStatus": current, "lastOperation": last})
+    snapshot.set_status(machine, {"currentStatus": current, "lastOperation": last})
 
 
 def _has_waited(machine: Manifest, machine_class: Manifest, delay: str) -> bool:

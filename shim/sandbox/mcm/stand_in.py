@@ -14,7 +14,7 @@ from shim.sandbox.manifests import Manifest
 from shim.sandbox.mcm import definitions, manifests
 from shim.sandbox.mcm.deployments import check_overshoot, reconcile_deployment
 from shim.sandbox.mcm.machines import reconcile_machine
-from shim.sandbox.mcm.world import World, is_terminating, name_of
+from shim.sandbox.mcm.snapshot import Snapshot, is_terminating, name_of
 
 log = structlog.get_logger()
 
@@ -78,10 +78,10 @@ class StandIn:
     def check_overshoot(self) -> None:
         """Freeze or unfreeze groups now. The thread does so once a minute."""
         with self._passing:
-            world = World(self._api)
-            for deployment in world.deployments:
+            snapshot = Snapshot(self._api)
+            for deployment in snapshot.deployments:
                 with _carrying_on(name_of(deployment)):
-                    check_overshoot(world, deployment)
+                    check_overshoot(snapshot, deployment)
 
     def _run(self) -> None:
         checked_at = time.monotonic()
@@ -96,15 +96,15 @@ class StandIn:
 
     def _pass(self) -> bool:
         with self._passing:
-            world = World(self._api)
-            for deployment in world.deployments:
+            snapshot = Snapshot(self._api)
+            for deployment in snapshot.deployments:
                 if not is_terminating(deployment):
                     with _carrying_on(name_of(deployment)):
-                        reconcile_deployment(world, deployment)
-            for machine in world.machines:
+                        reconcile_deployment(snapshot, deployment)
+            for machine in snapshot.machines:
                 with _carrying_on(name_of(machine)):
-                    reconcile_machine(world, machine)
-            return world.changed
+                    reconcile_machine(snapshot, machine)
+            return snapshot.changed
 
 
 @contextlib.contextmanager

@@ -31,10 +31,10 @@ def report(scheduler, name):
 
 
 def wait_told(scheduler, subject, text):
-    def told():
+    def explanation():
         return scheduler.get(f"/api/v1/explain/{subject}").json().get("nodeGroups", "")
 
-    eventually(lambda: text in told(), describe=told)
+    eventually(lambda: text in explanation(), describe=explanation)
 
 
 def wait_for_a_round(cluster, scheduler):

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.autoscale.groups import CreationError, GroupOptions, InstanceState, ScaleError, ScaleRefusedError
+from shim.autoscale.planner.cluster import SCALE_UP_DELAY
 from shim.autoscale.planner.policy import CORES, GPUS, MEMORY, NODES
-from shim.autoscale.planner.sights import SCALE_UP_DELAY
 from shim.model.scaling import GROWTH_QUERY, GrowthQuestion, Offer
 from shim.sandbox import manifests
 from shim.sandbox.manifests import pod

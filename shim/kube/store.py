@@ -1,4 +1,4 @@
-"""What an informer's handler has been told, so that only differences reach it."""
+"""The versions that an informer has passed to its handler, so that only differences reach it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -41,7 +41,7 @@ def identify(raw: bytes) -> Metadata:
     return Metadata(found.name, found.namespace, resource_version=found.resource_version)
 
 
-class Ledger(Generic[T]):
+class VersionStore(Generic[T]):
     """Keeps each key's resource version. The objects themselves belong to the handler."""
 
     def __init__(self, kind_name: str, type: type[T], handler: Callable[[str, T | None], None]) -> None:
@@ -64,8 +64,8 @@ class Ledger(Generic[T]):
     def was_decoded(self, key: str) -> bool:
         return key not in self._undecodable
 
-    def doubt(self, keys: Iterable[str]) -> None:
-        """The next list tells the handler of these, whatever it was told before."""
+    def invalidate(self, keys: Iterable[str]) -> None:
+        """The next list passes these to the handler, even if they have not changed."""
         self._versions.update(dict.fromkeys(keys, ""))
 
     @contextmanager
@@ -91,14 +91,14 @@ class Ledger(Generic[T]):
             self._note(key)
             self._versions[key] = metadata.resource_version
             self._undecodable.discard(key)
-            self._tell(key, decoded)
+            self._notify(key, decoded)
         return metadata
 
     def remove(self, key: str) -> None:
         self._note(key)
         self._undecodable.discard(key)
         if self._versions.pop(key, None) is not None:
-            self._tell(key, None)
+            self._notify(key, None)
 
     def _note(self, key: str) -> None:
         if self._changed is not None:
@@ -120,7 +120,7 @@ class Ledger(Generic[T]):
             log.warning("skipping an object that cannot be decoded", kind=self._kind_name, key=key, cause=cause)
         return metadata
 
-    def _tell(self, key: str, decoded: T | None) -> None:
+    def _notify(self, key: str, decoded: T | None) -> None:
         try:
             self._handler(key, decoded)
         except Exception:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import structlog
 
 from shim.autoscale.groups import GroupStatus, Instance, InstanceState, NodeGroup, ScaleError
+from shim.autoscale.planner.cluster import NodeStore, counts_as
 from shim.autoscale.planner.policy import Policy
-from shim.autoscale.planner.sights import Sights, counts_as
 from shim.autoscale.templates import NodeTemplate
 from shim.model.resources import from_quantities
 from shim.model.scaling import Offer
@@ -35,11 +35,11 @@ class BackOff:
         return self._length
 
 
-class Fleet:
-    def __init__(self, group: NodeGroup, policy: Policy, sights: Sights) -> None:
+class GroupTracker:
+    def __init__(self, group: NodeGroup, policy: Policy, store: NodeStore) -> None:
         self.group, self.id = group, group.spec.id
         self.policy = self._defaults = policy
-        self._sights = sights
+        self._store = store
         self.status = GroupStatus()
         self.template: NodeTemplate | None = None
         self.unowned = "" if policy.dry_run else "its Lease has not been taken yet"
@@ -63,7 +63,7 @@ class Fleet:
         self._unanswered: list[float] = []  # the times of the requests that have no instance, oldest first
         self._frozen_at = math.inf
 
-    def survey(self, now: float) -> None:
+    def update(self, now: float) -> None:
         first, self._now = not self.status.exists, now
         self.status, self.policy = self.group.status(), self._defaults.overridden(self.group.options())
         try:
@@ -82,11 +82,11 @@ class Fleet:
         vacant = self.status.target_size - self.status.held_back - len(preserved) - len(active)
         self._note_starts(active, -math.inf if first else now)
         self._time_requests(active, max(0, vacant))
-        self._sort_out(active)
+        self._classify(active)
         self.ignored_requests = sum(now - since >= self.policy.provision_time for since in self._unanswered)
         if self.ignored_requests:
             self.fail(f"no machine was made {self._in_time}", now)
-        hopeless = len(self._unanswered) if self.status.frozen and not self.thawing else self.ignored_requests
+        hopeless = len(self._unanswered) if self.status.frozen and not self.briefly_frozen else self.ignored_requests
         self.upcoming = max(0, len(self._awaited) + vacant - hopeless)
 
     def decide(self, text: str, now: float) -> None:
@@ -107,13 +107,13 @@ class Fleet:
         return self._now < self.back_off.until
 
     @property
-    def thawing(self) -> bool:
+    def briefly_frozen(self) -> bool:
         """Whether it has been frozen so briefly that pods should wait for it, and not get a worse group's nodes."""
         return self.status.frozen and self._now - self._frozen_at < FREEZE_PATIENCE
 
     @property
     def growth_obstacle(self) -> str:
-        status = replace(self.status, frozen=False) if self.thawing else self.status
+        status = replace(self.status, frozen=False) if self.briefly_frozen else self.status
         if obstacle := status.growth_obstacle or self.unowned or self._no_template:
             return obstacle
         return f"it is backed off, as {self.back_off.reason}" if self.backed_off else ""
@@ -144,7 +144,7 @@ class Fleet:
         for instance in staying:
             if instance.name in before:
                 self._started_at[instance.name] = before[instance.name]
-            elif (node := self._sights.nodes.get(instance.node_name)) and self._sights.has_started(node, self.template):
+            elif (node := self._store.nodes.get(instance.node_name)) and self._store.has_started(node, self.template):
                 self._started_at[instance.name] = now
 
     def _time_requests(self, active: list[Instance], vacant: int) -> None:
@@ -161,7 +161,7 @@ class Fleet:
         self._unanswered = times + [self._now] * (vacant - len(times))
         self._creating = [one.name for one in active if one.state is InstanceState.CREATING]
 
-    def _sort_out(self, active: list[Instance]) -> None:
+    def _classify(self, active: list[Instance]) -> None:
         now, before = self._now, self._awaited
         self.members, self.starting, self.failed, self._awaited, self.last_error = {}, {}, [], set(), ""
         for instance in active:

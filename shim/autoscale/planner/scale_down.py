@@ -9,12 +9,11 @@ import structlog
 
 from shim.autoscale.groups import ScaleError
 from shim.autoscale.objects import CloudNode
-from shim.autoscale.planner.cluster import Cluster
-from shim.autoscale.planner.fleet import Fleet
+from shim.autoscale.planner.cluster import Cluster, NodeStore
 from shim.autoscale.planner.marks import Marks, is_marked_draining, is_marked_unneeded
 from shim.autoscale.planner.removals import Removals
-from shim.autoscale.planner.safeguards import Safeguards, tenants
-from shim.autoscale.planner.sights import Sights
+from shim.autoscale.planner.safeguards import Safeguards, pods_to_evict
+from shim.autoscale.planner.tracker import GroupTracker
 from shim.cache.cache import Cache
 from shim.model.scaling import Departure, EmptyingQuestion
 
@@ -22,29 +21,29 @@ log = structlog.get_logger()
 
 MAX_REMOVALS = 10
 # In one round: nodes whose pods are tried elsewhere, and writes of the taint that says a node is unneeded.
-MAX_TRIALS = 50
+MAX_DRY_RUNS = 50
 MAX_MARKINGS = 10
 NODES_PER_PAUSE = 200
 
 
 @dataclass(frozen=True)
 class Unneeded:
-    fleet: Fleet
+    tracker: GroupTracker
     node: CloudNode
     departure: Departure
-    tenants: frozenset[str]  # the UIDs of all the pods that would be evicted
+    pod_uids: frozenset[str]  # the UIDs of all the pods that would be evicted
     since: float
 
     def is_due(self, now: float) -> bool:
-        policy = self.fleet.policy
+        policy = self.tracker.policy
         return now - self.since >= (policy.unneeded_time if self.node.is_ready else policy.unready_time)
 
 
-class Shrinking:
+class ScaleDown:
     def __init__(
-        self, fleets: dict[str, Fleet], cluster: Cluster, cache: Cache, sights: Sights, removals: Removals
+        self, trackers: dict[str, GroupTracker], cluster: Cluster, cache: Cache, store: NodeStore, removals: Removals
     ) -> None:
-        self._fleets, self._cluster, self._cache, self._sights = fleets, cluster, cache, sights
+        self._trackers, self._cluster, self._cache, self._store = trackers, cluster, cache, store
         self._removals = removals
         self.unneeded: dict[str, Unneeded] = {}
         self.kept: dict[str, str] = {}  # why a node that is little used has to stay
@@ -52,18 +51,18 @@ class Shrinking:
 
     async def review(self, now: float, relied_on: Collection[str]) -> None:
         """A node that is needed for a single round starts its wait again."""
-        safeguards = Safeguards(self._cache, self._sights, now)
+        safeguards = Safeguards(self._cache, self._store, now)
         candidates: dict[str, Unneeded] = {}
         kept: dict[str, str] = {}
-        for fleet in self._fleets.values():
-            async for node in self._little_used(fleet, safeguards):
+        for tracker in self._trackers.values():
+            async for node in self._little_used(tracker, safeguards):
                 name = node.metadata.name
                 wanted = "waiting pods count on its room" if name in relied_on else ""
-                if obstacle := self._group_obstacle(fleet) or wanted or safeguards.obstacle(node):
+                if obstacle := self._group_obstacle(tracker) or wanted or safeguards.obstacle(node):
                     kept[name] = obstacle
                 else:
-                    uids = frozenset(pod.metadata.uid for pod in tenants(self._cache, name))
-                    candidates[name] = Unneeded(fleet, node, safeguards.departure(name), uids, self._since(node, now))
+                    uids = frozenset(pod.metadata.uid for pod in pods_to_evict(self._cache, name))
+                    candidates[name] = Unneeded(tracker, node, safeguards.departure(name), uids, self._since(node, now))
         obstacles = await self._try(candidates, now)
         untried = {name: self.kept[name] for name in candidates if name not in obstacles and name in self.kept}
         self.kept = kept | untried | {name: why for name, why in obstacles.items() if why}
@@ -72,24 +71,24 @@ class Shrinking:
     def due(self, now: float) -> list[Unneeded]:
         """Empty nodes go first and by themselves, as the pods of any other may have been tried on them."""
         ongoing = self._removals.ongoing.values()
-        if any(removal.tenants for removal in ongoing):
+        if any(removal.pod_uids for removal in ongoing):
             return []  # Its pods may be meant for any node.
-        taken = Counter(removal.fleet for removal in ongoing)
+        taken = Counter(removal.tracker for removal in ongoing)
         chosen: list[Unneeded] = []
-        for each in sorted(self.unneeded.values(), key=lambda each: (bool(each.tenants), each.since)):
-            if len(ongoing) + len(chosen) >= MAX_REMOVALS or (each.tenants and chosen):
+        for each in sorted(self.unneeded.values(), key=lambda each: (bool(each.pod_uids), each.since)):
+            if len(ongoing) + len(chosen) >= MAX_REMOVALS or (each.pod_uids and chosen):
                 break
-            if each.is_due(now) and taken[each.fleet] < each.fleet.spare:
+            if each.is_due(now) and taken[each.tracker] < each.tracker.spare:
                 chosen.append(each)
-                taken[each.fleet] += 1
+                taken[each.tracker] += 1
         return chosen
 
     async def mark(self) -> None:
         """The taint keeps new pods off unneeded nodes where they have a choice."""
         changes: list[tuple[CloudNode, Marks]] = []
-        for fleet in self._fleets.values():
-            for name in () if fleet.unowned else fleet.members:
-                node, unneeded = self._sights.nodes.get(name), self.unneeded.get(name)
+        for tracker in self._trackers.values():
+            for name in () if tracker.unowned else tracker.members:
+                node, unneeded = self._store.nodes.get(name), self.unneeded.get(name)
                 if node and not self._is_leaving(node) and is_marked_unneeded(node) != bool(unneeded):
                     changes.append((node, Marks.unneeded(node, unneeded.since) if unneeded else Marks.none(node)))
         for node, marks in changes[:MAX_MARKINGS]:
@@ -98,21 +97,21 @@ class Shrinking:
             except ScaleError as error:
                 log.debug("cannot mark a node", cause=str(error))
 
-    async def _little_used(self, fleet: Fleet, safeguards: Safeguards) -> AsyncIterator[CloudNode]:
-        for number, name in enumerate(fleet.members):
+    async def _little_used(self, tracker: GroupTracker, safeguards: Safeguards) -> AsyncIterator[CloudNode]:
+        for number, name in enumerate(tracker.members):
             if number % NODES_PER_PAUSE == 0:
                 await self._cluster.pause()
-            node = self._sights.nodes.get(name)
-            if node and not self._is_leaving(node) and not (node.is_ready and safeguards.is_busy(node, fleet.policy)):
+            node = self._store.nodes.get(name)
+            if node and not self._is_leaving(node) and not (node.is_ready and safeguards.is_busy(node, tracker.policy)):
                 yield node
 
     def _is_leaving(self, node: CloudNode) -> bool:
         return node.metadata.name in self._removals.ongoing or is_marked_draining(node)
 
-    def _group_obstacle(self, fleet: Fleet) -> str:
-        if obstacle := fleet.status.shrink_obstacle or fleet.unowned:
+    def _group_obstacle(self, tracker: GroupTracker) -> str:
+        if obstacle := tracker.status.shrink_obstacle or tracker.unowned:
             return f"its group cannot shrink: {obstacle}"
-        return "" if fleet.spare else "its group is at its minimum size"
+        return "" if tracker.spare else "its group is at its minimum size"
 
     def _since(self, node: CloudNode, now: float) -> float:
         before = self.unneeded.get(node.metadata.name)
@@ -123,12 +122,12 @@ class Shrinking:
         empty = [name for name, each in candidates.items() if not each.departure.moved]
         occupied = [name for name, each in candidates.items() if each.departure.moved]
         occupied.sort(key=lambda name: (name not in self.unneeded, self._tried_at.get(name, -math.inf)))
-        names = [*empty, *occupied[:MAX_TRIALS]]
+        names = [*empty, *occupied[:MAX_DRY_RUNS]]
         self._tried_at = {name: at for name, at in self._tried_at.items() if name in candidates}
         self._tried_at |= dict.fromkeys(names, now)
         if not names:
             return {}
-        deleting = (name for fleet in self._fleets.values() for name in fleet.deleting)
+        deleting = (name for tracker in self._trackers.values() for name in tracker.deleting)
         question = EmptyingQuestion(
             tuple(candidates[name].departure for name in names), (*self._removals.ongoing, *deleting)
         )

@@ -24,7 +24,7 @@ def is_terminating(manifest: Manifest) -> bool:
     return "deletionTimestamp" in manifest["metadata"]
 
 
-class World:
+class Snapshot:
     """A write also updates the manifest that it is given, and notes that the pass has changed something."""
 
     def __init__(self, api: AdminClient) -> None:
