@@ -2,12 +2,27 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from shim.model.wire import Request, batches
 from si_proto import si_pb2, sync_pb2
-from si_proto.extensions_pb2 import GangProgress, Order
+from si_proto.extensions_pb2 import GangProgress
 
 Cut = Callable[[Iterable[sync_pb2.Object]], Iterable[list[sync_pb2.Object]]]
+
+# The lists of a batch in the order in which they are sent, and the request that carries each.
+_PARTS: tuple[tuple[str, Callable[[list[Any]], Request]], ...] = (
+    (
+        "releases",
+        lambda some: si_pb2.AllocationRequest(releases=si_pb2.AllocationReleasesRequest(allocationsToRelease=some)),
+    ),
+    ("nodes", lambda some: si_pb2.NodeRequest(nodes=some)),
+    ("removed_apps", lambda some: si_pb2.ApplicationRequest(remove=some)),
+    ("new_apps", lambda some: si_pb2.ApplicationRequest(new=some)),
+    ("progress", lambda some: si_pb2.ApplicationRequest(progress=some)),
+    ("allocations", lambda some: si_pb2.AllocationRequest(allocations=some)),
+    ("opened_nodes", lambda some: si_pb2.NodeRequest(nodes=some)),
+)
 
 
 @dataclass
@@ -25,24 +40,17 @@ class Batch:
     tail: sync_pb2.SyncRequest | None = None  # synced, and what became of decisions
 
     def requests(self, rm_id: str, registration: str, cut: Cut = batches) -> list[Request]:
-        requests: list[Request] = [
-            *([self.head] if self.head else []),
-            *(sync_pb2.SyncRequest(objects=some) for some in cut(self.objects)),
-            *(
-                si_pb2.AllocationRequest(releases=si_pb2.AllocationReleasesRequest(allocationsToRelease=some))
-                for some in batches(self.releases)
-            ),
-            *(si_pb2.NodeRequest(nodes=some) for some in batches(self.nodes)),
-            *(si_pb2.ApplicationRequest(remove=some) for some in batches(self.removed_apps)),
-            *(si_pb2.ApplicationRequest(new=some) for some in batches(self.new_apps)),
-            *(si_pb2.ApplicationRequest(progress=some) for some in batches(self.progress)),
-            *(si_pb2.AllocationRequest(allocations=some) for some in batches(self.allocations)),
-            *(si_pb2.NodeRequest(nodes=some) for some in batches(self.opened_nodes)),
-            *([self.tail] if self.tail else []),
-        ]
+        requests: list[Request] = [self.head] if self.head else []
+        if self.objects:
+            requests += [sync_pb2.SyncRequest(objects=some) for some in cut(self.objects)]
+        for name, make in _PARTS:
+            if items := getattr(self, name):
+                requests += map(make, batches(items))
+        if self.tail:
+            requests.append(self.tail)
         for sequence, request in enumerate(requests, self.first_sequence):
-            more = request is not requests[-1]
-            request.order.CopyFrom(Order(registration=registration, sequence=sequence, more=more))
+            order = request.order
+            order.registration, order.sequence, order.more = registration, sequence, request is not requests[-1]
             if isinstance(request, sync_pb2.SyncRequest):
                 request.rm_id = rm_id
             else:

@@ -36,6 +36,7 @@ _QUANTITY_FIELDS = frozenset(
 )
 _FREE_FORM_FIELDS = frozenset({"parameters", "labels", "annotations", "matchLabels", "nodeSelector", "attributes"})
 _SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,34 @@ def objects_in(document: object, place: str, namespace: str) -> list[Manifest]:
 def _documents(text: str, source: str, max_values: int) -> Iterator[tuple[str, object]]:
     if text.lstrip().startswith(("{", "[")):  # JSON may escape a character as two halves, which YAML may not
         text = _SURROGATE_PAIR.sub(lambda match: json.loads(f'"{match[1]}"') if match[1] else match[0], text)
+        if (document := _sound_json(text, max_values)) is not None:
+            line = 1 + text.count("\n", 0, len(text) - len(text.lstrip()))
+            yield f"{source}:{line}", document
+            return
     for node in yamltext.parse(text if text.strip() else "", max_values):
         yield f"{source}:{node.line}", yamltext.to_plain(node)
+
+
+def _sound_json(text: str, max_values: int) -> object:
+    """One JSON document, read ten times as fast as YAML. None for all else, which the YAML reader reads or explains."""
+    if len(text) > yamltext.MAX_SIZE or _SURROGATE.search(text):
+        return None
+    try:
+        document = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=str)
+    except (ValueError, RecursionError):
+        return None
+    level, values = [document], 1
+    for _ in range(yamltext.MAX_DEPTH - 1):
+        values += sum(len(each) * (2 if type(each) is dict else 1) for each in level)
+        items = (item for each in level for item in (each.values() if type(each) is dict else each))
+        level = [item for item in items if type(item) in (dict, list)]
+    return None if level or values > max_values else document
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> Body:
+    if len(body := dict(pairs)) < len(pairs):
+        raise ValueError("a key appears twice")
+    return body
 
 
 def _objects(document: object, place: str, namespace: str, implied_kind: str) -> Iterator[Manifest]:

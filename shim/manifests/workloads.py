@@ -116,7 +116,11 @@ class Workload:
 
 def workloads(manifests: Sequence[Manifest]) -> list[Workload]:
     """In their order. One whose pods or ReplicaSets are there too, as in a dump, is left out. Raises UserError."""
-    found = [_workload(manifest) for manifest in manifests if manifest.kind in KINDS]
+    return without_owners([workload(manifest) for manifest in manifests if manifest.kind in KINDS])
+
+
+def without_owners(found: Sequence[Workload]) -> list[Workload]:
+    """Without the controllers whose own pods or ReplicaSets are among them."""
     owners = {owner.uid for each in found for owner in each.metadata.owner_references}
     return [each for each in found if each.manifest.kind == "Pod" or each.metadata.uid not in owners]
 
@@ -126,7 +130,8 @@ def with_uid(kind: str, metadata: Metadata) -> Metadata:
     return replace(metadata, uid=metadata.uid or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{kind}/{metadata.key}")))
 
 
-def _workload(manifest: Manifest) -> Workload:
+def workload(manifest: Manifest) -> Workload:
+    """Raises UserError."""
     if manifest.kind == "Pod":
         pod = manifest.decode(GivenPod)
         return Workload(manifest, pod.metadata, _checked(manifest, pod, manifest.body, "spec"))

@@ -14,11 +14,11 @@ from shim.autoscale.objects import CloudNode, CloudNodeStatus
 from shim.cache.cache import KINDS
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 from shim.kube.objects import Condition, ConfigMap
-from shim.manifests import reading
+from shim.manifests import reading, workloads
 from shim.manifests.defaults import Surroundings
 from shim.manifests.reading import Manifest
 from shim.manifests.specs import GivenVolumeClaim
-from shim.manifests.workloads import Workload, with_uid, workloads
+from shim.manifests.workloads import Workload, with_uid
 from shim.model import yamltext
 from shim.model.devices import ResourceSlice
 from shim.model.durations import parse_time
@@ -65,9 +65,10 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
     times = _read_times(times_file) if times_file else {}
     warnings: list[str] = []
     surroundings = Surroundings()
-    sound = [manifest for manifest in manifests if _tolerating(warnings, partial(_probe, manifest, surroundings))]
+    found: list[Workload] = []
+    sound = [each for each in manifests if _tolerating(warnings, partial(_read, each, surroundings, found))]
     objects = [(each.kind, _stored(each, surroundings)) for each in sound if each.kind in KINDS and each.kind != "Pod"]
-    timed = [_timed(workload, times, default_duration) for workload in workloads(sound)]
+    timed = [_timed(workload, times, default_duration) for workload in workloads.without_owners(found)]
     timed = [each for each in timed if _tolerating(warnings, partial(each.workload.replica, 0, surroundings))]
     if (pods := sum(each.workload.completions for each in timed)) > MAX_PODS:
         raise UserError(f"the workloads have {pods:,} pods, and the limit is {MAX_PODS:,}")
@@ -110,12 +111,13 @@ def _tolerating(warnings: list[str], check: Callable[[], object]) -> bool:
     return True
 
 
-def _probe(manifest: Manifest, surroundings: Surroundings) -> None:
+def _read(manifest: Manifest, surroundings: Surroundings, found: list[Workload]) -> None:
     surroundings.learn([manifest])
-    workloads([manifest])
-    if _is_configuration(manifest):
+    if manifest.kind in workloads.KINDS:
+        found.append(workloads.workload(manifest))
+    elif _is_configuration(manifest):
         manifest.decode(ConfigMap)
-    elif manifest.kind in KINDS and manifest.kind != "Pod":
+    elif manifest.kind in KINDS:
         manifest.decode(KINDS[manifest.kind])
 
 

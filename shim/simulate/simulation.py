@@ -54,6 +54,7 @@ class Simulation:
         self._name, self._scenario, self._scheduler_name = name, scenario, scheduler_name
         self.rows: list[PodRow] = []
         self.cluster = Cluster(scheduler_name, settings, options, EPOCH, self)
+        self.cluster.cache.shared.observers.clear()  # nobody reads the history of transitions
         self.agenda = Timers(EPOCH)
         self._tally = Tally()
         self._lives: dict[str, _Life] = {}

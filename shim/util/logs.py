@@ -20,14 +20,17 @@ _threshold = logging.INFO
 _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
 
 
-def configure(level: str | None, *, as_json: bool) -> None:
-    """A record's text is under `message`, which leaves `event` to the state machines: they pass it as `_event`."""
+def configure(level: str | None, *, as_json: bool, adjustable: bool = True) -> None:
+    """A record's text is under `message`, which leaves `event` to the state machines: they pass it as `_event`.
+
+    Unless it is `adjustable`, `set_level` cannot lower the level later, and records below it cost nothing.
+    """
     set_level(level)
     # gRPC's C library writes lines of its own about failures that it also reports to its caller.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     structlog.configure(
         processors=[_admit, _as_json if as_json else _as_text],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
+        wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if adjustable else _threshold),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )

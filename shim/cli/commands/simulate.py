@@ -48,8 +48,11 @@ def simulate(
     output: OutputFlag = "text",
 ) -> None:
     """Run the scheduler on manifests in virtual time, with no cluster."""
+    import gc
+
     import msgspec
 
+    from shim.scheduler.process import GC_THRESHOLDS
     from shim.simulate.page import page
     from shim.simulate.pod_rows import as_csv
     from shim.simulate.runs import Setup, simulate_each
@@ -58,8 +61,10 @@ def simulate(
 
     if queues and len(queues) > 2:
         raise typer.BadParameter("at most two can be compared", param_hint="'--queues'")
-    logs.configure("warning", as_json=False)
+    logs.configure("warning", as_json=False, adjustable=False)
+    gc.set_threshold(*GC_THRESHOLDS)
     scenario = load_scenario(files, times, duration)
+    gc.freeze()  # the scenario lasts to the end, so no collection need look at it again
     for warning in scenario.warnings:
         complain(warning)
     if not nodes and all(kind != "Node" for kind, _ in scenario.objects):
