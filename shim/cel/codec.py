@@ -6,6 +6,7 @@ from typing import Any
 
 from shim.cel import tree
 from shim.cel.errors import SelectorError
+from shim.cel.formats import FORMAT_FUNCTIONS
 from shim.cel.functions import FUNCTIONS
 from shim.cel.messages import Packed
 from shim.cel.tree import Bind, Call, Constant, Loop, Name, Node, call, text
@@ -52,7 +53,7 @@ def _read_call(content: Any) -> Node:
         return call(content.function.removeprefix("."), *args)
     # The parser cannot tell a namespace, as in sets.contains(a, b), from a receiver.
     qualified = f"{content.target.ident.name}.{content.function}"
-    if content.target.HasField("ident") and qualified in FUNCTIONS:
+    if content.target.HasField("ident") and (qualified in FUNCTIONS or qualified in FORMAT_FUNCTIONS):
         return call(qualified, *args)
     return call(f".{content.function}", _read(content.target), *args)
 

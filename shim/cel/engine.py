@@ -3,22 +3,23 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache, partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from cel_expr_python import cel
 from google.protobuf.message import DecodeError
 
-from shim.cel import addresses, codec, quantities, tree
-from shim.cel.callbacks import Callback
+from shim.cel import addresses, codec, formats, quantities, tree
+from shim.cel.callbacks import MESSAGE, Callback, text_of
 from shim.cel.cost import MAX_ITERATIONS, check_cost
 from shim.cel.errors import SelectorError
 from shim.cel.inputs import device_input, measure
-from shim.cel.messages import POOL
+from shim.cel.messages import POOL, Semver
 from shim.cel.patterns import Patterns
 from shim.cel.reads import ATTRIBUTES, CAPACITY, resolve_device
 from shim.cel.rewrite import Rewriter
 from shim.cel.sizes import SCALAR
-from shim.cel.view import DeviceView
+from shim.cel.version import Version
+from shim.cel.view import AttributeValue, DeviceView, Scalar
 
 _EXTENSIONS = ("bindings", "optional", "strings", "sets", "lists", "two-var-comprehensions")
 _TOO_DEEP = "the selector is nested too deeply: the limit is 32 levels, and fewer where macros nest"
@@ -27,11 +28,18 @@ _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 _NO_OVERLOAD = re.compile(r"No matching overloads found(?: : )?(.*)")
 
 
+class Result(NamedTuple):
+    value: AttributeValue
+    error: str
+    cost: int
+
+
 class Program:
     """A compiled expression. Raises SelectorError if it is malformed, unsupported or too costly for any device."""
 
-    def __init__(self, expression: str) -> None:
-        rewritten, self.reads = resolve_device(_REWRITER.rewrite(_parse(expression)))
+    def __init__(self, expression: str, is_selector: bool) -> None:
+        self.is_selector = is_selector
+        rewritten, self.reads = resolve_device(_REWRITER.rewrite(_parse(expression), is_selector))
         self._check_cost = lru_cache(maxsize=64)(partial(check_cost, rewritten))
         self._check_cost(SCALAR)
         try:
@@ -39,26 +47,32 @@ class Program:
         except RuntimeError:
             raise SelectorError(_TOO_DEEP) from None
 
-    def evaluate(self, device: DeviceView) -> tuple[bool | str, int]:
-        """The answer or an error's message, and what it cost."""
+    def evaluate(self, device: DeviceView) -> Result:
         value = device_input(device)
         try:
             cost = self._check_cost(measure(value))
         except SelectorError as error:
-            return str(error), 0
+            return Result(False, str(error), 0)
         _PATTERNS.reset()
+        _EMITTED.clear()
         try:
             # An error usually comes back as its text, and is sometimes raised.
             outcome = self._compiled.eval(data={tree.DEVICE: value}).value()
         except Exception as error:
             outcome = str(error)
-        answer = outcome if isinstance(outcome, bool) else self._explain(_first_line(outcome), value)
-        return answer, cost + _PATTERNS.work
+        cost += _PATTERNS.work
+        if not isinstance(outcome, bool):
+            return Result(False, self._explain(_first_line(outcome), value) or "the evaluation failed", cost)
+        if len({type(item) for item in _EMITTED}) > 1:
+            return Result(False, "the result is a list of mixed types", cost)
+        return Result(outcome if self.is_selector else tuple(_EMITTED), "", cost)
 
     def _explain(self, error: str, device: dict[str, Any]) -> str:
         if missing := _MISSING_KEY.fullmatch(error):
             return self._explain_missing(missing[1], device)
         if mismatch := _NO_OVERLOAD.fullmatch(error):
+            if mismatch[1].startswith(tree.EMIT):
+                return "the result is not an int, bool, string or version, or a list of one of these"
             return f"a value has the wrong type for {mismatch[1].lstrip('@') or 'an operator'}"
         if error == "Iteration budget exceeded":
             return f"the selector's loops pass the limit of {MAX_ITERATIONS:,} iterations"
@@ -93,6 +107,11 @@ def _fail(message: str) -> NoReturn:
     raise ValueError(message)
 
 
+def _emit(value: Any) -> bool:
+    _EMITTED.append(value if isinstance(value, int | str) else Version(text_of(value, Semver)))
+    return True
+
+
 def _declarations(callbacks: Iterable[Callback]) -> list[Any]:
     overloads: dict[str, list[Any]] = {}
     for name, parameters, result, run in callbacks:
@@ -110,12 +129,15 @@ def _declarations(callbacks: Iterable[Callback]) -> list[Any]:
 def _type(name: str) -> Any:
     if name == "list<string>":
         return cel.Type.List(cel.Type.STRING)
+    if name == "map<string, list<string>>":
+        return cel.Type.Map(cel.Type.STRING, _type("list<string>"))
     return cel.Type(name) if "." in name else getattr(cel.Type, name.upper())
 
 
 def _environment(patterns: Patterns) -> Any:
     fail = Callback(tree.FAIL, ("string",), "bool", _fail)
-    callbacks = (*quantities.CALLBACKS, *addresses.CALLBACKS, *patterns.callbacks(), fail)
+    emits = [Callback(tree.EMIT, (kind,), "bool", _emit) for kind in ("int", "bool", "string", MESSAGE)]
+    callbacks = (*quantities.CALLBACKS, *addresses.CALLBACKS, *formats.CALLBACKS, *patterns.callbacks(), *emits, fail)
     return cel.NewEnv(
         descriptor_pool=POOL,
         config=cel.NewEnvConfigFromYaml("extensions:" + "".join(f"\n- name: {name}" for name in _EXTENSIONS)),
@@ -124,6 +146,7 @@ def _environment(patterns: Patterns) -> Any:
     )
 
 
+_EMITTED: list[Scalar] = []  # by the evaluation that is under way
 _PATTERNS = Patterns()
 _ENVIRONMENT = _environment(_PATTERNS)
 _REWRITER = Rewriter(_parse)

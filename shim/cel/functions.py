@@ -91,6 +91,10 @@ def _formatted(template: Size, args: Size) -> Size:
     return Size(template.chars + args.entries * _CLAUSE_CHARS + _ESCAPE_GROWTH * args.weight)
 
 
+def _query(url: Size) -> Size:
+    return Size(url.chars, (url.chars // 2, url.chars // 2))
+
+
 def _quantity(*args: Size) -> Size:
     return Size(_QUANTITY_CHARS)
 
@@ -138,7 +142,7 @@ _TABLE: list[tuple[str, Container[int], Callable[..., Size], Callable[..., int]]
     # The language itself.
     ("!_ -_ @not_strictly_false size .size type", [1], _scalar, _shallow),
     (f"_&&_ _||_ _-_ _*_ _/_ _%_ _<_ _<=_ _>_ _>=_ {tree.HAS}", [2], _scalar, _shallow),
-    (f"{tree.EQUALS} _!=_", [2], _scalar, _compare),
+    (f"{tree.EQUALS} {tree.NOT_EQUALS}", [2], _scalar, _compare),
     (tree.IN, [2], _scalar, _deep),
     (tree.ADD, [2], _sum, _shallow),
     (tree.CONDITIONAL, [3], _any_of, _shallow),
@@ -194,8 +198,14 @@ _TABLE: list[tuple[str, Container[int], Callable[..., Size], Callable[..., int]]
     ("ip .ip cidr .masked", [1], _text, _address_callback),
     (f"isIP isCIDR ip.isCanonical .family .prefixLength {_ADDRESS_TESTS}", [1], _scalar, _address_callback),
     (".containsIP .containsCIDR", [2], _scalar, _address_callback),
-    # Ends an evaluation with a message. Only our rewrites can spell it.
-    (tree.FAIL, [1], _scalar, _callback),
+    # URLs and formats.
+    ("url .getScheme .getHost .getHostname .getPort", [1], _first, _address_callback),
+    (".getEscapedPath", [1], _quoted, _address_callback),
+    (".getQuery", [1], _query, _address_callback),
+    ("isURL", [1], _scalar, _address_callback),
+    (tree.FORMAT, [1], _first, _callback),
+    (tree.FORMAT_PROBLEM, [2], _text, _address_callback),
+    (f"{tree.FAIL} {tree.EMIT}", [1], _scalar, _callback),
 ]
 
 FUNCTIONS = {name: Function(arities, result, work) for names, arities, result, work in _TABLE for name in names.split()}

@@ -71,5 +71,7 @@ def _declare(package: str, layout: _Layout) -> dict[str, Any]:
 Packed = _declare("syntax", _SYNTAX)["Packed"]
 
 # The library has no opaque types, so each of ours is a message of canonical text, which == then compares by value.
-_VALUES = _declare("kubernetes", {name: [("text", 1, "string")] for name in ("Quantity", "Semver", "IP", "CIDR")})
-Quantity, Semver, IP, CIDR = _VALUES.values()
+_TYPES = ("Quantity", "Semver", "IP", "CIDR", "URL", "Format")
+Quantity, Semver, IP, CIDR, URL, Format = _declare(
+    "kubernetes", {name: [("text", 1, "string")] for name in _TYPES}
+).values()

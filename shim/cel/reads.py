@@ -1,6 +1,6 @@
 """Follows the `device` variable through an expression, to learn what is read and to give unknown domains a default."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shim.cel import tree
@@ -23,7 +23,8 @@ _Scope = Mapping[str, _Path | None]
 class Reads:
     """The attributes and capacities that an expression names, as domain/name."""
 
-    attributes: tuple[str, ...]
+    # Each with the string literals that it is compared with, or with None if anything else is done with its value.
+    attributes: Mapping[str, tuple[str, ...] | None]
     capacity: tuple[str, ...]
     # Whether it is proven to read no others.
     complete: bool
@@ -33,20 +34,29 @@ def resolve_device(node: Node) -> tuple[Node, Reads]:
     """The expression with Kubernetes' rules for `device` spelled out, and what it reads."""
     resolver = _Resolver()
     resolved = resolver.value(node, {**dict.fromkeys(_TYPE_NAMES), tree.DEVICE: ()})
-    return resolved, Reads(tuple(resolver.names[ATTRIBUTES]), tuple(resolver.names[CAPACITY]), resolver.complete)
+    return resolved, Reads(resolver.names[ATTRIBUTES], tuple(resolver.names[CAPACITY]), resolver.complete)
 
 
 class _Resolver:
     def __init__(self) -> None:
-        self.names: dict[str, dict[str, None]] = {ATTRIBUTES: {}, CAPACITY: {}}
+        self.names: dict[str, dict[str, tuple[str, ...] | None]] = {ATTRIBUTES: {}, CAPACITY: {}}
         self.complete = True
 
     def value(self, node: Node, scope: _Scope) -> Node:
         """For a node whose value goes where we cannot follow it."""
         resolved, path = self._follow(node, scope)
+        self._use(path, None)
+        return resolved
+
+    def _use(self, path: _Path | None, literals: Sequence[Node] | None) -> None:
+        """The value at the path is compared with these literals, or else used in some other way."""
         if path is not None and len(path) < 3:
             self.complete = False
-        return resolved
+        elif path is not None:
+            names, name = self.names[path[0]], f"{path[1]}/{path[2]}"
+            strings = [each.value for each in literals or () if isinstance(each, Constant)]
+            known = None if literals is None else names[name]
+            names[name] = None if known is None else (*known, *[each for each in strings if isinstance(each, str)])
 
     def _follow(self, node: Node, scope: _Scope) -> tuple[Node, _Path | None]:
         match node:
@@ -68,7 +78,24 @@ class _Resolver:
                 return call(tree.IN, key, self._searched(container, name, scope)), None
             case Call(tree.EQUALS, (left, Constant(kind) as right)) if kind != "null":
                 return self._equals_constant(left, right, scope), None
+            case Call(tree.EQUALS | tree.NOT_EQUALS as function, (Constant("string") as left, right)):
+                return call(function, left, self._compared(right, (left,), scope)), None
+            case Call(tree.NOT_EQUALS, (left, Constant() as right)):
+                return call(tree.NOT_EQUALS, self._compared(left, (right,), scope), right), None
+            case Call(tree.IN, (item, Call(tree.LIST, items))) if all(isinstance(each, Constant) for each in items):
+                return call(tree.IN, self._compared(item, items, scope), Call(tree.LIST, items)), None
+            case Call(".orValue", (operand, Constant("string") as default)):
+                operand, path = self._follow(operand, scope)
+                if path is None or len(path) < 3:
+                    self._use(path, None)
+                    path = None
+                return call(".orValue", operand, default), path
         return tree.map_children(node, lambda child: self.value(child, scope)), None
+
+    def _compared(self, node: Node, literals: Sequence[Node], scope: _Scope) -> Node:
+        resolved, path = self._follow(node, scope)
+        self._use(path, literals)
+        return resolved
 
     def _loop(self, node: Loop, scope: _Scope) -> Node:
         after: _Scope = {**scope, tree.ACCUMULATOR: None}
@@ -85,6 +112,7 @@ class _Resolver:
     def _lookup(self, function: str, operand: Node, key: Node, scope: _Scope) -> tuple[Node, _Path | None]:
         operand, path = self._follow(operand, scope)
         if path is None or len(path) == 3:
+            self._use(path, None)
             return call(function, operand, key), None
         lookup = _domain_lookup(function, operand, key) if len(path) == 1 else call(function, operand, key)
         match key:
@@ -105,21 +133,21 @@ class _Resolver:
         container, path = self._follow(container, scope)
         if path is not None and len(path) == 2:
             self._descend(path, name)
-        elif path is not None and len(path) < 2:
-            self.complete = False
+        else:
+            self._use(path, None)
         return container
 
     def _descend(self, path: _Path, key: str) -> _Path:
         if len(path) == 2:
             section, domain = path
-            self.names[section][f"{domain}/{key}"] = None
+            self.names[section].setdefault(f"{domain}/{key}", ())
         return (*path, key)
 
     def _equals_constant(self, left: Node, right: Constant, scope: _Scope) -> Node:
         """Comparing a version or quantity with a literal is an error in Kubernetes; the library would say false."""
         left, path = self._follow(left, scope)
+        self._use(path, (right,))
         if path is None or len(path) < 3:
-            self.complete &= path is None
             return call(tree.EQUALS, left, right)
         section, domain, name = path
         kind, maker = ("Semver", "semver") if section == ATTRIBUTES else ("Quantity", "quantity")

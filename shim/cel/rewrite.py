@@ -9,6 +9,7 @@ from itertools import islice
 
 from shim.cel import tree
 from shim.cel.errors import SelectorError
+from shim.cel.formats import FORMATS
 from shim.cel.functions import FUNCTIONS
 from shim.cel.tree import Bind, Call, Loop, Name, Node, call
 
@@ -25,25 +26,30 @@ _DEFINITIONS = {
     (".min", 1): "args[0] == [] ? fail('min() of an empty list') : args[0].sort()[0]",
     (".max", 1): "args[0] == [] ? fail('max() of an empty list') : args[0].sort().last().value()",
     (".sum", 1): "args[0] == [] ? 0 : total(args[0][0] - args[0][0], args[0])",
+    (".validate", 2): "cel.bind(p, problem(args[0], args[1]), p == '' ? optional.none() : optional.of([p]))",
+    ("format.named", 1): f"args[0] in {list(FORMATS)} ? optional.of(named(args[0])) : optional.none()",
+    **{(f"format.{name}", 0): f"named('{name}')" for name in FORMATS},
 }
+_OWN_FUNCTIONS = {"fail": tree.FAIL, "emit": tree.EMIT, "named": tree.FORMAT, "problem": tree.FORMAT_PROBLEM}
 
 # The library parses transformMap but cannot insert into a map, so the result is a literal with optional entries.
 _MAX_PAIRS = 64
 _ENTRIES = ", ".join(f"?args[0][?{at}][?0].orValue(0): args[0][?{at}][?1]" for at in range(_MAX_PAIRS))
 _MAP_OF_PAIRS = f"size(args[0]) > {_MAX_PAIRS} ? fail('a macro makes over {_MAX_PAIRS} map entries') : {{{_ENTRIES}}}"
 
-_VERDICT = "type(args[0]) == type(true) ? args[0] : fail('the result is not a bool')"
+_AS_BOOL = "type(args[0]) == type(true) ? args[0] : fail('the result is not a bool')"
+_AS_ATTRIBUTE = "type(args[0]) == type([]) ? args[0].all(item, emit(item)) : emit(args[0])"
 
 
 class Rewriter:
     def __init__(self, parse: Callable[[str], Node]) -> None:
         self._definitions = {signature: _link(parse(source)) for signature, source in _DEFINITIONS.items()}
         self._map_of_pairs = _link(parse(_MAP_OF_PAIRS))
-        self._verdict = _link(parse(_VERDICT))
+        self._as_bool, self._as_attribute = _link(parse(_AS_BOOL)), _link(parse(_AS_ATTRIBUTE))
 
-    def rewrite(self, node: Node) -> Node:
+    def rewrite(self, node: Node, is_selector: bool) -> Node:
         """An expression that the library can run, and from which only a bool or an error comes back."""
-        rewritten = _apply(self._verdict, (self._expand(node),))
+        rewritten = _apply(self._as_bool if is_selector else self._as_attribute, (self._expand(node),))
         if next(islice(tree.walk(rewritten), _MAX_NODES, None), None):
             raise SelectorError(f"the selector's macros and functions expand to over {_MAX_NODES:,} operations")
         return rewritten
@@ -70,8 +76,8 @@ def _apply(definition: Node, args: tuple[Node, ...]) -> Node:
 def _link(node: Node) -> Node:
     """Fills in what a definition cannot say in CEL."""
     match tree.map_children(node, _link):
-        case Call("fail", args):
-            return Call(tree.FAIL, args)
+        case Call(function, args) if function in _OWN_FUNCTIONS:
+            return Call(_OWN_FUNCTIONS[function], args)
         case Call("total", (zero, items)):
             total = Name(tree.ACCUMULATOR)
             return Loop(("item",), items, zero, tree.TRUE, call(tree.ADD, total, Name("item")), total)

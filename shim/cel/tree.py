@@ -9,6 +9,7 @@ DEVICE = "device"
 ADD = "_+_"
 CONDITIONAL = "_?_:_"
 EQUALS = "_==_"
+NOT_EQUALS = "_!=_"
 IN = "@in"
 INDEX = "_[_]"
 OPTIONAL_INDEX = "_[?_]"
@@ -16,9 +17,12 @@ OPTIONAL_SELECT = "_?._"
 MAP_INSERT = "cel.@mapInsert"
 ACCUMULATOR = "@result"
 
-# Our own functions: an error with a given message, and a metered stand-in for matches().
-MATCHES = "@matches"
-FAIL = "@fail"
+# Our own functions, which only rewrites can spell.
+MATCHES = "@matches"  # a metered matches()
+FAIL = "@fail"  # an error with the given message
+EMIT = "@emit"  # hands one value of a derived attribute to Python
+FORMAT = "@format"  # the format of that name
+FORMAT_PROBLEM = "@formatProblem"  # why a string does not have a format, or else ""
 
 # Syntax that we treat as calls, so that a pass over the tree has few cases.
 SELECT = "@select"  # operand, field name

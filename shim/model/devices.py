@@ -89,6 +89,7 @@ class CounterSet(Slim, frozen=True):
 class Consumption(Slim, frozen=True):
     counter_set: str = ""
     counters: dict[str, Counter] = {}
+    compatibility_groups: tuple[str, ...] = ()
 
 
 class DeviceSpec(Slim, frozen=True):
@@ -153,6 +154,11 @@ class CapacityRequests(Slim, frozen=True):
     requests: dict[str, str] = {}
 
 
+class DerivedAttribute(Slim, frozen=True):
+    name: str = ""
+    expression: str = ""
+
+
 class Alternative(Slim, frozen=True):
     """The `exactly` of a request, which has no name, or one of its `firstAvailable`."""
 
@@ -164,12 +170,17 @@ class Alternative(Slim, frozen=True):
     admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
     capacity: CapacityRequests | None = None
+    derived_attributes: tuple[DerivedAttribute, ...] = ()
 
 
 class DeviceRequest(Slim, frozen=True):
     name: str = ""
     exactly: Alternative | None = None
     first_available: tuple[Alternative, ...] = ()
+
+    @property
+    def alternatives(self) -> tuple[Alternative, ...]:
+        return (self.exactly,) if self.exactly else self.first_available
 
 
 class Constraint(Slim, frozen=True):

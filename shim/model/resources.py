@@ -9,7 +9,8 @@ Resources = Mapping[str, int]
 VCORE = "vcore"
 MEMORY = "memory"
 PODS = "pods"
-DEVICES_SUFFIX = ".deviceclass.resource.k8s.io/devices"
+DEVICE_CLASS_DOMAIN = ".deviceclass.resource.k8s.io/"  # between a class and "devices" or the name of a capacity
+DEVICES_SUFFIX = DEVICE_CLASS_DOMAIN + "devices"
 
 
 def from_nanos(amounts: Mapping[str, int]) -> dict[str, int]:

@@ -1,13 +1,15 @@
 """Generated selectors, against a model in Python and against the library's crashes."""
 
 import contextlib
+from functools import partial
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shim.cel import DeviceView, SelectorError, Version, compile_selector
+from shim.cel import DeviceView, Evaluator, SelectorError, Version
 from shim.cel.engine import Program
 from shim.cel.functions import FUNCTIONS
+from tests.support.cel import matches
 from tests.support.fuzzing import fuzz
 
 values = st.sampled_from([0, 1, True, "a", Version("1.0.0"), (1, 2), (True,)])
@@ -44,6 +46,9 @@ probes = filled(
         "has({}.x)",
         "'y' in {}",
         "{}.x == 1",
+        "{}.x != 'a'",
+        "{}.?x.orValue('b') in ['b', '?', 1]",
+        "cel.bind(v, {}.x, 'b' == v || v < 'b')",
         "{}.?y.hasValue()",
         "size({}) == 1",
         "{}.exists(v, v == 'x')",
@@ -58,10 +63,11 @@ probes = filled(
 @fuzz(150)
 @given(filled(["{}", "{} && {}", "({}) != ({})"], probes, probes), st.lists(devices, min_size=4, max_size=8))
 def test_remembered_answers_are_those_of_a_fresh_evaluation_of_the_whole_device(expression, fleet):
-    selector, program = compile_selector(expression), Program(expression)
+    evaluator = Evaluator()
+    selector, program = evaluator.compile(expression), Program(expression, is_selector=True)
     for device in fleet:
-        answer, _ = program.evaluate(device)
-        assert outcome(selector.matches, device) == (answer if isinstance(answer, bool) else None)
+        answer, error, _ = program.evaluate(device)
+        assert outcome(partial(evaluator.matches, selector), device) == (None if error else answer)
 
 
 @fuzz(150)
@@ -83,9 +89,7 @@ def test_rewritten_list_functions_agree_with_python_whatever_the_variable_is_cal
         f"{items}.transformMap(i, n, n > {name}, n) == { ({i: n for i, n in enumerate(items) if n > wanted}) }",
         f"{items}.transformMapEntry(i, n, {{i: {name}}}) == {dict.fromkeys(range(len(items)), wanted)}",
     ]
-    assert compile_selector(f"cel.bind({name}, {wanted}, {' && '.join(checks)})").matches(
-        DeviceView("d", {}, {}, False)
-    )
+    assert matches(f"cel.bind({name}, {wanted}, {' && '.join(checks)})", DeviceView("d", {}, {}, False))
 
 
 def spelled(name, arity):
@@ -119,4 +123,4 @@ expressions = st.recursive(
 @given(expressions, devices)
 def test_an_ill_typed_selector_gives_a_bool_or_a_selector_error(expression, device):
     with contextlib.suppress(SelectorError):
-        assert isinstance(compile_selector(f"cel.bind(v, 1, {expression})").matches(device), bool)
+        assert isinstance(matches(f"cel.bind(v, 1, {expression})", device), bool)

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from shim.cel import DeviceView, SelectorError, Version, compile_selector
+from shim.cel import DeviceView, Evaluator, SelectorError, Version
 from shim.model.quantity import nanos
+from tests.support.cel import matches
 
 DEVICE = DeviceView(
     "gpu.example.com",
@@ -28,7 +29,7 @@ DEVICE = DeviceView(
 def evaluate(expression):
     """ATTRS and CAPS abbreviate the maps of the driver's domain."""
     expression = expression.replace("ATTRS", "device.attributes['gpu.example.com']")
-    return compile_selector(expression.replace("CAPS", "device.capacity['gpu.example.com']")).matches(DEVICE)
+    return matches(expression.replace("CAPS", "device.capacity['gpu.example.com']"), DEVICE)
 
 
 TRUTHS = r"""
@@ -99,6 +100,16 @@ int('7') == 7 && string(7) == '7' && double(1) == 1.0 && bytes('a') == b'a' && d
 timestamp('2026-01-02T00:00:00Z').getFullYear() == 2026 && type(duration('1s')) == google.protobuf.Duration
 ip('192.0.2.1').family() == 4 && ip('2001:DB8::1') == ip('2001:db8:0::1') && string(ip('2001:DB8::1')) == '2001:db8::1'
 isIP('::1') && !isIP('1.2.3.04') && !isIP('fe80::1%eth0') && !isIP('::ffff:1.2.3.4') && !ip.isCanonical('2001:DB8::1')
+cel.bind(u, url('HTTPS://me@example.com:8443/a b'), u.getScheme() == 'https' && u.getEscapedPath() == '/a%20b')
+cel.bind(u, url('https://[::1]:80/'), u.getHost() == '[::1]:80' && u.getHostname() == '::1' && u.getPort() == '80')
+url('/p?k=1&k=2&e=&s=a+b#end').getQuery() == {'k': ['1', '2'], 'e': [''], 's': ['a b']} && url('/p').getHost() == ''
+isURL('/path') && !isURL('path') && !isURL('https://a:b:c/') && !isURL('https://a/%zz') && url('/a') == url('/a')
+!format.dns1123Label().validate('1-a').hasValue() && format.dns1035Label().validate('1-a').value().size() == 1
+!format.dns1123LabelPrefix().validate('a-').hasValue() && format.dns1123Subdomain().validate('a..b').hasValue()
+!format.qualifiedName().validate('a.io/B_c').hasValue() && format.labelValue().validate('a/b').hasValue()
+!format.named('uuid').value().validate('123e4567-e89b-12d3-a456-426614174000').hasValue()
+!format.named('postcode').hasValue() && !format.byte().validate('aGk=').hasValue()
+format.date().validate('2021-02-30').hasValue() && !format.datetime().validate('2021-02-03T04:05:06Z').hasValue()
 ip('::').isUnspecified() && ip('127.0.0.1').isLoopback() && ip('fe80::1').isLinkLocalUnicast()
 ip('ff02::1').isLinkLocalMulticast() && ip('10.0.0.1').isGlobalUnicast() && !ip('255.255.255.255').isGlobalUnicast()
 cidr('10.0.0.0/8').containsIP('10.1.2.3') && !cidr('10.0.0.0/8').containsIP(ip('::1'))
@@ -144,9 +155,9 @@ def test_evaluation_errors_name_their_cause(expression, message):
 @pytest.mark.parametrize(
     ("expression", "message"),
     [
-        ("true || url('x') == 1", "the function url() is not supported"),
+        ("true || shout('x') == 1", "the function shout() is not supported"),
         ("true || device.driver.shout()", "the method shout() is not supported"),
-        ("true || format.dns1123Label().validate('a').hasValue()", "the method dns1123Label() is not supported"),
+        ("true || format.postcode().validate('a').hasValue()", "the method postcode() is not supported"),
         ("true || [1].min(2) == 1", "the method min() is not supported with 1 argument(s)"),
         ("true || timestamp(0).getHours('UTC') == 0", "the method getHours() is not supported with 1 argument(s)"),
         ("true || kubernetes.Quantity{text: 'x'} == 1", "message literals such as kubernetes.Quantity{...}"),
@@ -159,7 +170,7 @@ def test_evaluation_errors_name_their_cause(expression, message):
 )
 def test_mistakes_are_found_before_any_evaluation(expression, message):
     with pytest.raises(SelectorError, match=re.escape(message)):
-        compile_selector(expression)
+        Evaluator().compile(expression)
 
 
 def test_an_error_is_one_short_printable_line():

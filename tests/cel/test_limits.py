@@ -2,7 +2,8 @@
 
 import pytest
 
-from shim.cel import DeviceView, SelectorError, compile_selector
+from shim.cel import DeviceView, Evaluator, SelectorError
+from tests.support.cel import matches
 
 DEVICE = DeviceView("d.io", {"name": "a" * 64}, {}, False)
 COSTLY = "could cost more than the limit"
@@ -46,14 +47,15 @@ HOSTILE = {
 @pytest.mark.parametrize(("expression", "message"), HOSTILE.values(), ids=HOSTILE)
 def test_a_hostile_selector_is_refused(expression, message):
     with pytest.raises(SelectorError, match=message):
-        compile_selector(expression).matches(DEVICE)
+        matches(expression, DEVICE)
 
 
 def test_cost_depends_on_the_device():
-    selector = compile_selector("cel.bind(x, device.attributes['d.io'].name, x.replace('a', x) != '')")
-    assert selector.matches(DEVICE)
+    evaluator = Evaluator()
+    selector = evaluator.compile("cel.bind(x, device.attributes['d.io'].name, x.replace('a', x) != '')")
+    assert evaluator.matches(selector, DEVICE)
     with pytest.raises(SelectorError, match=COSTLY):
-        selector.matches(DeviceView("d.io", {"name": "a" * 100_000}, {}, False))
+        evaluator.matches(selector, DeviceView("d.io", {"name": "a" * 100_000}, {}, False))
 
 
 @pytest.mark.parametrize(
@@ -70,4 +72,4 @@ def test_cost_depends_on_the_device():
     ids=range(7),
 )
 def test_large_honest_selectors_run_on_the_largest_device(expression):
-    assert compile_selector(expression).matches(DeviceView("d.io", {f"a{n}": "x" * 64 for n in range(32)}, {}, False))
+    assert matches(expression, DeviceView("d.io", {f"a{n}": "x" * 64 for n in range(32)}, {}, False))

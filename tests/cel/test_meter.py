@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.cel import DeviceView, Meter, SelectorError, compile_selector
+from shim.cel import DeviceView, Evaluator, Meter, SelectorError
 
 UUID = 'device.attributes["gpu.example.com"].uuid'
 
@@ -12,18 +12,20 @@ def gpu(number):
 
 
 def test_a_costly_selector_is_stopped_after_a_few_different_devices_also_when_its_answers_are_cached():
-    selector = compile_selector(f"lists.range(900).map(i, i).size() > 0 && {UUID} != ''")
+    evaluator = Evaluator()
+    selector = evaluator.compile(f"lists.range(900).map(i, i).size() > 0 && {UUID}.size() > 0")
     judged = []
     for meter in (Meter(), Meter()):
         count = 0
         with pytest.raises(SelectorError, match="too costly to evaluate on so many"):  # noqa: PT012
             for count in range(100):
-                assert selector.matches(gpu(count), meter)
-        assert selector.matches(gpu(0), meter)
+                assert evaluator.matches(selector, gpu(count), meter)
+        assert evaluator.matches(selector, gpu(0), meter)
         judged.append(count)
     assert judged[0] == judged[1] < 20
 
 
 def test_an_ordinary_selector_is_never_stopped():
-    selector, meter = compile_selector(f"{UUID}.matches('^GPU-[0-9]+$')"), Meter()
-    assert all(selector.matches(gpu(number), meter) for number in range(2000))
+    evaluator = Evaluator()
+    selector, meter = evaluator.compile(f"{UUID}.matches('^GPU-[0-9]+$')"), Meter()
+    assert all(evaluator.matches(selector, gpu(number), meter) for number in range(2000))

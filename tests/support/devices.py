@@ -7,6 +7,7 @@ import msgspec
 from shim.core.plugins.candidates import Candidates
 from shim.core.plugins.devices.plugin import Devices
 from shim.core.plugins.plugin import Context
+from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import NodeFacts, NodeTable
@@ -156,7 +157,7 @@ class Bench:
     def ask(self, key, *claims, **fields):
         """Each claim is a name or a PodClaim."""
         entries = tuple(PodClaim(entry, entry) if isinstance(entry, str) else entry for entry in claims)
-        fields = {"app": object(), "arrival": next(self._arrivals), **fields}
+        fields = {"app": Application("app", None, "user", (), {}, 0, 0), "arrival": next(self._arrivals), **fields}
         ask = Ask(key, {}, namespace="default", name=key, claims=entries, **fields)
         self.plugin.track(ask)
         return ask

@@ -16,6 +16,7 @@ NODES = ("n0", "n1", "n2")
 FABRIC = "fabric"
 LIMITS = {"x": 3, "y": 2}
 CLASSES = {"gpu": lambda device: True, "red": lambda device: device.attributes["colour"] == "red"}
+CAPS = {"gpu" + DEVICES_SUFFIX: 4, "red" + DEVICES_SUFFIX: 4}  # the most that is drawn
 
 
 @dataclass(eq=False)
@@ -27,11 +28,15 @@ class Gpu:
     shareable: bool
     tainted: bool
     draws: dict  # by counter set and counter
+    groups: tuple
 
     def manifest(self):
         taints = [{"key": "hot", "effect": "NoSchedule"}] if self.tainted else []
         fields = {"allowMultipleAllocations": self.shareable, "taints": taints}
-        return dra.device(self.name, memory=str(self.memory), draws=self.draws, fields=fields, **self.attributes)
+        made = dra.device(self.name, memory=str(self.memory), draws=self.draws, fields=fields, **self.attributes)
+        for entry in made.get("consumesCounters", ()):
+            entry["compatibilityGroups"] = self.groups
+        return made
 
 
 @dataclass(eq=False)
@@ -43,16 +48,24 @@ class Want:
     memory: int | None
     tolerant: bool
     admin: bool
+    shuns: str | None  # a serial number
+    derives: bool  # it takes the side for the island
+
+    def value(self, gpu, attribute):
+        return gpu.attributes.get("side" if self.derives and attribute == "island" else attribute)
 
     def manifest(self):
         expressions = [] if self.side is None else [dra.has("side", self.side)]
+        expressions += [f"!({dra.has('serial', self.shuns)})"] if self.shuns else []
         fields = {"adminAccess": self.admin, "tolerations": [{"operator": "Exists"}] * self.tolerant}
+        side = {"name": f"{dra.DRIVER}/island", "expression": f"device.attributes['{dra.DRIVER}'].side"}
+        fields["derivedAttributes"] = [side] * self.derives
         return dra.want(
             self.count, *expressions, of=self.device_class, memory=self.memory and str(self.memory), **fields
         )
 
     def selects(self, gpu):
-        on_side = self.side in (None, gpu.attributes["side"])
+        on_side = self.side in (None, gpu.attributes["side"]) and gpu.attributes["serial"] != self.shuns
         return CLASSES[self.device_class](gpu) and on_side and (self.memory or 0) <= gpu.memory
 
 
@@ -78,7 +91,20 @@ class Dice(random.Random):
 
     def __init__(self, seed):
         super().__init__(seed)
-        features = ("share", "draw", "taint", "all", "admin", "choice", "tie", "pick", "size", "quota")
+        features = (
+            "share",
+            "draw",
+            "taint",
+            "all",
+            "admin",
+            "choice",
+            "tie",
+            "pick",
+            "size",
+            "quota",
+            "group",
+            "derive",
+        )
         self.odds = {feature: self.choice((0, 0, 0.25, 0.8)) for feature in features}
 
     def lean(self, feature, scale=1.0):
@@ -91,15 +117,18 @@ class Dice(random.Random):
         counters = {name: self.randint(1, 2) for name in self.sample(sorted(LIMITS), self.randint(1, 2))}
         draws = {self.choice("AB"): counters} if self.lean("draw") else {}
         memory = self.randint(2, 6) if self.lean("size") else 4
-        return Gpu(pool, name, attributes, memory, self.lean("share"), self.lean("taint", 0.4), draws)
+        groups = tuple(self.sample("pqr", self.randint(1, 2))) if self.lean("group") else ()
+        return Gpu(pool, name, attributes, memory, self.lean("share"), self.lean("taint", 0.4), draws, groups)
 
     def stock(self, pool, like=()):
         """Often a copy of another pool with one device changed, as that is what a cache could confuse."""
         if not like or self.random() < 0.3:
             return [self.gpu(pool, f"g{index}") for index in range(self.randint(0, 2 if pool == FABRIC else 5))]
         copies = [Gpu(**vars(gpu) | {"pool": pool}) for gpu in like]
+        for gpu in copies:
+            gpu.attributes = gpu.attributes | {"serial": f"{pool}-{gpu.name}"}
         index = self.randrange(len(like))
-        trait = self.choice(("attributes", "memory", "shareable", "tainted", "draws"))
+        trait = self.choice(("attributes", "memory", "shareable", "tainted", "draws", "groups"))
         setattr(copies[index], trait, getattr(self.gpu(pool, "other"), trait))
         return copies
 
@@ -112,6 +141,8 @@ class Dice(random.Random):
             self.randint(1, 3) if self.lean("share") or self.lean("size", 0.3) else None,
             self.random() < 0.5,
             alone and self.lean("admin", 0.4),
+            f"{self.choice(NODES)}-g{self.randrange(3)}" if self.lean("pick") else None,
+            self.lean("derive", 0.6),
         )
 
     def claim(self, name, most_requests):
@@ -138,13 +169,23 @@ def share_of(want, gpu):
     return want.memory or gpu.memory
 
 
+def charge_for(taking):
+    charge = Counter()
+    for (_, gpu), (name, selects) in itertools.product(taking, CLASSES.items()):
+        if selects(gpu):
+            charge[name + DEVICES_SUFFIX] += 1
+    return charge
+
+
 def is_valid(uses, held, caps):
     """`uses` and `held` list a claim, a want and a device for each pick."""
     taking = [(want, gpu) for _, want, gpu in uses if not want.admin]
     everyone = taking + [(want, gpu) for _, want, gpu in held if not want.admin]
-    drawn = Counter()
+    drawn, common = Counter(), {}
     for gpu in {gpu for _, gpu in everyone}:
         drawn.update({(gpu.pool, group, name): n for group, of in gpu.draws.items() for name, n in of.items()})
+        for group in gpu.draws:
+            common[gpu.pool, group] = common.get((gpu.pool, group), set("pqr-")) & set(gpu.groups or "-")
     for _, gpu in taking:
         shares = [share_of(want, gpu) for want, other in everyone if other is gpu]
         if sum(shares) > gpu.memory or (len(shares) > 1 and not gpu.shareable):
@@ -152,9 +193,10 @@ def is_valid(uses, held, caps):
     named = Counter((claim, gpu) for claim, _, gpu in uses if not gpu.shareable)
     return (
         all(amount <= LIMITS[name] for (_, _, name), amount in drawn.items())
+        and all(common.values())
         and max(named.values(), default=0) <= 1
         and all(want.tolerant or not gpu.tainted for _, want, gpu in uses)
-        and all(sum(CLASSES[name](gpu) for _, gpu in taking) <= cap for name, cap in caps.items())
+        and all(charge_for(taking)[resource] <= cap for resource, cap in caps.items())
         and all(meets_constraints(claim, uses) for claim in {claim for claim, _, _ in uses})
     )
 
@@ -162,7 +204,7 @@ def is_valid(uses, held, caps):
 def meets_constraints(claim, uses):
     for kind, attribute, names in claim.constraints:
         values = [
-            gpu.attributes.get(attribute)
+            want.value(gpu, attribute)
             for owner, want, gpu in uses
             if owner is claim and (not names or want.name in names or want.name[:2] in names)
         ]
@@ -222,8 +264,8 @@ class Scene:
 
     def check(self, ask, claims):
         """Compare every node with the oracle. Returns the answers that there are."""
-        caps = {name: self.dice.randint(0, 4) for name in CLASSES if self.dice.lean("quota", 0.7)}
-        candidates = self.bench.filter(ask, {name + DEVICES_SUFFIX: cap for name, cap in caps.items()})
+        caps = {resource: self.dice.randint(0, most) for resource, most in CAPS.items() if self.dice.lean("quota", 0.5)}
+        candidates = self.bench.filter(ask, caps)
         held, answers = [use for uses in self.held.values() for use in uses], []
         for name, place in self.bench.nodes.by_name.items():
             gpus = self.pools[name] + self.pools[FABRIC]
@@ -254,12 +296,7 @@ class Scene:
             if answers := self.check(ask, claims):
                 name, grant, self.held[ask] = self.dice.choice(answers)
                 self.bench.place(ask, name, grant)
-                charge = Counter(
-                    name + DEVICES_SUFFIX
-                    for _, want, gpu in self.held[ask]
-                    for name, selects in CLASSES.items()
-                    if selects(gpu) and not want.admin
-                )
+                charge = charge_for([(want, gpu) for _, want, gpu in self.held[ask] if not want.admin])
                 assert self.bench.charges.get(ask.key, {}) == charge
             self.churn()
 

@@ -14,6 +14,7 @@ from tests.support.devices import (
     claim,
     cluster,
     deallocate,
+    device,
     device_class,
     gpus,
     granted,
@@ -234,11 +235,49 @@ def test_malformed_schemas_refuse_the_registration():
         ({"default": "1", "validRange": {"min": "1", "step": "3", "max": "8"}}, "8", None),
         ({"default": "1", "validRange": {"min": "500m"}}, "100m", "500m"),
         (None, None, "10"),
+        (None, "-1", None),
     ],
 )
 def test_a_share_follows_the_request_policy(rig, policy, asked, consumed):
     rig.apply(pool("n1", [shareable("g0", {"value": "10", "requestPolicy": policy})]), *job("p", want(memory=asked)))
     assert (rig.node_of("p") and results(rig, "p")[0]["consumedCapacity"]["memory"]) == consumed
+
+
+@pytest.mark.parametrize(
+    ("value", "step", "asked", "consumed"),
+    [("40G", None, None, "40G"), ("40G", "4G", "5G", "8G"), ("40Gi", "4Gi", "5G", "8Gi"), ("40G", None, "1Gi", "1Gi")],
+)
+def test_a_share_is_written_in_the_format_that_it_was_published_in(rig, value, step, asked, consumed):
+    capacity = {"value": value, "requestPolicy": step and {"validRange": {"min": "0", "step": step}}}
+    rig.apply(pool("n1", [shareable("g0", capacity)]), *job("p", want(memory=asked)))
+    assert results(rig, "p")[0]["consumedCapacity"] == {"memory": consumed}
+
+
+@pytest.mark.parametrize(("asked", "fault"), [("-1Gi", "negative"), ("1e30", "too large"), ("9Ei", "too large")])
+def test_a_capacity_request_out_of_range_is_refused(rig, asked, fault):
+    rig.apply(pool("n1", [shareable("g0", "1e40")]), *job("p", want(memory=asked)))
+    assert f"request r0: its amount of memory is {fault}" in rig.reason("p")
+
+
+def test_a_claim_or_class_with_a_field_that_we_do_not_know_is_refused_by_its_name(rig):
+    rig.apply(device_class("new", future=1), *job("by-claim", want(future=1)), *job("by-class", want(of="new")))
+    assert "uses spec.devices.requests[0].exactly.future, which this version" in rig.reason("by-claim")
+    assert "device class new uses spec.future, which this version" in rig.reason("by-class")
+    rig.apply(device_class("new"))
+    assert rig.node_of("by-class") == "n1"
+
+
+def test_a_derived_attribute_joins_devices_that_spell_it_differently(rig):
+    def derives(kind, expression):
+        derived = {"name": f"{DRIVER}/numa", "expression": f"cel.bind(a, device.attributes['{DRIVER}'], {expression})"}
+        return want(1, has("kind", kind), derivedAttributes=[derived])
+
+    nics = [device(f"nic{numa}", kind="nic", path=f"numa{numa}/pci", numa=1 - numa) for numa in (0, 1)]
+    rig.apply(pool("n1", [device("g0", kind="gpu", socket=1), *nics]))
+    rig.apply(*job("typo", derives("gpu", "a.sokket"), derives("nic", "1"), same="numa"))
+    assert f"the derived attribute {DRIVER}/numa: the device has no attribute" in rig.reason("typo")
+    rig.apply(*job("p", derives("gpu", "a.socket"), derives("nic", "int(a.path.substring(4, 5))"), same="numa"))
+    assert granted(rig, "p") == ["g0", "nic1"]
 
 
 @pytest.mark.parametrize("resource", ["example.com/gpu", IMPLICIT_RESOURCE_PREFIX + "gpu"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shim.core.plugins.devices.allocator import PREPARATION_STEPS
 from shim.sandbox.manifests import node
 from tests.support.devices import DRIVER, Bench, claim, cluster, device, gpus, has, pool, want
 
@@ -34,3 +35,33 @@ def test_answers_do_not_outlive_the_numbering_that_they_were_filed_under():
     more_than_the_table_holds = [node(f"bare{index}") for index in range(len(bench.nodes.slots))]
     bench.apply(pool("n1", gpus(1, model="b")), *more_than_the_table_holds)
     assert suitable(bench, "c") == []
+
+
+def fleet(size):
+    return cluster(**{f"n{at}": [device(f"g{gpu}", uuid=f"GPU-{at}-{gpu}") for gpu in range(8)] for at in range(size)})
+
+
+def test_a_selector_that_names_a_uuid_costs_the_same_however_many_devices_there_are():
+    costs = []
+    for size in (10, 100):
+        bench = Bench(*fleet(size), claim("c", want(1, has("uuid", "GPU-7-3"))))
+        assert suitable(bench, "c") == ["n7"]
+        costs.append(bench.plugin.evaluator.steps)
+    assert costs[0] == costs[1]
+
+
+def test_costly_selectors_are_prepared_in_bounded_steps_while_devices_change():
+    bench = Bench(*fleet(100), claim("c", want(8, f"device.attributes['{DRIVER}'].uuid.matches('^GPU-.?7-')")))
+    ask, evaluator = bench.ask("p", "c"), bench.plugin.evaluator
+    spent = [0]
+    while not bench.plugin.prepare(ask):
+        assert evaluator.steps - spent[-1] < 1.1 * PREPARATION_STEPS
+        spent.append(evaluator.steps)
+        if len(spent) == 3:
+            bench.apply(pool("n17", gpus(8, uuid="other")), pool("n98", gpus(8, uuid="GPU-7-new")))
+    assert len(spent) > 3
+    while not bench.plugin.prepare(ask):
+        pass
+    prepared = evaluator.steps
+    assert suitable(bench, "c") == ["n7", *(f"n{tens}7" for tens in range(2, 10)), "n98"]
+    assert evaluator.steps == prepared

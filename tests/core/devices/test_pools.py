@@ -59,14 +59,30 @@ def test_an_older_generation_counts_again_when_the_newer_one_goes(rig):
     assert devices_of(rig).capacity() == {"gpu" + DEVICES_SUFFIX: 1}
 
 
-def test_an_incomplete_pool_serves_counts_and_blocks_all(rig):
-    rig.apply(pool("n1", gpus(2), slices=2), *job("all", want("all")))
-    assert f"pool {DRIVER}/n1 is incomplete" in rig.reason("all")
+@pytest.mark.parametrize("count", [2, "all"])
+def test_an_incomplete_pool_serves_nothing(rig, count):
+    rig.apply(pool("n1", gpus(2), slices=2), *job("p", want(count)))
+    assert f"pool {DRIVER}/n1 is incomplete" in rig.reason("p")
     assert [record[3:] for record in devices_of(rig).pools()] == [
         (2, "incomplete", "generation 1 has 1 slices and should have 2")
     ]
     rig.apply(pool("n1", [], slice_name="rest", slices=2))
-    assert granted(rig, "all") == ["g0", "g1"]
+    assert granted(rig, "p") == ["g0", "g1"]
+
+
+def test_no_partition_of_a_gpu_in_use_is_given_out_while_its_pool_is_rewritten(rig):
+    def slices(generation):
+        shared = {"generation": generation, "slices": 3}
+        yield pool("n1", [], slice_name="counters", counters={"board": {"slots": 2}}, **shared)
+        yield pool("n1", gpus(2, "half", draws={"board": {"slots": 1}}), slice_name="halves", **shared)
+        yield pool("n1", gpus(1, "whole", draws={"board": {"slots": 2}}), slice_name="whole", **shared)
+
+    rig.apply(*slices(1), allocated(claim("c"), "n1", "whole0"), *job("p"))
+    for rewritten in slices(2):
+        rig.apply(rewritten)
+        assert rig.node_of("p") is None
+    deallocate(rig, "c")
+    assert granted(rig, "p") == ["half0"]
 
 
 def test_an_incomplete_pool_of_other_devices_does_not_block_all(rig):
@@ -79,7 +95,9 @@ def test_an_incomplete_pool_of_other_devices_does_not_block_all(rig):
     ("listed", "reason"),
     [
         (gpus(1) * 2, "the device name g0 is used twice"),
-        (gpus(1, draws={"board": {"memory": 1}}), "unknown or ambiguous counter board/memory"),
+        (gpus(1, draws={"board": {"memory": 1}}), "draws on the unknown counter set board"),
+        (gpus(1, draws={"board": {}}), "draws on the unknown counter set board"),
+        (gpus(1, fields={"future": 1}), "uses spec.devices[0].future, which this version of ykshim does not implement"),
         (gpus(1, memory="lots"), "'lots' is not a quantity"),
         ([{"name": "g0", "attributes": {"v": {"version": "one"}}}], "'one' is not a semantic version"),
     ],
@@ -103,12 +121,24 @@ def test_counters_may_live_in_a_slice_of_their_own_and_span_nodes(rig):
     assert rig.node_of("b")
 
 
-def test_slices_of_one_pool_may_each_have_a_counter_set_of_the_same_name(rig):
+def test_a_pool_that_defines_a_counter_set_twice_is_invalid(rig):
     for name in "ab":
         listed = gpus(2, name, draws={"board": {"slots": 1}})
         rig.apply(pool("n1", listed, slice_name=name, slices=2, counters={"board": {"slots": 1}}))
-    rig.apply(*job("p", want(2)))
-    assert granted(rig, "p") == ["a0", "b0"]
+    rig.apply(*job("p"))
+    assert "the counter set board is defined twice" in rig.reason("p")
+
+
+def test_partitions_of_one_gpu_must_have_a_compatibility_group_in_common(rig):
+    listed = [device(kind, kind=kind, draws={"board": {"slots": 1}}) for kind in ("mig", "vgpu")]
+    for each in listed:
+        each["consumesCounters"][0]["compatibilityGroups"] = [each["name"]]
+    rig.apply(pool("n1", listed, counters={"board": {"slots": 2}}), *job("both", want(2)))
+    assert "too few free devices share a compatibility group" in rig.reason("both")
+    rig.apply(*job("mig", want(1, has("kind", "mig"))), *job("vgpu", want(1, has("kind", "vgpu"))))
+    assert "share no compatibility group with the partitions in use" in rig.reason("vgpu")
+    rig.delete("Pod", "mig")
+    assert granted(rig, "vgpu") == ["vgpu"]
 
 
 def test_devices_follow_a_relabelled_node(rig):

@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 
 from shim.core.plugins.candidates import Candidates, Tier
+from shim.core.plugins.devices.book import ClaimBook
 from shim.core.plugins.devices.causes import DEVICES_CHANGED, Causes, cause_of, quota_cause
-from shim.core.plugins.devices.charges import caps_on, charge_of, device_room, least_charge_of
+from shim.core.plugins.devices.charges import beyond_request, charge_of, least_charge_of, quota_left
 from shim.core.plugins.devices.claim import Claim
+from shim.core.plugins.devices.classes import Steps, finish
 from shim.core.plugins.devices.demand import Demand, Refusal, UnmeetableError
 from shim.core.plugins.devices.extended import ExtendedClaim, Served, extended_claim
 from shim.core.plugins.devices.fitness import SLACK_RANGE
@@ -21,13 +23,14 @@ from shim.core.plugins.devices.shelves import label_hints, reaches
 from shim.core.plugins.devices.survey import Survey
 from shim.core.plugins.devices.wants import Wants
 from shim.core.state.asks import Ask
-from shim.core.state.columns import Column, Recent
+from shim.core.state.columns import Column
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import ROOM
 from shim.core.state.nodes import Mask, Node, NodeTable
 from shim.model.devices import ClaimGrant, DeviceGrant, ExtendedGrant
 from shim.model.resources import Resources, add_into
 from shim.model.selectors import NodeSelector, Requirement
+from shim.util.caches import LRU
 
 ALLOCATED_ELSEWHERE = "claim-allocated-elsewhere"
 
@@ -36,14 +39,19 @@ _SURVEYED_NODES = 256_000
 _MAX_SURVEYS = 1024
 _MAX_LAYOUTS = 32
 _MAX_PINS = 64
+PREPARATION_STEPS = 10_000  # about 10 ms
 
 
 class Allocator:
-    def __init__(self, nodes: NodeTable, inventory: Inventory, schemas: ParameterSchemas, spread: bool) -> None:
+    def __init__(
+        self, nodes: NodeTable, inventory: Inventory, book: ClaimBook, schemas: ParameterSchemas, spread: bool
+    ) -> None:
+        self._book = book
         self._nodes, self._inventory, self._schemas, self._spread = nodes, inventory, schemas, spread
         self._surveys: dict[Hashable, Survey | Refusal] = {}  # the least recently used first
-        self._layouts: Recent[Lens, Layout] = Recent(_MAX_LAYOUTS)
-        self._pins: Recent[NodeSelector, Column[np.bool_]] = Recent(_MAX_PINS)
+        self._preparations: LRU[Hashable, Steps[None]] = LRU(_MAX_SURVEYS)  # unfinished
+        self._layouts: LRU[Lens, Layout] = LRU(_MAX_LAYOUTS)
+        self._pins: LRU[NodeSelector, Column[np.bool_]] = LRU(_MAX_PINS)
 
     def filter(self, ask: Ask, wants: Wants, candidates: Candidates) -> None:
         """Also scores the nodes, as that falls out of the same search."""
@@ -51,12 +59,12 @@ class Allocator:
         if isinstance(own, Refusal):
             candidates.block(cause_of(wants, own, (DEVICES_CHANGED,)))
             return
-        if room := device_room(candidates.headroom):
-            least = self.least_charge(ask, wants, ())
-            if spent := [resource for resource, left in room.items() if least.get(resource, 0) > left]:
-                candidates.block(
-                    quota_cause(spent[0], (DEVICES_CHANGED, *[claim.hint for claim in wants.allocated.values()]))
-                )
+        left = self._quota_left(ask, wants, candidates.headroom)
+        least = self._least_open_charge(wants) if left else {}
+        for resource, amount in left.items():
+            if least.get(resource, 0) + ask.resources.get(resource, 0) > amount:
+                hints = (DEVICES_CHANGED, *[claim.hint for claim in wants.allocated.values()])
+                candidates.block(quota_cause(resource, hints))
                 return
         # A claim that could be released comes last, so that it is blamed only for nodes that nothing else rules out.
         for entry, claim in sorted(wants.allocated.items(), key=lambda item: item[1].strands(ask)):
@@ -67,7 +75,7 @@ class Allocator:
                 )
         for among, served in wants.divide(candidates.mask, self._nodes):
             if wants.open or served:
-                self._search(wants, self.survey(ask, wants, served), among, candidates)
+                self._search(ask, wants, served, left, among, candidates)
 
     def choose(self, ask: Ask, wants: Wants, node: Node, headroom: Resources) -> DeviceGrant | Cause | None:
         served = wants.served_on(node)
@@ -81,7 +89,7 @@ class Allocator:
         survey = self.survey(ask, wants, served)
         if isinstance(survey, Refusal):
             return cause_of(wants, survey, (DEVICES_CHANGED,))
-        caps = self._caps(wants, survey, headroom)
+        caps = self._caps(ask, survey, served, self._quota_left(ask, wants, headroom))
         if (picks := survey.picks(node, caps)) is None:
             return self._causes(wants, survey, caps).at(node)
         spell = partial(allocation, survey.demand, picks=picks, devices=survey.site(node).devices, node=node.name)
@@ -94,30 +102,54 @@ class Allocator:
         return DeviceGrant(tuple([grants[entry] for entry in sorted(grants)]), extended)
 
     def least_charge(self, ask: Ask, wants: Wants, served: Served) -> dict[str, int]:
-        total = self._unpaid(wants)
-        if isinstance(survey := self.survey(ask, wants, served), Survey):
-            add_into(total, least_charge_of(survey.demand, self._inventory))
+        total = self._least_open_charge(wants)
+        for claim in wants.allocated.values():
+            if not claim.payer:
+                add_into(total, charge_of(claim, self._inventory))
+        if served:
+            charge = least_charge_of(extended_claim(ask.rules.extended_requests, served).spec, self._inventory)
+            add_into(total, beyond_request(charge, ask, dict(served)))
         return total
 
     def survey(self, ask: Ask, wants: Wants, served: Served) -> Survey | Refusal:
         """Of the open claims, followed by the claim for the `served` extended resources."""
-        claims: list[Claim | ExtendedClaim] = list(wants.open.values())
-        if served:
-            claims.append(extended_claim(ask.rules.extended_requests, served))
+        claims = _claims_to_allocate(ask, wants, served)
         key = tuple([claim.spec_json for claim in claims])
-        survey = self._surveys.pop(key, None)
-        if survey is None:
-            try:
-                demand = Demand([claim.spec for claim in claims if claim.spec], self._inventory.classes, self._schemas)
-                survey = Survey(demand, self._nodes, self._layout(Lens.of(demand)), self._spread)
-            except UnmeetableError as error:
-                survey = error.refusal
-            while len(self._surveys) > min(_MAX_SURVEYS, _SURVEYED_NODES // len(self._nodes.slots)):
-                del self._surveys[next(iter(self._surveys))]
-        self._surveys[key] = survey
+        self._surveys[key] = survey = self._surveys.pop(key, None) or finish(self._new_survey(claims))
         return survey
 
+    def prepare(self, ask: Ask, wants: Wants, served: Served) -> bool:
+        claims = _claims_to_allocate(ask, wants, served)
+        key = tuple([claim.spec_json for claim in claims])
+        known = self._surveys.get(key)
+        if isinstance(known, Refusal) or (known and known.prepared):
+            return True
+        evaluator = self._inventory.classes.evaluator
+        limit = evaluator.steps + PREPARATION_STEPS
+        for spent in self._preparations.fetch(key, lambda: self._preparation(key, claims)):
+            limit -= spent
+            if evaluator.steps >= limit:
+                return False
+        del self._preparations[key]
+        return True
+
+    def _preparation(self, key: Hashable, claims: list[Claim | ExtendedClaim]) -> Steps[None]:
+        survey = self._surveys.get(key) or self._surveys.setdefault(key, (yield from self._new_survey(claims)))
+        if isinstance(survey, Survey):
+            yield from survey.prepare()
+
+    def _new_survey(self, claims: list[Claim | ExtendedClaim]) -> Steps[Survey | Refusal]:
+        while len(self._surveys) > min(_MAX_SURVEYS, _SURVEYED_NODES // len(self._nodes.slots)):
+            del self._surveys[next(iter(self._surveys))]
+        try:
+            demand = Demand([claim.spec for claim in claims if claim.spec], self._inventory.classes, self._schemas)
+            yield from demand.compile()
+        except UnmeetableError as error:
+            return error.refusal
+        return Survey(demand, self._nodes, self._layout(Lens.of(demand)), self._spread)
+
     def class_changed(self, name: str) -> None:
+        self._preparations.clear()
         self._surveys = {
             key: survey
             for key, survey in self._surveys.items()
@@ -131,13 +163,16 @@ class Allocator:
                 return
 
     def _layout(self, lens: Lens) -> Layout:
-        return self._layouts.get(lens, lambda: Layout(lens, self._nodes, self._inventory.shelves))
+        return self._layouts.fetch(lens, lambda: Layout(lens, self._nodes, self._inventory.shelves))
 
-    def _search(self, wants: Wants, survey: Survey | Refusal, among: Mask, candidates: Candidates) -> None:
+    def _search(
+        self, ask: Ask, wants: Wants, served: Served, left: Resources, among: Mask, candidates: Candidates
+    ) -> None:
+        survey = self.survey(ask, wants, served)
         if isinstance(survey, Refusal):
             candidates.keep(~among, cause_of(wants, survey, (DEVICES_CHANGED, ROOM)))
             return
-        caps = self._caps(wants, survey, candidates.headroom)
+        caps = self._caps(ask, survey, served, left)
         reading = survey.read(among, caps)
         fits, causes = reading.fits(), self._causes(wants, survey, caps)
         if not (fits & among).any():
@@ -152,19 +187,23 @@ class Allocator:
         if len(survey.demand.options) > len(survey.demand.requests):
             candidates.score(Tier.DEVICE_ALTERNATIVE, -reading.rank() * among)
 
-    def _caps(self, wants: Wants, survey: Survey, headroom: Resources) -> Caps:
-        if not (room := device_room(headroom)):
-            return ()
-        unpaid = self._unpaid(wants)
-        return caps_on(survey.demand, {name: max(0, left - unpaid.get(name, 0)) for name, left in room.items()})
+    def _quota_left(self, ask: Ask, wants: Wants, headroom: Resources) -> dict[str, int]:
+        return quota_left(ask, wants.allocated.values(), self._book.shared, headroom, self._inventory)
 
-    def _unpaid(self, wants: Wants) -> dict[str, int]:
-        """The charge of the allocated claims that nobody pays for yet."""
+    def _least_open_charge(self, wants: Wants) -> dict[str, int]:
         total: dict[str, int] = {}
-        for claim in wants.allocated.values():
-            if not claim.payer:
-                add_into(total, charge_of(claim, self._inventory))
+        for claim in wants.open.values():
+            add_into(total, least_charge_of(claim.spec, self._inventory))
         return total
+
+    def _caps(self, ask: Ask, survey: Survey, served: Served, left: Resources) -> Caps:
+        """The quotas that the demand could run into. What a device plugin serves is not found by the search."""
+        caps = []
+        for resource, amount in sorted(left.items()):
+            rest = max(0, amount - ask.resources.get(resource, 0) * (resource not in dict(served)))
+            if rest < survey.demand.most_devices * self._inventory.largest_charge(resource):
+                caps.append((resource, rest))
+        return tuple(caps)
 
     def _causes(self, wants: Wants, survey: Survey, caps: Caps) -> Causes:
         return Causes(wants, survey, caps, self._inventory.shelves.label_hints)
@@ -176,4 +215,8 @@ class Allocator:
                 for node in filter(None, map(self._nodes.by_name.get, names)):
                     mask[node.index] = reaches(selector, node)
                 return mask
-        return self._pins.get(selector, lambda: Column(self._nodes, np.bool_, partial(reaches, selector))).values()
+        return self._pins.fetch(selector, lambda: Column(self._nodes, np.bool_, partial(reaches, selector))).values()
+
+
+def _claims_to_allocate(ask: Ask, wants: Wants, served: Served) -> list[Claim | ExtendedClaim]:
+    return [*wants.open.values(), *([extended_claim(ask.rules.extended_requests, served)] if served else ())]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from shim.core.plugins.devices.charges import charge_of
+from shim.core.plugins.devices.charges import beyond_request, charge_of
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.device import Device
 from shim.core.plugins.devices.holdings import Holdings, held_results
@@ -22,6 +22,7 @@ class ClaimBook:
         self._context, self._inventory = context, inventory
         self.holdings: Holdings[Claim] = Holdings(inventory, context.hints)
         self.claims: dict[str, Claim] = {}  # those that exist or are referred to, and the templates
+        self.shared: dict[Claim, None] = {}  # those whose placed users differ in their queue or user
         self._entries: dict[Ask, list[Claim | None]] = {}
         self.asks: dict[str, Ask] = {}
         # By the pod's UID: the claims made for its extended resources, and what stands in until one is allocated.
@@ -57,7 +58,7 @@ class ClaimBook:
 
     def set_template(self, key: str, current: ResourceClaimTemplate | None) -> None:
         template = self._claim(_template_key(key))
-        template.set_spec(current.spec.spec if current else None)
+        template.set_spec(current.spec.spec if current else None, current.metadata.unknown_field if current else "")
         self._changed(template)
 
     def devices_changed(self, devices: Iterable[Device]) -> None:
@@ -152,23 +153,32 @@ class ClaimBook:
             self._settle(stand_in)
 
     def _settle(self, claim: Claim) -> None:
-        held, payer, full = claim.held, claim.payer, claim.full
+        held, payer, before = claim.held, claim.payer, (claim.full, claim.tenants)
         claim.held, claim.full = claim.allocation(), claim.is_full()
         claim.payer = min((ask for ask in claim.placed if ask.app), key=lambda ask: ask.arrival, default=None)
+        claim.tenants = len({(ask.app.queue, ask.app.user, ask.app.group) for ask in claim.placed if ask.app})
+        if claim.tenants > 1:
+            self.shared[claim] = None
+        else:
+            self.shared.pop(claim, None)
         if claim.held is not held:
             self.holdings.move(claim, held, claim.held)
         if claim.held is not held or claim.payer is not payer:
             for ask in dict.fromkeys((payer, claim.payer)):
                 if ask:
                     self._recharge(ask)
-        if claim.held is not held or (claim.full, claim.payer is None) != (full, payer is None) or not claim.placed:
+        if claim.held is not held or (claim.full, claim.tenants) != before or not claim.placed:
             self._requeue(claim)
 
     def _recharge(self, ask: Ask) -> None:
         total: dict[str, int] = {}
         for claim in self.used_by(ask):
             if claim.payer is ask:
-                add_into(total, charge_of(claim, self._inventory))
+                charge = charge_of(claim, self._inventory)
+                if ask.node and claim not in self._entries[ask]:
+                    served = [name for name in ask.resources if name not in ask.node.capacity]
+                    charge = beyond_request(charge, ask, served)
+                add_into(total, charge)
         self._context.recharge(ask, total)
 
     def _changed(self, claim: Claim) -> None:

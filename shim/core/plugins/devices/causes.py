@@ -14,7 +14,6 @@ from shim.core.state.accounts import DEVICE_QUOTA
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import ROOM, Hint
 from shim.core.state.nodes import Mask, Node, NodeTable
-from shim.model.resources import DEVICES_SUFFIX
 
 DEVICES_CHANGED: Hint = "devices changed"  # a slice, a class or a taint rule
 SEARCH_AGAIN: Hint = "search for devices again"
@@ -54,7 +53,7 @@ class Causes:
         if survey.gave_up(node, caps):
             return OUT_OF_STEPS
         binding = next((cap for cap in caps if survey.picks(node, (cap,)) is None), min(caps, key=lambda cap: cap[1]))
-        return Refusal(DEVICE_QUOTA, binding[0] + DEVICES_SUFFIX)
+        return Refusal(DEVICE_QUOTA, binding[0])
 
     def _waits(self, refusal: Refusal) -> Iterator[Hint]:
         yield from (DEVICES_CHANGED, ROOM, *self._labels, *map(freed, self._survey.demand.class_names))

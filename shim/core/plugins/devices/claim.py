@@ -5,9 +5,11 @@ from __future__ import annotations
 import msgspec
 
 from shim.core.plugins.devices.device import DeviceId
+from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask
 from shim.core.state.hints import Hint
 from shim.model.devices import MAX_RESERVATIONS, Allocation, ClaimGrant, ClaimSpec, ResourceClaim
+from shim.model.resources import Resources
 
 
 class Claim:
@@ -19,6 +21,7 @@ class Claim:
         self.reserved: dict[str, None] = {}  # the UIDs in `reservedFor`
         self._spec: ClaimSpec | None = None  # it outlives the object, for those that copy it
         self._spec_json = b""
+        self.unknown_field = ""  # of its spec
 
         self.users: dict[str, Ask] = {}  # waiting or placed
         self.copiers: dict[Ask, None] = {}
@@ -29,8 +32,9 @@ class Claim:
         # These follow from the above, and are set when the claim is settled.
         self.held: Allocation | None = None
         self.payer: Ask | None = None
+        self.tenants = 0  # how many different queues and users its placed pods have
         self.full = False
-        self.charged_classes: dict[DeviceId, tuple[str, ...]] = {}
+        self.charges: dict[tuple[DeviceId, str], Resources] = {}  # by device and share
 
     @property
     def hint(self) -> Hint:
@@ -53,6 +57,10 @@ class Claim:
         return self._spec_json
 
     @property
+    def has_expressions(self) -> bool:
+        return b'"expression"' in self.spec_json
+
+    @property
     def written(self) -> Allocation | None:
         return self.current.status.allocation if self.current else None
 
@@ -60,14 +68,14 @@ class Claim:
     def assumed(self) -> bool:
         return self.held is not None and self.held is not self.written
 
-    def set_spec(self, spec: ClaimSpec | None) -> None:
-        self._spec, self._spec_json = spec, b""
+    def set_spec(self, spec: ClaimSpec | None, unknown_field: str = "") -> None:
+        self._spec, self._spec_json, self.unknown_field = spec, b"", unknown_field
 
     def set_object(self, current: ResourceClaim | None) -> None:
         self.current = current
         self.reserved = dict.fromkeys(user.uid for user in current.status.reserved_for) if current else {}
         if current:
-            self.set_spec(current.spec)
+            self.set_spec(current.spec, current.metadata.unknown_field)
 
     def allocation(self) -> Allocation | None:
         """What the object shows, or else what a decision that is still being carried out relies on."""
@@ -77,6 +85,14 @@ class Claim:
             if grant and (self.current is None or grant.uid == self.uid):
                 return grant.allocation
         return None
+
+    def accounts(self) -> dict[Account, None]:
+        """Those of its placed users."""
+        apps = dict.fromkeys(ask.app for ask in self.placed)
+        return {account: None for app in apps if app for account in app.accounts}
+
+    def payer_accounts(self) -> tuple[Account, ...]:
+        return self.payer.app.accounts if self.payer and self.payer.app else ()
 
     def is_full(self) -> bool:
         if len(self.reserved) + len(self.placed) < MAX_RESERVATIONS:

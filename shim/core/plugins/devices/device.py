@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shim.cel import AttributeValue, DeviceView, Version
-from shim.model.devices import Attribute, Capacity, DeviceResult, DeviceSpec
-from shim.model.quantity import NANO, nanos
+from shim.model.devices import Attribute, Capacity, DeviceResult, DeviceSpec, RequestPolicy
+from shim.model.quantity import NANO, nanos, spell
+from shim.model.resources import Resources
 from shim.model.selectors import NodeSelector, Taint
 
 # The nodes that can use a device: one by its name, those that a selector matches, or for `None` all of them.
 Reach = str | NodeSelector | None
+
+_DECIMAL_SUFFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
 class DeviceId(NamedTuple):
@@ -33,7 +36,7 @@ class DeviceId(NamedTuple):
 class Counter:
     """Something that overlapping partitions draw on."""
 
-    group: tuple[str, str]  # the slice and the counter set
+    group: tuple[str, str, str]  # the driver, the pool and the counter set
     name: str
     limit: int
     drawers: list[Device] = field(default_factory=list)
@@ -42,6 +45,22 @@ class Counter:
     @property
     def left(self) -> int:
         return max(0, self.limit - self.spent)
+
+
+@dataclass(slots=True, eq=False)
+class Compatibility:
+    """The devices in use on one counter set must have a group in common. Those that name none are in the group ""."""
+
+    members: list[Device] = field(default_factory=list)
+
+    @property
+    def open_groups(self) -> frozenset[str] | None:
+        """Those that all members in use are in. None while no member is in use."""
+        used = [device.groups[self] for device in self.members if device.in_use]
+        return frozenset.intersection(*used) if used else None
+
+    def admits(self, device: Device) -> bool:
+        return (groups := self.open_groups) is None or not groups.isdisjoint(device.groups[self])
 
 
 class Device:
@@ -61,9 +80,11 @@ class Device:
         self.size = sum(math.log2(1 + max(0, amount) / NANO) for amount in (*self.capacity.values(), *drawn))
 
         self.draws: dict[Counter, int] = {}
+        self.groups: dict[Compatibility, frozenset[str]] = {}  # only on the counter sets where any device names one
         self.taints: tuple[Taint, ...] = ()  # those that bar allocation, its own and those from rules
         self.classes: tuple[str, ...] = ()
         self.class_errors: dict[str, str] = {}
+        self.charge: Resources = {}  # what all of it costs against quotas
 
         self.in_use = False
         self.taken = False  # in use, and not to be shared
@@ -71,17 +92,20 @@ class Device:
 
     @property
     def starved(self) -> bool:
-        """Other partitions have spent a counter that it needs."""
-        return not self.in_use and any(amount > counter.left for counter, amount in self.draws.items())
+        """Other partitions have spent a counter that it needs, or are incompatible with it."""
+        return not self.in_use and (
+            any(amount > counter.left for counter, amount in self.draws.items()) or not self.compatible
+        )
+
+    @property
+    def compatible(self) -> bool:
+        return not self.groups or all(rule.admits(self) for rule in self.groups)
 
     def capacity_left(self, name: str) -> int:
         return max(0, self.capacity[name] - self.consumed.get(name, 0))
 
     def values(self, attribute: str) -> tuple[Hashable, ...]:
-        """What constraints compare: values of different types differ, and so do two spellings of a version."""
-        value = self.view.attributes.get(self._spelling(attribute, self.view.attributes))
-        items = () if value is None else value if isinstance(value, tuple) else (value,)
-        return tuple(dict.fromkeys(map(repr, items)))
+        return comparable(self.view.attributes.get(self._spelling(attribute, self.view.attributes)))
 
     def share(self, requested: Mapping[str, int]) -> dict[str, int] | None:
         """What a request would consume of a shareable device. None if even the unused device could not serve it."""
@@ -90,6 +114,12 @@ class Device:
             return None
         share = {name: policy.round_up(wanted.get(name)) for name, policy in self._policies.items()}
         return share if all(amount <= self._policies[name].most for name, amount in share.items()) else None
+
+    def spell_share(self, requested: Mapping[str, str]) -> dict[str, str]:
+        """Each amount as it was requested or published, or else in the format of its capacity."""
+        texts = {self._spelling(name, self.capacity): text for name, text in requested.items()}
+        share = self.share({name: nanos(text) for name, text in texts.items()}) or {}
+        return {name: _spell(amount, self.spec.capacity[name], texts.get(name)) for name, amount in share.items()}
 
     def _spelling(self, name: str, among: Mapping[str, object]) -> str:
         """Names in the driver's own domain may be given with or without it."""
@@ -125,6 +155,24 @@ class _Policy(NamedTuple):
         if self.step > 0:
             return amount + (self.least - amount) % self.step
         return next((choice for choice in self.choices if choice >= amount), amount)
+
+
+def comparable(value: AttributeValue | None) -> tuple[Hashable, ...]:
+    """What constraints compare: values of different types differ, and so do two spellings of a version."""
+    items = () if value is None else value if isinstance(value, tuple) else (value,)
+    return tuple(dict.fromkeys(map(repr, items)))
+
+
+def _spell(amount: int, capacity: Capacity, requested: str | None) -> str:
+    policy = capacity.request_policy or RequestPolicy()
+    for text in (requested, policy.default, *policy.valid_values, capacity.value):
+        if text and nanos(text) == amount:
+            return text
+    if capacity.value.endswith("i") or amount % NANO or not amount:
+        return spell(amount)
+    units = amount // NANO
+    power = max(power for power in range(len(_DECIMAL_SUFFIXES)) if units % 1000**power == 0)
+    return f"{units // 1000**power}{_DECIMAL_SUFFIXES[power]}"
 
 
 def _value(attribute: Attribute) -> AttributeValue | None:

@@ -78,6 +78,8 @@ def _obstacles(problem: Problem, option: Option) -> Iterator[tuple[str, str]]:
         yield "devices-held", "matching devices are held by other claims"
     if need.mask.bit_count() < count:
         yield "constraint", f"matching devices lack the attribute {' or '.join(tie.attribute for tie in option.ties)}"
+    if problem.compatible(need, ()).bit_count() < count:
+        yield "counter-spent", "matching devices share no compatibility group with the partitions in use"
     if affordable(problem, need, problem.left, 0).bit_count() < count:
         costs = (cost for position in positions(need.mask) for cost in problem.price(option, position, 0))
         yield _shortage(next(problem.families[meter] for meter, amount in costs if amount > problem.left[meter]))
@@ -106,4 +108,8 @@ def _together(probe: _Probe, requests: Sequence[Request]) -> Refusal:
         if not probe.fails(requests, ()):
             code, text = _shortage(family)
             return Refusal(code, about + text, last[0].claim)
+    if problem.grouped:
+        problem.grouped = 0
+        if not probe.fails(requests, ()):
+            return Refusal("counter-spent", f"{about}too few free devices share a compatibility group", last[0].claim)
     return Refusal("devices-held", f"{about}too few devices are left beside the pod's other requests", last[0].claim)

@@ -35,10 +35,10 @@ def waste(problem: Problem, picks: Sequence[Pick]) -> int:
 def _islands(problem: Problem, picks: Sequence[Pick]) -> int:
     """The devices of the islands that constraints put the picks in."""
     return union(
-        island
+        members
         for option, position in picks
         for tie in option.ties
         if not tie.distinct
-        for island in problem.islands[tie.attribute]
-        if island >> position & 1
+        for island in problem.islands[tie]
+        if (members := problem.members(island, tie, option)) >> position & 1
     )

@@ -69,6 +69,8 @@ class Holdings(Generic[Holder]):
             for counter in (counter for device in published for counter in device.draws):
                 if counter.spent > counter.limit:
                     contested += [drawer.id for drawer in counter.drawers]
+            for rule in (rule for device in published for rule in device.groups if not rule.admits(device)):
+                contested += [member.id for member in rule.members]
             for rival in dict.fromkeys(contested):
                 yield from ((other, rival) for other in self._holds.get(rival, ()) if other is not holder)
 
@@ -91,14 +93,21 @@ class Holdings(Generic[Holder]):
 
 
 def overlapping(device: Device) -> list[Device]:
-    """The device, and those that draw on one of its counters."""
-    return list(dict.fromkeys([device, *(drawer for counter in device.draws for drawer in counter.drawers)]))
+    """The device, and those that draw on one of its counters or must be compatible with it."""
+    drawers = [drawer for counter in device.draws for drawer in counter.drawers]
+    return list(dict.fromkeys([device, *drawers, *[member for rule in device.groups for member in rule.members]]))
+
+
+def consumed_by(result: DeviceResult) -> dict[str, int]:
+    consumed = {}
+    for name, text in result.consumed_capacity.items():
+        with suppress(QuantityError):
+            consumed[name] = max(0, nanos(text))
+    return consumed
 
 
 def _consumed(device: Device, results: list[DeviceResult]) -> dict[str, int]:
-    consumed = dict.fromkeys(device.capacity if device.shareable and results else (), 0)
-    for result in results:
-        for name in consumed:
-            with suppress(QuantityError):
-                consumed[name] += max(0, nanos(result.consumed_capacity.get(name, "0")))
-    return consumed
+    if not (device.shareable and results):
+        return {}
+    shares = list(map(consumed_by, results))
+    return {name: sum([share.get(name, 0) for share in shares]) for name in device.capacity}

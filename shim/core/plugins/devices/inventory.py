@@ -1,6 +1,7 @@
 """Every published device, kept up to date one changed object at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from shim.core.plugins.devices.classes import Classes, names_device
 from shim.core.plugins.devices.device import Device, DeviceId
@@ -8,7 +9,18 @@ from shim.core.plugins.devices.pools import Pool, PoolState, Slice
 from shim.core.plugins.devices.shelves import Shelves
 from shim.core.state.nodes import NodeTable
 from shim.model.devices import DeviceClass, DeviceTaintRule, ResourceSlice
-from shim.model.resources import DEVICES_SUFFIX
+from shim.model.resources import Resources, add_into
+
+
+class _Kind(NamedTuple):
+    """Devices that are charged alike."""
+
+    classes: tuple[str, ...]
+    charge: tuple[tuple[str, int], ...]
+
+    @classmethod
+    def of(cls, device: Device) -> "_Kind":
+        return cls(device.classes, tuple(device.charge.items()))
 
 
 class Inventory:
@@ -20,8 +32,9 @@ class Inventory:
         self.shelves = Shelves(nodes)
         self.pools: dict[tuple[str, str], Pool] = {}
         self._pool_of: dict[str, Pool] = {}  # by the slice's name
-        # How many devices belong to each combination of classes.
-        self._pod_index: dict[tuple[str, ...], int] = {}
+        self._kinds: dict[_Kind, int] = {}  # how many devices there are of each
+        self._least: dict[str, Resources] = {}  # by class
+        self._largest: dict[str, int] = {}  # by resource
 
     def find(self, device: DeviceId) -> list[Device]:
         """None if it has left its slice, and several in a pool that repeats its name."""
@@ -32,16 +45,25 @@ class Inventory:
         return (device for pool in self.pools.values() for device in pool.devices())
 
     def capacity(self) -> dict[str, int]:
-        totals: dict[str, int] = {}
-        for classes, count in self._pod_index.items():
-            for name in classes:
-                totals[name + DEVICES_SUFFIX] = totals.get(name + DEVICES_SUFFIX, 0) + count
-        return totals
+        """What all the devices would be charged."""
+        total: dict[str, int] = {}
+        for kind, count in self._kinds.items():
+            add_into(total, dict(kind.charge), count)
+        return total
 
-    def covering(self, name: str) -> list[str]:
-        """The class, and those that select every device of it."""
-        combinations = [classes for classes in self._pod_index if name in classes] or [(name,)]
-        return [other for other in combinations[0] if all(other in classes for classes in combinations)]
+    def least_charge(self, name: str) -> Resources:
+        """What any device of the class costs, or any share of one."""
+        if name not in self._least:
+            charges = [dict(kind.charge) for kind in self._kinds if name in kind.classes]
+            self._least[name] = least_of(charges) if charges else self.classes.charge((name,))
+        return self._least[name]
+
+    def largest_charge(self, resource: str) -> int:
+        """Of one device."""
+        if not self._largest:
+            for name, amount in (entry for kind in self._kinds for entry in kind.charge):
+                self._largest[name] = max(amount, self._largest.get(name, 0))
+        return self._largest.get(resource, 0)
 
     def set_slice(self, name: str, current: ResourceSlice | None) -> list[Device]:
         changed: list[Device] = []
@@ -51,7 +73,7 @@ class Inventory:
         if pool and key != (pool.driver, pool.name):
             changed += self._update(pool, name, None)
         if current and key:
-            part = Slice(name, current.spec)
+            part = Slice(name, current)
             if part.skipped and not warned:
                 self._warn(f"ResourceSlice {name}: skipping the devices that select their nodes in an unknown way")
             self._pool_of[name] = self.pools.setdefault(key, Pool(*key))
@@ -59,6 +81,7 @@ class Inventory:
         return changed
 
     def set_class(self, name: str, current: DeviceClass | None) -> list[Device]:
+        self._least = {}
         return self._reclassify(self.devices(), (name,)) if self.classes.set_class(name, current) else []
 
     def set_taint_rule(self, name: str, current: DeviceTaintRule | None) -> list[Device]:
@@ -73,11 +96,11 @@ class Inventory:
             for device in part.devices:
                 # A slice whose generation counts again still has its classes of old.
                 self.classes.classify(device, (*device.classes, *device.class_errors, *self.classes.by_name))
-                self._count(device.classes, 1)
+                self._count(_Kind.of(device), 1)
             self.shelves.add(part, pool)
         for part in left:
             for device in part.devices:
-                self._count(device.classes, -1)
+                self._count(_Kind.of(device), -1)
             self.shelves.remove(part)
         restated = before != (pool.state, pool.state == PoolState.INVALID and pool.reason)
         affected = (part for part in pool.current if restated or part.partitioned)
@@ -90,17 +113,26 @@ class Inventory:
     def _reclassify(self, devices: Iterable[Device], names: tuple[str, ...]) -> list[Device]:
         changed = []
         for device in devices:
-            classes, taints, errors = device.classes, device.taints, dict(device.class_errors)
+            kind, taints, errors = _Kind.of(device), device.taints, dict(device.class_errors)
             self.classes.classify(device, names)
-            if (classes, taints, errors) != (device.classes, device.taints, device.class_errors):
-                self._count(classes, -1)
-                self._count(device.classes, 1)
+            if (kind, taints, errors) != (_Kind.of(device), device.taints, device.class_errors):
+                self._count(kind, -1)
+                self._count(_Kind.of(device), 1)
                 changed.append(device)
         for reach in dict.fromkeys(device.reach for device in changed):
             self.shelves.restock(reach)
         return changed
 
-    def _count(self, classes: tuple[str, ...], change: int) -> None:
-        self._pod_index[classes] = self._pod_index.get(classes, 0) + change
-        if not self._pod_index[classes]:
-            del self._pod_index[classes]
+    def _count(self, kind: _Kind, change: int) -> None:
+        before = self._kinds.get(kind, 0)
+        if before + change:
+            self._kinds[kind] = before + change
+        else:
+            del self._kinds[kind]
+        if not (before and before + change):
+            self._least, self._largest = {}, {}
+
+
+def least_of(charges: Sequence[Resources]) -> dict[str, int]:
+    least = {resource: min(charge.get(resource, 0) for charge in charges) for resource in charges[0]}
+    return {resource: amount for resource, amount in least.items() if amount}

@@ -51,8 +51,9 @@ class Devices(Plugin):
         super().__init__(context)
         schemas = _read_schemas(context.options.parameter_schemas)
         self._inventory = Inventory(context.nodes, context.outbox.refuse)
+        self.evaluator = self._inventory.classes.evaluator
         self._book = ClaimBook(context, self._inventory)
-        self._allocator = Allocator(context.nodes, self._inventory, schemas, context.options.spread_devices)
+        self._allocator = Allocator(context.nodes, self._inventory, self._book, schemas, context.options.spread_devices)
 
     def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
         if kind == ResourceClaim.__name__ and isinstance(current, ResourceClaim | None):
@@ -84,6 +85,19 @@ class Devices(Plugin):
 
     def serves(self, ask: Ask) -> tuple[str, ...]:
         return tuple(resource for resource, _ in served_resources(ask, self._inventory.classes))
+
+    def prepare(self, ask: Ask) -> bool:
+        """Spend about 10 ms at most on the ask's selectors. True once `filter` will be quick; until then, call again.
+
+        Other work may go on between two calls. Without them the answers are the same, and the first takes longer.
+        """
+        if not ask.claims:
+            return True
+        wants = self._wants(ask)
+        if not any(claim.has_expressions for claim in wants.open.values()):
+            return True
+        variants = wants.divide(self.context.nodes.present, self.context.nodes)
+        return all(self._allocator.prepare(ask, wants, served) for _, served in variants)
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
         wants = self._wants(ask)
@@ -129,11 +143,11 @@ class Devices(Plugin):
         self._book.set_cleaned_up(ask, gone)
 
     def capacity(self) -> dict[str, int]:
-        """How many devices each class selects, by the name of its resource."""
+        """What all devices together would be charged."""
         return self._inventory.capacity()
 
     def counts(self, node: Node) -> Mapping[str, int]:
-        """For each class, by the name of its resource, the most that pods on the node could be charged together."""
+        """The most that pods on the node could be charged together for devices, whatever is in use now."""
         shelves = self._inventory.shelves.at(node)
         if len(shelves) == 1:
             return shelves[0].stock.counts

@@ -3,24 +3,28 @@
 from collections.abc import Iterator
 from enum import StrEnum
 
-from shim.core.plugins.devices.device import Counter, Device, Reach
-from shim.model.devices import DeviceSpec, SliceSpec
+from shim.core.plugins.devices.device import Compatibility, Counter, Device, Reach
+from shim.model.devices import DeviceSpec, ResourceSlice, SliceSpec
 from shim.model.quantity import nanos
 
 
 class PoolState(StrEnum):
+    """Only a ready pool serves requests. In any other, the counters that allocated devices draw on may be unknown."""
+
     READY = "ready"
-    INCOMPLETE = "incomplete"  # serves counted requests, but none for all devices
-    INVALID = "invalid"  # serves nothing
+    INCOMPLETE = "incomplete"
+    INVALID = "invalid"
 
 
 class Slice:
-    def __init__(self, name: str, spec: SliceSpec) -> None:
-        self.name, self.spec = name, spec
+    def __init__(self, name: str, current: ResourceSlice) -> None:
+        self.name = name
+        self.spec = spec = current.spec
         self.devices: list[Device] = []
-        self.limits: dict[str, dict[str, int]] = {}  # by counter set and counter
+        self.limits: list[tuple[str, dict[str, int]]] = []  # each counter set's name and counters
         self.by_reach: dict[Reach, list[Device]] = {_reach(spec): []} if _selects_nodes(spec) else {}
-        self.flaw = ""
+        unknown = current.metadata.unknown_field
+        self.flaw = f"slice {name} {unimplemented(unknown)}" if unknown else ""
         self.skipped = False  # some or all of its devices select nodes in an unknown way
         try:
             self._read()
@@ -31,7 +35,7 @@ class Slice:
     def _read(self) -> None:
         spec = self.spec
         for group in spec.shared_counters:
-            self.limits[group.name] = {name: nanos(counter.value) for name, counter in group.counters.items()}
+            self.limits.append((group.name, {name: nanos(counter.value) for name, counter in group.counters.items()}))
         for entry in spec.devices:
             selection = entry if spec.per_device_node_selection else spec
             if not _selects_nodes(selection):
@@ -40,6 +44,10 @@ class Slice:
             device = Device(spec.driver, spec.pool.name, entry, _reach(selection))
             self.devices.append(device)
             self.by_reach.setdefault(device.reach, []).append(device)
+
+
+def unimplemented(field: str) -> str:
+    return f"uses {field}, which this version of ykshim does not implement"
 
 
 def _selects_nodes(spec: SliceSpec | DeviceSpec) -> bool:
@@ -100,35 +108,45 @@ class Pool:
         flaws = [part.flaw for part in self.current if part.flaw]
         if self._repeated:
             flaws.append(f"the device name {min(self._repeated)} is used twice")
-        unlinked = self._link_counters()
+        unlinked = list(self._link_counters())
         expected = max((part.spec.pool.resource_slice_count for part in self.current), default=0)
-        if flaws or unlinked:
-            self.state, self.reason = PoolState.INVALID, (flaws or unlinked)[0]
-        elif len(self.current) != expected:
+        if len(self.current) != expected and not flaws:
             self.state = PoolState.INCOMPLETE
             self.reason = f"generation {self.generation} has {len(self.current)} slices and should have {expected}"
+        elif flaws or unlinked:
+            self.state, self.reason = PoolState.INVALID, (flaws or unlinked)[0]
         else:
             self.state, self.reason = PoolState.READY, ""
 
-    def _link_counters(self) -> list[str]:
-        """A counter set is sought in the device's own slice, and then in the one other slice that has it."""
+    def _link_counters(self) -> Iterator[str]:
+        """Joins the devices to their counter sets, and yields what is wrong with those."""
         parts = [part for part in self.current if part.partitioned]
-        groups: dict[str, dict[Slice, dict[str, Counter]]] = {}
-        for part in parts:
-            for group, limits in part.limits.items():
-                counters = {name: Counter((part.name, group), name, limit) for name, limit in limits.items()}
-                groups.setdefault(group, {})[part] = counters
-        return [flaw for part in parts for device in part.devices for flaw in _link(device, part, groups)]
+        sets: dict[str, dict[str, Counter]] = {}
+        for group, limits in (entry for part in parts for entry in part.limits):
+            if group in sets:
+                yield f"the counter set {group} is defined twice"
+            sets[group] = {
+                name: Counter((self.driver, self.name, group), name, limit) for name, limit in limits.items()
+            }
+        devices = [device for part in parts for device in part.devices]
+        entries = (entry for device in devices for entry in device.spec.consumes_counters)
+        rules = {entry.counter_set: Compatibility() for entry in entries if entry.compatibility_groups}
+        for device in devices:
+            yield from _link(device, sets, rules)
 
 
-def _link(device: Device, part: Slice, groups: dict[str, dict[Slice, dict[str, Counter]]]) -> Iterator[str]:
-    device.draws = {}
+def _link(device: Device, sets: dict[str, dict[str, Counter]], rules: dict[str, Compatibility]) -> Iterator[str]:
+    device.draws, device.groups = {}, {}
     for entry in device.spec.consumes_counters:
-        homes = groups.get(entry.counter_set, {})
-        counters = homes.get(part, next(iter(homes.values())) if len(homes) == 1 else {})
+        if (counters := sets.get(entry.counter_set)) is None:
+            yield f"device {device.id.name} draws on the unknown counter set {entry.counter_set}"
+            continue
+        if rule := rules.get(entry.counter_set):
+            device.groups[rule] = frozenset(entry.compatibility_groups or ("",))
+            rule.members.append(device)
         for name, drawn in entry.counters.items():
             if (counter := counters.get(name)) is None:
-                yield f"device {device.id.name} draws on the unknown or ambiguous counter {entry.counter_set}/{name}"
+                yield f"device {device.id.name} draws on the unknown counter {entry.counter_set}/{name}"
             elif (amount := nanos(drawn.value)) > 0:
                 device.draws[counter] = device.draws.get(counter, 0) + amount
                 counter.drawers.append(device)

@@ -4,17 +4,17 @@ A meter is anything of which a pick uses up an amount: a counter, a capacity, a 
 """
 
 from collections import Counter as Tally
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
 from shim.core.plugins.devices.bits import mask_of, positions
-from shim.core.plugins.devices.demand import Demand, Option
-from shim.core.plugins.devices.device import Counter, Device
+from shim.core.plugins.devices.demand import Demand, Option, Tie
+from shim.core.plugins.devices.device import Compatibility, Counter, Device
 from shim.core.plugins.devices.site import Site
 from shim.model.selectors import tolerated
 
-Caps = tuple[tuple[str, int], ...]  # how many more devices of a class the quota allows
+Caps = tuple[tuple[str, int], ...]  # how much more of each resource the quotas allow
 Costs = tuple[tuple[int, int], ...]  # meters and amounts
 
 _SET_UNITS = 1 << 20
@@ -58,7 +58,16 @@ class Problem:
         self.idle = mask_of(at for at, device in enumerate(self.devices) if not (device.in_use or device.starved))
         self.neighbourhoods = site.neighbourhoods()
         self.order = sorted(range(len(self.devices)), key=self._preference)
-        self.islands = {attribute: self._islands(attribute) for attribute in demand.attributes}
+        self._derived = {
+            (option, position, attribute): values
+            for option, offer in self.offers.items()
+            for position, attribute, values in offer.derived
+        }
+        self.islands = {tie: self._islands(tie) for tie in demand.ties}
+        self.grouped = mask_of(position for position, device in enumerate(self.devices) if device.groups)
+        # Copied, as a search may go on after the devices have changed.
+        self.groups = {position: self.devices[position].groups for position in positions(self.grouped)}
+        self._open_groups = {rule: rule.open_groups for groups in self.groups.values() for rule in groups}
 
         self.left: list[int] = []
         self.families: list[Family] = []
@@ -78,6 +87,34 @@ class Problem:
         if position in self.opening and not (opened >> position & 1 or option.spec.admin_access):
             return costs + self.opening[position]
         return costs
+
+    def values(self, option: Option, position: int, tie: Tie) -> tuple[Hashable, ...]:
+        if tie.derived:
+            return self._derived.get((option, position, tie.attribute), ())
+        return self.devices[position].values(tie.attribute)
+
+    def members(self, island: int, tie: Tie, option: Option) -> int:
+        """The island's devices for one option. That of a derived attribute has a run of bits for each option."""
+        size = len(self.devices)
+        return island >> option.number * size & (1 << size) - 1 if tie.derived else island
+
+    def compatible(self, need: Need, picks: Iterable[Pick]) -> int:
+        """Of the need's devices, those that have a compatibility group in common with all that is in use or picked."""
+        if need.option.spec.admin_access or not need.mask & self.grouped:
+            return need.mask
+        allowed = self.open_groups(picks)
+        return need.mask & ~mask_of(
+            position
+            for position in positions(need.mask & self.grouped)
+            if any(rule in allowed and allowed[rule].isdisjoint(own) for rule, own in self.groups[position].items())
+        )
+
+    def open_groups(self, picks: Iterable[Pick]) -> dict[Compatibility, frozenset[str]]:
+        allowed = {rule: groups for rule, groups in self._open_groups.items() if groups is not None}
+        for option, position in picks:
+            for rule, own in () if option.spec.admin_access else self.groups.get(position, {}).items():
+                allowed[rule] = allowed.get(rule, own) & own
+        return allowed
 
     def waive(self, family: Family) -> None:
         """Make the family's meters free, to learn whether they are what is in the way."""
@@ -112,19 +149,21 @@ class Problem:
         ranked = [-value for value in slack] if self.spread else slack
         return bool(device.spec.binding_conditions), device.size, ranked, first_neighbours
 
-    def _islands(self, attribute: str) -> list[int]:
+    def _islands(self, tie: Tie) -> list[int]:
         """The devices that have each value of the attribute."""
         masks: dict[Hashable, int] = {}
-        for position, device in enumerate(self.devices):
-            for value in device.values(attribute):
-                masks[value] = masks.get(value, 0) | 1 << position
+        size = len(self.devices)
+        for option in self.demand.options if tie.derived else self.demand.options[:1]:
+            for position in range(size):
+                for value in self.values(option, position, tie):
+                    masks[value] = masks.get(value, 0) | 1 << option.number * size + position
         return list(masks.values())
 
     def _need(self, option: Option) -> Need:
         offer = self.offers[option]
         mask = self.tolerable(option, offer.adequate if option.spec.admin_access else offer.adequate & ~self.taken)
         for tie in option.ties:
-            mask = mask_of(position for position in positions(mask) if self.devices[position].values(tie.attribute))
+            mask = mask_of(position for position in positions(mask) if self.values(option, position, tie))
         if not option.takes_all:
             return Need(option, option.spec.count, mask)
         return Need(option, offer.adequate.bit_count() or 1, 0 if offer.error or offer.trouble else mask)
@@ -136,19 +175,20 @@ class Problem:
     def _costs(self, option: Option, position: int) -> Iterator[tuple[int, int]]:
         device = self.devices[position]
         for tie in option.ties:
-            for value in device.values(tie.attribute) if tie.distinct else ():
+            for value in self.values(option, position, tie) if tie.distinct else ():
                 yield self._meter(Family(Gauge.DISTINCT, tie), value, 1), 1
         if option.claim in self._watching and not device.shareable:
             yield self._meter(Family(Gauge.ONCE_PER_CLAIM, option.claim), position, 1), 1
         if option.spec.admin_access:
             return
-        for name in device.classes:
-            if name in self._caps:
-                yield self._meter(Family(Gauge.QUOTA, name), None, self._caps[name]), 1
+        share = (device.shareable and device.share(option.amounts)) or {}
+        for name, amount in device.charge.items() if self._caps else ():
+            if amount and name in self._caps:
+                yield self._meter(Family(Gauge.QUOTA, name), None, self._caps[name]), amount
         if not device.shareable:
             yield from self._counter_costs(device)
             return
-        for name, amount in (device.share(option.amounts) or {}).items():
+        for name, amount in share.items():
             if amount > 0:
                 yield self._meter(Family(Gauge.CAPACITY, name), position, device.capacity_left(name)), amount
 

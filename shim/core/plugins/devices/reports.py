@@ -29,7 +29,7 @@ class DeviceRecord(NamedTuple):
     driver: str
     pool: str
     device: str
-    state: str  # free, allocated, shared, overlapped (by partitions in use) or unusable (its pool is invalid)
+    state: str  # free, allocated, shared, overlapped (by partitions in use) or unusable (its pool is not ready)
     all_nodes: bool
     nodes: tuple[str, ...]  # none when all reach it
     classes: tuple[str, ...]
@@ -64,7 +64,7 @@ def device_records(inventory: Inventory, book: ClaimBook) -> Iterator[DeviceReco
 def _state(device: Device, pool: Pool) -> str:
     if device.in_use:
         return "allocated" if device.taken else "shared"
-    if pool.state == PoolState.INVALID:
+    if pool.state != PoolState.READY:
         return "unusable"
     return "overlapped" if device.starved else "free"
 

@@ -7,7 +7,6 @@ from shim.core.plugins.devices.demand import Demand, Option
 from shim.core.plugins.devices.device import Device
 from shim.core.plugins.devices.problem import Pick
 from shim.model.devices import AllocatedDevices, Allocation, ClaimSpec, Configuration, DeviceResult
-from shim.model.quantity import spell
 from shim.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 
 NODE_NAME_FIELD = "metadata.name"
@@ -17,18 +16,16 @@ def allocation(
     demand: Demand, claim: int, identity: str, picks: Sequence[Pick], devices: Sequence[Device], node: str
 ) -> Allocation:
     """For one of the demand's claims. Share IDs derive from `identity`, so equal decisions are spelled alike."""
-    own = sorted((pick for pick in picks if pick.option.claim == claim), key=lambda pick: _order(demand, pick))
+    own = sorted(
+        (pick for pick in picks if pick.option.claim == claim), key=lambda pick: (pick.option.number, pick.position)
+    )
     results = tuple([_result(option, devices[position], identity) for option, position in own])
     config = tuple(_config(demand.specs[claim], list(dict.fromkeys(pick.option for pick in own))))
     return Allocation(AllocatedDevices(results, config), _node_selector([devices[at] for _, at in own], node))
 
 
-def _order(demand: Demand, pick: Pick) -> tuple[int, int]:
-    return demand.options.index(pick.option), pick.position
-
-
 def _result(option: Option, device: Device, identity: str) -> DeviceResult:
-    share = device.share(option.amounts) if device.shareable and not option.spec.admin_access else None
+    requested = option.spec.capacity.requests if option.spec.capacity else {}
     return DeviceResult(
         option.name,
         *device.id,
@@ -37,7 +34,7 @@ def _result(option: Option, device: Device, identity: str) -> DeviceResult:
         binding_conditions=device.spec.binding_conditions,
         binding_failure_conditions=device.spec.binding_failure_conditions,
         share_id=str(uuid5(NAMESPACE_URL, f"{identity}/{option.name}/{device.id}")) if device.shareable else "",
-        consumed_capacity={name: spell(amount) for name, amount in (share or {}).items()},
+        consumed_capacity=device.spell_share(requested) if device.shareable and not option.spec.admin_access else {},
     )
 
 

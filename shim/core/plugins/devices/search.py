@@ -114,25 +114,39 @@ class Search:
         return Need(request[0], min(need.missing for need in needs), union(need.mask for need in needs))
 
     def _tighten(self, state: _State) -> _State:
-        """Drop the devices that a need cannot pay for, or whose island is too small."""
+        """Drop the devices that a need cannot pay for, that are incompatible, or whose island is too small."""
         needs = state.needs
         if state.left:
             needs = tuple(
                 need._replace(mask=affordable(self.problem, need, state.left, state.opened)) for need in needs
             )
+        if self.problem.grouped:
+            needs = tuple(need._replace(mask=self.problem.compatible(need, state.picks)) for need in needs)
         for tie in state.loose:
-            needs = _confined(needs, tie, union(self._roomy_islands(needs, tie)))
+            needs = self._confined(needs, tie, union(self._roomy_islands(needs, tie)))
         return state._replace(needs=needs)
 
     def _roomy_islands(self, needs: Sequence[Need], tie: Tie) -> list[int]:
         tied = [need for need in needs if tie in need.option.ties]
-        usable, total = union(need.mask for need in tied), sum(need.missing for need in tied)
-        return [
-            island
-            for island in self.problem.islands[tie.attribute]
-            if all((need.mask & island).bit_count() >= need.missing for need in tied)
-            and ((usable & island).bit_count() >= total or usable & island & self.problem.shareable)
-        ]
+        total, roomy = sum(need.missing for need in tied), []
+        for island in self.problem.islands[tie]:
+            usable = 0
+            for need in tied:
+                own = need.mask & self.problem.members(island, tie, need.option)
+                if own.bit_count() < need.missing:
+                    break
+                usable |= own
+            else:
+                if usable.bit_count() >= total or usable & self.problem.shareable:
+                    roomy.append(island)
+        return roomy
+
+    def _confined(self, needs: Sequence[Need], tie: Tie, island: int) -> tuple[Need, ...]:
+        members = self.problem.members
+        return tuple(
+            need._replace(mask=need.mask & members(island, tie, need.option)) if tie in need.option.ties else need
+            for need in needs
+        )
 
     def _match(self, state: _State) -> list[list[int]] | None:
         needs = (*state.needs, *map(self._loosest, state.undecided))
@@ -162,28 +176,29 @@ class Search:
         settled = state._replace(loose=tuple(other for other in state.loose if other is not tie))
         tied = [need for need in state.needs if tie in need.option.ties]
         tried: dict[Hashable, None] = {}
-        islands = sorted(self._roomy_islands(state.needs, tie), key=lambda island: self._waste(tied, island))
+        islands = sorted(self._roomy_islands(state.needs, tie), key=lambda island: self._waste(tied, tie, island))
         for island in islands:
             if tried and self._island_role(state, tie, island) in tried:
                 continue
-            yield settled._replace(needs=_confined(state.needs, tie, island))
+            yield settled._replace(needs=self._confined(state.needs, tie, island))
             tried[self._island_role(state, tie, island)] = None
 
-    def _waste(self, tied: list[Need], island: int) -> tuple[int, float, int]:
+    def _waste(self, tied: list[Need], tie: Tie, island: int) -> tuple[int, float, int]:
         problem = self.problem
         best = [
             problem.devices[position]
-            for need in tied
-            for position in islice((at for at in problem.order if (need.mask & island) >> at & 1), need.missing)
+            for need in self._confined(tied, tie, island)
+            for position in islice((at for at in problem.order if need.mask >> at & 1), need.missing)
         ]
-        idle = (island & problem.idle).bit_count()
+        idle = (union(problem.members(island, tie, need.option) for need in tied) & problem.idle).bit_count()
         awaited = sum(bool(device.spec.binding_conditions) for device in best)
         return awaited, sum(device.size for device in best), -idle if problem.spread else idle
 
     def _island_role(self, state: _State, tie: Tie, island: int) -> Hashable:
         """Equal for islands that could swap places."""
         problem = self.problem
-        if any(island & other for other in problem.islands[tie.attribute] if other is not island):
+        overlaps = any(island & other for other in problem.islands[tie] if other is not island)
+        if overlaps or any(other.derived for other in state.loose):
             return island
         others = dict.fromkeys(other.attribute for other in state.loose if other.attribute != tie.attribute)
         roles = Counter(
@@ -197,7 +212,15 @@ class Search:
         picks = [Pick(need.option, at) for need, chosen in zip(state.needs, matched, strict=True) for at in chosen]
         for pick in picks:
             opened = self._pay(pick, left, opened)
-        return _State((), (), (), left, opened, (*state.picks, *picks)) if min(left, default=0) >= 0 else None
+        finished = _State((), (), (), left, opened, (*state.picks, *picks))
+        return finished if min(left, default=0) >= 0 and self._compatible(finished.picks) else None
+
+    def _compatible(self, picks: Sequence[Pick]) -> bool:
+        if not self.problem.grouped:
+            return True
+        allowed, groups = self.problem.open_groups(picks), self.problem.groups
+        held = (position for option, position in picks if not option.spec.admin_access)
+        return all(allowed[rule] for position in held for rule in groups.get(position, ()))
 
     def _take(self, state: _State, taker: int, position: int) -> _State:
         pick, left, bit = Pick(state.needs[taker].option, position), list(state.left), 1 << position
@@ -235,14 +258,18 @@ class Search:
     def _role(self, state: _State, position: int) -> Hashable:
         """Equal for devices that could swap places. A meter of a device's own matters only for what it has left."""
         problem = self.problem
-        return problem.shareable >> position & 1, *(
-            tuple(
-                ((problem.families[meter], state.left[meter]) if self._private[meter] else meter, amount)
-                for meter, amount in problem.price(need.option, position, state.opened)
-            )
-            if need.mask >> position & 1
-            else None
-            for need in state.needs
+        return (
+            problem.shareable >> position & 1,
+            tuple(problem.groups.get(position, {}).items()),
+            *(
+                tuple(
+                    ((problem.families[meter], state.left[meter]) if self._private[meter] else meter, amount)
+                    for meter, amount in problem.price(need.option, position, state.opened)
+                )
+                if need.mask >> position & 1
+                else None
+                for need in state.needs
+            ),
         )
 
     @cached_property
@@ -256,7 +283,3 @@ def affordable(problem: Problem, need: Need, left: Sequence[int], opened: int) -
         for position in positions(need.mask)
         if all(amount <= left[meter] for meter, amount in problem.price(need.option, position, opened))
     )
-
-
-def _confined(needs: Sequence[Need], tie: Tie, allowed: int) -> tuple[Need, ...]:
-    return tuple(need._replace(mask=need.mask & allowed) if tie in need.option.ties else need for need in needs)

@@ -10,7 +10,7 @@ from shim.core.plugins.devices.device import Device, Reach
 from shim.core.plugins.devices.pools import Pool, PoolState, Slice
 from shim.core.state.hints import Hint, node_label
 from shim.core.state.nodes import ChangeLog, Node, NodeTable
-from shim.model.resources import DEVICES_SUFFIX, add_into
+from shim.model.resources import add_into
 
 _VERY_MANY = 1 << 20
 
@@ -22,22 +22,25 @@ class Stock:
         self.shelf = shelf
         parts = sorted(shelf.slices.items(), key=lambda entry: (entry[1].driver, entry[1].name, entry[0].name))
         self.devices = [
-            device for part, pool in parts if pool.state != PoolState.INVALID for device in part.by_reach[shelf.reach]
+            device for part, pool in parts if pool.state == PoolState.READY for device in part.by_reach[shelf.reach]
         ]
         self.troubled: dict[Pool, list[Device]] = {}  # incomplete or invalid, with what it shows here
         for part, pool in parts:
             if pool.state != PoolState.READY:
                 self.troubled.setdefault(pool, []).extend(part.by_reach[shelf.reach])
-        self.partitioned = any(device.draws for device in self.devices)
+        self.partitioned = any(device.draws or device.groups for device in self.devices)
         self._usage: Hashable = None
+
+    @property
+    def is_current(self) -> bool:
+        return self.shelf.stock is self
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        """The most that its devices could be charged as, in each class."""
+        """The most that its devices could be charged."""
         total: dict[str, int] = {}
         for device in self.devices:
-            units = _VERY_MANY if device.shareable else 1
-            add_into(total, {name + DEVICES_SUFFIX: units for name in device.classes})
+            add_into(total, device.charge, _VERY_MANY if device.shareable else 1)
         return total
 
     @cached_property
@@ -68,8 +71,9 @@ class Stock:
             [
                 (
                     (device.id.driver, device.spec.capacity, device.shareable, bool(device.spec.binding_conditions)),
-                    (device.size, device.taints, device.classes, [hex(island) for island in islands]),
+                    (device.size, device.taints, device.classes, device.charge, [hex(island) for island in islands]),
                     [(counter.name, str(counter.limit), str(amount)) for counter, amount in device.draws.items()],
+                    [sorted(groups) for groups in device.groups.values()],
                 )
                 for device, islands in zip(self.devices, self.islands, strict=True)
             ]
@@ -81,9 +85,13 @@ class Stock:
         if self._usage is None:
             devices = list(enumerate(self.devices))
             amounts = [
-                (position, device.in_use, *device.consumed.items(), *[counter.left for counter in device.draws])
+                (
+                    *(position, device.in_use, *device.consumed.items()),
+                    *[counter.left for counter in device.draws],
+                    *[rule.open_groups for rule in device.groups],
+                )
                 for position, device in devices
-                if device.shareable or device.draws
+                if device.shareable or device.draws or device.groups
             ]
             # A frozen set remembers its hash.
             self._usage = mask_of(position for position, device in devices if device.taken), frozenset(amounts)

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from shim.cel import SelectorError
+from shim.core.plugins.devices.classes import Steps, finish
 from shim.core.plugins.devices.demand import Demand, Option
 from shim.core.plugins.devices.device import Device
 from shim.core.plugins.devices.pools import Pool, PoolState
@@ -16,28 +18,43 @@ class Offer(NamedTuple):
     adequate: int = 0  # of those, the ones whose capacity would do
     error: str = ""  # of a selector, on a device that therefore does not count
     trouble: str = ""  # with a pool that could hold more matches
+    derived: tuple[tuple[int, str, tuple[Hashable, ...]], ...] = ()  # positions, attributes and their values
 
 
 def offers_of(demand: Demand, stock: Stock) -> tuple[Offer, ...]:
     """One for each option, or none at all if the stock does not bear on the demand."""
-    offers = tuple([_offer(option, stock) for option in demand.options])
-    return offers if any(map(any, offers)) else ()
+    return finish(scan(demand, stock))
 
 
-def _offer(option: Option, stock: Stock) -> Offer:
+def scan(demand: Demand, stock: Stock) -> Steps[tuple[Offer, ...]]:
+    offers = []
+    for option in demand.options:
+        offers.append((yield from _offer(demand, option, stock)))
+    return tuple(offers) if any(map(any, offers)) else ()
+
+
+def _offer(demand: Demand, option: Option, stock: Stock) -> Steps[Offer]:
     device_class, judge = option.spec.device_class_name, option.selectors.judge
+    attributes = [tie.attribute for tie in option.ties if tie.derived]
     selected = adequate = 0
     error = ""
+    derived = []
     for position, device in enumerate(stock.devices):
         outcome = judge(device) if device_class in device.classes else device.class_errors.get(device_class, False)
+        if outcome is True and attributes:
+            try:
+                derived += [(position, name, demand.derive(option, device, name)) for name in attributes]
+            except SelectorError as failure:
+                outcome = str(failure)
         if outcome is True:
             selected |= 1 << position
             if not (option.amounts or device.shareable) or device.share(option.amounts) is not None:
                 adequate |= 1 << position
         elif outcome:
             error = error or outcome
+        yield 1
     troubles = [_describe(pool) for pool, shown in stock.troubled.items() if _may_hold(shown, device_class)]
-    return Offer(selected, adequate, error, troubles[0] if troubles else "")
+    return Offer(selected, adequate, error, troubles[0] if troubles else "", tuple(derived))
 
 
 def _may_hold(shown: list[Device], device_class: str) -> bool:
@@ -70,12 +87,13 @@ class Site:
         """For the demand's option of that number."""
         total, start = Offer(), 0
         for stock, offers in zip(self.stocks, self.offers, strict=True):
-            selected, adequate, error, trouble = offers[number]
+            selected, adequate, error, trouble, derived = offers[number]
             total = Offer(
                 total.selected | selected << start,
                 total.adequate | adequate << start,
                 total.error or error,
                 total.trouble or trouble,
+                total.derived + tuple([(position + start, name, values) for position, name, values in derived]),
             )
             start += len(stock.devices)
         return total
@@ -98,7 +116,7 @@ def relations(stocks: tuple[Stock, ...], attributes: tuple[str, ...]) -> Hashabl
     counters = [counter for device in devices for counter in device.draws]
     return (
         *[_numbered([device.values(attribute) for device in devices]) for attribute in attributes],
-        _numbered([counters, [counter.group for counter in counters]]),
+        _numbered([counters, [counter.group for counter in counters], *[device.groups for device in devices]]),
     )
 
 

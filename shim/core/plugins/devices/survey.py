@@ -11,13 +11,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from shim.core.plugins.devices.classes import Steps
 from shim.core.plugins.devices.demand import Demand, Refusal
 from shim.core.plugins.devices.explain import explain
 from shim.core.plugins.devices.fitness import waste
 from shim.core.plugins.devices.layout import Layout
 from shim.core.plugins.devices.problem import Caps, Pick, Problem
 from shim.core.plugins.devices.search import Search
-from shim.core.plugins.devices.site import Offer, Site, offers_of
+from shim.core.plugins.devices.site import Offer, Site, offers_of, scan
 from shim.core.state.nodes import Mask, Node, NodeTable
 
 # One reading may take this many steps in all, beyond the few that every search gets.
@@ -26,6 +27,7 @@ _FREE_STEPS = 16
 _MOST_STEPS = 100_000  # for one search, over all of its retries
 _MAX_OUTCOMES = 4096
 _MAX_BOARDS = 8
+_NODE_COST = 100  # about the microseconds that it takes to place one in the layout, or to look up its outcome
 
 S = TypeVar("S", bound=np.generic)
 
@@ -94,16 +96,47 @@ class Survey:
         self._generation = layout.generation
         self._offers: dict[int, tuple[Offer, ...]] = {}  # by the look of a stock
         self._boards: dict[Caps, _Board] = {}
+        self._prepared_for: Hashable = None
 
     def read(self, among: Mask, caps: Caps) -> Reading:
-        states = self._layout.states(among)
+        states = self._layout.states(among, self.demand.literals)
         board = self._board(caps)
         self._steps_left = _READING_STEPS
-        if (unknown := (among & ~board.known.take(states)).nonzero()[0]).size:
-            _, firsts = np.unique(states[unknown], return_index=True)
-            for index in np.sort(unknown[firsts]).tolist():
-                board.post(states[index].item(), self._outcome(self._site(self._nodes.at(index)), caps))
+        for index in _samples(states, among & ~board.known.take(states)):
+            board.post(states[index].item(), self._outcome(self._site(self._nodes.at(index)), caps))
         return Reading(board, states)
+
+    @property
+    def prepared(self) -> bool:
+        return self._prepared_for == self._layout.version
+
+    def prepare(self) -> Steps[None]:
+        """Does the work of a first reading of all nodes. Anything may change while it is paused."""
+        layout, nodes, literals = self._layout, self._nodes, self.demand.literals
+        unlocated = np.flatnonzero(layout.unlocated()).tolist()
+        version, self._steps_left = layout.version, _READING_STEPS
+        for index in unlocated:
+            if node := nodes.slots[index]:
+                layout.state(node, literals)
+                yield _NODE_COST
+        states = layout.states(among := nodes.present & ~layout.unlocated(), literals)
+        for index in _samples(states, among & ~self._board(()).known.take(states)):
+            if node := nodes.slots[index]:
+                yield from self._scan(node)
+            if node := nodes.slots[index]:
+                self._at(node, ())
+                yield _NODE_COST
+        self._prepared_for = version
+
+    def _scan(self, node: Node) -> Steps[None]:
+        self._layout.follow()
+        self._follow_layout()
+        offers = self._offers  # replaced if the looks are numbered anew
+        for stock, look in self._layout.stocks(node, self.demand.literals).items():
+            if look not in offers:
+                scanned = yield from scan(self.demand, stock)
+                if stock.is_current:
+                    offers[look] = scanned
 
     def site(self, node: Node) -> Site:
         self._layout.follow()
@@ -143,7 +176,7 @@ class Survey:
         return bool(paused)
 
     def _at(self, node: Node, caps: Caps) -> _Outcome:
-        state = self._layout.state(node)
+        state = self._layout.state(node, self.demand.literals)
         board = self._board(caps)
         if not board.known[state]:
             board.post(state, self._outcome(self._site(node), caps))
@@ -155,7 +188,7 @@ class Survey:
 
     def _site(self, node: Node) -> Site:
         offered = {}
-        for stock, look in self._layout.stocks(node).items():
+        for stock, look in self._layout.stocks(node, self.demand.literals).items():
             if look not in self._offers:
                 self._offers[look] = offers_of(self.demand, stock)
             if self._offers[look]:
@@ -190,6 +223,12 @@ class Survey:
         if (picks := search.picks) is not None:
             outcome.picks, outcome.waste = picks, waste(search.problem, picks)
             outcome.rank = sum(option.rank for option in dict.fromkeys(pick.option for pick in picks))
+
+
+def _samples(states: NDArray[np.intp], among: Mask) -> list[int]:
+    """The index of the first node in each state."""
+    indexes = among.nonzero()[0]
+    return np.sort(indexes[np.unique(states[indexes], return_index=True)[1]]).tolist() if indexes.size else []
 
 
 def _widened(column: NDArray[S], size: int) -> NDArray[S]:

@@ -7,6 +7,7 @@ from shim.core.plugins.devices.book import COPY_PREFIX, ClaimBook
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.classes import Classes
 from shim.core.plugins.devices.extended import Served
+from shim.core.plugins.devices.pools import unimplemented
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.nodes import Mask, Node, NodeTable
@@ -78,6 +79,8 @@ def _unmade(template: str) -> str:
 
 def _obstacle(ask: Ask, entry: int, claim: Claim) -> tuple[str, str] | None:
     template = ask.claims[entry].template
+    if (unknown := (claim.source or claim).unknown_field) and not claim.held:
+        return "claim-invalid", unimplemented(unknown)
     if claim.source:
         kind = "claim" if template.startswith(COPY_PREFIX) else "template"
         return None if claim.spec else ("claim-missing", f"{kind} {template.removeprefix(COPY_PREFIX)} does not exist")

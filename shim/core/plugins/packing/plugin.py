@@ -31,7 +31,7 @@ class Packing:
         """`node_rules` say which nodes a shape may use."""
         self._node_rules = node_rules
         self._nodes, self._devices, self._spread = context.nodes, devices, context.options.spread_devices
-        self.supply = Supply(context.nodes, devices.shelves)
+        self.supply = Supply(context.nodes, devices.shelves, devices.evaluator)
         self.workload = Workload()
         self._allowed: LRU[bytes, Column[np.bool_]] = LRU(_MAX_NODE_RULES)
         self._losses: _Losses | None = None

@@ -67,8 +67,7 @@ def _for_claim(spec_json: bytes) -> tuple[Request, ...]:
     claim = msgspec.json.decode(spec_json, type=ClaimSpec).devices
     requests = []
     for request in claim.requests:
-        options = (request.exactly,) if request.exactly else request.first_available
-        alternatives = tuple(replace(option, name="") for option in options if not option.admin_access)
+        alternatives = tuple(replace(option, name="") for option in request.alternatives if not option.admin_access)
         matched = (
             constraint.match_attribute
             for constraint in claim.constraints

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shim.cel import Evaluator
 from shim.core.plugins.devices.classes import Filter
 from shim.core.plugins.devices.device import Counter, Device
 from shim.core.plugins.devices.layout import Lens
@@ -32,6 +33,7 @@ Indexes = NDArray[np.intp]
 _MAX_LENSES = 64
 _MAX_REQUESTS = 1024
 _SPARE_LOOKS = 256
+_MAX_EVALUATIONS = 256  # of a request's selectors, each on the devices of one node
 _MANY = float(2**32)
 
 
@@ -78,22 +80,29 @@ class _Looks:
     """Numbers the nodes so that those which a lens cannot tell apart are equal."""
 
     def __init__(self, lens: Lens, nodes: NodeTable, supply: "Supply") -> None:
-        self._lens, self._supply = lens, supply
+        self.lens, self._nodes, self._supply = lens, nodes, supply
+        self._counted = -1, 0
         self.numbers: dict[Hashable, int] = {}
         self.column = Column(nodes, np.intp, self._number, supply.restocked)
         self.offers: LRU[Request, dict[int, Floats]] = LRU(_MAX_REQUESTS)
 
+    def count(self) -> int:
+        """How many different ones the nodes have now."""
+        if self._counted[0] != (version := self._supply.restocked.version):
+            self._counted = version, len(np.unique(self.column.values()[self._nodes.present]))
+        return self._counted[1]
+
     def _number(self, node: Node) -> int:
         resources, stock, _ = self._supply.hardware[node.index]
-        published = stock and (self._lens.look(stock), relations((stock,), self._lens.tied_by))
+        published = stock and (self.lens.look(stock), relations((stock,), self.lens.tied_by))
         return self.numbers.setdefault((resources, published), len(self.numbers))
 
 
 class Supply:
     """Call `follow` before reading it."""
 
-    def __init__(self, nodes: NodeTable, shelves: Shelves) -> None:
-        self._nodes, self._shelves = nodes, shelves
+    def __init__(self, nodes: NodeTable, shelves: Shelves, evaluator: Evaluator) -> None:
+        self._nodes, self._shelves, self._evaluator = nodes, shelves, evaluator
         self.restocked = ChangeLog()  # a node's devices were replaced
         self.changed = ChangeLog()  # that, or what is left on it
         self.hardware: dict[int, _Hardware] = {}
@@ -121,7 +130,15 @@ class Supply:
             self._recount(index)
 
     def looks(self, request: Request) -> _Looks:
-        lens = self._lenses.fetch(request, partial(_lens, request))
+        """Selectors that tell too many nodes apart, as those on `uuid` do, are left to the device search."""
+        lens = self._lenses.fetch(request, partial(_lens, request, self._evaluator))
+        looks = self._looks_through(lens)
+        selectors = sum([len(option.selectors) for option in request.alternatives])
+        if selectors and selectors * looks.count() > _MAX_EVALUATIONS:
+            return self._looks_through(lens._replace(selected_by=()))
+        return looks
+
+    def _looks_through(self, lens: Lens) -> _Looks:
         looks = self._looks.get(lens)
         if looks is None or len(looks.numbers) > 2 * len(self._nodes.slots) + _SPARE_LOOKS:
             looks = self._looks[lens] = _Looks(lens, self._nodes, self)
@@ -132,10 +149,11 @@ class Supply:
         looks = self.looks(request)
         known = looks.offers.fetch(request, dict)
         numbers, firsts, alike = np.unique(looks.column.values()[indexes], return_index=True, return_inverse=True)
+        evaluator = self._evaluator if looks.lens == self._lenses[request] else None
         rows = []
         for number, index in zip(numbers.tolist(), indexes[firsts].tolist(), strict=True):
             if number not in known:
-                known[number] = _offer(request, self.hardware[index], self.left.shape[1])
+                known[number] = _offer(request, self.hardware[index], self.left.shape[1], evaluator)
             rows.append(known[number])
         return np.stack(rows, axis=1)[:, alike]
 
@@ -189,14 +207,16 @@ def _units(devices: list[Device]) -> list[_Unit]:
     ]
 
 
-def _lens(request: Request) -> Lens:
-    reads = [read for option in request.alternatives for read in Filter(option.selectors).attributes_read()]
+def _lens(request: Request, evaluator: Evaluator) -> Lens:
+    filters = [Filter.compiled(option.selectors, evaluator) for option in request.alternatives]
+    reads = [expression.attributes for each in filters for expression in each.expressions]
     names = tuple(sorted({name for read in reads for name in read or ()}))
     classes = tuple(dict.fromkeys(option.device_class_name for option in request.alternatives))
-    return Lens(classes, None if None in reads else names, tuple(filter(None, [request.match_attribute])))
+    return Lens(classes, None if None in reads else names, (), tuple(filter(None, [request.match_attribute])))
 
 
-def _offer(request: Request, hardware: _Hardware, width: int) -> Floats:
+def _offer(request: Request, hardware: _Hardware, width: int, evaluator: Evaluator | None) -> Floats:
+    """Without an evaluator, selectors are ignored."""
     table = np.zeros((len(Offers._fields), width))
     offer = Offers(*table)
     offer.need[:], offer.wanted[:] = ONE, request.count or 1
@@ -204,7 +224,7 @@ def _offer(request: Request, hardware: _Hardware, width: int) -> Floats:
         offer.most[hardware.resources.index(request.resource)] = _MANY
         return table
     for option in request.alternatives:
-        suitable = _suitable(option, hardware.units)
+        suitable = _suitable(option, hardware.units, evaluator)
         found = sum(map(len, suitable))
         wanted = found if option.allocation_mode == "All" else option.count
         if not 0 < wanted <= found:
@@ -222,9 +242,9 @@ def _offer(request: Request, hardware: _Hardware, width: int) -> Floats:
     return table
 
 
-def _suitable(option: Alternative, units: Sequence[_Unit]) -> list[dict[Device, int]]:
+def _suitable(option: Alternative, units: Sequence[_Unit], evaluator: Evaluator | None) -> list[dict[Device, int]]:
     """For each unit, the devices that could serve the alternative, with what each would take of it."""
-    selectors = Filter(option.selectors)
+    selectors = Filter.compiled(option.selectors, evaluator) if evaluator else None
     try:
         amounts = {name: nanos(text) for name, text in option.capacity.requests.items()} if option.capacity else {}
     except QuantityError:
@@ -234,7 +254,7 @@ def _suitable(option: Alternative, units: Sequence[_Unit]) -> list[dict[Device, 
             device: unit.need(device, share)
             for device in unit.devices
             if option.device_class_name in device.classes
-            and selectors.judge(device) is True
+            and (not selectors or selectors.judge(device) is True)
             and all(tolerated(taint, option.tolerations) for taint in device.taints)
             and (share := device.share(amounts)) is not None
         }
