@@ -9,6 +9,7 @@ from shim.model.resources import DEVICES_SUFFIX
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import (
     allocated,
+    carry_out,
     claim,
     cluster,
     device_class,
@@ -16,7 +17,9 @@ from tests.support.devices import (
     granted,
     has,
     job,
+    pool,
     results,
+    shareable,
     want,
 )
 from tests.support.queues import document, queue
@@ -142,3 +145,68 @@ def test_claims_count_toward_an_extended_resource_for_as_long_as_their_class_nam
     assert app.allocated[EXTENDED] == 2
     rig.apply(device_class())
     assert EXTENDED not in app.allocated
+
+
+def test_admin_access_is_free_and_each_share_counts_as_a_device(rig):
+    rig.apply(*job("admin", want("all", adminAccess=True), labels=FRUGAL))
+    assert (len(granted(rig, "admin")), charged(rig, "frugal")) == (4, (0, 0))
+    rig.apply(pool("n1", [shareable("s", "10", model="a100")]))
+    rig.apply(*job("p", want(memory="1"), want(memory="1"), labels=FRUGAL))
+    assert charged(rig, "frugal") == (2, 0)
+
+
+def test_charges_follow_classes_and_outlast_a_slice_and_a_restart(rig):
+    rig.apply(*job("p", labels=FRUGAL))
+    carry_out(rig, "p")
+    rig.restart_core()
+    assert charged(rig, "frugal") == (1, 1)
+    rig.apply(device_class("h100", "false"))
+    assert charged(rig, "frugal") == (1, 0)
+    rig.apply(device_class("h100"))
+    rig.delete("ResourceSlice", "n1")
+    assert charged(rig, "frugal") == (1, 1)
+    rig.restart_core()
+    assert charged(rig, "frugal") == (1, 0)
+
+
+def test_capacity_and_the_least_charge_count_every_covering_class(rig):
+    rig.apply(*job("sure", want(5, of="h100"), labels=FREE), *job("either", [want(6, of="h100"), want(5)], labels=FREE))
+    partition = rig.core.partition
+    least = {ask.name: partition.framework.devices.least_charge(ask) for ask in partition.asks.values()}
+    assert least == {"sure": {GPU: 5, H100: 5}, "either": {GPU: 5}}
+    assert partition.framework.devices.capacity() == {GPU: 4, H100: 3}
+
+
+def test_devices_are_chosen_within_the_tightest_quota_on_the_path():
+    rig = Rig(document(queue("p", queue("a", max={H100: 1}), max={H100: 3})))
+    rig.apply(*cluster(n1=STOCK), device_class("h100", has("model", "h100")))
+    rig.apply(*job("p", want(2), labels={"applicationId": "p", "queue": "root.p.a"}))
+    assert granted(rig, "p") == ["h0", "a0"]
+
+
+def test_devices_are_chosen_within_what_an_unpaid_claim_leaves_of_the_quota(rig):
+    rig.apply(allocated(claim("old"), "n1", "h0"), claim("new"), pod("p", claims=["old", "new"], labels=FRUGAL))
+    assert granted(rig, "p") == ["h0", "a0"]
+
+
+def test_a_charge_that_passes_to_a_leaving_pod_counts_as_leaving(rig):
+    rig.apply(claim("c", want(of="h100")), pod("a", claims=["c"], labels=FREE))
+    rig.apply(pod("b", claims=["c"], labels=FRUGAL))
+    carry_out(rig, "a")
+    carry_out(rig, "b")
+    leaver = rig.get("Pod", "b")
+    leaver["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    rig.apply(leaver)
+    frugal = rig.core.partition.queues.by_path["root.frugal"]
+    rig.delete("Pod", "a")
+    assert frugal.leaving[H100] == 1
+    rig.delete("Pod", "b")
+    assert frugal.leaving == {}
+
+
+def test_a_node_counts_all_that_it_reaches_whatever_is_in_use(rig):
+    rig.apply(*job("p", labels=FREE), pool("fabric", gpus(2, model="h100"), allNodes=True))
+    partition = rig.core.partition
+    assert partition.framework.devices.counts(partition.nodes.by_name["n1"]) == {GPU: 6, H100: 5}
+    rig.apply(pool("fabric", [shareable("s", "10", model="a100")], allNodes=True))
+    assert partition.framework.devices.counts(partition.nodes.by_name["n1"])[GPU] > 1000
