@@ -22,8 +22,8 @@ ROUND_SECONDS = 1.0
 JOB_ROUNDS, NODES = 6, 8
 WARM_UP_SHARE = 0.25
 SMALL_STORES = """
-import runpy, shim.cache.history, shim.core.state.event_log, shim.core.lifecycle, shim.dispatch.events
-shim.cache.history.OBJECTS_PER_MACHINE = shim.core.lifecycle.MAX_ENDED = 50
+import runpy, shim.cache.history, shim.core.state.event_log, shim.core.state.lifecycle, shim.dispatch.events
+shim.cache.history.OBJECTS_PER_MACHINE = shim.core.state.lifecycle.MAX_ENDED = 50
 shim.core.state.event_log.DEFAULT_CAPACITY = shim.dispatch.events.MAX_REMEMBERED = 500
 runpy.run_module("shim", run_name="__main__")
 """

@@ -33,7 +33,7 @@ def measure(arena, gpus):
         pass
     seconds = time.process_time() - started
     arena.settle()
-    assert len(arena.partition.holds.by_holder) == PREEMPTORS
+    assert len(arena.partition.reservations.by_holder) == PREEMPTORS
     planned = f"{PREEMPTORS} preemptors of {gpus} GPU(s), {len(arena.evicted)} victims"
     print(f"{planned}: {seconds:.2f} s of CPU, {PREEMPTORS / seconds:.0f} a second")
 

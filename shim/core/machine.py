@@ -1,13 +1,17 @@
 """The core as a machine: `receive` takes requests, `run` takes time, and `take` gives what it has to say."""
 
+import msgspec
+
 from shim.config.load import InvalidConfiguration, load
+from shim.core.cycle import Cycle
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.applications import ApplicationIntake
 from shim.core.intake.nodes import NodeIntake
 from shim.core.intake.objects import apply_object
 from shim.core.partition import Partition
-from shim.core.scheduler import Scheduler
+from shim.core.reporter import Reporter
 from shim.core.state.event_log import DEFAULT_CAPACITY
+from shim.core.state.events import Scheduled, Synced, VictimStays
 from shim.model.likeness import checksum
 from shim.model.wire import Request, Response
 from shim.util.text import natural_number
@@ -20,25 +24,31 @@ class Core:
     """One registration of one resource manager. Equal inputs give equal outputs."""
 
     def __init__(self, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float) -> None:
-        """Raises ValueError if the queue document or an option is invalid."""
+        """Raises ValueError if the queue configuration or an option is invalid."""
         self.request, self.registration, self.started = request, registration, now
         self.partition = Partition(request.rmID, load(request.config), request.options, now)
-        self.scheduler = Scheduler(self.partition, registration)
+        self.cycle = Cycle(self.partition)
+        self.sequence = 0  # of the last request applied
+        self.decisions = 0
+        self._reporter = Reporter(self.partition, request.options.report_gang_rooms)
+        self.partition.bus.on(Scheduled, self._send_decisions)
         self.extra_config: dict[str, str] = {}
         self._set_extra_config(dict(request.extraConfig))
         self._allocations = AllocationIntake(self.partition)
         self._nodes = NodeIntake(self.partition, self._allocations)
         self._applications = ApplicationIntake(self.partition, self._allocations)
         self.synced = not request.options.hold_until_synced
-        self.checksums: dict[tuple[str, str], int] = {}  # of the objects that the rules were given, by kind and key
+        self.checksums: dict[tuple[str, str], int] = {}  # of the objects that the plugins were given, by kind and key
         self._mid_batch = False
         self._settled = 0
+        if self.synced:
+            self.partition.bus.emit(Synced())
 
     def receive(self, request: Request, now: float) -> None:
         """Numbered requests must come in their order."""
         self.partition.timers.now = max(self.partition.timers.now, now)
         if request.order.sequence:
-            self.scheduler.sequence, self._mid_batch = request.order.sequence, request.order.more
+            self.sequence, self._mid_batch = request.order.sequence, request.order.more
         match request:
             case si_pb2.NodeRequest():
                 self._nodes.apply(request)
@@ -56,12 +66,15 @@ class Core:
         partition = self.partition
         partition.timers.advance(now)
         if not self.synced:
-            self.scheduler.stand_by()
+            # A standby decides nothing, but may be held for months, so nothing must pile up.
+            self.cycle.gangs.review()
+            partition.hints.take()
+            self._reporter.report()
             return False
         partition.backlog.set_cluster(partition.capacity())
-        while steps > 0 and self._may_decide and (cost := self.scheduler.step()):
+        while steps > 0 and self._may_decide and (cost := self.cycle.step()):
             steps -= cost
-        self.scheduler.report_waiting()
+        self._reporter.report()
         return steps <= 0
 
     def take(self) -> list[Response]:
@@ -75,7 +88,21 @@ class Core:
     @property
     def _may_decide(self) -> bool:
         window = self.request.options.decision_window
-        return not window or self.scheduler.decisions - self._settled < window
+        return not window or self.decisions - self._settled < window
+
+    def _send_decisions(self, event: Scheduled) -> None:
+        for ask in event.asks:
+            if ask.reservation or ask.node is None:
+                continue
+            message = self.partition.outbox.allocate(ask, self.partition.qualified_name)
+            if ask.revision:
+                self.decisions += 1
+                decision = message.decision
+                decision.number, decision.sequence = self.decisions, self.sequence
+                decision.registration, decision.revision = self.registration, ask.revision
+                decision.node_uid = ask.node.facts.uid
+                for name, grant in ask.grants.items():
+                    decision.grants[name] = msgspec.json.encode(grant)
 
     def _sync(self, request: sync_pb2.SyncRequest) -> None:
         if request.HasField("configuration"):
@@ -87,23 +114,24 @@ class Core:
             else:
                 self.checksums.pop((message.kind, message.key), None)
         for key in request.refused_victims:
-            self.scheduler.keeper.eviction_refused(key)
+            self.partition.bus.emit(VictimStays(key, refused=True))
         for key in request.dropped_victims:
-            self.scheduler.keeper.eviction_dropped(key)
+            self.partition.bus.emit(VictimStays(key, refused=False))
         if request.synced and not self.synced:
             self.synced = True
-            self.scheduler.recover()
+            self.cycle.gangs.review()
+            self.partition.bus.emit(Synced())
         self._settled = max(self._settled, request.settled)
 
     def _configure(self, request: si_pb2.UpdateConfigurationRequest) -> None:
         try:
             document = load(request.config)
         except InvalidConfiguration as error:
-            self.partition.outbox.refuse(f"the queue document is invalid, so the last good one stays: {error}")
+            self.partition.outbox.refuse(f"the queue configuration is invalid, so the last good one stays: {error}")
             return
         self._set_extra_config(dict(request.extraConfig))
         if document.checksum != self.partition.document.checksum:
-            self.scheduler.configure(document, standing_by=not self.synced)
+            self.partition.configure(document)
 
     def _set_extra_config(self, extra: dict[str, str]) -> None:
         self.extra_config = dict(sorted(extra.items()))

@@ -1,114 +1,119 @@
 """Everything that the core knows, wired together."""
 
 from collections.abc import Hashable
-from typing import Protocol
 
 import numpy as np
 
 from shim.config.spec import QueueConfiguration
-from shim.core.gangs.gang import group_of, topology_group_of
-from shim.core.lifecycle import Lifecycle
 from shim.core.plugins.framework import Confinement, Framework, Placement
 from shim.core.plugins.plugin import Context
-from shim.core.preemption.budgets import Budgets
-from shim.core.preemption.departures import TerminatingPods
+from shim.core.plugins.topology import Domains
 from shim.core.queueing.backlog import Backlog
-from shim.core.queueing.order import INT32_MAX
 from shim.core.state.accounts import awaits_a_start, headroom, name_device_quota, over_quota
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, Grants
+from shim.core.state.budgets import Budgets
 from shim.core.state.columns import Column
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.event_log import EventLog
+from shim.core.state.events import (
+    Allocated,
+    AskAdded,
+    AskLeaving,
+    Configured,
+    EventBus,
+    ReservationChanged,
+    SignatureChanged,
+    UsageChanged,
+)
 from shim.core.state.hints import RequeueHints
+from shim.core.state.lifecycle import Lifecycle
 from shim.core.state.nodes import Node, NodeTable
 from shim.core.state.outbox import Outbox
+from shim.core.state.pod_groups import gang_of, subgroup_of, topology_of
 from shim.core.state.queue_tree import QueueTree
-from shim.core.state.reservations import Holds
+from shim.core.state.queues import INT32_MAX
+from shim.core.state.reservations import Reservations
+from shim.core.state.runtimes import Runtimes
+from shim.core.state.terminating import TerminatingPods
 from shim.core.state.transaction import Transaction
+from shim.model.resources import add_into
 from shim.util.timers import Timers
 from si_proto.extensions_pb2 import Options
 from si_proto.si_pb2 import EventRecord
 
 
-class Watcher(Protocol):
-    """Follows the asks on behalf of gangs and of kept room."""
-
-    def entered(self, ask: Ask) -> None: ...
-
-    def leaving(self, ask: Ask) -> None:
-        """It is about to be removed, perhaps only to come back as its next revision."""
-
-    def gone(self, ask: Ask) -> None: ...
-
-    def regrouped(self, app: Application) -> None:
-        """Who counts as a member of its gang has changed, or whether the gang waits."""
-
-    def node_leaving(self, node: Node) -> None: ...
-
-
 class Partition:
-    watcher: Watcher
-
     def __init__(self, rm_id: str, document: QueueConfiguration, options: Options, now: float) -> None:
         self.rm_id = rm_id
         self.document = document
         self.timers = Timers(now)
+        self.bus = EventBus()
         self.events = EventLog(self.timers)
         self.outbox = Outbox()
         self.hints = RequeueHints()
         self.nodes = NodeTable(self.hints)
         self.asks: dict[str, Ask] = {}
         self.queues = QueueTree(document.partition, self.timers, self.events)
-        self.backlog = Backlog(self._class_key)
-        self.departures = TerminatingPods()
-        self.transaction = Transaction(self.nodes, self.hints, self.departures, self.backlog.usage_changed)
-        self.framework = Framework(
-            Context(
-                self.nodes,
-                self.hints,
-                self.timers,
-                self.outbox,
-                options,
-                self.backlog.reclassify,
-                self.transaction.recharge,
-            )
-        )
-        self.apps = Lifecycle(self.queues, self.backlog, self.hints, self.timers, self.events, self.outbox)
-        self.holds = Holds(self.transaction, self.framework)
+        self.apps = Lifecycle(self.queues, self.bus, self.hints, self.timers, self.events, self.outbox)
+        self.terminating = TerminatingPods()
+        self.transaction = Transaction(self.nodes, self.hints, self.terminating, self.bus)
+        self.reservations = Reservations(self.transaction, self.terminating, self.hints, self.bus)
+        self.runtimes = Runtimes()
         self.budgets = Budgets(honoured=not options.delete_victims)
+        self.framework = Framework(
+            Context(self.nodes, self.hints, self.timers, self.outbox, options, self.bus, self.transaction)
+        )
+        self.domains = Domains(self.nodes, self.framework)
+        self.backlog = Backlog(self.class_key, self.runtimes, self.bus)
         self.lowest_priority = Column(self.nodes, np.int64, _lowest_priority, self.nodes.occupancy)
         self.has_opted_out = Column(self.nodes, np.bool_, self._has_opted_out, self.nodes.occupancy)
-        self.reports_rooms = options.report_gang_rooms
-        self._arrivals = 0
+        self.arrivals = 0
+        self.subscribe()
         self.configure(document)
 
     @property
     def name(self) -> str:
         return self.document.partition.name
 
+    @property
+    def parts(self) -> list[object]:
+        """What a dry run may change, besides applications and what the transaction itself undoes."""
+        return [self.queues, self.queues.root, self.apps, self.terminating, self.reservations, self.budgets]
+
+    def subscribe(self) -> None:
+        """Keeps the backlog in order as the state changes."""
+        self.bus.on(UsageChanged, lambda event: self.backlog.usage_changed(event.app))
+        self.bus.on(SignatureChanged, lambda event: self.backlog.reclassify(event.ask))
+        self.bus.on(ReservationChanged, self._reconsider_holder)
+
     def is_named(self, name: str) -> bool:
         return not name or name.lower() in (self.name.lower(), self.qualified_name.lower())
 
     def next_arrival(self) -> int:
-        self._arrivals += 1
-        return self._arrivals
+        self.arrivals += 1
+        return self.arrivals
 
     def capacity(self) -> dict[str, int]:
         return {**self.nodes.capacity, **self.framework.devices.capacity()}
 
     def configure(self, document: QueueConfiguration) -> None:
+        for app in self.apps.active.values() if self.transaction.dry else ():
+            self.transaction.preserve(app)
+        weights = self.document.partition.resource_weights
+        self.transaction.on_undo(lambda: self.nodes.set_weights(weights))
         self.document = document
         self.qualified_name = f"[{self.rm_id}]{self.name}"
         self.queues.configure(document.partition)
         self.nodes.set_weights(document.partition.resource_weights)
-        self.framework.fullest_first = document.partition.node_sort == "binpacking"
+        self.transaction.assign(self.framework, fullest_first=document.partition.node_sort == "binpacking")
         self.backlog.reconsider(self.queues.root)
+        self.bus.emit(Configured())
 
     def find(
         self, app: Application, ask: Ask, within: Confinement | None = None, *, pack: bool = False
     ) -> Placement | Diagnosis:
-        """Where the ask would go now, under its quotas and every rule, or why nowhere. Changes nothing."""
+        """Where the ask would go now, under its quotas and every plugin, or why nowhere. Changes nothing."""
         if cause := over_quota(app, ask.resources):
             return Diagnosis(cause)
         found = self.framework.find(ask, headroom(app), within, pack=pack)
@@ -117,57 +122,86 @@ class Partition:
     def add_ask(self, ask: Ask, node: Node | None, grants: Grants) -> None:
         self.asks[ask.key] = ask
         self.framework.track(ask)
-        if ask.app:
-            ask.app.asks[ask.key] = ask
-            self.apps.asked(ask.app)
+        if app := ask.app:
+            self.transaction.preserve(app)
+            app.asks[ask.key] = ask
+            self.apps.asked(app)
         if node:
             self.transaction.allocate(ask, node, grants)
             if not ask.stays:
-                self.departures.add(ask)
-        elif ask.app:
-            self.backlog.add(ask.app, ask)
-        self.watcher.entered(ask)
+                self.terminating.add(ask)
+        elif app:
+            self.enqueue(app, ask)
+        self.bus.emit(AskAdded(ask))
 
-    def remove_ask(self, ask: Ask) -> None:
-        self.watcher.leaving(ask)
-        self.departures.discard(ask)
+    def remove_ask(self, ask: Ask, *, evicted: bool = False) -> None:
+        """Only a dry run has a pod `evicted`, which also frees its claims."""
+        if app := ask.app:
+            self.transaction.preserve(app)
+        self.bus.emit(AskLeaving(ask))
+        self.terminating.discard(ask)
         if ask.node:
-            self.departures.refresh(ask.node)
-            self.transaction.deallocate(ask)
-        elif ask.app and ask in self.backlog.class_of:
-            self.backlog.remove(ask.app, ask)
-        self.framework.untrack(ask)
+            self.terminating.refresh(ask.node)
+            (self.transaction.evict if evicted else self.transaction.deallocate)(ask)
+        elif app and ask in self.backlog.class_of:
+            self.dequeue(app, ask)
+        self.transaction.untrack(ask)
         del self.asks[ask.key]
-        if ask.app:
-            del ask.app.asks[ask.key]
+        if app:
+            del app.asks[ask.key]
+
+    def enqueue(self, app: Application, ask: Ask) -> None:
+        self.backlog.add(app, ask)
+        _count_pending(app, ask, 1)
+
+    def dequeue(self, app: Application, ask: Ask) -> None:
+        self.backlog.remove(app, ask)
+        _count_pending(app, ask, -1)
 
     def set_urgent(self, ask: Ask, urgent: bool) -> None:
         if ask.urgent != urgent:
-            ask.urgent = urgent
+            self.transaction.assign(ask, urgent=urgent)
             self.backlog.reclassify(ask)
 
     def count_allocation(self, app: Application, ask: Ask, node: Node) -> None:
-        """The ask has a node for real, and not in a trial."""
-        ask.placed_at = self.timers.now
+        """The ask has a node, and no checkpoint of an attempt will take it back."""
         app.queue.allocations += 1
         self.apps.placed(app)
         self.events.counts["allocations"] += 1
         self.events.record(EventRecord.APP, EventRecord.ADD, EventRecord.APP_ALLOC, app.id, ask.key, ask.resources)
         self.events.record(EventRecord.NODE, EventRecord.ADD, EventRecord.NODE_ALLOC, node.name, ask.key, ask.resources)
+        self.bus.emit(Allocated(ask))
+
+    def class_key(self, app: Application, ask: Ask) -> Hashable:
+        """Pending asks with equal keys get equal answers."""
+        gang = gang_of(ask) if app.gangs else None
+        if gang and gang.waiting:
+            return gang
+        if app.stock_gang and ask.task_group:
+            return ask.key, ask.urgent
+        own = self.reservations.by_holder.get(ask.key)
+        # What is reserved for a pod, or for its gang, sets it apart from its likes.
+        subgroup = gang and (subgroup_of(ask) or topology_of(ask))
+        apart = ask.urgent, subgroup, own if own and own.ready else None, ask.reservation
+        standing = (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, ask.priority)
+        return (*standing, apart, self.runtimes.duration(ask), ask.deadline, self.framework.signature(ask))
+
+    def _reconsider_holder(self, event: ReservationChanged) -> None:
+        reservation = event.reservation
+        if not isinstance(reservation.holder, str):
+            if reservation.ready:
+                self.hints.announce(reservation.holder)
+        elif ask := self.asks.get(reservation.holder):
+            self.backlog.reclassify(ask)
 
     def _has_opted_out(self, node: Node) -> bool:
         return any(ask.app and not ask.preemptible and key in self.asks for key, ask in node.asks.items())
 
-    def _class_key(self, app: Application, ask: Ask) -> Hashable:
-        if app.gang and app.gang.waiting:
-            return app
-        if app.stock_gang and ask.task_group:
-            return ask.key, ask.urgent
-        hold = self.holds.by_holder.get(ask.key)
-        # Room that is kept for a pod, or for its gang, sets it apart from its likes.
-        apart = ask.urgent, group_of(ask) or topology_group_of(ask), hold if hold and hold.ready else None, ask.stand_in
-        rights = (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, ask.priority)
-        return (*rights, apart, self.framework.signature(ask))
+
+def _count_pending(app: Application, ask: Ask, times: int) -> None:
+    add_into(app.pending, ask.resources, times)
+    for queue in app.queue.lineage:
+        add_into(queue.pending, ask.resources, times)
 
 
 def _lowest_priority(node: Node) -> int:

@@ -1,13 +1,18 @@
-"""Tells each waiting pod why it waits, once for each reason."""
+"""Tells each waiting pod why it waits, once for each reason, and tells the client where gangs' placeholders are."""
 
-from shim.core.attempts import seats_with
+from collections import Counter
+
+from shim.core.gangs.controller import GangReviewed
 from shim.core.partition import Partition
 from shim.core.queueing.classes import EquivalenceClass
 from shim.core.state.accounts import over_quota
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, total_size
 from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.events import Allocated
+from shim.core.state.pod_groups import pod_group_of
 from shim.model.resources import add_into
+from si_proto.extensions_pb2 import GangRoom
 
 # Where only the counts of nodes have changed, a long class is told at most this often.
 RECOUNT_SECONDS = 60.0
@@ -22,12 +27,16 @@ _RETELL = "retell"
 
 
 class Reporter:
-    def __init__(self, partition: Partition) -> None:
+    def __init__(self, partition: Partition, reports_placeholders: bool) -> None:
         self._partition = partition
         self._untold: dict[EquivalenceClass, list[Ask]] = {}  # of the round that is under way, the next one last
         self._to_retell: dict[EquivalenceClass, None] = {}  # in a round that has yet to begin
         self._unchecked: list[EquivalenceClass] = []
         self._spent = False  # some quota, since that list was made
+        self._regrouped: dict[Application, None] = {}
+        partition.bus.on(Allocated, self._quota_spent)
+        if reports_placeholders:
+            partition.bus.on(GangReviewed, lambda event: self._regrouped.setdefault(event.gang.app))
 
     def report(self) -> None:
         backlog, now = self._partition.backlog, self._partition.timers.now
@@ -47,11 +56,26 @@ class Reporter:
         backlog.unreported.clear()
         if self._untold and _RETELL not in self._partition.timers:
             self._partition.timers.set(_RETELL, RETELL_SECONDS, self._retell)
+        for app in self._regrouped:
+            self._partition.outbox.rooms[app.id] = self._placeholders_of(self._partition.apps.active.get(app.id, app))
+        self._regrouped.clear()
 
-    def quota_spent(self, app: Application) -> None:
+    def _placeholders_of(self, app: Application) -> GangRoom:
+        """For a client that mirrors them as placeholder pods."""
+        subgroups = (subgroup for gang in app.gangs.values() for subgroup in gang.subgroups.values())
+        shown = (ask for each in subgroups for ask in each.placeholders.values() if ask.node or self._lacks_nodes(ask))
+        counts = Counter((ask.task_group, ask.node.name if ask.node else "") for ask in shown)
+        places = [GangRoom.Seats(task_group=name, node=node, count=count) for (name, node), count in counts.items()]
+        return GangRoom(application_id=app.id, seats=places)
+
+    def _lacks_nodes(self, ask: Ask) -> bool:
+        eclass = self._partition.backlog.class_of.get(ask)
+        return bool(eclass and eclass.diagnosis and not eclass.diagnosis.quota)
+
+    def _quota_spent(self, event: Allocated) -> None:
         """A pod that was told to wait for nodes may now wait for quota, and an autoscaler must not act for it."""
-        partition = self._partition
-        if partition.backlog.waitlist and any(account.max or account.max_applications for account in app.accounts):
+        partition, app = self._partition, event.ask.app
+        if partition.backlog.waitlist and app and any(each.max or each.max_applications for each in app.accounts):
             self._spent = True
             if self not in partition.timers:
                 partition.timers.set(self, QUOTA_CHECK_SECONDS, self._wake_those_over_quota)
@@ -84,13 +108,13 @@ class Reporter:
             )
 
     def _is_over_quota(self, ask: Ask) -> bool:
-        size = total_size(seats_with(ask))
+        size = total_size(pod_group_of(ask).unplaced())
         add_into(size, self._partition.framework.devices.least_charge(ask))
         return bool(ask.app and over_quota(ask.app, size))
 
     def _tell(self, ask: Ask, diagnosis: Diagnosis) -> None:
         message = diagnosis.describe(ask)
-        if message != ask.reported and not ask.stand_in:
+        if message != ask.reported and not ask.reservation:
             ask.reported = message
             self._partition.outbox.waiting(ask, diagnosis.quota, message)
 

@@ -8,8 +8,8 @@ from shim.admin.explain import subjects
 from shim.admin.explain.inquiry import Inquiry, Record, Unanswered, Unknown
 from shim.cache.cache import Cache
 from shim.core.machine import Core
+from shim.core.simulation.query import Invalid, NotFound
 from shim.core.views.registry import query
-from shim.core.views.view import Invalid, NotFound
 from shim.util.errors import UserError
 
 

@@ -1,4 +1,4 @@
-"""What the shim asks the core to rehearse."""
+"""What the shim asks the core to plan."""
 
 from shim.model.devices import ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import Slim
@@ -24,4 +24,4 @@ class Drain(Slim, frozen=True):
 class Proposal(Slim, frozen=True):
     work: Work = Work()
     queues: str | None = None
-    drain: Drain | None = None
+    drains: tuple[Drain, ...] = ()

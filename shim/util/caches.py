@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -17,3 +17,7 @@ class LRU(LRUCache[K, V]):
             pass
         value = self[key] = make()
         return value
+
+    def peek(self, key: K) -> V | None:
+        """Reads without counting as a use."""
+        return Cache.__getitem__(self, key) if key in self else None

@@ -40,6 +40,10 @@ class Ranking(Generic[T]):
     def first_rank(self) -> Rank:
         return self._heap[0][0]
 
+    def rank(self, item: T) -> Rank | None:
+        entry = self._entries.get(item)
+        return entry[0] if entry else None
+
     def __len__(self) -> int:
         return len(self._entries)
 

@@ -1,5 +1,7 @@
 """Users' text, made safe to show."""
 
+from collections.abc import Iterable
+
 
 def printable(text: str) -> str:
     """One line with every control character spelled out, so that text cannot steer a terminal or forge a log line."""
@@ -15,3 +17,9 @@ def natural_number(text: str | None) -> int | None:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else (text[: max(limit - 3, 0)] + "...")[:limit]
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """Each name once, and of too many the first."""
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if distinct[most:] else "")

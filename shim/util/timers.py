@@ -9,9 +9,9 @@ class Timers:
     def __init__(self, now: float) -> None:
         self.now = now
         self._due: Ranking[Hashable] = Ranking()
-        self._actions: dict[Hashable, tuple[float, Callable[[], None]]] = {}
+        self._actions: dict[Hashable, tuple[float, Callable[[], object]]] = {}
 
-    def set(self, name: Hashable, delay: float, action: Callable[[], None]) -> None:
+    def set(self, name: Hashable, delay: float, action: Callable[[], object]) -> None:
         """Replaces any timer of that name."""
         self._actions[name] = (self.now + delay, action)
         self._due.set(name, (self.now + delay,))

@@ -115,7 +115,7 @@ class AnyOrder(RuleBasedStateMachine):
 
     def delete_starved_pods(self):
         """The room that is kept for a pod which has waited long is no part of a fresh start."""
-        while holders := list(self.rig.core.partition.holds.by_holder):
+        while holders := list(self.rig.core.partition.reservations.by_holder):
             (name,) = [name for name, pod in self.pods.items() if pod["metadata"]["uid"] == holders[0]]
             self.rig.remove("Pod", name)
             self.rig.catch_up()

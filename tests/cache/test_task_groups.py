@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.cache.task_groups import POLICY_PARAMETERS, TASK_GROUPS, gang_definition
-from shim.core.intake.gangs import read_gang
+from shim.core.intake.gangs import read_task_groups
 from si_proto import si_pb2
 from tests.support.fuzzing import fuzz
 from tests.support.gangs import group
@@ -89,6 +89,6 @@ def test_any_text_gives_a_gang_that_the_core_accepts_or_a_short_complaint(groups
     if gang:
         request = si_pb2.AddApplicationRequest()
         gang.write(request)
-        assert list(read_gang(request).groups) == [each.name for each in gang.groups]
+        assert [each.name for each in read_task_groups(request)] == [each.name for each in gang.groups]
     else:
         assert mistakes or groups == "[]"

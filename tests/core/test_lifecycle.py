@@ -2,8 +2,8 @@
 
 import pytest
 
-from shim.core.lifecycle import EXPIRY_SECONDS
 from shim.core.machine import Core
+from shim.core.state.lifecycle import EXPIRY_SECONDS
 from shim.model.wire import COMPLETING_SECONDS
 from si_proto import si_pb2
 from tests.support.queues import document, queue

@@ -73,7 +73,7 @@ def test_any_history_replays_across_segments_and_each_is_readable_alone(tmp_path
 
 def test_explanations_and_plans_meanwhile_change_nothing(tmp_path):
     def look_inside(rig):
-        for key in [key for key, ask in rig.core.partition.asks.items() if not ask.node and not ask.stand_in][:2]:
+        for key in [key for key, ask in rig.core.partition.asks.items() if not ask.node and not ask.reservation][:2]:
             list(query(rig.core, "explain-pod", {"key": key}))
         if rig.core.synced and len(rig.manifests) % 3 == 0:
             plan(rig, *(preemption.member(f"trial-{index}", "b", "trial", 2, cpu=2) for index in range(2)))

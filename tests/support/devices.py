@@ -1,6 +1,7 @@
 """Terse builders of DRA manifests, what the API server would make of a decision, and the device rule on its own."""
 
 import itertools
+from types import SimpleNamespace
 
 import msgspec
 
@@ -9,6 +10,7 @@ from shim.core.plugins.devices.plugin import Devices
 from shim.core.plugins.plugin import Context
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
+from shim.core.state.events import EventBus
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import NodeFacts, NodeTable
 from shim.core.state.outbox import Outbox
@@ -138,9 +140,8 @@ class Bench:
         hints = RequeueHints()
         self.nodes, self.outbox, self.charges = NodeTable(hints), Outbox(), {}
         self._arrivals = itertools.count(1)
-        context = Context(
-            self.nodes, hints, Timers(0), self.outbox, Options(**options), lambda ask: None, self._recharge
-        )
+        transaction = SimpleNamespace(recharge=self._recharge)
+        context = Context(self.nodes, hints, Timers(0), self.outbox, Options(**options), EventBus(), transaction)
         self.plugin = Devices(context)
         self.apply(*manifests)
 

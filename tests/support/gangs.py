@@ -1,4 +1,4 @@
-"""Gangs as manifests, and what the core keeps for them."""
+"""Gangs as manifests, and what the core reserves for them."""
 
 import json
 from collections import Counter
@@ -43,8 +43,8 @@ def placed(rig, prefix):
 
 
 def kept(rig):
-    """How many stand-ins are on each node."""
-    return Counter(ask.node.name for ask in rig.core.partition.asks.values() if ask.stand_in and ask.node)
+    """How many placeholders are on each node."""
+    return Counter(ask.node.name for ask in rig.core.partition.asks.values() if ask.reservation and ask.node)
 
 
 def finish(rig, name, phase="Succeeded"):

@@ -22,11 +22,11 @@ def plan(rig, *objects, **request):
 
 
 def fingerprint(rig):
-    """Every object that the partition's records reach. The rules count by their answers, as they keep caches."""
-    partition, scheduler = rig.core.partition, rig.core.scheduler
-    skipped = ("watcher", "lowest_priority", "has_opted_out", "nodes", "document")
+    """Every object that the partition's records reach. The plugins count by their answers, as they keep caches."""
+    partition = rig.core.partition
+    skipped = ("lowest_priority", "has_opted_out", "nodes", "document")
     seen = {id(getattr(partition, name)) for name in skipped}
-    state = _flatten([partition, scheduler.seating, scheduler.keeper, *partition.nodes.by_name.values()], seen)
+    state = _flatten([partition, rig.core.cycle.gangs, *partition.nodes.by_name.values()], seen)
     book = partition.framework.devices.book
     devices = [(each["state"], sorted(map(json.dumps, each["holders"]))) for each in view(rig, "devices")]
     return state, partition.nodes.fullness.tolist(), sorted(book.claims), sorted(book.asks), devices

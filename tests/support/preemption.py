@@ -95,9 +95,24 @@ class Arena(Rig):
         """What the core still keeps or counts once every pod is deleted."""
         self.finish(*self.cache.tasks.by_key)
         partition, root = self.partition, self.partition.queues.root
-        holds, departures = partition.holds, partition.departures
-        kept = [holds.by_holder, holds.by_stand_in, holds.soft, departures.versions, departures.victims()]
-        counted = [root.account.allocated, root.leaving, *(node.asks for node in partition.nodes.by_name.values())]
+        reservations, terminating = partition.reservations, partition.terminating
+        kept = [
+            reservations.by_holder,
+            reservations.lendable,
+            reservations.awaiting,
+            terminating.versions,
+            terminating.victims(),
+        ]
+        counted = [
+            root.account.allocated,
+            root.leaving,
+            root.reserved,
+            *(queue.account.promised for queue in partition.queues.by_path.values()),
+        ]
+        counted += [
+            *(node.devices for node in partition.nodes.by_name.values()),
+            *(node.asks for node in partition.nodes.by_name.values()),
+        ]
         return [each for each in (*kept, *counted) if each]
 
     def refuse(self, name):

@@ -32,10 +32,8 @@ class Planning:
 
     def __init__(self, cache: Cache, request: PlanRequest) -> None:
         self._cache, self._request = cache, request
-        nodes = list(filter(None, dict.fromkeys([request.drain] if isinstance(request.drain, str) else request.drain)))
-        if len(nodes) > 1:
-            raise UserError("a plan can drain only one node")
-        self._node = next(iter(nodes), "")
+        drains = [request.drain] if isinstance(request.drain, str) else request.drain
+        self._nodes = list(filter(None, dict.fromkeys(drains)))
         manifests = [
             manifest
             for number, given in enumerate(request.objects, 1)
@@ -44,10 +42,10 @@ class Planning:
         self._submissions = submissions = Submissions(cache, manifests)
         work = submissions.work()
         self._has_work = bool(work.asks or submissions.held)
-        if not (self._has_work or self._node or request.queues is not None):
+        if not (self._has_work or self._nodes or request.queues is not None):
             raise UserError("there is nothing to plan: " + ("; ".join(submissions.notes) or "no manifest makes a pod"))
         self._notes = list(submissions.notes)
-        proposal = Proposal(work, request.queues, self._drain(cache, self._node) if self._node else None)
+        proposal = Proposal(work, request.queues, tuple(self._drain(cache, node) for node in self._nodes))
         self.query = Query("plan", {"encoded": msgspec.json.encode(proposal).decode()})
 
     def answer(self, found: Record) -> Record:
@@ -61,8 +59,8 @@ class Planning:
         parts = []
         if self._request.queues is not None:
             parts.append(_of_queues(found["queueChanges"], found["started"]))
-        if self._node:
-            parts.append(_of_drain(self._node, found["drained"]))
+        if self._nodes:
+            parts.append(_of_drain(self._nodes, found["drained"]))
         if self._has_work:
             parts.append(_of_work(found["pods"]))
         yes = all(good for good, _ in parts)
@@ -97,8 +95,11 @@ def _of_work(pods: list[Record]) -> tuple[bool, str]:
     return True, f"{_share(len(pods), len(pods))} would start {when}"
 
 
-def _of_drain(node: str, pods: list[Record]) -> tuple[bool, str]:
-    if stuck := sum(pod.get("node", node) == node for pod in pods):
+def _of_drain(nodes: list[str], pods: list[Record]) -> tuple[bool, str]:
+    node = ", ".join(nodes)
+    if protected := sum(pod.get("protected", False) for pod in pods):
+        return False, f"{_share(protected, len(pods))} on {node} could not be evicted"
+    if stuck := sum("node" not in pod or pod["node"] in nodes for pod in pods):
         return False, f"{_share(stuck, len(pods))} on {node} would find no other node"
     return (
         True,

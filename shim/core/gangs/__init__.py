@@ -1,1 +1,1 @@
-"""Gangs: applications whose pods start together or not at all."""
+"""Gangs: pod groups that start together or not at all, and are kept whole while they run."""

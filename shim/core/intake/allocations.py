@@ -2,9 +2,10 @@
 
 import msgspec
 
-from shim.core.intake.asks import BadAsk, read_ask, write_allocation
+from shim.core.intake.asks import BadAsk, read_ask
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask, Grants
+from shim.core.state.events import AskGone
 from shim.core.state.nodes import Node
 from shim.model.wire import FOREIGN_TAG
 from si_proto import si_pb2
@@ -36,8 +37,8 @@ class AllocationIntake:
         """The ask is gone for good."""
         partition, app, node = self._partition, ask.app, ask.node
         partition.remove_ask(ask)
-        partition.watcher.gone(ask)
-        if app is None or ask.stand_in:
+        partition.bus.emit(AskGone(ask, node))
+        if app is None or ask.reservation:
             return
         if node is None:
             detail = EventRecord.REQUEST_CANCEL
@@ -55,11 +56,14 @@ class AllocationIntake:
         if before:
             if not node and not ask.revision:
                 node, grants = before.node, before.grants  # si.v1's way to resize
-            ask.placed_at, ask.preempted = before.placed_at, before.preempted and node is not None
+            ask.placed_at = before.placed_at if node is was_on else ask.placed_at
+            ask.preempted = before.preempted and node is not None
             partition.remove_ask(before)
+        if node and node is not was_on and not 0 < ask.placed_at < partition.timers.now:
+            ask.placed_at = partition.timers.now
         partition.add_ask(ask, node, grants)
         if node and before and not was_on:
-            partition.watcher.gone(before)  # as a waiting ask: someone else has bound it
+            partition.bus.emit(AskGone(before, None))
         if before and before.app and before.app is not ask.app:
             partition.apps.lost_an_ask(before.app)
         if ask.app and not before and not node:
@@ -69,7 +73,7 @@ class AllocationIntake:
         if ask.app and node and node is not was_on:
             partition.count_allocation(ask.app, ask, node)
             if not ask.revision:
-                partition.outbox.allocations.append(write_allocation(ask, partition.qualified_name))
+                partition.outbox.allocate(ask, partition.qualified_name)
 
     def _read(self, message: si_pb2.Allocation, before: Ask | None) -> tuple[Ask, Node | None]:
         partition = self._partition
@@ -80,7 +84,7 @@ class AllocationIntake:
             raise BadAsk(f"partition {message.partitionName} is not scheduled: only {partition.name} is")
         if not foreign and app is None:
             raise BadAsk(f"application {message.applicationID} does not exist")
-        if (foreign or message.nodeID) and node is None:
+        if node is None and (message.nodeID or (foreign and not message.facts.nominated_node)):
             raise BadAsk(f"node {message.nodeID} does not exist" if message.nodeID else "a foreign pod needs a node")
         if before:
             return read_ask(message, app, before.created, before.arrival), node
@@ -91,8 +95,8 @@ class AllocationIntake:
         if not sent:
             return {}
         try:
-            rules = [plugin for plugin in self._partition.framework.plugins if plugin.name and plugin.name in sent]
-            return {plugin.name: msgspec.json.decode(sent[plugin.name], type=plugin.grant_type) for plugin in rules}
+            plugins = [plugin for plugin in self._partition.framework.plugins if plugin.name and plugin.name in sent]
+            return {plugin.name: msgspec.json.decode(sent[plugin.name], type=plugin.grant_type) for plugin in plugins}
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             raise BadAsk(f"its grants cannot be read: {error}") from None
 

@@ -1,9 +1,10 @@
 """Application requests."""
 
 from shim.core.intake.allocations import AllocationIntake
-from shim.core.intake.gangs import check_admission, read_gang, read_stock_gang
+from shim.core.intake.gangs import check_admission, make_gang, read_stock_gang, read_task_groups
 from shim.core.partition import Partition
 from shim.core.state.applications import Application
+from shim.core.state.events import GangChanged
 from shim.core.state.placement_rules import Rejection, Submission
 from shim.model.wire import ANONYMOUS_USER, APP_CREATED_TAG
 from shim.util.text import natural_number
@@ -40,7 +41,7 @@ class ApplicationIntake:
         user = request.ugi.user or ANONYMOUS_USER
         tags = {key: request.tags[key] for key in sorted(request.tags)}
         submission = Submission(request.queueName, user, tuple(request.ugi.groups) or (user,), tags)
-        gang = read_gang(request)
+        task_groups = read_task_groups(request)
         queue = partition.queues.queue_for(submission)
         partition.queues.sweep_later(queue)
         if partition.queues.apply_namespace_tags(queue, tags):
@@ -51,15 +52,17 @@ class ApplicationIntake:
         app = Application(
             request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
         )
-        app.gang, app.stock_gang = gang, read_stock_gang(request)
+        if task_groups:
+            app.gangs[""] = make_gang(app, request, task_groups)
+        app.stock_gang = read_stock_gang(request)
         partition.apps.accept(app)
 
     def _progress(self, progress: GangProgress) -> None:
         app = self._partition.apps.active.get(progress.application_id)
-        if app and app.gang:
-            for name, group in app.gang.groups.items():
-                group.succeeded = progress.succeeded.get(name, 0)
-            self._partition.watcher.regrouped(app)
+        if app and (gang := app.gangs.get(progress.gang)):
+            for name, subgroup in gang.subgroups.items():
+                subgroup.succeeded = progress.succeeded.get(name, 0)
+            self._partition.bus.emit(GangChanged(gang))
 
     def _remove(self, app: Application) -> None:
         for ask in list(app.asks.values()):

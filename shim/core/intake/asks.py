@@ -1,4 +1,4 @@
-"""An Allocation message as an Ask, and back."""
+"""An Allocation message as an Ask."""
 
 import sys
 from collections.abc import Mapping
@@ -19,7 +19,6 @@ from shim.model.wire import (
     POD_NAME_TAG,
     REQUIRED_NODE_TAG,
     read_resources,
-    write_resources,
 )
 from shim.util.text import natural_number
 from si_proto import si_pb2
@@ -92,35 +91,19 @@ def read_ask(message: si_pb2.Allocation, app: Application | None, now: float, ar
         required_node=tags.get(REQUIRED_NODE_TAG, ""),
         terminating=facts.terminating,
         priority=message.priority,
+        gang_name=facts.gang,
         task_group=message.taskGroupName,
         placeholder=message.placeholder,
         nominated_node=facts.nominated_node,
         originator=message.originator,
         may_preempt=policy.allowPreemptOther,
         preemptible=policy.allowPreemptSelf,
+        time_limit=facts.time_limit,
+        deadline=facts.deadline,
+        endless=facts.endless,
+        workload_kind=sys.intern(facts.workload_kind),
         revision=facts.revision,
         created=natural_number(created_tag) or now,
         arrival=arrival,
+        placed_at=facts.started,
     )
-
-
-def all_tags(ask: Ask) -> dict[str, str]:
-    """The allocation tags as they were sent."""
-    named = {NAMESPACE_TAG: ask.namespace, POD_NAME_TAG: ask.name, CREATED_TAG: ask.created_tag}
-    labels = {LABEL_TAG_PREFIX + key: value for key, value in ask.labels.items()}
-    return {**{tag: value for tag, value in named.items() if value}, **labels, **ask.tags}
-
-
-def write_allocation(ask: Ask, partition: str) -> si_pb2.Allocation:
-    """A client that numbers its asks remembers them, so it is not sent back what it said."""
-    assert ask.node
-    assert ask.app
-    message = si_pb2.Allocation(allocationKey=ask.key, nodeID=ask.node.name, applicationID=ask.app.id)
-    if not ask.revision:
-        message.partitionName, message.priority = partition, ask.priority
-        message.taskGroupName, message.placeholder, message.originator = ask.task_group, ask.placeholder, ask.originator
-        message.preemptionPolicy.allowPreemptSelf = ask.preemptible
-        message.preemptionPolicy.allowPreemptOther = ask.may_preempt
-        message.allocationTags.update(all_tags(ask))
-        write_resources(ask.resources, message.resourcePerAlloc)
-    return message

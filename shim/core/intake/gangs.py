@@ -2,10 +2,12 @@
 
 import msgspec
 
-from shim.core.gangs.gang import Gang, Group
-from shim.core.gangs.stock_gang import StockGang
+from shim.core.state.applications import Application
 from shim.core.state.placement_rules import Rejection
+from shim.core.state.pod_groups import Gang, Subgroup
 from shim.core.state.queues import Queue
+from shim.core.state.reservations import Reason, Reservation
+from shim.core.state.stock_gangs import StockGang
 from shim.model.gangs import DEFAULT_TIMEOUT_SECONDS, HARD_STYLE, MAX_GANG_SIZE, TaskGroup
 from shim.model.quantity import INT64_MAX
 from shim.model.resources import spell_amount
@@ -13,9 +15,9 @@ from shim.model.wire import read_resources
 from si_proto import si_pb2
 
 
-def read_gang(request: si_pb2.AddApplicationRequest) -> Gang | None:
+def read_task_groups(request: si_pb2.AddApplicationRequest) -> list[TaskGroup]:
     if not request.task_groups:
-        return None
+        return []
     try:
         groups = msgspec.json.decode(request.task_groups, type=list[TaskGroup])
     except (ValueError, RecursionError) as error:
@@ -24,8 +26,14 @@ def read_gang(request: si_pb2.AddApplicationRequest) -> Gang | None:
         raise Rejection(
             f"each task group needs members and positive resources, and a gang at most {MAX_GANG_SIZE} pods"
         )
-    by_name = {group.name: Group(group, group.min_member) for group in groups}
-    return Gang(by_name, *_policy(request)) if groups else None
+    return groups
+
+
+def make_gang(app: Application, request: si_pb2.AddApplicationRequest, groups: list[TaskGroup]) -> Gang:
+    gang = Gang(app, "", *_policy(request))
+    for spec in groups:
+        gang.subgroups[spec.name] = Subgroup(spec, spec.min_member, Reservation(gang, Reason.MEMBERS, app))
+    return gang
 
 
 def read_stock_gang(request: si_pb2.AddApplicationRequest) -> StockGang | None:

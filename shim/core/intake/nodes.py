@@ -4,6 +4,7 @@ import sys
 
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.partition import Partition
+from shim.core.state.events import NodeLeaving
 from shim.core.state.nodes import Node, NodeFacts, Readiness
 from shim.model.selectors import Taint
 from shim.model.wire import read_resources
@@ -80,7 +81,8 @@ class NodeIntake:
         )
 
     def _remove(self, node: Node) -> None:
-        self._partition.watcher.node_leaving(node)
+        self._partition.bus.emit(NodeLeaving(node))
+        self._partition.reservations.close_all_on(node)
         for ask in list(node.asks.values()):
             self._allocations.drop(ask, EventRecord.ALLOC_NODEREMOVED, f"node {node.name} was removed")
         self._partition.nodes.remove(node)
@@ -96,4 +98,5 @@ def _facts(facts: extensions_pb2.NodeFacts) -> NodeFacts:
         tuple([Taint(taint.key, taint.value, taint.effect) for taint in facts.taints]),
         facts.cordoned,
         Readiness(facts.readiness) if 0 <= facts.readiness < len(Readiness) else Readiness.NOT_READY,
+        frozenset(facts.features),
     )

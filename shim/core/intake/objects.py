@@ -1,10 +1,10 @@
-"""Kubernetes objects, passed to the rules that read them."""
+"""Kubernetes objects, passed to the plugins that read them."""
 
 import msgspec
 
 from shim.core.partition import Partition
 from shim.core.plugins.plugin import Plugin
-from shim.core.preemption.budgets import Budgets
+from shim.core.state.budgets import Budgets
 from si_proto import sync_pb2
 
 

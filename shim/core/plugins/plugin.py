@@ -1,15 +1,17 @@
 """What a plugin is. To add one, subclass `Plugin` in a module of its own and list it in `registry.py`."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from shim.core.plugins.candidates import Candidates, Counts
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.events import EventBus, SignatureChanged
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import Node, NodeTable
 from shim.core.state.outbox import Outbox
+from shim.core.state.transaction import Transaction
 from shim.model.meta import KubeObject
 from shim.model.resources import Resources
 from shim.util.timers import Timers
@@ -25,8 +27,16 @@ class Context:
     timers: Timers
     outbox: Outbox
     options: Options
-    reclassify: Callable[[Ask], None]  # the ask's signature may have changed; harmless if it is not pending
-    recharge: Callable[[Ask, Resources], None]  # set what a placed ask's queues are charged for devices
+    bus: EventBus  # a plugin's handlers hear only of what really happens, never of a dry run
+    transaction: Transaction
+
+    def reclassify(self, ask: Ask) -> None:
+        """The ask's signature may have changed. It is harmless if the ask is not pending."""
+        self.bus.emit(SignatureChanged(ask))
+
+    def recharge(self, ask: Ask, devices: Resources) -> None:
+        """Sets what a placed ask's queues are charged for devices."""
+        self.transaction.recharge(ask, devices)
 
 
 class Plugin:

@@ -1,18 +1,25 @@
 """The pending asks, and which of them is next. Changes only mark what they touch; `settle` puts that back in order."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from shim.core.queueing.classes import EquivalenceClass
-from shim.core.queueing.order import app_rank, queue_priority, queue_rank
+from shim.core.queueing.classes import ClassClosed, EquivalenceClass
+from shim.core.queueing.order import app_rank, queue_rank
 from shim.core.queueing.unschedulable import UnschedulableClasses
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
-from shim.core.state.queues import Queue
-from shim.model.resources import Resources, add_into
+from shim.core.state.events import EventBus
+from shim.core.state.queue_tree import QueueTree
+from shim.core.state.queues import Queue, Start, queue_priority, side_of
+from shim.core.state.runtimes import Runtimes
+from shim.model.resources import Resources
 from shim.util.ranking import Rank, Ranking
+
+# How much of the past tells whether a job was passed over: starts in each leaf, and other leaves.
+STARTS_KEPT = 16
+LEAVES_KEPT = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -30,15 +37,16 @@ class _AppLine:
 class _QueueLine:
     ready: Ranking[EquivalenceClass | _AppLine | Queue] = field(default_factory=Ranking)  # what is worth a try
     priorities: Ranking[Application | Queue] = field(default_factory=Ranking)  # all that is pending, highest first
+    shortest: Ranking[EquivalenceClass] = field(default_factory=Ranking)  # worth a try, and of a known duration
 
 
 class Backlog:
-    def __init__(self, class_key: Callable[[Application, Ask], Hashable]) -> None:
-        self._class_key = class_key
+    def __init__(self, class_key: Callable[[Application, Ask], Hashable], runtimes: Runtimes, bus: EventBus) -> None:
+        self._class_key, self.runtimes, self._bus = class_key, runtimes, bus
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.class_of: dict[Ask, EquivalenceClass | None] = {}
         self.waitlist = UnschedulableClasses()
-        self.on_class_closed: Callable[[EquivalenceClass], None] = lambda eclass: None
+        self.backfilling: dict[Queue, Rank] = {}  # by leaf, the rank of its last job that has a backfill reservation
         self.unreported: dict[EquivalenceClass, None] = {}  # unschedulable, with a new diagnosis or new asks
         self._urgent: Ranking[EquivalenceClass] = Ranking()
         self._cluster: Resources = {}
@@ -70,15 +78,6 @@ class Backlog:
     def usage_changed(self, app: Application) -> None:
         self._stale_apps[app] = None
 
-    @contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        """For a trial that is undone: whatever it marks as changed is forgotten."""
-        marked, self._stale_asks, self._stale_apps = (self._stale_asks, self._stale_apps), {}, {}
-        try:
-            yield
-        finally:
-            self._stale_asks, self._stale_apps = marked
-
     def set_cluster(self, capacity: Resources) -> None:
         if capacity != self._cluster:
             self._cluster = capacity
@@ -95,10 +94,12 @@ class Backlog:
         for child in queue.children.values():
             self.reconsider(child)
 
-    def mark_unschedulable(self, eclass: EquivalenceClass, tried: Ask, diagnosis: Diagnosis) -> None:
+    def mark_unschedulable(
+        self, eclass: EquivalenceClass, tried: Ask, diagnosis: Diagnosis, obstacle: Diagnosis
+    ) -> None:
         if eclass.unschedulable:
             self.waitlist.remove(eclass)
-        eclass.diagnosis, eclass.tried, eclass.unschedulable = diagnosis, tried, True
+        eclass.diagnosis, eclass.obstacle, eclass.tried, eclass.unschedulable = diagnosis, obstacle, tried, True
         self.waitlist.add(eclass, tried, diagnosis)
         self._stale_classes[eclass] = self.unreported[eclass] = None
 
@@ -117,12 +118,39 @@ class Backlog:
             if not line or not line.ready:
                 return None
             first = line.ready.first()
-        return first.ready.first() if isinstance(first, _AppLine) else first
+        eclass = first.ready.first() if isinstance(first, _AppLine) else first
+        return self._best_to_backfill(eclass) if eclass.queue in self.backfilling else eclass
 
     def rank(self, eclass: EquivalenceClass) -> Rank:
         """Among the classes of its queue, unschedulable or not, as of the last `settle`."""
         app = eclass.apps.first()
         return self._apps[app].rank + eclass.asks[app].first_rank()
+
+    def record_start(self, eclass: EquivalenceClass, queues: QueueTree, arrival: int) -> None:
+        """The first of the class is being placed. No `settle` may have come since it was chosen."""
+        if not self.waitlist:
+            return
+        leaf, rank = eclass.queue, self.rank(eclass)
+        ranks = tuple([self._line(each.parent).ready.rank(each) or () for each in leaf.lineage if each.parent])
+        earlier = [start for start in leaf.starts[1 - STARTS_KEPT :] if start.rank > rank]
+        leaf.starts = (*earlier, Start(arrival, eclass.head()[1].created, rank, ranks))
+        queues.served[leaf] = queues.served.pop(leaf, None)
+        if len(queues.served) > LEAVES_KEPT:
+            del queues.served[next(iter(queues.served))]
+
+    def passed_over(self, eclass: EquivalenceClass, queues: QueueTree) -> bool:
+        """Whether work that ranks after the first of the class has been placed since that arrived."""
+        ask, leaf, rank = eclass.head()[1], eclass.queue, self.rank(eclass)
+        if any(start.arrival >= ask.arrival and start.rank > rank for start in leaf.starts):
+            return True
+        for other in queues.served:
+            start, ours, theirs = other.starts[-1], side_of(leaf, other), side_of(other, leaf)
+            if ours and theirs and start.arrival >= ask.arrival and (parent := ours[-1].parent):
+                own = queue_rank(ours[-1], parent, self.priority(ours[-1]) or 0, self._cluster)
+                # Only priority and share count. Which queue has more pending changes all the time.
+                if (own[:2], ask.created) <= (start.queue_ranks[len(theirs) - 1][:2], start.created):
+                    return True
+        return False
 
     def priority(self, queue: Queue) -> int | None:
         """What the queue shows to its parent. None if nothing in it is pending."""
@@ -146,15 +174,22 @@ class Backlog:
             self._rank_queue(queue)
         self._stale_queues.clear()
 
+    def _best_to_backfill(self, first: EquivalenceClass) -> EquivalenceClass:
+        """Behind a job with a reservation, the shortest goes first. Longer work gets a reservation in its turn."""
+        shortest = self._queues[first.queue].shortest
+        if first.urgent or first.queue.properties.fair or not shortest:
+            return first
+        ask, rank = first.head()[1], self.rank(first)
+        if -shortest.first_rank()[0] < ask.priority or rank <= self.backfilling[first.queue]:
+            return first
+        return shortest.first()
+
     def _count(self, app: Application, ask: Ask, times: int) -> None:
         priorities = self._apps[app].priorities
         if count := priorities.get(ask.priority, 0) + times:
             priorities[ask.priority] = count
         else:
             del priorities[ask.priority]
-        add_into(app.pending, ask.resources, times)
-        for queue in app.queue.lineage:
-            add_into(queue.pending, ask.resources, times)
         self._stale_apps[app] = None
 
     def _file(self, app: Application, ask: Ask) -> None:
@@ -164,7 +199,7 @@ class Backlog:
                 return
             self._leave(before, app, ask)
         if key not in self.classes:
-            self.classes[key] = EquivalenceClass(key, app.queue, ask.urgent)
+            self.classes[key] = EquivalenceClass(key, app.queue, ask.urgent, self.runtimes.duration(ask))
         eclass = self.class_of[ask] = self.classes[key]
         joins = app not in eclass.asks
         eclass.add(app, ask)
@@ -192,7 +227,7 @@ class Backlog:
             line.shared.pop(eclass, None)
             line.ready.discard(eclass)
             self._stale_lines[line] = None
-        # Rules follow changes on behalf of the ask that they refused, so the class needs a new one to speak for it.
+        # Plugins follow changes on behalf of the ask that they refused, so the class needs a new one to speak for it.
         if ask is eclass.tried:
             eclass.tried = None
             self.requeue(eclass)
@@ -223,6 +258,12 @@ class Backlog:
 
     def _rank_class(self, eclass: EquivalenceClass) -> None:
         self._stale_queues[eclass.queue] = None
+        if eclass.duration < math.inf:
+            shortest = self._line(eclass.queue).shortest
+            if eclass.size and not eclass.unschedulable:
+                shortest.set(eclass, (-eclass.head()[1].priority, eclass.duration, *self.rank(eclass)))
+            else:
+                shortest.discard(eclass)
         if eclass.shared:
             ready = self._urgent if eclass.urgent else self._line(eclass.queue).ready
             if eclass.size and not eclass.unschedulable:
@@ -239,7 +280,7 @@ class Backlog:
                 line.ready.set(eclass, eclass.asks[app].first_rank())
         if not eclass.size:
             self.classes.pop(eclass.key, None)
-            self.on_class_closed(eclass)
+            self._bus.emit(ClassClosed(eclass))
 
     def _rank_line(self, line: _AppLine) -> None:
         self._stale_queues[line.queue] = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from shim.core.queueing.order import ask_rank
 from shim.core.state.applications import Application
@@ -13,7 +14,7 @@ from shim.util.ranking import Ranking
 
 
 class EquivalenceClass:
-    def __init__(self, key: Hashable, queue: Queue, urgent: bool) -> None:
+    def __init__(self, key: Hashable, queue: Queue, urgent: bool, duration: float) -> None:
         self.key = key
         self.queue = queue
         self.urgent = urgent
@@ -21,8 +22,9 @@ class EquivalenceClass:
         self.apps: Ranking[Application] = Ranking()
         self.asks: dict[Application, Ranking[Ask]] = {}
         self.size = 0
+        self.duration = duration  # that its asks are expected to run; see `Runtimes`
         self.diagnosis: Diagnosis | None = None  # the latest refusal
-        self.obstacle: Diagnosis | None = None  # the same, or for a gang that of the seat which found no node
+        self.obstacle: Diagnosis | None = None  # the same, or for a gang that of the member which found no node
         self.unschedulable = False
         self.rests_until = 0.0  # after a costly attempt
         self.tried: Ask | None = None  # the ask that the diagnosis was given for
@@ -51,3 +53,9 @@ class EquivalenceClass:
 
     def __iter__(self) -> Iterator[Ask]:
         return (ask for app in self.apps for ask in self.asks[app])
+
+
+class ClassClosed(NamedTuple):
+    """An event: its last ask has left."""
+
+    eclass: EquivalenceClass

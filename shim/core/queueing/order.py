@@ -6,8 +6,6 @@ from shim.core.state.queues import Queue
 from shim.model.resources import MEMORY, VCORE, Resources
 from shim.util.ranking import Rank
 
-INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
-
 
 def ask_rank(ask: Ask) -> Rank:
     return (-ask.priority, ask.created, ask.arrival)
@@ -22,13 +20,6 @@ def app_rank(app: Application, priority: int) -> Rank:
     shares = (app.allocated.get(name, 0) / amount for name, amount in app.queue.guaranteed.items() if amount)
     usage = (max(shares, default=0), max(app.allocated.values(), default=0))
     return (-priority, *usage, *age) if properties.sort_by_priority else (*usage, -priority, *age)
-
-
-def queue_priority(queue: Queue, highest_within: int) -> int:
-    """The priority that the queue shows to its parent."""
-    properties = queue.properties
-    within = 0 if properties.priority_fence else highest_within
-    return max(INT32_MIN, min(INT32_MAX, within + properties.priority_offset))
 
 
 def queue_rank(queue: Queue, parent: Queue, priority: int, cluster: Resources) -> Rank:

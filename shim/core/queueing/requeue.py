@@ -7,15 +7,20 @@ from itertools import islice
 
 import numpy as np
 
-from shim.core.gangs.fitting import Fitting
-from shim.core.partition import Partition
-from shim.core.queueing.classes import EquivalenceClass
+from shim.core.plugins.framework import Framework
+from shim.core.plugins.topology import Domains
+from shim.core.queueing.backlog import Backlog
+from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.queueing.needs import Rows
 from shim.core.state.accounts import Account
-from shim.core.state.asks import Ask, total_size
-from shim.core.state.hints import ANY_CHANGE, room_on
+from shim.core.state.asks import Ask
+from shim.core.state.events import CapacityFreed, EventBus
+from shim.core.state.hints import ANY_CHANGE, RequeueHints, room_on
 from shim.core.state.nodes import Node
+from shim.core.state.pod_groups import gang_of
 from shim.core.state.queues import Queue
+from shim.core.state.reservations import Reservations
+from shim.util.timers import Timers
 
 # So many classes take only milliseconds to try, so they are tried at once. Of more, only those that may now run are.
 FEW_CLASSES = 32
@@ -28,29 +33,41 @@ REFRESHED_AT_ONCE = 4
 Offer = Node | Account
 
 
-def rest_timer(eclass: EquivalenceClass) -> Hashable:
+def _rest_timer(eclass: EquivalenceClass) -> Hashable:
     return ("rest", eclass)
 
 
 class Requeuer:
     """A node or an account that gained capacity stays on offer until no class could use what is left of it."""
 
-    def __init__(self, partition: Partition, fitting: Fitting) -> None:
-        self._partition, self._fitting = partition, fitting
-        self._waitlist = partition.backlog.waitlist
+    def __init__(
+        self,
+        backlog: Backlog,
+        hints: RequeueHints,
+        timers: Timers,
+        bus: EventBus,
+        framework: Framework,
+        domains: Domains,
+        reservations: Reservations,
+    ) -> None:
+        self._backlog, self._hints, self._timers, self._bus = backlog, hints, timers, bus
+        self._framework, self._domains, self._reservations = framework, domains, reservations
+        self._waitlist = backlog.waitlist
+        bus.on(ClassClosed, lambda event: timers.cancel(_rest_timer(event.eclass)))
         self._offers: dict[Offer, int] = {}  # each is news to the classes whose needs were added before that count
         self._round = 0
 
     def requeue(self) -> None:
         """Before each step."""
-        if self._partition.hints:
+        if self._hints:
             self._hear()
         if self._offers:
             self._offer()
 
     def _hear(self) -> None:
         waitlist = self._waitlist
-        hints, roomier = self._partition.hints.take()
+        hints, roomier = self._hints.take()
+        self._bus.emit(CapacityFreed(roomier))
         if not waitlist:
             return
         crowded = len(waitlist) > FEW_CLASSES
@@ -64,7 +81,7 @@ class Requeuer:
 
     def _offer(self) -> None:
         """The first takers usually use the room up. Each round wakes more, in case they do not."""
-        self._partition.backlog.settle()
+        self._backlog.settle()
         takers = self._takers() if self._waitlist.needs else []
         if len(takers) <= FEW_CLASSES or len(self._offers) > MAX_OFFERS_CHECKED:
             self._offers, self._round = {}, 0
@@ -95,27 +112,26 @@ class Requeuer:
         needs, added = self._waitlist.needs, self._offers[offer]
         if isinstance(offer, Account):
             return needs.met_in(offer, added)
-        return needs.met_on(offer, total_size(self._softly_kept(offer)), added)
-
-    def _softly_kept(self, node: Node) -> list[Ask]:
-        return [ask for hold in self._partition.holds.soft for ask in hold.stand_ins if ask.node is node]
+        return needs.met_on(offer, offer.reserved, added)
 
     def _suited(self, classes: list[EquivalenceClass], node: Node) -> list[EquivalenceClass]:
-        framework, holds, kept = self._partition.framework, self._partition.holds, self._softly_kept(node)
+        framework, reservations = self._framework, self._reservations
+        reserved = {ask.reservation for ask in node.asks.values()} if node.reserved else set()
         admitted: dict[Hashable, bool] = {}
 
         def suits(ask: Ask) -> bool:
             if (rules := (ask.rules_json, ask.required_node)) not in admitted:
                 admitted[rules] = framework.admits(ask, node)
-            if not (admitted[rules] and kept) or framework.fit.has_room(ask, node):
+            if not (admitted[rules] and reserved) or framework.fit.has_room(ask, node):
                 return admitted[rules]
-            return any(other.node is node for other in holds.yielding(ask, holds.by_holder.get(ask.key)))
+            lent = reservations.lent_to(self._backlog.runtimes.end(ask, self._timers.now))
+            return not reserved.isdisjoint([*lent, *reservations.outranked_by(ask, reservations.of(ask))])
 
         return [eclass for eclass in classes if eclass.tried and suits(eclass.tried)]
 
     def _first_in_line(self, classes: list[EquivalenceClass], count: int) -> list[EquivalenceClass]:
         """So many of each queue, so that whichever queue is next has its best class awake. And those that rest."""
-        backlog, now = self._partition.backlog, self._partition.timers.now
+        backlog, now = self._backlog, self._timers.now
         first: list[EquivalenceClass] = []
         by_queue: dict[Queue, list[EquivalenceClass]] = {}
         for eclass in classes:
@@ -126,24 +142,24 @@ class Requeuer:
         return first + [eclass for own in by_queue.values() for eclass in nsmallest(count, own, key=backlog.rank)]
 
     def _requeue(self, eclass: EquivalenceClass) -> None:
-        backlog, timers = self._partition.backlog, self._partition.timers
+        backlog, timers = self._backlog, self._timers
         if eclass.rests_until > timers.now and not self._has_gained_room(eclass):
-            timers.set(rest_timer(eclass), eclass.rests_until - timers.now, partial(backlog.requeue, eclass))
+            timers.set(_rest_timer(eclass), eclass.rests_until - timers.now, partial(backlog.requeue, eclass))
         else:
             backlog.requeue(eclass)
 
     def _has_gained_room(self, eclass: EquivalenceClass) -> bool:
         """A gang that may well fit by now must not rest while younger work takes the room."""
-        gang = eclass.head()[0].gang if eclass.size else None
-        return bool(gang and gang.scarce and self._fitting.domains.might_hold(gang.scarce))
+        gang = gang_of(eclass.head()[1]) if eclass.size else None
+        return bool(gang and gang.scarce and self._domains.might_hold(gang.scarce))
 
     def _refresh_later(self) -> None:
-        if self._waitlist.outdated and self not in self._partition.timers:
-            self._partition.timers.set(self, REFRESH_SECONDS, self._refresh)
+        if self._waitlist.outdated and self not in self._timers:
+            self._timers.set(self, REFRESH_SECONDS, self._refresh)
 
     def _refresh(self) -> None:
         for eclass in list(islice(self._waitlist.outdated, REFRESHED_AT_ONCE)):
-            self._partition.backlog.requeue(eclass)
+            self._backlog.requeue(eclass)
         self._refresh_later()
 
 

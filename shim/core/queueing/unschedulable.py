@@ -13,9 +13,8 @@ from shim.core.state.hints import NODE_OPENED, ROOM, Hint
 class UnschedulableClasses:
     def __init__(self) -> None:
         self.needs = NeedTable()
-        self.outdated: dict[
-            EquivalenceClass, None
-        ] = {}  # they still cannot run, but their diagnoses may read otherwise by now
+        # They still cannot run, but their diagnoses may read otherwise by now.
+        self.outdated: dict[EquivalenceClass, None] = {}
         self._classes: dict[Hint, dict[EquivalenceClass, None]] = {}
         self._hints_of: dict[EquivalenceClass, dict[Hint, None]] = {}
         self._told_by_needs: dict[EquivalenceClass, None] = {}  # nothing can help them unless it shows in `needs`
@@ -24,7 +23,7 @@ class UnschedulableClasses:
         hints = self._hints_of[eclass] = dict.fromkeys(diagnosis.hints)
         for hint in hints:
             self._classes.setdefault(hint, {})[eclass] = None
-        alone = ask.app and not (ask.app.gang or ask.app.stock_gang)
+        alone = ask.app and not (ask.app.gangs or ask.app.stock_gang)
         if alone and (account := _only_account(diagnosis)):
             self.needs.add_for_quota(eclass, ask, account)
             self._told_by_needs[eclass] = None

@@ -10,8 +10,8 @@ import structlog
 
 from shim.core.rpc.sessions import Session, SessionEnded, Sessions
 from shim.core.rpc.streams import MAX_DETAILS, Context
+from shim.core.simulation.query import Invalid, NotFound, Records
 from shim.core.views.registry import UnknownQuery, query
-from shim.core.views.view import Invalid, NotFound, Records
 from shim.model.wire import BATCH_BYTES
 from shim.util.text import shorten
 from si_proto import queries_pb2_grpc

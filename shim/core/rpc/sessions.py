@@ -105,9 +105,9 @@ class Session:
             self._fail(error)
 
     def _turn(self) -> bool:
-        started, attempts = time.perf_counter(), self.core.scheduler.attempts
+        started, attempts = time.perf_counter(), self.core.cycle.attempts
         more = self.core.run(time.time(), STEPS_PER_TURN)
-        self.timings.observe_turn(time.perf_counter() - started, self.core.scheduler.attempts - attempts)
+        self.timings.observe_turn(time.perf_counter() - started, self.core.cycle.attempts - attempts)
         return more
 
     async def _rest(self, deadline: float | None) -> None:

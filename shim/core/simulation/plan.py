@@ -1,54 +1,55 @@
-"""The plan: what the core would do given new work, another queue document, or a node to drain."""
-
-from itertools import islice
+"""The plan: what the core would do given new work, another queue configuration, or nodes to drain."""
 
 import msgspec
 
 from shim.config.load import InvalidConfiguration, load
 from shim.config.problems import quote
 from shim.config.spec import QueueConfiguration
+from shim.core.actions.reclaim.objections import objection
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.applications import ApplicationIntake
 from shim.core.intake.asks import read_ask
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.simulation.explain.records import granted_devices
-from shim.core.simulation.queue_changes import queue_changes
-from shim.core.simulation.rehearsal import Rehearsal
-from shim.core.simulation.stage import Stage
-from shim.core.simulation.supposing import dry_run, suppose_cordoned, suppose_created
+from shim.core.queueing.classes import EquivalenceClass
+from shim.core.simulation.dry_run import DryRun, dry_run, set_cordoned
+from shim.core.simulation.explain.records import granted_devices, victim
+from shim.core.simulation.query import Invalid, NotFound, Record, Records
+from shim.core.simulation.queue_changes import queue_changes, snapshot
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
-from shim.core.views.view import Invalid, NotFound, Record, Records
+from shim.core.state.events import AskAdded
 from shim.model.plans import MAX_PODS, Drain, Proposal, Work
 from si_proto import si_pb2
+
+# Why preemption would not help is worked out for so many classes.
+MAX_OBJECTIONS = 20
 
 
 def plan(core: Core, encoded: str) -> Records:
     """`encoded` is a Proposal as JSON. All happens in one dry run, so scheduling waits for it."""
     proposal = msgspec.json.decode(encoded, type=Proposal)
     document = None if proposal.queues is None else _load(proposal.queues)
-    live = core.partition
-    with dry_run(live):
-        stage = Stage(live)
+    partition = core.partition
+    pending = len(partition.backlog.class_of)
+    with dry_run(partition) as run:
         record: Record = {}
-        waiting: list[Ask] = []
+        waiting = run.enqueue_waiting(MAX_PODS)
         if document:
-            stage.configure(document)
-            record["queueChanges"] = queue_changes(live.queues, stage.queues)
-            waiting = _enqueue_waiting(live, stage)
-            record["untried"] = len(live.backlog.class_of) - len(waiting)
-        drained = _drain(stage, proposal.drain) if proposal.drain else []
-        new, rejected = _submit(stage, proposal.work)
-        rehearsal = Rehearsal(stage)
-        rehearsal.run()
-        refusals = _place_foreign(stage, drained)
+            before = snapshot(partition.queues)
+            partition.configure(document)
+            record = {"queueChanges": queue_changes(before, partition.queues), "untried": pending - len(waiting)}
+        drained, refusals = _drain(partition, proposal.drains)
+        new, rejected = _submit(partition, proposal.work)
+        run.run([*new, *drained, *(waiting if document else ())])
+        refusals |= _place_foreign(partition, drained)
+        outcomes = _Outcomes(run, refusals)
         record |= {
-            "pods": [_outcome(stage, rehearsal, ask, {}) for ask in new] + rejected,
-            "drained": [_outcome(stage, rehearsal, ask, refusals) for ask in drained],
-            "started": [_outcome(stage, rehearsal, ask, {}) for ask in waiting if ask.node and not ask.stand_in],
-            "victims": rehearsal.victims,
-            "cutShort": rehearsal.cut_short,
+            "pods": [outcomes.of(ask) for ask in new] + rejected,
+            "drained": [outcomes.of(ask) for ask in drained],
+            "started": [outcomes.of(ask) for ask in waiting if document and ask.node and not ask.reservation],
+            "victims": [victim(*each) for each in run.evicted_from.items()],
+            "cutShort": run.cut_short,
         }
     yield record
 
@@ -57,59 +58,66 @@ def _load(text: str) -> QueueConfiguration:
     try:
         return load(text)
     except InvalidConfiguration as error:
-        raise Invalid(f"the queue document is invalid: {error}") from None
+        raise Invalid(f"the queue configuration is invalid: {error}") from None
 
 
-def _enqueue_waiting(live: Partition, stage: Stage) -> list[Ask]:
-    """The front of each class. The short classes leave their share to the long ones."""
-    classes = sorted(live.backlog.classes.values(), key=lambda eclass: eclass.size)
+def _drain(partition: Partition, drains: tuple[Drain, ...]) -> tuple[list[Ask], dict[Ask, str]]:
+    """Each pod stands for the one that its controller would make in its place. Also gives those that cannot leave."""
     asks: list[Ask] = []
-    for number, eclass in enumerate(classes[:MAX_PODS]):
-        asks += islice(eclass, max(1, (MAX_PODS - len(asks)) // (len(classes) - number)))
+    for drain in drains:
+        node = partition.nodes.by_name.get(drain.node)
+        if node is None:
+            raise NotFound(f"the core has no node {quote(drain.node)}")
+        set_cordoned(partition, node, True)
+        asks += [node.asks[key] for key in drain.pods if key in node.asks and node.asks[key].stays]
+    asks = list(dict.fromkeys(asks))
+    refusals = {ask: why for ask in asks if (why := _protection(partition, ask))}
     for ask in asks:
-        stage.enqueue(ask)
-    return asks
+        if ask not in refusals:
+            partition.transaction.evict(ask)
+            if ask.app:
+                partition.transaction.preserve(ask.app)
+                partition.enqueue(ask.app, ask)
+                partition.bus.emit(AskAdded(ask))
+    return asks, refusals
 
 
-def _drain(stage: Stage, drain: Drain) -> list[Ask]:
-    """Each pod stands for the one that its controller would make in its place."""
-    node = stage.nodes.by_name.get(drain.node)
-    if node is None:
-        raise NotFound(f"the core has no node {quote(drain.node)}")
-    suppose_cordoned(stage, node, True)
-    asks = [node.asks[key] for key in drain.pods if key in node.asks and node.asks[key].stays]
-    for ask in asks:
-        stage.transaction.evict(ask)
-        if ask.app:
-            stage.enqueue(ask)
-            stage.seating.review_later(ask.app)
-    return asks
+def _protection(partition: Partition, ask: Ask) -> str:
+    """A drain waits for each replacement, so only a budget that allows no disruption at all stops it."""
+    covering = partition.budgets.covering(ask)
+    if len(covering) > 1:
+        return "it is under two disruption budgets, so the Eviction API refuses to evict it"
+    if covering and covering[0].status.disruptions_allowed <= 0:
+        return f"disruption budget {covering[0].metadata.key} does not allow its eviction"
+    return ""
 
 
-def _place_foreign(stage: Stage, drained: list[Ask]) -> dict[Ask, Diagnosis]:
-    """Other schedulers' pods have no queue, and are taken to follow the same rules."""
+def _place_foreign(partition: Partition, drained: list[Ask]) -> dict[Ask, str]:
+    """Other schedulers' pods have no queue, and are taken to follow the same plugins."""
     refusals = {}
     for ask in drained:
-        if ask.app is None:
-            found = stage.framework.find(ask, {})
+        if ask.app is None and ask.node is None:
+            found = partition.framework.find(ask, {})
             if isinstance(found, Diagnosis):
-                refusals[ask] = found
+                refusals[ask] = found.describe(ask)
             else:
-                stage.transaction.allocate(ask, *found)
+                partition.transaction.allocate(ask, *found)
     return refusals
 
 
-def _submit(stage: Stage, work: Work) -> tuple[list[Ask], list[Record]]:
+def _submit(partition: Partition, work: Work) -> tuple[list[Ask], list[Record]]:
     """The new asks, and the outcomes of those whose application is rejected."""
-    _create_objects(stage, work)
-    rejections = _add_applications(stage, [si_pb2.AddApplicationRequest.FromString(each) for each in work.applications])
+    _create_objects(partition, work)
+    rejections = _add_applications(
+        partition, [si_pb2.AddApplicationRequest.FromString(each) for each in work.applications]
+    )
     asks: list[Ask] = []
     rejected: list[Record] = []
     for message in map(si_pb2.Allocation.FromString, work.asks):
-        app = stage.apps.active.get(message.applicationID)
-        ask = read_ask(message, app, stage.timers.now, stage.next_arrival())
+        app = partition.apps.active.get(message.applicationID)
+        ask = read_ask(message, app, partition.timers.now, partition.next_arrival())
         if app:
-            stage.add_ask(ask, None, {})
+            partition.add_ask(ask, None, {})
             asks.append(ask)
         else:
             reason = f"application {message.applicationID} would be rejected: {rejections[message.applicationID]}"
@@ -117,37 +125,58 @@ def _submit(stage: Stage, work: Work) -> tuple[list[Ask], list[Record]]:
     return asks, rejected
 
 
-def _create_objects(stage: Stage, work: Work) -> None:
+def _create_objects(partition: Partition, work: Work) -> None:
     """One that exists stays as it is."""
-    devices, volumes = stage.framework.devices, stage.framework.volumes
+    devices, volumes = partition.framework.devices, partition.framework.volumes
     for claim in work.claims:
         if not devices.claim(claim.metadata.key):
-            suppose_created(stage, devices, "ResourceClaim", claim)
+            partition.transaction.create(devices, claim, "ResourceClaim")
     for template in work.templates:
         if not devices.book.template(template.metadata.key):
-            suppose_created(stage, devices, "ResourceClaimTemplate", template)
+            partition.transaction.create(devices, template, "ResourceClaimTemplate")
     for volume_claim in work.volume_claims:
         if not volumes.has_claim(volume_claim.metadata.key):
-            suppose_created(stage, volumes, "PersistentVolumeClaim", volume_claim)
+            partition.transaction.create(volumes, volume_claim, "PersistentVolumeClaim")
 
 
-def _add_applications(stage: Stage, requests: list[si_pb2.AddApplicationRequest]) -> dict[str, str]:
+def _add_applications(partition: Partition, requests: list[si_pb2.AddApplicationRequest]) -> dict[str, str]:
     """New pods join an application that has pods, and replace one that has none. Gives the rejections."""
     for request in requests:
-        if (app := stage.apps.active.get(request.applicationID)) and not app.asks:
-            stage.borrow(app)
-            stage.apps.end(app)
-    new = [request for request in requests if request.applicationID not in stage.apps.active]
-    ApplicationIntake(stage, AllocationIntake(stage)).apply(si_pb2.ApplicationRequest(new=new))
-    gangs = (app.gang for request in new if (app := stage.apps.active.get(request.applicationID)) and app.gang)
-    if (seats := sum(group.size for gang in gangs for group in gang.groups.values())) > MAX_PODS:
-        raise Invalid(f"the gangs have {seats:,} members, and the limit of one plan is {MAX_PODS:,}")
-    return {rejection.applicationID: rejection.reason for rejection in stage.outbox.rejected_apps}
+        if (app := partition.apps.active.get(request.applicationID)) and not app.asks:
+            partition.transaction.preserve(app)
+            partition.apps.end(app)
+    new = [request for request in requests if request.applicationID not in partition.apps.active]
+    ApplicationIntake(partition, AllocationIntake(partition)).apply(si_pb2.ApplicationRequest(new=new))
+    gangs = (
+        gang for each in new if (app := partition.apps.active.get(each.applicationID)) for gang in app.gangs.values()
+    )
+    if (members := sum(group.size for gang in gangs for group in gang.subgroups.values())) > MAX_PODS:
+        raise Invalid(f"the gangs have {members:,} members, and the limit of one plan is {MAX_PODS:,}")
+    return {rejection.applicationID: rejection.reason for rejection in partition.outbox.rejected_apps}
 
 
-def _outcome(stage: Stage, rehearsal: Rehearsal, ask: Ask, refusals: dict[Ask, Diagnosis]) -> Record:
-    record: Record = {"name": repr(ask), "queue": ask.app.queue.path if ask.app else ""}
-    if ask.node is None:
-        return record | ({"reason": refusals[ask].describe(ask)} if ask in refusals else rehearsal.refusal(ask))
-    record |= {"node": ask.node.name, "allocated": granted_devices(stage, ask)}
-    return record | ({"afterSeconds": rehearsal.delays[ask]} if ask in rehearsal.delays else {})
+class _Outcomes:
+    def __init__(self, run: DryRun, refusals: dict[Ask, str]) -> None:
+        self._run, self._refusals = run, refusals
+        self._objections: dict[EquivalenceClass, str] = {}
+
+    def of(self, ask: Ask) -> Record:
+        run = self._run
+        record: Record = {"name": repr(ask), "queue": ask.app.queue.path if ask.app else ""}
+        if ask in self._refusals:
+            return record | {"reason": self._refusals[ask]} | ({"protected": True} if ask.node else {})
+        if ask.node is None:
+            return record | self._refusal(ask)
+        record |= {"node": ask.node.name, "allocated": granted_devices(run.partition, ask)}
+        return record | ({"afterSeconds": run.placed_at[ask] - run.began} if ask in run.after_preemption else {})
+
+    def _refusal(self, ask: Ask) -> Record:
+        partition = self._run.partition
+        if ask in self._run.evicted_from:
+            return {"reason": "it would start, and then be preempted"}
+        eclass = partition.backlog.class_of.get(ask)
+        if not (eclass and eclass.diagnosis and eclass.obstacle and eclass.unschedulable):
+            return {"reason": "not tried, as the plan reached its limit of work"}
+        if eclass not in self._objections and len(self._objections) < MAX_OBJECTIONS and not self._run.cut_short:
+            self._objections[eclass] = objection(partition, ask, eclass.obstacle)
+        return {"reason": eclass.diagnosis.describe(ask), "preemption": self._objections.get(eclass, "")}

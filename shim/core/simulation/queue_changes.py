@@ -1,14 +1,15 @@
-"""What a new queue document changes, and what it would harm."""
+"""What a new queue configuration changes, and what it would harm."""
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 
 from shim.config.spec import PartitionSpec
+from shim.core.simulation.query import Record
 from shim.core.state.accounts import Account
 from shim.core.state.placement_rules import Rejection, Submission, route
 from shim.core.state.queue_tree import QueueTree
 from shim.core.state.queues import Queue
-from shim.core.views.view import Record
 from shim.model.resources import Resources, spell_amount
 from shim.model.wire import APP_FORCED_TAG
 
@@ -24,6 +25,19 @@ _QUEUE_SETTINGS = {
     "user_limits": "its user limits",
     "group_limits": "its group limits",
 }
+
+
+def snapshot(tree: QueueTree) -> QueueTree:
+    """Copies of the queues and their accounts, to compare with after another configuration is loaded."""
+    twin = copy(tree)
+    twin.by_path = {}
+    for path, queue in tree.by_path.items():
+        copied = twin.by_path[path] = copy(queue)
+        copied.lineage = (copied, *(twin.by_path[queue.parent.path].lineage if queue.parent else ()))
+        copied.account = copy(queue.account)
+        copied.users = {name: copy(account) for name, account in queue.users.items()}
+        copied.groups = {name: copy(account) for name, account in queue.groups.items()}
+    return twin
 
 
 def queue_changes(before: QueueTree, after: QueueTree) -> list[Record]:

@@ -9,6 +9,7 @@ from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.model.resources import Resources, spell_amount
 
 DEVICE_QUOTA = "device-quota"
+QUOTA_RESERVED = "quota-reserved"
 
 
 @dataclass(slots=True, eq=False)
@@ -20,11 +21,15 @@ class Account:
     max: Resources = field(default_factory=dict)
     max_applications: int = 0
     allocated: dict[str, int] = field(default_factory=dict)
+    promised: dict[str, int] = field(default_factory=dict)  # to jobs with a backfill reservation
     running: dict[Application, None] = field(default_factory=dict)
     members: int = 0
 
     def room(self, resource: str) -> int:
         return max(0, self.max[resource] - self.allocated.get(resource, 0))
+
+    def unpromised(self, resource: str) -> int:
+        return max(0, self.room(resource) - self.promised.get(resource, 0))
 
     def obstacle(self, app: Application, resources: Resources) -> Cause | None:
         if self.max_applications and not app.running and len(self.running) >= self.max_applications:
@@ -38,6 +43,10 @@ class Account:
         cap = spell_amount(resource, self.max[resource])
         text = f"waiting for quota: {self.title} has too little left of its maximum of {cap} {resource}"
         return Cause("queue-max" if self.is_queue else "limit-max", text, (self,), quota=True)
+
+    def reserved(self, resource: str) -> Cause:
+        text = f"waiting for quota: the {resource} that {self.title} has left is reserved for an earlier job"
+        return Cause(QUOTA_RESERVED, text, (self,), quota=True)
 
     def full(self) -> Cause:
         text = f"waiting for quota: {self.title} already runs its maximum of {self.max_applications} application(s)"
@@ -53,6 +62,10 @@ def over_quota(app: Application, resources: Resources) -> Cause | None:
     for account in app.accounts:
         if cause := account.obstacle(app, resources):
             return cause
+    for account in app.accounts:
+        for resource in account.promised:
+            if resource in account.max and resources.get(resource, 0) > account.unpromised(resource):
+                return account.reserved(resource)
     return None
 
 
@@ -60,16 +73,21 @@ def headroom(app: Application) -> dict[str, int]:
     room: dict[str, int] = {}
     for account in app.accounts:
         for resource in account.max:
-            room[resource] = min(account.room(resource), room.get(resource, account.max[resource]))
+            room[resource] = min(account.unpromised(resource), room.get(resource, account.max[resource]))
     return room
 
 
 def name_device_quota(app: Application, diagnosis: Diagnosis) -> Diagnosis:
-    """The device rule knows only which resource ran out. Say whose cap that is."""
+    """The device plugin knows only which resource ran out. Say whose cap that is."""
     resources = [cause.text for cause in diagnosis.causes if cause.code == DEVICE_QUOTA]
     capping = [(account, resource) for resource in resources for account in app.accounts if resource in account.max]
     if not capping:
         return diagnosis
-    tightest, resource = min(capping, key=lambda pair: pair[0].room(pair[1]))
+    tightest, resource = min(capping, key=lambda pair: pair[0].unpromised(pair[1]))
     hints = (*diagnosis.hints, *(account for account, _ in capping))
-    return replace(diagnosis, blocker=tightest.spent(resource), nodes=0, removed=(), extra_hints=hints)
+    blocker = (
+        tightest.reserved(resource)
+        if resource in tightest.promised and tightest.room(resource)
+        else tightest.spent(resource)
+    )
+    return replace(diagnosis, blocker=blocker, nodes=0, removed=(), extra_hints=hints)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from shim.core.state.asks import Ask
 
 if TYPE_CHECKING:
-    from shim.core.gangs.gang import Gang
-    from shim.core.gangs.stock_gang import StockGang
     from shim.core.state.accounts import Account
+    from shim.core.state.pod_groups import Gang
     from shim.core.state.queues import Queue
+    from shim.core.state.stock_gangs import StockGang
 
 
 class AppState(StrEnum):
@@ -39,12 +39,13 @@ class Application:
     arrival: int
     sequence: int = 0  # of the request that added it; zero for a client that numbers nothing
 
-    gang: Gang | None = None
+    gangs: dict[str, Gang] = field(default_factory=dict)  # by name
     stock_gang: StockGang | None = None
     state: AppState = AppState.NEW
     state_log: list[tuple[float, AppState]] = field(default_factory=list)
     asks: dict[str, Ask] = field(default_factory=dict)  # pending and placed
     allocated: dict[str, int] = field(default_factory=dict)
+    reserved: dict[str, int] = field(default_factory=dict)  # the part of that which placeholders hold
     peak: dict[str, int] = field(default_factory=dict)
     pending: dict[str, int] = field(default_factory=dict)
     group: str = ""  # the one group whose limits it is charged to
@@ -53,6 +54,10 @@ class Application:
     @property
     def running(self) -> bool:
         return self.state is AppState.RUNNING
+
+    @property
+    def parts(self) -> list[object]:
+        return [*self.gangs.values(), *([self.stock_gang] if self.stock_gang else [])]
 
     def __repr__(self) -> str:
         return self.id

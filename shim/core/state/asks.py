@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shim.model.resources import Resources, add_into
 from shim.model.rules import PodClaim, PodRules
 from shim.model.selectors import Labels
+from shim.model.wire import CREATED_TAG, LABEL_TAG_PREFIX, NAMESPACE_TAG, POD_NAME_TAG
 
 if TYPE_CHECKING:
-    from shim.core.plugins.plugin import Plugin
     from shim.core.state.applications import Application
     from shim.core.state.nodes import Node
+    from shim.core.state.reservations import Reservation
 
-# What a rule set aside for a pod on its node, by the rule's name. Each value can be encoded as JSON.
+# What a plugin chose for a pod on its node, by the plugin's name. Each value can be encoded as JSON.
 Grants = dict[str, object]
+
+# Before the name of a claim, in place of a template's: the placeholder has a claim with the same requests.
+COPY_PREFIX = "="
 
 
 @dataclass(slots=True, eq=False)
@@ -37,13 +41,18 @@ class Ask:
     required_node: str = ""
     terminating: bool = False
     priority: int = 0
+    gang_name: str = ""
     task_group: str = ""
     placeholder: bool = False
-    stand_in: bool = False  # a placeholder that the core made itself, and of which no client is told
+    reservation: Reservation | None = None  # for a placeholder that the core made, of which no client is told
     nominated_node: str = ""
     originator: bool = False
     may_preempt: bool = False
     preemptible: bool = False
+    time_limit: int = 0  # in seconds from its start
+    deadline: int = 0  # in seconds since the epoch
+    endless: bool = False  # it belongs to a service
+    workload_kind: str = ""
     revision: int = 0
     created: float = 0.0
     arrival: int = 0  # unique, and rising in the order in which the core met the pods
@@ -51,10 +60,10 @@ class Ask:
     node: Node | None = None
     grants: Grants = field(default_factory=dict)
     placed_at: float = 0.0
-    plugins: tuple[Plugin, ...] = ()
+    plugins: tuple[Any, ...] = ()  # those that apply to it; they are a layer above
     device_charge: Resources = field(default_factory=dict)
     reported: str = ""  # the last reason for waiting that was sent
-    urgent: bool = False  # it mends a running gang, so it goes before other work
+    urgent: bool = False  # it repairs a running gang, so it goes before other work
     preempted: bool = False
 
     @property
@@ -70,3 +79,17 @@ def total_size(asks: Iterable[Ask]) -> dict[str, int]:
     for ask in asks:
         add_into(total, ask.resources)
     return total
+
+
+def footprint(ask: Ask) -> dict[str, int]:
+    """All that a placed ask is charged."""
+    total = dict(ask.resources)
+    add_into(total, ask.device_charge)
+    return total
+
+
+def all_tags(ask: Ask) -> dict[str, str]:
+    """The allocation tags as they were sent."""
+    named = {NAMESPACE_TAG: ask.namespace, POD_NAME_TAG: ask.name, CREATED_TAG: ask.created_tag}
+    labels = {LABEL_TAG_PREFIX + key: value for key, value in ask.labels.items()}
+    return {**{tag: value for tag, value in named.items() if value}, **labels, **ask.tags}

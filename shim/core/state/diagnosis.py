@@ -55,6 +55,11 @@ class Diagnosis:
         return any(cause.quota for cause in self.causes)
 
     @property
+    def lacks_room(self) -> bool:
+        """Whether it might fit if some pods were not there."""
+        return self.blocker is None and self.nodes > 0 and not self.quota
+
+    @property
     def hints(self) -> tuple[Hint, ...]:
         return (*self.extra_hints, *(hint for cause in self.causes for hint in cause.hints))
 

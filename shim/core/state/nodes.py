@@ -33,6 +33,7 @@ class NodeFacts:
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     readiness: Readiness = Readiness.READY
+    features: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +44,9 @@ class Node:
     attributes: Mapping[str, str]
     capacity: Resources
     open: bool = False
-    used: dict[str, int] = field(default_factory=dict)  # by every scheduler's pods
+    used: dict[str, int] = field(default_factory=dict)  # by every scheduler's pods, and by placeholders
+    reserved: dict[str, int] = field(default_factory=dict)  # the part of that which placeholders hold
+    devices: dict[str, int] = field(default_factory=dict)  # what our pods are charged for devices
     asks: dict[str, Ask] = field(default_factory=dict)
 
     def free(self, resource: str) -> int:
@@ -85,9 +88,8 @@ class NodeTable:
         self.capacity: dict[str, int] = {}
         self.present: Mask = np.zeros(0, np.bool_)
         self.open: Mask = np.zeros(0, np.bool_)
-        self.fullness: NDArray[np.float64] = np.zeros(
-            0
-        )  # the weighted mean of the used fractions; infinite for no node
+        # The weighted mean of the used fractions. It is infinite where there is no node.
+        self.fullness: NDArray[np.float64] = np.zeros(0)
         self._free: dict[str, NDArray[np.int64]] = {}
         self._enough: dict[str, tuple[int, Mask]] = {}  # for the amount of each resource that was last asked about
         self._size: dict[str, NDArray[np.int64]] = {}
@@ -182,12 +184,16 @@ class NodeTable:
         node.asks[ask.key] = ask
         self.occupancy.touch(node.index)
         add_into(node.used, ask.resources)
+        if ask.reservation:
+            add_into(node.reserved, ask.resources)
         self._refresh(node, ask.resources)
 
     def vacate(self, node: Node, ask: Ask) -> None:
         del node.asks[ask.key]
         self.occupancy.touch(node.index)
         add_into(node.used, ask.resources, -1)
+        if ask.reservation:
+            add_into(node.reserved, ask.resources, -1)
         self._refresh(node, ask.resources)
         self._hints.announce_room(node)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from shim.core.state.asks import Ask
-from shim.model.wire import Response, batches
+from shim.core.state.asks import Ask, all_tags
+from shim.model.wire import Response, batches, write_resources
 from shim.util.text import shorten
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import GangRoom
@@ -34,6 +34,25 @@ class Outbox:
         self._preemptions: list[sync_pb2.Preemption] = []
         self._nominations: list[sync_pb2.Nomination] = []
         self._refused: list[str] = []
+
+    def allocate(self, ask: Ask, partition: str) -> si_pb2.Allocation:
+        """Gives the message. A client that numbers its asks remembers them, so it is not sent back what it said."""
+        assert ask.node
+        assert ask.app
+        message = si_pb2.Allocation(allocationKey=ask.key, nodeID=ask.node.name, applicationID=ask.app.id)
+        if not ask.revision:
+            message.partitionName, message.priority = partition, ask.priority
+            message.taskGroupName, message.placeholder, message.originator = (
+                ask.task_group,
+                ask.placeholder,
+                ask.originator,
+            )
+            message.preemptionPolicy.allowPreemptSelf = ask.preemptible
+            message.preemptionPolicy.allowPreemptOther = ask.may_preempt
+            message.allocationTags.update(all_tags(ask))
+            write_resources(ask.resources, message.resourcePerAlloc)
+        self.allocations.append(message)
+        return message
 
     def waiting(self, ask: Ask, quota: bool, message: str) -> None:
         message = shorten(message, MAX_MESSAGE_LENGTH)

@@ -1,4 +1,4 @@
-"""The queue tree: loading a document into it, and the coming and going of dynamic and dropped queues."""
+"""The queue tree: loading a configuration into it, and the coming and going of dynamic and dropped queues."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -33,6 +33,7 @@ class QueueTree:
         self._timers, self._events = timers, events
         self.by_path: dict[str, Queue] = {}
         self.root = self._create("root", None, is_leaf=False, detail=EventRecord.QUEUE_CONFIG)
+        self.served: dict[Queue, None] = {}  # the leaves that had a pod placed most recently, the latest last
         self.spec = spec
         self.configure(spec)
 
@@ -125,6 +126,7 @@ class QueueTree:
         wanted = queue.apps or queue.children or (queue.managed and not queue.draining)
         if wanted or not queue.parent or self.by_path.get(queue.path) is not queue:
             return
+        self.served.pop(queue, None)
         del self.by_path[queue.path], queue.parent.children[queue.name]
         detail = EventRecord.QUEUE_CONFIG if queue.managed else EventRecord.QUEUE_DYNAMIC
         self._events.record(EventRecord.QUEUE, EventRecord.REMOVE, detail, queue.path)

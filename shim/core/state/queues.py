@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from shim.config.properties import parse_properties
 from shim.config.spec import WILDCARD, Acl, Allowance, Limit
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application, AppState
 from shim.model.resources import Resources
+from shim.util.ranking import Rank
+
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+
+
+class Start(NamedTuple):
+    """A placement from a leaf queue, by which backfill tells whether a waiting job was passed over."""
+
+    arrival: int  # the last number that an ask had been given by then
+    created: float
+    rank: Rank  # in its leaf
+    queue_ranks: tuple[Rank, ...]  # of each queue of its lineage among its siblings
 
 
 class Queue:
@@ -20,8 +34,8 @@ class Queue:
         self.children: dict[str, Queue] = {}
         self.apps: dict[str, Application] = {}
         self.is_leaf = is_leaf
-        self.managed = False  # named by the document, rather than made by a placement rule
-        self.dropped = False  # no longer named by the document
+        self.managed = False  # named by the configuration, rather than made by a placement rule
+        self.dropped = False  # no longer named by the configuration
         self.guaranteed: Resources = {}
         self.raw_properties: dict[str, str] = {}
         self.properties = parse_properties({})
@@ -34,12 +48,18 @@ class Queue:
         self.groups: dict[str, Account] = {}
         self.pending: dict[str, int] = {}
         self.leaving: dict[str, int] = {}  # what pods that are on their way out are still charged
+        self.reserved: dict[str, int] = {}  # the part of its usage that placeholders hold
+        self.starts: tuple[Start, ...] = ()  # the recent ones, less those that a later one ranks after
         self.outcomes: Counter[AppState] = Counter()
         self.allocations = self.releases = 0
 
     @property
     def draining(self) -> bool:
         return any(queue.dropped for queue in self.lineage)
+
+    @property
+    def parts(self) -> list[object]:
+        return [self.account, *self.users.values(), *self.groups.values(), *self.children.values()]
 
     def admits(self, user: str, groups: tuple[str, ...]) -> bool:
         return any(acl.admits(user, groups) for queue in self.lineage for acl in queue.acls)
@@ -86,3 +106,31 @@ class Queue:
 
     def __repr__(self) -> str:
         return self.path
+
+
+Side = tuple[Queue, ...]  # a leaf and the queues above it, short of a common ancestor
+
+
+def side_of(leaf: Queue, other: Queue) -> Side:
+    return tuple(queue for queue in leaf.lineage if queue not in other.lineage)
+
+
+def queue_priority(queue: Queue, highest_within: int) -> int:
+    """The priority that the queue shows to its parent."""
+    properties = queue.properties
+    within = 0 if properties.priority_fence else highest_within
+    return max(INT32_MIN, min(INT32_MAX, within + properties.priority_offset))
+
+
+def priority_through(side: Iterable[Queue], priority: int) -> int:
+    for queue in side:
+        priority = queue_priority(queue, priority)
+    return priority
+
+
+def leaves_in_use(queue: Queue) -> Iterator[Queue]:
+    if queue.apps:
+        yield queue
+    for child in queue.children.values():
+        if child.account.allocated:
+            yield from leaves_in_use(child)

@@ -1,89 +1,264 @@
-"""Room kept for a waiting pod or gang. Its stand-ins overcommit their nodes until the pods in the way have gone."""
+"""Capacity that is reserved for pods which cannot have it yet, or do not exist yet.
 
-from dataclasses import dataclass, field
+A reservation counts on its nodes through placeholders. They overcommit a node until the pods in their way have gone,
+so every plugin keeps other pods off the reserved capacity without knowing of reservations.
+"""
 
-from shim.core.plugins.framework import Framework
-from shim.core.preemption.laws import priority_through, side_of
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
-from shim.core.state.asks import Ask
+from shim.core.state.asks import COPY_PREFIX, Ask
+from shim.core.state.events import EventBus, ReservationChanged
+from shim.core.state.hints import RequeueHints
+from shim.core.state.nodes import Node
+from shim.core.state.pod_groups import Gang, gang_of
+from shim.core.state.queues import priority_through, side_of
+from shim.core.state.terminating import TerminatingPods
 from shim.core.state.transaction import Transaction
+from shim.model.resources import Resources, add_into
+from shim.model.rules import PodClaim
+from shim.util.text import listed
 
-# A waiting gang's application, or the key of any other ask.
-Holder = Application | str
+# A gang, or the key of a lone pod.
+Holder = Gang | str
 
 
-def holder_of(ask: Ask) -> Holder:
-    app = ask.app
-    return app if app and app.gang and app.gang.waiting else ask.key
+class Reason(Enum):
+    MEMBERS = auto()  # members of a gang that are still to come. Nobody may borrow it
+    PREEMPTION = auto()  # victims were evicted for it. Only an earlier preemptor may borrow it
+    BACKFILL = auto()  # its holder was passed over. Work that outranks it, or will be gone in time, may borrow it
+    NOMINATION = auto()  # another scheduler preempts for its pod. Work of a higher priority may borrow it
 
 
 @dataclass(slots=True, eq=False)
-class Hold:
+class Reservation:
     holder: Holder
-    app: Application
-    priority: int
-    firm: bool  # paid for by evictions. Any other hold gives way to more urgent work
-    displaced: "Hold | None"
-    ready: bool = False  # every seat has its room; until then the search goes on
-    stand_ins: list[Ask] = field(default_factory=list)
-    awaited: dict[str, None] = field(default_factory=dict)  # the keys of the pods that are in its way
+    reason: Reason
+    app: Application | None  # none for another scheduler's pod
+    priority: int = 0
+    since: float = 0.0
+    placeholders: dict[str, Ask] = field(default_factory=dict)  # what is reserved, and where
+    ready: bool = False  # it is complete; until then the search for victims goes on
+    awaited: dict[str, None] = field(default_factory=dict)  # the keys of pods that are known to be in its way
     nominees: list[str] = field(default_factory=list)
-    note: str = ""  # for the reason why its pods wait
+    displaced: "Reservation | None" = None  # the holder's backfill reservation, until this one is ready
+
+    quota: dict[Account, Resources] = field(default_factory=dict)
+    free_at: dict[Node | Account, float] = field(default_factory=dict)  # when each part is expected to be free
+    lent_until: float = 0.0  # work that ends by then does not delay the holder
+    serial: int = 0
+    line: Hashable = None  # equal for holders that wait for the same thing
+    rank: tuple[float, ...] = ()  # of its holder in its queue
+
+    @property
+    def preempting(self) -> bool:
+        return self.reason is Reason.PREEMPTION
+
+    @property
+    def overcommits(self) -> bool:
+        """Whether its placeholders may lie on capacity that pods still use."""
+        return self.reason is not Reason.MEMBERS
+
+    def nodes(self) -> list[Node]:
+        return list(dict.fromkeys(ask.node for ask in self.placeholders.values() if ask.node))
+
+    def describe(self) -> str:
+        """For the reason why its holder's pods wait."""
+        if not self.preempting:
+            return f"{'capacity' if self.placeholders else 'quota'} is reserved for it"
+        return f"room is being made for it on {listed(node.name for node in self.nodes())}"
 
 
-class Holds:
-    def __init__(self, transaction: Transaction, framework: Framework) -> None:
-        self._transaction, self._framework = transaction, framework
-        self.by_holder: dict[Holder, Hold] = {}
-        self.soft: dict[Hold, None] = {}
-        self.by_stand_in: dict[Ask, Hold] = {}
+class Reservations:
+    """All but those for a gang's members to come, which their subgroups have."""
 
-    def open(self, holder: Holder, app: Application, priority: int, *, firm: bool) -> Hold:
-        """A soft hold that the holder has already keeps its room, and comes back if the new one is closed first."""
-        hold = self.by_holder[holder] = Hold(holder, app, priority, firm, self.by_holder.get(holder))
-        if not firm:
-            self.soft[hold] = None
-        return hold
+    def __init__(
+        self, transaction: Transaction, terminating: TerminatingPods, hints: RequeueHints, bus: EventBus
+    ) -> None:
+        self._transaction, self._terminating, self._hints, self._bus = transaction, terminating, hints, bus
+        self.by_holder: dict[Holder, Reservation] = {}
+        self.lendable: dict[Reservation, None] = {}
+        self.awaiting: dict[str, tuple[Reservation, ...]] = {}  # by the key of a pod that is in their way
+        self._opened = 0
 
-    def add(self, hold: Hold, stand_in: Ask) -> None:
-        self._framework.track(stand_in)
-        hold.stand_ins.append(stand_in)
-        self.by_stand_in[stand_in] = hold
+    @property
+    def parts(self) -> list[Reservation]:
+        return [*self.by_holder.values(), *self.lendable]
 
-    def yielding(self, ask: Ask, own: Hold | None) -> list[Ask]:
-        """Others' stand-ins whose room the ask may use if it finds no other."""
-        pressing = own.firm if own else ask.urgent
-        holds = [hold for hold in self.soft if hold is not own and (pressing or _outranks(ask, hold))]
-        yielding = [stand_in for hold in holds for stand_in in hold.stand_ins]
-        if own and own.firm and own.ready and not own.awaited:
-            # Its own victims have gone, so it need not wait for those of a later preemptor on its nodes.
-            nodes = dict.fromkeys(stand_in.node for stand_in in own.stand_ins if stand_in.node)
-            kept = ((other, self.by_stand_in.get(other)) for node in nodes for other in node.asks.values())
-            yielding += [other for other, hold in kept if hold and hold.firm and hold.awaited]
-        return yielding
+    def of(self, ask: Ask) -> Reservation | None:
+        """That of a waiting ask, or of the gang that it waits with."""
+        return self.by_holder.get(holder_of(ask)) if self.by_holder else None
 
-    def trim(self, hold: Hold, keep: int) -> None:
-        while len(hold.stand_ins) > keep:
-            stand_in = hold.stand_ins.pop()
-            if stand_in.node:
-                self._transaction.deallocate(stand_in)
-            self._framework.untrack(stand_in)
-            del self.by_stand_in[stand_in]
+    def open(self, ask: Ask, reason: Reason, now: float) -> Reservation:
+        """One that the ask has already stays in force, and comes back if the new one is closed before it is ready."""
+        holder = holder_of(ask)
+        self._opened += 1
+        reservation = Reservation(holder, reason, ask.app, ask.priority, now, serial=self._opened)
+        reservation.displaced, self.by_holder[holder] = self.by_holder.get(holder), reservation
+        if not reservation.preempting:
+            self.lendable[reservation] = None
+        return reservation
 
-    def close(self, hold: Hold) -> None:
-        self.trim(hold, 0)
-        self.soft.pop(hold, None)
-        current = self.by_holder[hold.holder]
-        if current is not hold:
+    def add_placeholder(self, reservation: Reservation, ask: Ask, shared: set[str], arrival: int) -> Ask:
+        """It has no node yet. Only a preemptor's is charged to its queue, so that the quota stays reserved too."""
+        placeholder = replace(
+            ask,
+            key=f"{ask.key}/kept-{arrival}",
+            app=ask.app if reservation.preempting else None,
+            claims=claims_like(ask, shared),
+            placeholder=True,
+            reservation=reservation,
+            revision=0,
+            arrival=arrival,
+            node=None,
+            grants={},
+            device_charge={},
+        )
+        self._transaction.track(placeholder, tuple([each for each in ask.plugins if each.applies_to(placeholder)]))
+        reservation.placeholders[placeholder.key] = placeholder
+        return placeholder
+
+    def promise(self, reservation: Reservation, quota: dict[Account, Resources]) -> None:
+        """Replaces the quota that it reserves."""
+        for account, amounts in reservation.quota.items():
+            add_into(account.promised, amounts, -1)
+            self._hints.announce(account)
+        reservation.quota = quota
+        for account, amounts in quota.items():
+            add_into(account.promised, amounts)
+
+    @contextmanager
+    def without_quota_of(self, reservations: list[Reservation]) -> Iterator[None]:
+        """Inside the block, the quota that they reserve is open to all."""
+        promises = [promise for reservation in reservations for promise in reservation.quota.items()]
+        for account, amounts in promises:
+            add_into(account.promised, amounts, -1)
+        try:
+            yield
+        finally:
+            for account, amounts in promises:
+                add_into(account.promised, amounts)
+
+    def lift(self, reservation: Reservation | None) -> None:
+        """In a dry run: what it reserves is free."""
+        if reservation is None:
+            return
+        for ask in reservation.placeholders.values():
+            if ask.node:
+                self._transaction.deallocate(ask)
+        for account in reservation.quota:
+            self._transaction.preserve(account)
+        self._transaction.preserve(reservation)
+        self.promise(reservation, {})
+
+    def wait_for(self, reservation: Reservation, pods: Iterable[Ask]) -> None:
+        for ask in pods:
+            if not ask.reservation and ask.key not in reservation.awaited:
+                reservation.awaited[ask.key] = None
+                self.awaiting[ask.key] = (*self.awaiting.get(ask.key, ()), reservation)
+
+    def stop_waiting_for(self, key: str) -> tuple[Reservation, ...]:
+        """Gives those that did."""
+        waiting = self.awaiting.pop(key, ())
+        for reservation in waiting:
+            del reservation.awaited[key]
+        return waiting
+
+    def make_ready(self, reservation: Reservation) -> None:
+        reservation.ready = True
+        if reservation.displaced:
+            self.close(reservation.displaced)
+        self._bus.emit(ReservationChanged(reservation))
+
+    def trim(self, reservation: Reservation, keep: int) -> None:
+        while len(reservation.placeholders) > keep:
+            _, placeholder = reservation.placeholders.popitem()
+            if placeholder.node:
+                self._terminating.refresh(placeholder.node)
+                self._transaction.deallocate(placeholder)
+            self._transaction.untrack(placeholder)
+
+    def close(self, reservation: Reservation, *, served: bool = False) -> None:
+        self.trim(reservation, 0)
+        self.promise(reservation, {})
+        for key in reservation.awaited:
+            if others := tuple(other for other in self.awaiting.pop(key) if other is not reservation):
+                self.awaiting[key] = others
+        self.lendable.pop(reservation, None)
+        current = self.by_holder[reservation.holder]
+        if current is not reservation:
             current.displaced = None
-        elif hold.displaced:
-            self.by_holder[hold.holder] = hold.displaced
+        elif reservation.displaced:
+            self.by_holder[reservation.holder] = reservation.displaced
         else:
-            del self.by_holder[hold.holder]
+            del self.by_holder[reservation.holder]
+        self._bus.emit(ReservationChanged(reservation, served))
+
+    def close_all_of(self, holder: Holder, *, served: bool = False) -> None:
+        while reservation := self.by_holder.get(holder):
+            self.close(reservation, served=served)
+
+    def close_all_on(self, node: Node) -> None:
+        for reservation in dict.fromkeys(ask.reservation for ask in node.asks.values()):
+            if reservation and reservation.overcommits and reservation.placeholders:
+                self.close(reservation)
+
+    def lent_to(self, end: float) -> list[Reservation]:
+        """Those whose holders are not delayed by work that will have ended by then."""
+        return [each for each in self.lendable if end <= each.lent_until]
+
+    def outranked_by(self, ask: Ask, own: Reservation | None) -> list[Reservation]:
+        """Those whose capacity a waiting ask may use if it finds no other, although that delays their holders."""
+        outranked = [each for each in self.lendable if each is not own and _outranks(ask, own, each)]
+        if own and own.preempting and own.ready and not own.awaited:
+            # Its own victims have gone, so it need not wait for those of a later preemptor on its nodes.
+            others = dict.fromkeys(ask.reservation for node in own.nodes() for ask in node.asks.values())
+            outranked += [other for other in others if other and other.preempting and other.awaited]
+        return outranked
 
 
-def _outranks(ask: Ask, hold: Hold) -> bool:
+def original_key(placeholder: Ask) -> str:
+    """The key of the waiting ask that it was made for."""
+    return placeholder.key.rpartition("/")[0]
+
+
+def holder_of(ask: Ask) -> Holder:
+    gang = gang_of(ask)
+    return gang if gang and gang.waiting else ask.key
+
+
+def _outranks(ask: Ask, own: Reservation | None, other: Reservation) -> bool:
     assert ask.app
-    ours, theirs = ask.app.queue, hold.app.queue
-    priority = priority_through(side_of(ours, theirs), ask.priority)
-    return priority > priority_through(side_of(theirs, ours), hold.priority)
+    if other.app is None:
+        return ask.priority > other.priority
+    if ask.urgent or (own and own.preempting):
+        return True
+    ours, theirs = ask.app.queue, other.app.queue
+    lead = priority_through(side_of(ours, theirs), ask.priority) - priority_through(
+        side_of(theirs, ours), other.priority
+    )
+    return lead > 0 or (lead == 0 and own is not None and own.serial < other.serial)
+
+
+def shared_claims(asks: Iterable[Ask]) -> set[str]:
+    """The names of the claims that two or more of the asks use."""
+    users = Counter(name for ask in asks for name in {entry.claim for entry in ask.claims} if name)
+    return {name for name, count in users.items() if count > 1}
+
+
+def claims_like(ask: Ask, shared: set[str]) -> tuple[PodClaim, ...]:
+    """Claims of a placeholder's own with the same requests as the ask's, except that the `shared` ones stay shared."""
+    return tuple(_claims_like(ask, shared))
+
+
+def _claims_like(ask: Ask, shared: set[str]) -> Iterator[PodClaim]:
+    for entry in ask.claims:
+        if entry.claim in shared:
+            yield PodClaim(entry.name, entry.claim)
+        else:
+            yield PodClaim(entry.name, "", COPY_PREFIX + entry.claim if entry.claim else entry.template)

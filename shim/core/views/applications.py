@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator
 
 from shim.config.names import ROOT
 from shim.config.problems import quote, suggestion
-from shim.core.gangs.gang import Group
-from shim.core.lifecycle import EndedApplication
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queueing.order import INT32_MIN
+from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.applications import Application, AppState
-from shim.core.views.asks import allocation_record, request_record, room_kept_for
+from shim.core.state.lifecycle import EndedApplication
+from shim.core.state.pod_groups import Subgroup
+from shim.core.state.queues import INT32_MIN
+from shim.core.views.asks import allocation_record, request_record, reservation_for
 from shim.core.views.demand import app_demand, live_asks
 from shim.core.views.queues import named_queue
 from shim.core.views.spelling import filled, nanoseconds
-from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
+from shim.core.views.view import encoded, named_partition
 from shim.model.times import rfc3339
 
 _ACTIVE_STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
@@ -74,7 +75,7 @@ def _active_record(partition: Partition, app: Application) -> Work[Record]:
     allocations = yield from encoded(
         allocation_record(partition, ask) if ask.node else None for ask in live_asks(partition, asks)
     )
-    reservations = yield from encoded(ask.key if room_kept_for(partition, ask) else None for ask in asks)
+    reservations = yield from encoded(ask.key if reservation_for(partition, ask) else None for ask in asks)
     return _record(partition, app, app.queue.path) | filled(
         usedResource=app.allocated,
         pendingResource=demand.pending,
@@ -82,12 +83,12 @@ def _active_record(partition: Partition, app: Application) -> Work[Record]:
         allocations=allocations,
         hasReserved=bool(reservations),
         reservations=reservations,
-        placeholderData=app.gang and [_placeholders(group) for group in app.gang.groups.values()],
+        placeholderData=[_placeholders(each) for gang in app.gangs.values() for each in gang.subgroups.values()],
         maxRequestPriority=max((ask.priority for ask in app.asks.values() if not ask.node), default=INT32_MIN),
     )
 
 
-def _placeholders(group: Group) -> Record:
+def _placeholders(group: Subgroup) -> Record:
     return filled(
         taskGroupName=group.spec.name,
         count=group.size,

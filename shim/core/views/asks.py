@@ -1,27 +1,26 @@
 """Asks, as YuniKorn's requests and allocations."""
 
-from shim.core.intake.asks import all_tags
 from shim.core.partition import Partition
-from shim.core.state.asks import Ask
-from shim.core.state.reservations import Hold, holder_of
+from shim.core.simulation.query import Record
+from shim.core.state.asks import Ask, all_tags
+from shim.core.state.reservations import Reservation
 from shim.core.views.demand import size_of
 from shim.core.views.spelling import filled, nanoseconds
-from shim.core.views.view import Record
 from shim.model.wire import FOREIGN_TAG
 
 
-def room_kept_for(partition: Partition, ask: Ask) -> Hold | None:
-    hold = None if ask.node else partition.holds.by_holder.get(holder_of(ask))
-    return hold if hold and hold.ready else None
+def reservation_for(partition: Partition, ask: Ask) -> Reservation | None:
+    reservation = None if ask.node else partition.reservations.of(ask)
+    return reservation if reservation and reservation.ready else None
 
 
 def request_record(partition: Partition, ask: Ask) -> Record:
-    hold = room_kept_for(partition, ask)
+    reservation = reservation_for(partition, ask)
     return _owned(partition, ask) | filled(
         requiredNodeId=ask.required_node,
         allocationLog=ask.reported and [{"message": ask.reported, "count": 1}],
         schedulingAttempted=bool(ask.reported),
-        triggeredPreemption=hold and hold.firm,
+        triggeredPreemption=reservation and reservation.preempting,
     )
 
 

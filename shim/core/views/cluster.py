@@ -6,9 +6,10 @@ from shim.config.names import is_full_path
 from shim.config.spec import RuleFilter, RuleSpec
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.simulation.query import Record, Records
 from shim.core.state.placement_rules import RECOVERY_QUEUE
 from shim.core.views.spelling import filled, nanoseconds, percentages
-from shim.core.views.view import Record, Records, named_partition
+from shim.core.views.view import named_partition
 
 
 def yunikorn_clusters(core: Core) -> Records:

@@ -4,7 +4,7 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.plugins.devices.device import Device
 from shim.core.simulation.explain.matches import is_free
-from shim.core.views.view import Record, Records
+from shim.core.simulation.query import Record, Records
 
 MAX_DEVICES = 128
 MAX_NAMED = 5
@@ -35,7 +35,7 @@ def _device(partition: Partition, device: Device) -> Record:
         "state": _state(device),
         "taints": [str(taint) for taint in device.taints],
         "claims": [claim.key for claim in claims if claim.current][:MAX_NAMED],
-        "pods": [repr(ask) for claim in claims for ask in claim.placed if not ask.stand_in][:MAX_NAMED],
+        "pods": [repr(ask) for claim in claims for ask in claim.placed if not ask.reservation][:MAX_NAMED],
     }
 
 

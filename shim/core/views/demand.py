@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from shim.core.partition import Partition
+from shim.core.simulation.query import Work
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.queues import Queue
-from shim.core.views.view import Work
 from shim.model.resources import Resources
 
 
 @dataclass
 class Demand:
-    placed: int = 0  # pods, and so no stand-ins
+    placed: int = 0  # pods, and so no placeholders
     waiting: int = 0
     pending: Counter[str] = field(default_factory=Counter)
     preempting: Counter[str] = field(default_factory=Counter)
@@ -34,17 +34,17 @@ def live_asks(partition: Partition, asks: Iterable[Ask]) -> Iterator[Ask]:
 def size_of(partition: Partition, ask: Ask) -> Resources:
     """With the devices that it is charged, or will be at the least."""
     devices = ask.device_charge if ask.node else partition.framework.devices.least_charge(ask)
-    return {**ask.resources, **devices} if devices else ask.resources
+    return Counter(ask.resources) + Counter(devices) if devices else ask.resources
 
 
 def app_demand(partition: Partition, app: Application) -> Work[Demand]:
     demand = Demand()
     for ask in live_asks(partition, app.asks.values()):
         if ask.node is None:
-            demand.waiting += not ask.stand_in
+            demand.waiting += not ask.reservation
             demand.pending.update(size_of(partition, ask))
         else:
-            demand.placed += not ask.stand_in
+            demand.placed += not ask.reservation
             if ask.preempted:
                 demand.preempting.update(size_of(partition, ask))
         yield None

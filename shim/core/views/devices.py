@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from shim.config.problems import quote
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.views.view import NotFound, Records, Work
+from shim.core.simulation.query import NotFound, Records, Work
 from shim.model.resources import DEVICES_SUFFIX
 
 

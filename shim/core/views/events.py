@@ -3,9 +3,10 @@
 from itertools import islice
 
 from shim.core.machine import Core
+from shim.core.simulation.query import Record, Records
 from shim.core.state.event_log import Event, EventLog
 from shim.core.views.spelling import filled, nanoseconds
-from shim.core.views.view import Record, Records, encoded
+from shim.core.views.view import encoded
 
 
 def yunikorn_events(core: Core, start: int = 0, count: int = 0, or_oldest: bool = False) -> Records:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.simulation.query import Record, Records, Work
 from shim.core.state.asks import Ask
 from shim.core.state.queues import Queue
 from shim.core.views.demand import live_asks, subtree
 from shim.core.views.nodes import live_nodes, tenants
-from shim.core.views.view import Record, Records, Work
 from shim.model.resources import Resources
 
 MAX_NAMED = 20

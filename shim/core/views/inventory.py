@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from shim.core.machine import Core
+from shim.core.simulation.query import Records
 from shim.core.state.asks import Ask
 from shim.core.state.nodes import Node, Readiness
-from shim.core.views.view import Records
 from shim.model import likeness
 from shim.model.resources import add_into
 
@@ -17,7 +17,7 @@ def inventory(core: Core, only: list[tuple[str, str]] | None = None) -> Records:
 
 
 def applied(core: Core) -> Records:
-    yield core.registration, core.scheduler.sequence
+    yield core.registration, core.sequence
 
 
 def _everything(core: Core) -> Iterator[tuple[str, str]]:
@@ -39,7 +39,7 @@ def _likeness(core: Core, kind: str, key: str) -> str:
 
 
 def _of_ask(ask: Ask | None) -> str:
-    if ask is None or ask.stand_in:
+    if ask is None or ask.reservation:
         return likeness.ABSENT
     node = ask.node.name if ask.node else ""
     return likeness.of_pod(node, ask.resources, ask.labels, ask.rules_json, ask.terminating)
@@ -52,11 +52,9 @@ def _of_node(node: Node) -> str:
 
 
 def _usage(node: Node) -> str:
-    """The running sum, less the room that the core keeps of its own accord."""
+    """The running sum, less what the core reserves of its own accord."""
     used = dict(node.used)
-    for ask in node.asks.values():
-        if ask.stand_in:
-            add_into(used, ask.resources, -1)
+    add_into(used, node.reserved, -1)
     return likeness.of_amounts(used)
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.simulation.query import Records
 from shim.core.state.applications import AppState
 from shim.core.state.queues import Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
 from shim.core.views.nodes import schedulable, usage_buckets
 from shim.core.views.queues import ceiling
-from shim.core.views.view import Records
 from shim.model.resources import Resources
 
 Sample = tuple[str, dict[str, str], int]

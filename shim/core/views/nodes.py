@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.simulation.query import NotFound, Record, Records, Work
 from shim.core.state.asks import Ask, total_size
 from shim.core.state.nodes import Node
+from shim.core.state.reservations import original_key
 from shim.core.views.asks import allocation_record, foreign_record
 from shim.core.views.devices import Tally, node_tallies
 from shim.core.views.spelling import filled, percentages
-from shim.core.views.view import NotFound, Record, Records, Work, named_partition
+from shim.core.views.view import named_partition
 
 BUCKETS = 10
 
@@ -22,8 +24,8 @@ def live_nodes(partition: Partition) -> Iterator[Node]:
 
 
 def tenants(partition: Partition, node: Node) -> list[Ask]:
-    """What is on the node, without the room that is kept for waiting pods, which may overcommit it."""
-    return [ask for ask in node.asks.values() if ask not in partition.holds.by_stand_in]
+    """What is on the node, without the placeholders of waiting pods, which may overcommit it."""
+    return [ask for ask in node.asks.values() if not (ask.reservation and ask.reservation.overcommits)]
 
 
 def schedulable(node: Node) -> bool:
@@ -76,8 +78,7 @@ def _record(partition: Partition, node: Node, devices: Tally) -> Record:
     capacity, asks = {**node.capacity, **devices.capacity}, tenants(partition, node)
     ours, foreign = [ask for ask in asks if ask.app], [ask for ask in asks if not ask.app]
     allocated, occupied = total_size(ours) | devices.allocated, total_size(foreign) | devices.blocked
-    # The key of kept room extends that of the ask which it is kept for.
-    reservations = [key.rpartition("/")[0] for key, ask in node.asks.items() if ask in partition.holds.by_stand_in]
+    reservations = [original_key(ask) for key, ask in node.asks.items() if key not in partition.asks]
     return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": bool(reservations)} | filled(
         hostName=node.attributes.get("si.io/hostname"),
         rackName=node.attributes.get("si.io/rackname"),

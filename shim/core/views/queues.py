@@ -6,11 +6,11 @@ from shim.config.names import QUEUE_NAME, ROOT
 from shim.config.spec import Allowance
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queueing.order import INT32_MIN
-from shim.core.state.queues import Queue
+from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
+from shim.core.state.queues import INT32_MIN, Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
 from shim.core.views.spelling import filled, go_duration, percentages
-from shim.core.views.view import Invalid, NotFound, Record, Records, Work, encoded, named_partition
+from shim.core.views.view import encoded, named_partition
 from shim.model.resources import Resources
 
 _BAD_NAME = (

@@ -10,7 +10,8 @@ import msgspec
 
 from shim.core import views
 from shim.core.machine import Core
-from shim.core.views.view import Invalid, Records, View
+from shim.core.simulation.query import Invalid, Records
+from shim.core.views.view import View
 
 
 class UnknownQuery(Exception):

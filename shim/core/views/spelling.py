@@ -1,7 +1,7 @@
 """Values as YuniKorn's REST API spells them."""
 
-from shim.core.queueing.order import INT32_MAX
-from shim.core.views.view import Record
+from shim.core.simulation.query import Record
+from shim.core.state.queues import INT32_MAX
 from shim.model.resources import Resources
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from shim.config.names import NAMES
 from shim.config.spec import WILDCARD
 from shim.core.machine import Core
+from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
 from shim.core.state.queues import Queue
 from shim.core.views.spelling import filled
-from shim.core.views.view import Invalid, NotFound, Record, Records, Work
 
 
 def yunikorn_users(core: Core, user: str = "") -> Records:

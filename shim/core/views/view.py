@@ -1,32 +1,18 @@
 """What a view is: a generator of JSON records, which takes the core and then its arguments by name.
 
 The core may go on at every `yield`. So a view loops over copies of collections, skips what has gone by its turn, and
-never yields inside a trial. It yields None to let the core go on without giving a record.
+never yields inside a dry run. It yields None to let the core go on without giving a record.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.simulation.query import NotFound, Records, Work
 
-T = TypeVar("T")
-
-Record = dict[str, object]
-Records = Iterator[object]
 View = Callable[..., Records]
-# Part of a view: `value = yield from work`.
-Work = Generator[None, None, T]
-
-
-class NotFound(Exception):
-    pass
-
-
-class Invalid(Exception):
-    pass
 
 
 def named_partition(core: Core, name: str) -> Partition:

@@ -125,7 +125,7 @@ async def test_room_that_a_gang_keeps_or_counts_on_stays():
     world.delete("Pod", "waits-1")
     world.join(pool)
     await world.run(5, 20)
-    assert "room is kept on it" in "".join(world.report(pool).kept.values())
+    assert "capacity is reserved on it" in "".join(world.report(pool).kept.values())
 
 
 @pytest.mark.parametrize(("gpus", "goes"), [(1, True), (2, False)])

@@ -186,7 +186,7 @@ async def test_a_starved_pod_gets_a_node_although_room_is_kept_for_it():
     world.apply(manifests.node("old"), queued("busy", "b", cpu=4, nodeName="old"), queued("starved", "a", cpu=8))
     world.apply(queued("younger", "b"))
     await world.run(0, 31)
-    assert world.core.partition.holds.soft
+    assert world.core.partition.reservations.lendable
     pool.spec = replace(pool.spec, max_size=5)
     await world.run(1, 1)
     assert pool.writes == [1]
@@ -423,9 +423,9 @@ async def test_a_plan_leaves_no_trace_is_made_once_and_in_the_end_places_all_tha
         world.apply(*(make(f"j{number}-{index}", cpu=cpu) for index in range(size) if not gpus))
     partition = world.core.partition
     await world.run()
-    planned, attempts = world.targets(), world.core.scheduler.attempts
+    planned, attempts = world.targets(), world.core.cycle.attempts
     await world.run(1)
-    assert (world.targets(), world.core.scheduler.attempts) == (planned, attempts)
+    assert (world.targets(), world.core.cycle.attempts) == (planned, attempts)
     assert (partition.capacity(), partition.queues.root.account.allocated) == ({}, {})
     for _ in range(3):
         for each in world.groups.values():

@@ -130,9 +130,9 @@ def test_a_search_that_runs_out_of_steps_says_so_and_lets_others_pass():
     rig.apply(*cluster(n1=stock), *job("hard", *wants), pod("plain"))
     assert "ran out of steps" in rig.reason("hard")
     assert rig.node_of("plain") == "n1"
-    attempts = rig.core.scheduler.attempts
+    attempts = rig.core.cycle.attempts
     rig.advance(RETRY_SECONDS)
-    assert rig.core.scheduler.attempts == attempts + 1
+    assert rig.core.cycle.attempts == attempts + 1
 
 
 def test_retries_continue_the_search_until_it_finds_the_answer():

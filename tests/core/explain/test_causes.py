@@ -221,6 +221,7 @@ CASES = {
     "disk-conflict": ("free-node drop-volume", [N, volumes.pod("other", DISK), volumes.pod("p", DISK)]),
 }
 NOT_AMONG_THE_CASES = {
+    "quota-reserved",
     "device-quota",  # is told as the cap of a queue or limit
     "other-node",  # comes only from a trial on one node
     "node-leaving",  # comes only from a trial of the scale planner

@@ -75,7 +75,7 @@ def test_a_group_may_need_the_company_of_a_smaller_one():
     assert kept(rig) == {rig.node_of("g-boss"): 2}
 
 
-def test_stand_ins_follow_their_groups_selector_and_tolerations():
+def test_placeholders_follow_their_groups_selector_and_tolerations():
     rules = {"nodeSelector": {"pool": "big"}, "tolerations": [{"key": "big", "operator": "Exists"}]}
     rig = Rig()
     rig.apply(node("n1"), Gang("g", group("driver", 1), group("w", 2, **rules)).pod("driver"))

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from shim.core.attempts import Attempts
+from shim.core.actions import allocate
+from shim.core.state import pod_groups
 from shim.sandbox.manifests import node
 from tests.support.devices import carry_out, claim, device_class, gpus, pool, want
 from tests.support.gangs import Gang, finish, group, template
@@ -91,25 +92,25 @@ class History:
 
 
 def filled(each):
-    asks = (*each.members.values(), *each.stand_ins.values())
+    asks = (*each.members.values(), *each.placeholders.values())
     return each.succeeded + sum(bool(ask.node) and ask.stays for ask in asks)
 
 
 @pytest.fixture
 def whole_admissions(monkeypatch):
     """Checks every attempt for a waiting gang, at the moment that it is made."""
-    attempt = Attempts.attempt
+    place = allocate.place
 
-    def checked(self, app, ask):
-        if not (app.gang and app.gang.waiting):
-            return attempt(self, app, ask)
-        before = {name: filled(each) for name, each in app.gang.groups.items()}
-        outcome = attempt(self, app, ask)
-        for name, each in app.gang.groups.items():
+    def checked(partition, group, ask):
+        if not isinstance(group, pod_groups.Gang):
+            return place(partition, group, ask)
+        before = {name: filled(each) for name, each in group.subgroups.items()}
+        outcome = place(partition, group, ask)
+        for name, each in group.subgroups.items():
             assert filled(each) >= each.spec.min_member if hasattr(outcome, "asks") else filled(each) == before[name]
         return outcome
 
-    monkeypatch.setattr(Attempts, "attempt", checked)
+    monkeypatch.setattr(allocate, "place", checked)
 
 
 def fingerprint(partition):
@@ -127,7 +128,7 @@ def fingerprint(partition):
     )
 
 
-def check_undone_trial(rig, dice):
+def check_rollback(rig, dice):
     partition = rig.core.partition
     before = fingerprint(partition)
     with contextlib.suppress(InterruptedError), partition.transaction.checkpoint():
@@ -135,28 +136,28 @@ def check_undone_trial(rig, dice):
             if ask.node:
                 dice.choice([partition.transaction.deallocate, partition.transaction.evict])(ask)
                 break
-            rig.core.scheduler.placing.attempt(ask.app, ask)
+            allocate.place(partition, pod_groups.pod_group_of(ask), ask)
         if dice.random() < 0.5:
             raise InterruptedError
     assert fingerprint(partition) == before
 
 
-def check_seats(partition):
-    for app in partition.apps.active.values():
-        for each in app.gang.groups.values() if app.gang else ():
-            assert not (app.gang.waiting and any(ask.node for ask in each.stand_ins.values()))
-            assert not each.stand_ins or filled(each) <= each.size
+def check_placeholders(partition):
+    for gang in (gang for app in partition.apps.active.values() for gang in app.gangs.values()):
+        for each in gang.subgroups.values():
+            assert not (gang.waiting and any(ask.node for ask in each.placeholders.values()))
+            assert not each.placeholders or filled(each) <= each.size
 
 
 @pytest.mark.usefixtures("whole_admissions")
 @pytest.mark.parametrize("seed", range(25))
-def test_gangs_are_whole_trials_leave_no_trace_and_nothing_leaks(seed):
+def test_gangs_are_whole_rollbacks_leave_no_trace_and_nothing_leaks(seed):
     history = History(seed)
     rig = history.rig
     for _ in range(50):
         history.step()
-        check_seats(rig.core.partition)
-        check_undone_trial(rig, history.dice)
+        check_placeholders(rig.core.partition)
+        check_rollback(rig, history.dice)
 
     for name in history.names("Pod"):
         history.remove(name)
@@ -166,7 +167,7 @@ def test_gangs_are_whole_trials_leave_no_trace_and_nothing_leaks(seed):
         partition.asks,
         backlog.classes,
         backlog.class_of,
-        partition.holds.by_holder,
+        partition.reservations.by_holder,
         root.account.allocated,
         root.pending,
     )

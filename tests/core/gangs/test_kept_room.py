@@ -138,7 +138,7 @@ def test_a_hard_gang_that_starts_over_and_fails_still_counts_its_exiting_pod():
     assert [ask.name for ask in rig.core.partition.asks.values()] == ["g-old"]
 
 
-def test_a_member_larger_than_its_stand_in_takes_the_room_of_several():
+def test_a_member_larger_than_its_placeholder_takes_the_room_of_several():
     rig = running(SPARK.pod("driver"))
     rig.apply(SPARK.pod("big", "w", cpu=2))
     assert (rig.node_of("g-big"), rig.node_of("rival")) == ("n1", None)

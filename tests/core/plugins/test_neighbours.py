@@ -55,10 +55,10 @@ def test_affinity_waits_for_its_target_and_for_no_other_pod(rig):
     rig.apply(pod("p", affinity=near(term(DB))))
     assert "3 not sharing zone with a pod matching app=db, as pod affinity requires" in rig.reason("p")
 
-    attempts = rig.core.scheduler.attempts
+    attempts = rig.core.cycle.attempts
     rig.apply(running("other", "a1", labels=WEB), running("stranger", "a1", labels=DB, namespace="elsewhere"))
     rig.delete("Pod", "other")
-    assert rig.core.scheduler.attempts == attempts
+    assert rig.core.cycle.attempts == attempts
 
     rig.apply(running("db", "b1"))
     rig.apply(running("db", "b1", labels=DB))

@@ -35,9 +35,9 @@ def test_a_selector_names_the_label_that_is_missing_and_waits_for_it(rig):
     rig.apply(node("n1", labels={"disk": "ssd"}), node("n2"), pod("p", nodeSelector={"disk": "ssd", "zone": "a"}))
     assert "1 not matching the node selector disk=ssd, 1 not matching the node selector zone=a" in rig.reason("p")
 
-    attempts = rig.core.scheduler.attempts
+    attempts = rig.core.cycle.attempts
     rig.apply(node("n2", labels={"owner": "me"}, taints=[{"key": "spot", "effect": "NoSchedule"}]))
-    assert rig.core.scheduler.attempts == attempts
+    assert rig.core.cycle.attempts == attempts
 
     rig.apply(node("n1", labels={"disk": "ssd", "zone": "a"}))
     assert rig.node_of("p") == "n1"
@@ -124,9 +124,9 @@ def test_only_its_own_port_wakes_a_pod(rig):
     rig.apply(listening("p", 80))
     assert "1 with host port 80/TCP in use" in rig.reason("p")
 
-    attempts = rig.core.scheduler.attempts
+    attempts = rig.core.cycle.attempts
     rig.delete("Pod", "bystander")
-    assert rig.core.scheduler.attempts == attempts
+    assert rig.core.cycle.attempts == attempts
 
     rig.delete("Pod", "holder")
     assert rig.node_of("p") == "n1"

@@ -13,9 +13,9 @@ MANY = 4 * requeuer.FEW_CLASSES
 
 
 def tries(rig, change):
-    before = rig.core.scheduler.attempts
+    before = rig.core.cycle.attempts
     change()
-    return rig.core.scheduler.attempts - before
+    return rig.core.cycle.attempts - before
 
 
 def of_own_sizes(least, **fields):
@@ -84,19 +84,19 @@ def test_all_learn_in_turn_that_their_quota_has_been_spent(monkeypatch):
     assert all("quota" in rig.reason(f"p{index}") for index in range(MANY))
 
 
-def test_room_kept_for_a_starved_pod_is_offered_to_one_that_outranks_it(rig):
+def test_capacity_reserved_for_a_starved_pod_is_offered_to_one_that_outranks_it(rig):
     rig.apply(node("n0", cpu=3), *(queued(f"old{index}", "a", nodeName="n0") for index in range(2)))
     rig.apply(queued("starved", "a", cpu=3))
     rig.apply(queued("younger", "a"))
     rig.advance(60)
     rig.apply(queued("important", "a", priority=10))
-    assert "being kept" in rig.reason("starved")
+    assert "is reserved for it" in rig.reason("starved")
     assert rig.node_of("important") is None
     rig.delete("Pod", "old0")
     assert rig.node_of("important") == "n0"
 
 
-def test_quota_kept_for_a_starved_pod_is_offered_to_one_that_outranks_it():
+def test_quota_reserved_for_a_starved_pod_is_offered_to_one_that_outranks_it():
     rig = Rig(document(queue("a", max={"vcore": 7})))
     rig.apply(node("n0", cpu=4), *(queued(f"old{index}", "a", nodeName="n0") for index in range(2)))
     rig.apply(queued("starved", "a", cpu=4))
@@ -104,7 +104,7 @@ def test_quota_kept_for_a_starved_pod_is_offered_to_one_that_outranks_it():
     rig.advance(60)
     rig.apply(node("n1", cpu=5) | {"spec": {"taints": [{"key": "special", "effect": "NoSchedule"}]}})
     rig.apply(queued("important", "a", cpu=5, priority=10, tolerations=[{"operator": "Exists"}]), *of_own_sizes(8000))
-    assert "being kept" in rig.reason("starved")
+    assert "is reserved for it" in rig.reason("starved")
     assert "quota" in rig.reason("important")
     rig.delete("Pod", "old0")
     assert rig.node_of("important") == "n1"
@@ -140,7 +140,7 @@ def play(seed):
 @pytest.mark.parametrize("seed", range(16))
 def test_the_decisions_are_those_of_trying_every_class_after_every_change(monkeypatch, seed, offers_checked):
     def wake_all(self):
-        if any(self._partition.hints.take()):
+        if any(self._hints.take()):
             for eclass in self._waitlist:
                 self._requeue(eclass)
 

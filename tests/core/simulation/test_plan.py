@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from shim.core.views.view import Invalid
+from shim.core.simulation.query import Invalid
 from shim.model.resources import DEVICES_SUFFIX
 from shim.sandbox.manifests import GPU_CLASS, gpu_claim, gpu_class, gpu_slice, node, pod
 from shim.util.errors import UserError

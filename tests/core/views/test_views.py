@@ -2,9 +2,9 @@
 
 import pytest
 
+from shim.core.simulation.query import Invalid
 from shim.core.views.registry import UnknownQuery, query
 from shim.core.views.spelling import go_duration
-from shim.core.views.view import Invalid
 from shim.sandbox.manifests import gpu_slice, node
 from tests.support.rig import START, Rig
 from tests.support.views import GPUS, QUEUES, busy_cluster, decoded, member, view

@@ -8,12 +8,11 @@ from shim.core.plugins.devices.device import Device
 from shim.core.plugins.devices.holdings import Holdings, held_results
 from shim.core.plugins.devices.inventory import Inventory
 from shim.core.plugins.plugin import Context
-from shim.core.state.asks import Ask
+from shim.core.state.asks import COPY_PREFIX, Ask
 from shim.model.devices import ClaimGrant, DeviceGrant, ResourceClaim, ResourceClaimTemplate
 from shim.model.resources import add_into
 from shim.model.rules import PodClaim
 
-COPY_PREFIX = "="
 _TEMPLATE_SUFFIX = ":template"  # no object has such a name
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from shim.core.plugins.devices.book import COPY_PREFIX, ClaimBook
+from shim.core.plugins.devices.book import ClaimBook
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.classes import Classes
 from shim.core.plugins.devices.extended import Served
 from shim.core.plugins.devices.pools import unimplemented
-from shim.core.state.asks import Ask
+from shim.core.state.asks import COPY_PREFIX, Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.nodes import Mask, Node, NodeTable
 from shim.model.devices import MAX_RESERVATIONS

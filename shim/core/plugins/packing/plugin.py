@@ -15,6 +15,7 @@ from shim.core.plugins.packing.workload import Shape, Workload
 from shim.core.plugins.plugin import Context, Plugin
 from shim.core.state.asks import Ask
 from shim.core.state.columns import Column
+from shim.core.state.events import Allocated, AskAdded
 from shim.core.state.nodes import Node, NodeTable
 from shim.model.rules import PodRules
 from shim.util.caches import LRU
@@ -35,6 +36,8 @@ class Packing:
         self.workload = Workload()
         self._allowed: LRU[bytes, Column[np.bool_]] = LRU(_MAX_NODE_RULES)
         self._losses: _Losses | None = None
+        context.bus.on(AskAdded, lambda event: self.observe(event.ask))
+        context.bus.on(Allocated, lambda event: self.observe(event.ask))
 
     def observe(self, ask: Ask) -> None:
         """The pod was really submitted or placed. It counts once, as soon as its claims are known."""

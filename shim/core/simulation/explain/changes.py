@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from shim.core.partition import Partition
+from shim.core.simulation.query import Record
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.nodes import Node
-from shim.core.views.view import Record
 
 
 class Size(IntEnum):
@@ -30,7 +30,7 @@ class Change:
     size: Size
     fields: Record = field(default_factory=dict)
     edit: Callable[[Ask], Ask] | None = None  # of the pod, or of each pod of its task group
-    suppose: Callable[[], None] | None = None
+    apply: Callable[[], None] | None = None
     subject: str = ""  # a later change with the same action and subject replaces this one
 
     def record(self) -> Record:
@@ -42,8 +42,8 @@ class Situation:
     partition: Partition
     app: Application
     pod: Ask  # as it is
-    seat: Ask  # as the changes so far have made it
-    seats: list[Ask]  # all that must be placed together
+    member: Ask  # as the changes so far have made it
+    members: list[Ask]  # all that must be placed together
     cause: Cause
     node: Node | None  # one that the cause removed
 

@@ -6,13 +6,11 @@ from dataclasses import replace
 from msgspec.structs import replace as changed
 
 from shim.core.partition import Partition
-from shim.core.plugins.devices.book import COPY_PREFIX
 from shim.core.plugins.devices.device import Device
 from shim.core.simulation.explain.changes import Change, Situation, Size
 from shim.core.simulation.explain.matches import is_free, matching_devices
-from shim.core.simulation.supposing import suppose_created
-from shim.core.state.asks import Ask
-from shim.core.views.view import Record
+from shim.core.simulation.query import Record
+from shim.core.state.asks import COPY_PREFIX, Ask
 from shim.model.devices import MAX_DEVICES_PER_CLAIM, Alternative, ClaimSpec, DeviceClaim, DeviceRequest, ResourceClaim
 from shim.model.meta import Metadata
 from shim.model.resources import DEVICES_SUFFIX
@@ -25,7 +23,7 @@ _COPY_MARK = "'"  # no real claim has it in its name
 
 
 def create_claim(at: Situation) -> Iterator[Change]:
-    """The trial supposes that the new object asks for nothing that cannot be had."""
+    """The dry run supposes that the new object asks for nothing that cannot be had."""
     if (entry := at.cause.claim) is not None:
         given = at.pod.claims[entry]
         kind, name = ("ResourceClaim", given.claim) if given.claim else ("ResourceClaimTemplate", given.template)
@@ -37,7 +35,7 @@ def create_claim(at: Situation) -> Iterator[Change]:
 
 
 def create_class(at: Situation) -> Iterator[Change]:
-    """The trial supposes that the class has devices to spare."""
+    """The dry run supposes that the class has devices to spare."""
     for entry, request, option in _alternatives(at):
         name = option.device_class_name
         if f"device class {name} " in at.cause.text:
@@ -104,17 +102,17 @@ def _lower_count(
 
 def _alternatives(at: Situation) -> Iterator[tuple[int, DeviceRequest, Alternative]]:
     """The last resort of each request, in the claim that is blamed or else in all."""
-    for entry in range(len(at.seat.claims)) if at.cause.claim is None else (at.cause.claim,):
-        for request in _devices_of(at.partition, at.seat, entry).requests:
+    for entry in range(len(at.member.claims)) if at.cause.claim is None else (at.cause.claim,):
+        for request in _devices_of(at.partition, at.member, entry).requests:
             for option in (request.exactly,) if request.exactly else request.first_available[-1:]:
                 yield entry, request, option
 
 
 def _matching(at: Situation, spec: Alternative) -> list[Device]:
     devices = at.partition.framework.devices
-    survey = devices.survey(at.seat, at.node) if at.node else None
+    survey = devices.survey(at.member, at.node) if at.node else None
     option = next((each for each in survey.demand.options if each.spec == spec), None) if survey else None
-    return matching_devices(devices, at.seat, at.node, option) if at.node and option else []
+    return matching_devices(devices, at.member, at.node, option) if at.node and option else []
 
 
 def _empty(_: DeviceClaim) -> DeviceClaim:
@@ -158,7 +156,7 @@ def _edit(at: Situation, entry: int, respec: Respec) -> Callable[[Ask], Ask]:
         name = (given.claim or f"{ask.name}-{given.name}") + _COPY_MARK
         copy = ResourceClaim(Metadata(name, ask.namespace, name), ClaimSpec(respec(_devices_of(partition, ask, entry))))
         if not partition.framework.devices.claim(copy.metadata.key):
-            suppose_created(partition, partition.framework.devices, "ResourceClaim", copy)
+            partition.transaction.create(partition.framework.devices, copy, "ResourceClaim")
         return replace(ask, claims=(*ask.claims[:entry], PodClaim(given.name, name), *ask.claims[entry + 1 :]))
 
     return edit

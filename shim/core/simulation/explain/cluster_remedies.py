@@ -7,15 +7,16 @@ from functools import partial
 from msgspec.structs import replace as changed
 
 from shim.core.partition import Partition
+from shim.core.simulation.dry_run import set_cordoned
 from shim.core.simulation.explain.changes import Change, Situation, Size
 from shim.core.simulation.explain.claim_remedies import fewer_within_quota
 from shim.core.simulation.explain.pod_remedies import lower_request
-from shim.core.simulation.supposing import dry_run, suppose, suppose_cordoned
+from shim.core.simulation.query import Record
 from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask, total_size
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node, Readiness
-from shim.core.views.view import Record
+from shim.core.state.pod_groups import Gang, pod_group_of, topology_of
 from shim.model.resources import add_into, spell_amount
 from shim.model.selectors import READINESS_TAINTS
 
@@ -24,18 +25,18 @@ _MAX_NAMED = 3
 
 def uncordon(at: Situation) -> Iterator[Change]:
     if node := at.node:
-        action = partial(suppose_cordoned, at.partition, node, False)
+        action = partial(set_cordoned, at.partition, node, False)
         yield Change("uncordon", f"uncordon node {node}", Size.CLUSTER, {"node": node.name}, None, action, node.name)
 
 
 def repair(at: Situation) -> Iterator[Change]:
     if node := at.node:
-        action = partial(_suppose_ready, at.partition, node)
+        action = partial(_make_ready, at.partition, node)
         yield Change("repair", f"get node {node} ready", Size.CLUSTER, {"node": node.name}, None, action, node.name)
 
 
 def free_node(at: Situation) -> Iterator[Change]:
-    pods = _in_the_way(at.partition, at.seat, at.node, by_devices=at.cause.claim is not None) if at.node else []
+    pods = _in_the_way(at.partition, at.member, at.node, by_devices=at.cause.claim is not None) if at.node else []
     if not (at.node and pods):
         return
 
@@ -53,9 +54,9 @@ def free_node(at: Situation) -> Iterator[Change]:
 def raise_quota(at: Situation) -> Iterator[Change]:
     account = _account(at)
     resource = next(name for name in account.max if account.spent(name) == at.cause)
-    demand = total_size(at.seats)
-    for seat in at.seats:
-        add_into(demand, at.partition.framework.devices.least_charge(seat))
+    demand = total_size(at.members)
+    for member in at.members:
+        add_into(demand, at.partition.framework.devices.least_charge(member))
     room = account.room(resource)
     needed = max(demand.get(resource, 0), room + 1)
     most = account.allocated.get(resource, 0) + needed
@@ -65,10 +66,10 @@ def raise_quota(at: Situation) -> Iterator[Change]:
         f"raise the maximum {resource} of {account.title} to {spelled}",
         Size.CLUSTER,
         {**_owner(at, account), "resource": resource, "amount": spelled},
-        suppose=lambda: suppose(at.partition, account, max={**account.max, resource: most}),
+        apply=lambda: at.partition.transaction.assign(account, max={**account.max, resource: most}),
         subject=f"{account.title} {resource}",
     )
-    if len(at.seats) == 1:
+    if len(at.members) == 1:
         yield from lower_request(at, resource, room)
         yield from fewer_within_quota(at, resource, needed - room)
 
@@ -81,56 +82,57 @@ def raise_max_applications(at: Situation) -> Iterator[Change]:
         f"raise the maximum of running applications of {account.title} to {most}",
         Size.CLUSTER,
         {**_owner(at, account), "count": most},
-        suppose=partial(suppose, at.partition, account, max_applications=most),
+        apply=partial(at.partition.transaction.assign, account, max_applications=most),
         subject=account.title,
     )
 
 
 def drop_topology(at: Situation) -> Iterator[Change]:
-    group = at.app.gang.groups.get(at.seat.task_group) if at.app.gang else None
+    group = topology_of(at.member)
     if group and (topology := group.spec.topology):
         relaxed = changed(group.spec, topology=changed(topology, required=False))
         text = f"make the {topology.key} topology of task group {relaxed.name} preferred"
-        action = partial(suppose, at.partition, group, spec=relaxed)
+        action = partial(at.partition.transaction.assign, group, spec=relaxed)
         yield Change("relax-gang-topology", text, Size.POD, {"taskGroup": relaxed.name}, None, action, relaxed.name)
 
 
 def smaller_gang(at: Situation, placed: int) -> Iterator[Change]:
-    """`placed` of the seats found a node."""
-    group = at.app.gang.groups.get(at.seat.task_group) if at.app.gang and at.app.gang.waiting else None
-    if group is None or (count := len(group.seated) + len(group.stand_ins) - len(at.seats) + placed) < 1:
+    """`placed` of the members found a node."""
+    gang = pod_group_of(at.member)
+    group = gang.subgroups.get(at.member.task_group) if isinstance(gang, Gang) else None
+    if group is None or (count := len(group.required) + len(group.placeholders) - len(at.members) + placed) < 1:
         return
 
     def shrink() -> None:
-        stand_ins = list(group.stand_ins.items())[: max(0, count - len(group.seated))]
-        suppose(at.partition, group, seated=group.seated[:count], stand_ins=dict(stand_ins))
+        placeholders = list(group.placeholders.items())[: max(0, count - len(group.required))]
+        at.partition.transaction.assign(group, required=group.required[:count])
+        at.partition.transaction.assign(group.reservation, placeholders=dict(placeholders))
 
     name, members = group.spec.name, count + group.succeeded
     text = f"lower minMember of task group {name} from {group.spec.min_member} to {members}"
     yield Change("lower-min-member", text, Size.POD, {"taskGroup": name, "count": members}, None, shrink, name)
 
 
-def _suppose_ready(partition: Partition, node: Node) -> None:
+def _make_ready(partition: Partition, node: Node) -> None:
     taints = tuple(taint for taint in node.facts.taints if taint.key not in READINESS_TAINTS)
-    partition.transaction.on_undo(partial(partition.nodes.describe, node, node.facts))
-    partition.nodes.describe(node, replace(node.facts, readiness=Readiness.READY, taints=taints))
+    partition.transaction.describe_node(node, replace(node.facts, readiness=Readiness.READY, taints=taints))
 
 
-def _in_the_way(partition: Partition, seat: Ask, node: Node, *, by_devices: bool) -> list[Ask]:
+def _in_the_way(partition: Partition, member: Ask, node: Node, *, by_devices: bool) -> list[Ask]:
     """Pods without which the node would do, of which none can be spared. Empty if there are none such."""
     framework, transaction = partition.framework, partition.transaction
-    others = framework.devices.holders(seat, node) if by_devices else node.asks.values()
+    others = framework.devices.holders(member, node) if by_devices else node.asks.values()
     pods = sorted(
-        (ask for ask in others if not ask.stand_in), key=lambda ask: (not ask.stays, -ask.priority, ask.arrival)
+        (ask for ask in others if not ask.reservation), key=lambda ask: (not ask.stays, -ask.priority, ask.arrival)
     )
     places = [(ask, ask.node, ask.grants) for ask in pods if ask.node]
 
     def fits() -> bool:
-        return framework.fit.has_room(seat, node) and not isinstance(
-            framework.find(seat, {}, framework.only(node)), Diagnosis
+        return framework.fit.has_room(member, node) and not isinstance(
+            framework.find(member, {}, framework.only(node)), Diagnosis
         )
 
-    with dry_run(partition):
+    with partition.transaction.dry_run():
         for ask, _, _ in places:
             transaction.evict(ask)
         if not fits():

@@ -15,9 +15,9 @@ from shim.core.plugins.devices.holdings import overlapping
 from shim.core.plugins.devices.plugin import Devices
 from shim.core.plugins.devices.shelves import Stock
 from shim.core.simulation.explain.records import MAX_LISTED, holder
+from shim.core.simulation.query import Record
 from shim.core.state.asks import Ask
 from shim.core.state.nodes import Mask, Node
-from shim.core.views.view import Record
 
 NODES_SHOWN = 3
 

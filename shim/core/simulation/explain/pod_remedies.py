@@ -29,7 +29,7 @@ def with_rules(ask: Ask, **fields: object) -> Ask:
 def tolerate(at: Situation) -> Iterator[Change]:
     taints = at.node.facts.taints if at.node else ()
     barring = (
-        each for each in taints if each.effect in BARRING_EFFECTS and not tolerated(each, at.seat.rules.tolerations)
+        each for each in taints if each.effect in BARRING_EFFECTS and not tolerated(each, at.member.rules.tolerations)
     )
     if (taint := next(barring, None)) is None:
         return
@@ -45,14 +45,14 @@ def tolerate(at: Situation) -> Iterator[Change]:
 
 def drop_selector(at: Situation) -> Iterator[Change]:
     labels = at.node.facts.labels if at.node else {}
-    key = next((key for key, value in sorted(at.seat.rules.node_selector.items()) if labels.get(key) != value), None)
+    key = next((key for key, value in sorted(at.member.rules.node_selector.items()) if labels.get(key) != value), None)
     if key is None:
         return
 
     def edit(ask: Ask) -> Ask:
         return with_rules(ask, node_selector={k: v for k, v in ask.rules.node_selector.items() if k != key})
 
-    text = f"drop the node selector {key}={at.seat.rules.node_selector[key]}"
+    text = f"drop the node selector {key}={at.member.rules.node_selector[key]}"
     yield Change("drop-node-selector", text, Size.POD, {"key": key}, edit, subject=key)
 
 
@@ -81,14 +81,14 @@ def drop_host_ports(at: Situation) -> Iterator[Change]:
 
 def lower_to_node(at: Situation) -> Iterator[Change]:
     if node := at.node:
-        served = at.partition.framework.devices.serves(at.seat)
-        short = [name for name, amount in at.seat.resources.items() if node.free(name) < amount]
+        served = at.partition.framework.devices.serves(at.member)
+        short = [name for name, amount in at.member.resources.items() if node.free(name) < amount]
         for name in [name for name in short if name in node.capacity or name not in served][:1]:
             yield from lower_request(at, name, node.free(name))
 
 
 def lower_request(at: Situation, name: str, amount: int) -> Iterator[Change]:
-    if name == PODS or not 0 < amount < at.seat.resources.get(name, 0):
+    if name == PODS or not 0 < amount < at.member.resources.get(name, 0):
         return
 
     def edit(ask: Ask) -> Ask:
@@ -107,7 +107,7 @@ def drop_volume(at: Situation) -> Iterator[Change]:
 
 
 def create_volume_claim(at: Situation) -> Iterator[Change]:
-    """The trial supposes a claim that any node can use."""
+    """The dry run supposes a claim that any node can use."""
     for volume in _blamed_volumes(at):
         name = _claim_name(at.pod, volume)
         text = f"create the PersistentVolumeClaim {name}"
@@ -115,7 +115,7 @@ def create_volume_claim(at: Situation) -> Iterator[Change]:
 
 
 def _blamed_volumes(at: Situation) -> list[PodVolume]:
-    volumes = at.seat.rules.volumes
+    volumes = at.member.rules.volumes
     named = [each for each in volumes if at.cause.subject == f"volume claim {_claim_name(at.pod, each)}"]
     return named or list(volumes[:_MAX_VOLUMES])
 

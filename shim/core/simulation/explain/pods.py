@@ -5,20 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from shim.config.problems import quote
-from shim.core.attempts import Refused
+from shim.core.actions.allocate import Refused, place
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.queueing.order import app_rank, ask_rank
 from shim.core.simulation.explain import records
+from shim.core.simulation.explain.filtering import Filtering
 from shim.core.simulation.explain.matches import Matches
 from shim.core.simulation.explain.preemption import preemption
-from shim.core.simulation.explain.sieve import Sieve
 from shim.core.simulation.explain.suggestions import Suggester
-from shim.core.simulation.supposing import dry_run
+from shim.core.simulation.query import NotFound, Record, Records, Work
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
-from shim.core.views.view import NotFound, Record, Records, Work
+from shim.core.state.pod_groups import gang_of, pod_group_of
 from shim.model.times import rfc3339
 
 
@@ -48,41 +48,41 @@ def _placed(partition: Partition, ask: Ask) -> Record:
         "placedAt": rfc3339(ask.placed_at),
         "preempted": ask.preempted,
         "queue": _queue(ask.app),
-        "gang": records.gang(ask.app),
+        "gang": records.gang(gang_of(ask)),
     }
 
 
 def _waiting(core: Core, app: Application, ask: Ask) -> Work[Record]:
-    partition, attempts = core.partition, core.scheduler.placing
-    with dry_run(partition):
-        outcome = attempts.attempt(app, ask)
+    partition = core.partition
+    with partition.transaction.dry_run():
+        outcome = place(partition, pod_group_of(ask), ask)
     record: Record = {
         "queue": _queue(app) | _place_in_line(partition, app, ask)._asdict(),
         "requests": dict(ask.resources),
-        "gang": records.gang(app),
+        "gang": records.gang(gang_of(ask)),
     }
     if not isinstance(outcome, Refused):
         why = (
             "it fits, and waits only for its turn" if core.synced else "it fits, but this scheduler may not decide yet"
         )
         return record | {"reason": why, "gist": why, "quotas": records.quotas(app.accounts)}
-    seat, diagnosis = outcome.misfit.seat, outcome.misfit.diagnosis
+    member, diagnosis = outcome.misfit.member, outcome.misfit.diagnosis
     of_gang = outcome.diagnosis != diagnosis
-    sieve = Sieve(partition, seat, behind_quota=diagnosis.quota)
-    matches = Matches(partition, seat, sieve.before_devices)
+    filtering = Filtering(partition, member, behind_quota=diagnosis.quota)
+    matches = Matches(partition, member, filtering.before_devices)
     record |= {
         "reason": outcome.diagnosis.describe(ask),
         "gist": _gist(ask, outcome.diagnosis),
-        "causes": records.causes(ask, outcome.diagnosis) + (records.causes(seat, diagnosis) if of_gang else []),
+        "causes": records.causes(ask, outcome.diagnosis) + (records.causes(member, diagnosis) if of_gang else []),
         "quotas": records.quotas(app.accounts, diagnosis),
-        "funnel": _funnel(partition, sieve, outcome),
+        "funnel": _candidates(partition, filtering, outcome),
         "devices": matches.records(),
     }
-    suggester = Suggester(partition, attempts, app, ask, matches.freest())
-    would_do = sieve.closest(sieve.left, 1) if diagnosis.quota else []
-    record["preemption"] = preemption(core, app, ask, diagnosis)
+    suggester = Suggester(partition, app, ask, matches.freest())
+    would_do = filtering.closest(filtering.left, 1) if diagnosis.quota else []
+    record["preemption"] = preemption(partition, ask, diagnosis)
     yield None
-    record["suggestions"] = yield from suggester.run(seat.task_group, next(iter(would_do), None))
+    record["suggestions"] = yield from suggester.run(member.task_group, next(iter(would_do), None))
     return record
 
 
@@ -97,15 +97,15 @@ def _queue(app: Application) -> Record:
     return {"path": app.queue.path, "application": app.id, "user": app.user}
 
 
-def _funnel(partition: Partition, sieve: Sieve, refusal: Refused) -> Record | None:
+def _candidates(partition: Partition, filtering: Filtering, refusal: Refused) -> Record | None:
     """Behind a quota it shows the nodes that would do. There is none if no node is to blame."""
     misfit = refusal.misfit
-    if sieve.diagnosis.blocker:
+    if filtering.diagnosis.blocker:
         return None
     return {
         "nodes": len(partition.nodes.by_name),
-        "removed": sieve.rows(misfit.seat, misfit.diagnosis),
-        "left": int(np.count_nonzero(sieve.left)) if misfit.diagnosis.blocker else 0,
+        "removed": filtering.rows(misfit.member, misfit.diagnosis),
+        "left": int(np.count_nonzero(filtering.left)) if misfit.diagnosis.blocker else 0,
     }
 
 
@@ -121,5 +121,5 @@ def _place_in_line(partition: Partition, app: Application, ask: Ask) -> _Place:
             priorities[other] = max(priority, priorities.get(other, priority))
     own, rank = app_rank(app, priorities[app]), ask_rank(ask)
     ahead = sum(count for other, count in counts.items() if app_rank(other, priorities[other]) < own)
-    ahead += sum(ask_rank(other) < rank for other in app.asks.values() if not (other.node or other.stand_in))
+    ahead += sum(ask_rank(other) < rank for other in app.asks.values() if not (other.node or other.reservation))
     return _Place(ahead + 1, max(ahead + 1, sum(counts.values())))

@@ -2,24 +2,41 @@
 
 from math import ceil
 
-from shim.core.machine import Core
-from shim.core.preemption.forecast import Forecast, forecast
+from shim.core.actions.allocate import Allocate
+from shim.core.actions.reclaim.action import Reclaim
+from shim.core.actions.reclaim.objections import bar_to_preemption, delay_left, objection
+from shim.core.partition import Partition
+from shim.core.simulation.dry_run import dry_run
 from shim.core.simulation.explain.records import MAX_LISTED, victim
-from shim.core.simulation.supposing import dry_run
-from shim.core.state.applications import Application
+from shim.core.simulation.query import Record
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
-from shim.core.views.view import Record
 
 
-def preemption(core: Core, app: Application, ask: Ask, diagnosis: Diagnosis) -> Record:
-    with dry_run(core.partition):
-        plan = forecast(core.partition, core.scheduler.placing.fitting, app, ask, diagnosis)
-    pods = [each for each in plan.victims if not each.stand_in]
-    return {"text": plan.objection or _intent(plan, len(pods)), "victims": [victim(each) for each in pods[:MAX_LISTED]]}
+def preemption(partition: Partition, ask: Ask, diagnosis: Diagnosis) -> Record:
+    """For a gang, `diagnosis` is that of the member which found no node."""
+    own = partition.reservations.of(ask)
+    if own and own.preempting:
+        return _objection(f"already under way: {own.describe() if own.ready else 'victims are being sought'}")
+    if bar := bar_to_preemption(partition, ask, diagnosis):
+        return _objection(bar)
+    with dry_run(partition, (Allocate, Reclaim)) as run:
+        run.enqueue(ask)
+        run.run([ask])
+    if run.preemptions:
+        victims = [victim(*each) for each in run.evicted_from.items()]
+        text = _intent(delay_left(partition, ask), len(victims), run.preemptions[0].grounds)
+        return {"text": text, "victims": victims[:MAX_LISTED]}
+    if run.cut_short:
+        return _objection("the search for victims is too long for a dry run")
+    return _objection(objection(partition, ask, diagnosis))
 
 
-def _intent(plan: Forecast, pods: int) -> str:
-    when = f"in {ceil(plan.delay)} s, when its queue's delay is over, it" if plan.delay > 0 else "it"
+def _objection(text: str) -> Record:
+    return {"text": text, "victims": []}
+
+
+def _intent(delay: float, pods: int, grounds: str) -> str:
+    when = f"in {ceil(delay)} s, when its queue's delay is over, it" if delay > 0 else "it"
     what = f"preempt {pods} pod{'s' * (pods > 1)}" if pods else "take the room of pods that are leaving"
-    return f"{when} will {what}: {plan.grounds}"
+    return f"{when} will {what}: {grounds}"

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from shim.core.partition import Partition
 from shim.core.plugins.devices.claim import Claim
 from shim.core.queueing.classes import EquivalenceClass
+from shim.core.simulation.query import Record
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
-from shim.core.views.view import Record
+from shim.core.state.pod_groups import Gang
 from shim.model.devices import Allocation, DeviceGrant
 
 MAX_LISTED = 20
@@ -37,23 +38,23 @@ def quotas(accounts: Iterable[Account], diagnosis: Diagnosis | None = None) -> l
     ]
 
 
-def gang(app: Application) -> Record | None:
-    if app.gang is None:
+def gang(group: Gang | None) -> Record | None:
+    if group is None:
         return None
     return {
-        "state": "waiting" if app.gang.waiting else "dissolved" if app.gang.dissolved else "admitted",
-        "style": "Hard" if app.gang.hard else "Soft",
-        "timeoutSeconds": app.gang.timeout,
+        "state": "admitted" if group.admitted else group.state.lower(),
+        "style": "Hard" if group.hard else "Soft",
+        "timeoutSeconds": group.timeout,
         "groups": [
             {
                 "name": name,
-                "minMember": group.spec.min_member,
-                "pods": len(group.members),
-                "placed": sum(ask.node is not None for ask in group.members.values()),
-                "keptFor": sum(ask.node is not None for ask in group.stand_ins.values()),
-                "succeeded": group.succeeded,
+                "minMember": each.spec.min_member,
+                "pods": len(each.members),
+                "placed": sum(ask.node is not None for ask in each.members.values()),
+                "keptFor": sum(ask.node is not None for ask in each.placeholders.values()),
+                "succeeded": each.succeeded,
             }
-            for name, group in app.gang.groups.items()
+            for name, each in group.subgroups.items()
         ],
     }
 
@@ -70,14 +71,14 @@ def reasons(classes: Iterable[tuple[EquivalenceClass, Ask, int]]) -> list[Record
 
 
 def pods_in(eclass: EquivalenceClass, app: Application) -> tuple[Ask, int]:
-    """The first of the application's pods in the class, and their number. A gang's stand-ins are not pods."""
+    """The first of the application's pods in the class, and their number. A gang's placeholders are not pods."""
     asks = eclass.asks[app]
-    pods = [ask for ask in asks if not ask.stand_in] if app.gang else []
-    return (pods[0], len(pods)) if pods else (asks.first(), 0 if app.gang else len(asks))
+    pods = [ask for ask in asks if not ask.reservation] if app.gangs else []
+    return (pods[0], len(pods)) if pods else (asks.first(), 0 if app.gangs else len(asks))
 
 
 def holder(claim: Claim, node: Node, devices: list[str]) -> Record:
-    pods = [f"room kept for {ask!r}" if ask.stand_in else repr(ask) for ask in claim.placed]
+    pods = [f"reserved for {ask!r}" if ask.reservation else repr(ask) for ask in claim.placed]
     return {
         "node": node.name,
         "devices": devices,
@@ -107,5 +108,5 @@ def allocated_devices(allocation: Allocation | None) -> list[Record]:
     ]
 
 
-def victim(ask: Ask) -> Record:
-    return {"name": repr(ask), "node": str(ask.node), "queue": ask.app.queue.path if ask.app else ""}
+def victim(ask: Ask, node: Node) -> Record:
+    return {"name": repr(ask), "node": node.name, "queue": ask.app.queue.path if ask.app else ""}

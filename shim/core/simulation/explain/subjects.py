@@ -11,10 +11,11 @@ from shim.core.queueing.classes import EquivalenceClass
 from shim.core.simulation.explain import records
 from shim.core.simulation.explain.matches import is_free
 from shim.core.simulation.explain.records import MAX_LISTED
+from shim.core.simulation.query import NotFound, Record, Records, Work
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
-from shim.core.views.view import NotFound, Record, Records, Work
+from shim.core.state.pod_groups import Gang
 
 MAX_CLASSES_TRIED = 100  # on one node
 
@@ -29,7 +30,7 @@ def application(core: Core, name: str) -> Records:
         "queue": {"path": app.queue.path, "user": app.user},
         "quotas": records.quotas(app.accounts, classes[0].diagnosis if classes else None),
         "used": dict(app.allocated),
-        "gang": records.gang(app),
+        "gang": records.gang(next(iter(app.gangs.values()), None)),
         "reasons": records.reasons((eclass, *records.pods_in(eclass, app)) for eclass in classes),
     }
 
@@ -56,11 +57,11 @@ def claim(core: Core, name: str) -> Records:
     known = core.partition.framework.devices.book.claims.get(name)
     if known is None:
         raise NotFound(f"the core has no claim {quote(name)}")
-    waiting = [ask for ask in known.users.values() if not (ask.node or ask.stand_in)]
+    waiting = [ask for ask in known.users.values() if not (ask.node or ask.reservation)]
     yield {
         "allocated": records.allocated_devices(known.held),
         "assumed": known.assumed,
-        "pods": [{"name": repr(ask), "node": str(ask.node)} for ask in known.placed if not ask.stand_in],
+        "pods": [{"name": repr(ask), "node": str(ask.node)} for ask in known.placed if not ask.reservation],
         "waiting": [ask.key for ask in waiting[:1]],
     }
 
@@ -73,8 +74,9 @@ def node(core: Core, name: str) -> Records:
     reasons = yield from _refusals(partition, found)
     yield {
         "capacity": dict(found.capacity),
-        "used": dict(found.used),
-        "keptFor": [repr(ask) for ask in found.asks.values() if ask.stand_in][:MAX_LISTED],
+        "used": dict(Counter(found.used) - Counter(found.reserved)),
+        "reserved": dict(found.reserved),
+        "keptFor": [repr(ask) for ask in found.asks.values() if ask.reservation][:MAX_LISTED],
         "nodeDevices": _devices(partition, found),
         "reasons": reasons,
     }
@@ -82,7 +84,7 @@ def node(core: Core, name: str) -> Records:
 
 def _pods_in(eclass: EquivalenceClass) -> tuple[Ask, int]:
     app, ask = eclass.head()
-    return records.pods_in(eclass, app) if app.gang and app.gang.waiting else (ask, eclass.size)
+    return records.pods_in(eclass, app) if isinstance(eclass.key, Gang) else (ask, eclass.size)
 
 
 def _refusals(partition: Partition, found: Node) -> Work[list[Record]]:

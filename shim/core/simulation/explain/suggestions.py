@@ -1,4 +1,4 @@
-"""The smallest sets of changes that would let a pod run: a breadth-first search, in which each set gets a trial."""
+"""The smallest sets of changes that would let a pod run: a breadth-first search, in which each set gets a dry run."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -7,27 +7,27 @@ from typing import NamedTuple
 
 from msgspec.structs import replace as changed
 
-from shim.core.attempts import Attempts, Refused, seats_with
+from shim.core.actions.allocate import Refused, place
 from shim.core.gangs.fitting import Misfit
 from shim.core.partition import Partition
 from shim.core.simulation.explain.changes import Change, Situation
 from shim.core.simulation.explain.cluster_remedies import smaller_gang
+from shim.core.simulation.explain.filtering import Filtering
 from shim.core.simulation.explain.pod_remedies import with_rules
 from shim.core.simulation.explain.remedies import REMEDIES
-from shim.core.simulation.explain.sieve import Sieve
-from shim.core.simulation.supposing import dry_run, suppose, suppose_tracked
+from shim.core.simulation.query import Record, Work
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.nodes import Node
-from shim.core.views.view import Record, Work
+from shim.core.state.pod_groups import Gang, gang_of, pod_group_of
 from shim.model.rules import PodClaim
 from shim.model.volumes import ClaimSource, PodVolume
 
 MAX_SUGGESTIONS = 4
 MAX_CHANGES = 4  # in one suggestion
-MAX_TRIALS = 32
-MAX_PLACEMENTS = 400  # in all trials together; a gang takes one for each seat
+MAX_DRY_RUNS = 32
+MAX_PLACEMENTS = 400  # in all dry runs together; a gang takes one for each member
 MAX_CAUSES = 4  # followed from one diagnosis, those of the closest nodes first
 
 
@@ -37,25 +37,23 @@ class _Lead(NamedTuple):
 
 
 class Suggester:
-    def __init__(
-        self, partition: Partition, attempts: Attempts, app: Application, ask: Ask, freest: list[Node]
-    ) -> None:
+    def __init__(self, partition: Partition, app: Application, ask: Ask, freest: list[Node]) -> None:
         """`freest` are the nodes that came closest to having the devices."""
-        self._partition, self._attempts, self._app, self._ask, self._freest = partition, attempts, app, ask, freest
+        self._partition, self._app, self._ask, self._freest = partition, app, ask, freest
         self._leads: deque[_Lead] = deque()
         self._seen: set[frozenset[str]] = set()
         self._found: list[tuple[tuple[Change, ...], Node]] = []
         self._placements = 0
 
     def run(self, task_group: str, node: Node | None) -> Work[list[Record]]:
-        """`task_group` is that of the seat which found no node. `node` is one that only a quota keeps it from."""
+        """`task_group` is that of the member which found no node. `node` is one that only a quota keeps it from."""
         self._leads.append(_Lead((), node))
-        for _ in range(MAX_TRIALS):
+        for _ in range(MAX_DRY_RUNS):
             if not self._leads or self._placements >= MAX_PLACEMENTS or not self._still_waits():
                 break
             lead = self._leads.popleft()
-            if self._is_worth_a_trial(lead):
-                with dry_run(self._partition):
+            if self._is_worth_trying(lead):
+                with self._partition.transaction.dry_run():
                     self._try(lead, task_group)
                 yield None
         self._found.sort(key=lambda found: (len(found[0]), sum(change.size for change in found[0])))
@@ -71,7 +69,7 @@ class Suggester:
     def _still_waits(self) -> bool:
         return self._partition.asks.get(self._ask.key) is self._ask and not self._ask.node
 
-    def _is_worth_a_trial(self, lead: _Lead) -> bool:
+    def _is_worth_trying(self, lead: _Lead) -> bool:
         texts = {change.text for change in lead.changes}
         if any(all(change.text in texts for change in changes) for changes, _ in self._found):
             return False
@@ -80,20 +78,21 @@ class Suggester:
         return lead.node is None or self._partition.nodes.by_name.get(lead.node.name) is lead.node
 
     def _try(self, lead: _Lead, task_group: str) -> None:
+        self._partition.reservations.lift(self._partition.reservations.of(self._ask))
         for change in lead.changes:
-            if change.suppose:
-                change.suppose()
-        originals = self._edit_seats(lead, task_group)
-        seats = list(originals)
-        if not seats:
+            if change.apply:
+                change.apply()
+        originals = self._edit_members(lead, task_group)
+        members = list(originals)
+        if not members:
             return
-        self._placements += len(seats)
-        outcome = self._attempt(seats, lead.node)
+        self._placements += len(members)
+        outcome = self._attempt(members, lead.node)
         if isinstance(outcome, Node):
             self._found += [(lead.changes, outcome)] if lead.changes else []
             return
         for cause, node in self._obstacles(outcome, lead.node):
-            at = Situation(self._partition, self._app, originals[outcome.seat], outcome.seat, seats, cause, node)
+            at = Situation(self._partition, self._app, originals[outcome.member], outcome.member, members, cause, node)
             for remedy in REMEDIES.get(cause.code, ()):
                 for change in remedy(at):
                     self._follow(lead, change, node)
@@ -101,30 +100,31 @@ class Suggester:
             for change in smaller_gang(at, outcome.placed):
                 self._follow(lead, change, None)
 
-    def _edit_seats(self, lead: _Lead, task_group: str) -> dict[Ask, Ask]:
-        """Each seat as the changes make it, with the seat as it is."""
+    def _edit_members(self, lead: _Lead, task_group: str) -> dict[Ask, Ask]:
+        """Each member as the changes make it, with the member as it is."""
         edits = [change.edit for change in lead.changes if change.edit]
         copies = {}
-        for seat in seats_with(self._ask):
-            copies[seat] = seat
-            if edits and seat.task_group == task_group:
-                copies[seat] = _copy_of(self._partition, seat)
+        for member in pod_group_of(self._ask).unplaced():
+            copies[member] = member
+            if edits and member.task_group == task_group:
+                copies[member] = _copy_of(self._partition, member)
                 for edit in edits:
-                    copies[seat] = edit(copies[seat])
-                suppose_tracked(self._partition, copies[seat])
-        gang = self._app.gang
-        if gang and gang.waiting and (group := gang.groups.get(task_group)):
-            seated = [copies.get(seat, seat) for seat in group.seated]
-            stand_ins = {key: copies.get(seat, seat) for key, seat in group.stand_ins.items()}
-            suppose(self._partition, group, seated=seated, stand_ins=stand_ins)
-        return {copy: seat for seat, copy in copies.items()}
+                    copies[member] = edit(copies[member])
+                self._partition.framework.track(copies[member])
+        gang = pod_group_of(self._ask)
+        if isinstance(gang, Gang) and (group := gang.subgroups.get(task_group)):
+            required = [copies.get(member, member) for member in group.required]
+            placeholders = {key: copies.get(member, member) for key, member in group.placeholders.items()}
+            self._partition.transaction.assign(group, required=required)
+            self._partition.transaction.assign(group.reservation, placeholders=placeholders)
+        return {copy: member for member, copy in copies.items()}
 
-    def _attempt(self, seats: list[Ask], node: Node | None) -> Node | Misfit:
-        partition, first = self._partition, seats[0]
-        if node and not self._app.gang:
+    def _attempt(self, members: list[Ask], node: Node | None) -> Node | Misfit:
+        partition, first = self._partition, members[0]
+        if node and not gang_of(self._ask):
             found = partition.find(self._app, first, partition.framework.only(node))
             return Misfit(first, found) if isinstance(found, Diagnosis) else found.node
-        outcome = self._attempts.attempt(self._app, first)
+        outcome = place(partition, pod_group_of(first), first)
         if isinstance(outcome, Refused):
             return outcome.misfit
         assert first.node
@@ -132,13 +132,13 @@ class Suggester:
 
     def _obstacles(self, misfit: Misfit, node: Node | None) -> Iterator[tuple[Cause, Node | None]]:
         diagnosis = misfit.diagnosis
-        if diagnosis.blocker or (node and not self._app.gang):
+        if diagnosis.blocker or (node and not gang_of(self._ask)):
             yield diagnosis.causes[-1], node
             return
-        sieve = Sieve(self._partition, misfit.seat)
+        filtering = Filtering(self._partition, misfit.member)
         for cause in diagnosis.causes[::-1][:MAX_CAUSES]:
-            freest = [each for each in self._freest if cause.claim is not None and sieve.removed(cause)[each.index]]
-            yield cause, next(iter(freest or sieve.examples(cause, 1)), None)
+            freest = [each for each in self._freest if cause.claim is not None and filtering.removed(cause)[each.index]]
+            yield cause, next(iter(freest or filtering.examples(cause, 1)), None)
 
     def _follow(self, lead: _Lead, change: Change, node: Node | None) -> None:
         kept = [each for each in lead.changes if (each.action, each.subject) != (change.action, change.subject)]
@@ -150,7 +150,7 @@ class Suggester:
 
 
 def _copy_of(partition: Partition, ask: Ask) -> Ask:
-    """The rules know one ask for each key. Under another key it owns nothing, so it names what the pod owns."""
+    """The plugins know one ask for each key. Under another key it owns nothing, so it names what the pod owns."""
     claims = tuple(entry._replace(template="") if _owns(partition, ask, entry) else entry for entry in ask.claims)
     copy = replace(ask, key=f"{ask.key}/changed", claims=claims, grants={}, device_charge={})
     return with_rules(copy, volumes=tuple(_named(ask, volume) for volume in ask.rules.volumes))

@@ -1,10 +1,10 @@
 """Whether the cluster could do without a node."""
 
 from shim.core.partition import Partition
-from shim.core.simulation.supposing import dry_run
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.nodes import Node
+from shim.core.state.pod_groups import gang_of
 from shim.model.resources import MEMORY, VCORE
 from shim.model.scaling import Departure
 
@@ -16,8 +16,8 @@ def obstacle(partition: Partition, departure: Departure, leaving: tuple[str, ...
     node = partition.nodes.by_name.get(departure.node)
     if node is None or not node.open:
         return "its pods are not counted yet"
-    if any(ask.stand_in for ask in node.asks.values()):
-        return "room is kept on it for pods that wait or are still to come"
+    if any(ask.reservation for ask in node.asks.values()):
+        return "capacity is reserved on it for pods that wait or are still to come"
     asks = [node.asks[key] for key in departure.moved if key in node.asks]
     for ask in asks:
         if ask.key not in departure.waived and (why := _pinned(ask)):
@@ -26,7 +26,7 @@ def obstacle(partition: Partition, departure: Departure, leaving: tuple[str, ...
 
 
 def _pinned(ask: Ask) -> str:
-    if ask.app and ask.app.gang and ask.app.gang.admitted:
+    if (gang := gang_of(ask)) and gang.admitted:
         return "is a member of a running gang"
     return "has devices" if ask.claims or ask.rules.extended_requests else ""
 
@@ -35,7 +35,7 @@ def _homeless(partition: Partition, node: Node, asks: list[Ask], leaving: tuple[
     staying = partition.nodes.present.copy()
     for other in (node, *filter(None, map(partition.nodes.by_name.get, leaving))):
         staying[other.index] = False
-    with dry_run(partition):
+    with partition.transaction.dry_run():
         for ask in asks:
             partition.transaction.evict(ask)
         for ask in sorted(asks, key=lambda ask: (-ask.resources.get(VCORE, 0), -ask.resources.get(MEMORY, 0))):

@@ -7,13 +7,13 @@ from itertools import islice
 import numpy as np
 
 from shim.core.plugins.candidates import Counts
+from shim.core.simulation.query import Work
+from shim.core.simulation.scaling.draft import Draft, PlannedNode
 from shim.core.simulation.scaling.shapes import Shape, no_template
-from shim.core.simulation.scaling.sketch import Berth, Sketch
 from shim.core.simulation.scaling.supply import Supply, Usage
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask, Node
-from shim.core.views.view import Work
 from shim.model.quantity import INT64_MAX
 from shim.model.resources import MEMORY, VCORE, Resources
 from shim.model.scaling import Offer
@@ -24,7 +24,7 @@ FEW_PODS = 32
 TOLERANCE = 0.1
 # A node counts as full once it has refused this many unrelated shapes for which it had the room.
 MAX_REFUSALS = 16
-# How many nodes one trial may stand for.
+# How many nodes one dry run may stand for.
 MAX_REPEATS = 100
 
 
@@ -37,8 +37,8 @@ class _Fill:
 
 
 class Packing:
-    def __init__(self, sketch: Sketch, supply: Supply, shapes: Iterable[Shape]) -> None:
-        self._sketch, self._supply = sketch, supply
+    def __init__(self, draft: Draft, supply: Supply, shapes: Iterable[Shape]) -> None:
+        self._draft, self._supply = draft, supply
         self._shapes = sorted((shape for shape in shapes if shape.admitted), key=_order)
         self._left = np.array([len(shape.admitted) for shape in self._shapes], np.int64)
         self._sizes: dict[str, Counts] = {}
@@ -46,14 +46,14 @@ class Packing:
         self._kin = np.zeros_like(self._left)
         self._last_waste: dict[str, float] = {}
 
-    def pack(self, begun: list[Berth]) -> Work[None]:
+    def pack(self, begun: list[PlannedNode]) -> Work[None]:
         """The room that is left on the `begun` nodes is used first."""
         yield from self._index()
-        yield from self._sketch.in_slices(begun, self._top_up)
+        yield from self._draft.in_slices(begun, self._top_up)
         while self._left.any():
-            with self._sketch.checkpoint():
-                while self._left.any() and not self._sketch.due_to_pause:
-                    self._sketch.steps += 1
+            with self._draft.checkpoint():
+                while self._left.any() and not self._draft.due_to_pause:
+                    self._draft.steps += 1
                     self._next_node(int((self._left > 0).argmax()))
             yield None
 
@@ -71,29 +71,29 @@ class Packing:
                 self._suited[offer.group][number] = True
             yield None
 
-    def _top_up(self, berth: Berth) -> None:
-        offer = berth.offer
-        if offer and self._fitting(offer, berth.used).any() and (node := self._sketch.restore(berth)):
-            self._sketch.serve(offer, self._take(self._fill(node, offer)))
+    def _top_up(self, planned: PlannedNode) -> None:
+        offer = planned.offer
+        if offer and self._fitting(offer, planned.used).any() and (node := self._draft.restore(planned)):
+            self._draft.serve(offer, self._take(self._fill(node, offer)))
 
     def _next_node(self, first: int) -> None:
         """Find a node for a pod of the first shape, and as many more such nodes as can be filled alike."""
-        shape, sketch = self._shapes[first], self._sketch
-        while shape.admitted and not sketch.waits(shape.admitted[0]):
+        shape, draft = self._shapes[first], self._draft
+        while shape.admitted and not draft.waits(shape.admitted[0]):
             shape.admitted.popleft()
         self._left[first] = len(shape.admitted)
         offers = self._supply.first_choice(shape.offers)
         if not (offers and shape.admitted):
-            sketch.refuse(self._supply.shortage(shape.offers) or shape.hopeless, shape.admitted)
+            draft.refuse(self._supply.shortage(shape.offers) or shape.hopeless, shape.admitted)
             self._left[first] = 0
         elif fill := self._least_wasteful(first, offers):
             supply, offer = self._supply, fill.offer
             times = min(int(self._left[number]) // count for number, count in fill.counts.items())
             for _ in range(min(times, MAX_REPEATS, supply.upcoming(offer) or supply.left(offer))):
-                sketch.steps += 1
+                draft.steps += 1
                 if asks := self._take(fill):
                     supply.take(offer)
-                    sketch.serve(offer, asks)
+                    draft.serve(offer, asks)
 
     def _least_wasteful(self, first: int, offers: list[Offer]) -> _Fill | None:
         """Waste seldom falls as the pods get fewer, so a group's last figure serves as a bound."""
@@ -103,7 +103,7 @@ class Packing:
         for offer in sorted(offers, key=lambda offer: self._last_waste.get(offer.group, -np.inf)):
             if least <= self._last_waste.get(offer.group, -np.inf) + TOLERANCE:
                 break
-            fill = self._fill(self._sketch.blank(offer), offer)
+            fill = self._fill(self._draft.blank(offer), offer)
             if first not in fill.counts:
                 self._rule_out(first, offer, fill.first_refusal)
                 continue
@@ -120,7 +120,7 @@ class Packing:
 
     def _fill(self, node: Node, offer: Offer) -> _Fill:
         fill, refusals = _Fill(offer), 0
-        with self._sketch.partition.transaction.checkpoint():
+        with self._draft.partition.transaction.checkpoint():
             fitting = self._fitting(offer, node.used)
             while refusals < MAX_REFUSALS and fitting[number := int(fitting.argmax())]:
                 if refusal := self._place_all(number, node, fill):
@@ -133,16 +133,16 @@ class Packing:
 
     def _place_all(self, number: int, node: Node, fill: _Fill) -> Diagnosis | None:
         """Gives the refusal, if it stopped for a cause other than room."""
-        shape, sketch = self._shapes[number], self._sketch
-        framework = sketch.partition.framework
-        for ask in filter(sketch.waits, shape.admitted):
+        shape, draft = self._shapes[number], self._draft
+        framework = draft.partition.framework
+        for ask in filter(draft.waits, shape.admitted):
             if not framework.fit.has_room(ask, node):
                 break
-            sketch.steps += 1
+            draft.steps += 1
             found = framework.find(ask, {}, framework.only(node))
             if isinstance(found, Diagnosis):
                 return found
-            sketch.partition.transaction.allocate(ask, *found)
+            draft.partition.transaction.allocate(ask, *found)
             fill.counts[number] = fill.counts.get(number, 0) + 1
             fill.usage.add(ask.resources, shape.devices, 1)
         return None
@@ -163,7 +163,7 @@ class Packing:
         for number, count in fill.counts.items():
             admitted = self._shapes[number].admitted
             first_to_last = (admitted.popleft() for _ in range(len(admitted)))
-            taken += islice(filter(self._sketch.waits, first_to_last), count)
+            taken += islice(filter(self._draft.waits, first_to_last), count)
             self._left[number] = len(admitted)
         return taken
 
@@ -171,4 +171,4 @@ class Packing:
 def _order(shape: Shape) -> tuple[int, ...]:
     """Choosy pods go before those that could fill up any node."""
     size = shape.sample.resources
-    return -shape.sample.priority, len(shape.offers), -shape.devices, -size.get(VCORE, 0), -size.get(MEMORY, 0)
+    return -shape.priority, len(shape.offers), -shape.devices, -size.get(VCORE, 0), -size.get(MEMORY, 0)

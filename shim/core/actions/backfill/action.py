@@ -1,0 +1,308 @@
+"""Decides which waiting jobs get a reservation, and keeps each until its job starts.
+
+Jobs of one queue that wait for the same kind of node, or for the same quota, form a line. Only the first of a line gets
+a reservation, as reserved capacity stands idle: the next one gets its own when the first starts.
+"""
+
+from collections.abc import Hashable
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from shim.core.actions.action import Action, Attempt
+from shim.core.actions.backfill.reserving import Reserving
+from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline, is_driver
+from shim.core.partition import Partition
+from shim.core.queueing.classes import ClassClosed, EquivalenceClass
+from shim.core.state.accounts import Account
+from shim.core.state.applications import Application
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.events import (
+    AskAdded,
+    AskGone,
+    CapacityFreed,
+    Configured,
+    ReservationChanged,
+    Scheduled,
+)
+from shim.core.state.nodes import Node
+from shim.core.state.pod_groups import Gang, pod_group_of, topology_of
+from shim.core.state.queues import Queue
+from shim.core.state.reservations import Reason, Reservation
+from shim.model.resources import Resources
+from shim.util.ranking import Ranking
+
+WAIT_SECONDS = 30.0
+# In the whole cluster. A job of a higher priority takes the place of the lowest.
+MAX_RESERVATIONS = 16
+# A job for which nothing could be reserved is not weighed again for so long.
+RETRY_SECONDS = 60.0
+# After each placement, so many lines of other queues are checked for a job that it passed over.
+LINES_CHECKED = 4
+
+_QUOTA_CAUSES = ("queue-max", "limit-max")
+
+
+class Line(NamedTuple):
+    queue: Queue
+    account: Account | None  # the quota that its jobs wait for, if they do
+    nodes: Hashable  # else, what tells which nodes they could use
+
+
+class Backfill(Action):
+    def __init__(self, partition: Partition) -> None:
+        super().__init__(partition)
+        self._timeline = Timeline(partition)
+        self._lines: dict[Line, Ranking[EquivalenceClass]] = {}  # of the jobs without a reservation
+        self._line_of: dict[EquivalenceClass, Line] = {}
+        self._stale: dict[Line, None] = {}
+        self._ripe: dict[Queue, dict[Line, None]] = {}  # their first jobs have waited long enough
+        self._retry_at: dict[EquivalenceClass, float] = {}
+        self._freed: dict[Node, None] = {}
+        self._gives_way = False
+        bus = partition.bus
+        bus.on(Scheduled, self._note_start)
+        bus.on(AskAdded, self._note_driver)
+        bus.on(AskGone, self._note_end)
+        bus.on(CapacityFreed, self._note_capacity)
+        bus.on(ReservationChanged, self._note_reservation)
+        bus.on(ClassClosed, self._forget)
+        bus.on(Configured, self._start_afresh)
+
+    def run(self, attempt: Attempt) -> None:
+        eclass, ask = attempt.eclass, attempt.ask
+        line = _line_for(attempt.group.app, ask, attempt.obstacle)
+        own = self.partition.reservations.of(ask)
+        if own and own.reason is Reason.BACKFILL:
+            if not own.placeholders and line != own.line:
+                self.partition.reservations.close(own)  # it has its quota now, and may lack nodes
+            elif own.placeholders and len(own.placeholders) != len(attempt.group.unplaced()):
+                self._redo(own)
+            own = self.partition.reservations.of(ask)
+        if self._line_of.get(eclass) != line or own:
+            self._leave_line(eclass)
+        if line and eclass.size and not own and self._retry_at.get(eclass, 0.0) <= self.partition.timers.now:
+            self._line_of[eclass] = line
+            self._lines.setdefault(line, Ranking()).set(eclass, self.partition.backlog.rank(eclass))
+            self._stale[line] = None
+
+    def resume(self) -> int:
+        if self._freed and (cost := self._follow_freed_nodes()):
+            return cost
+        if self._gives_way:
+            # So that a crowd of jobs for which nothing can be reserved holds up no other work.
+            self._gives_way = False
+            if self.partition.backlog.next(self.partition.queues.root):
+                return 0
+        while self._stale:
+            line = next(iter(self._stale))
+            del self._stale[line]
+            if cost := self._review(line):
+                return cost
+        return 0
+
+    def _review(self, line: Line) -> int:
+        partition = self.partition
+        self._set_ripe(line, False)
+        if (eclass := self._first(line)) is None:
+            return 0
+        ask, rank = eclass.head()[1], partition.backlog.rank(eclass)
+        others = self._reservations()
+        if any(other.line == line and other.rank <= rank for other in others):
+            return 0
+        if (left := round(ask.created + WAIT_SECONDS - partition.timers.now, 3)) > 0:
+            partition.timers.set(line, left, partial(self._stale.__setitem__, line, None))
+            return 0
+        lowest = min(reversed(others), key=lambda other: other.priority) if len(others) >= MAX_RESERVATIONS else None
+        if (lowest and lowest.priority >= ask.priority) or not partition.backlog.passed_over(eclass, partition.queues):
+            self._set_ripe(line, True)
+            return 0
+        self._leave_line(eclass)
+        reservation = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
+        reservation.line, reservation.rank = line, rank
+        reserving = Reserving(partition, self._timeline, reservation, ask)
+        if self._reserve(line, reservation, reserving, ask):
+            partition.reservations.make_ready(reservation)
+            if lowest:
+                partition.reservations.close(lowest)
+        else:
+            partition.reservations.close(reservation)
+            self._retry_at[eclass], self._gives_way = partition.timers.now + RETRY_SECONDS, True
+        return reserving.cost
+
+    def _first(self, line: Line) -> EquivalenceClass | None:
+        """None while the first is about to be tried, as it may fit. It is reviewed again after that."""
+        backlog, waiting = self.partition.backlog, self._lines.get(line)
+        backlog.settle()
+        while waiting:
+            eclass = waiting.first()
+            if self.partition.reservations.of(eclass.head()[1]):
+                self._leave_line(eclass)
+            elif (rank := backlog.rank(eclass)) != waiting.first_rank():
+                waiting.set(eclass, rank)
+            elif eclass.unschedulable:
+                return eclass
+            else:
+                self._set_ripe(line, True)
+                break
+        return None
+
+    def _reserve(self, line: Line, reservation: Reservation, reserving: Reserving, ask: Ask) -> bool:
+        """A job that lacks quota reserves no nodes yet. One that lacks nodes reserves its quotas too."""
+        partition, group = self.partition, pod_group_of(ask)
+        asks = group.unplaced()
+        if not asks or not partition.domains.could_ever_hold(asks):
+            return False
+        demand = partition.framework.least_demand(asks)
+        accounts = [line.account] if line.account else group.app.accounts
+        quota: dict[Account, Resources] = {
+            account: {name: demand[name] for name in account.max if name in demand}
+            for account in accounts
+            if account.max
+        }
+        if account := line.account:
+            queue = next(queue for queue in line.queue.lineage if account in queue.parts)
+            time = reservation.free_at[account] = self._timeline.quota_free_at(queue, account, quota.get(account, {}))
+            reservation.lent_until = time if time < UNKNOWN else 0.0
+        if not (time < NEVER if line.account else reserving.reserve(asks)):
+            return False
+        partition.reservations.promise(reservation, quota)
+        self._set_deadline(reservation)
+        return True
+
+    def _follow_freed_nodes(self) -> int:
+        freed, self._freed, cost = self._freed, {}, 0
+        for reservation in self._reservations():
+            if not (reservation.placeholders and reservation in self.partition.reservations.lendable):
+                continue
+            if (ask := self._waiting_pod(reservation)) is None:
+                continue
+            reserving, before = Reserving(self.partition, self._timeline, reservation, ask), dict(reservation.free_at)
+            for node in freed:
+                if self.partition.nodes.slots[node.index] is node:
+                    reserving.improve(node)
+            cost += reserving.cost - 1
+            if NEVER in reservation.free_at.values() or self._has_better_domain(reservation, ask, freed):
+                self._redo(reservation)
+                cost += 1
+            elif reservation.free_at != before:
+                self._set_deadline(reservation)
+        return cost
+
+    def _has_better_domain(self, reservation: Reservation, ask: Ask, freed: dict[Node, None]) -> bool:
+        """A placeholder moves only within its topology domain, so now and then the whole gang is weighed again."""
+        if not topology_of(ask) or reservation.free_at.keys() >= freed.keys():
+            return False
+        return self.partition.timers.now - reservation.since >= GRACE_SECONDS and any(reservation.free_at.values())
+
+    def _set_deadline(self, reservation: Reservation) -> None:
+        """If its job has not started well after it should have, something is stuck, and other nodes are chosen."""
+        timers, start = self.partition.timers, max(reservation.free_at.values(), default=0.0)
+        if start < UNKNOWN:
+            timers.set(reservation, max(0.0, start - timers.now) + GRACE_SECONDS, partial(self._expire, reservation))
+        else:
+            timers.cancel(reservation)
+
+    def _expire(self, reservation: Reservation) -> None:
+        terminating = self.partition.terminating
+        for node in reservation.nodes():
+            for ask in terminating.on(node):
+                terminating.discard(ask)
+        self._redo(reservation)
+
+    def _redo(self, reservation: Reservation) -> None:
+        """Its holder goes straight back to the front of its line, so no other job takes the capacity in between."""
+        partition, line = self.partition, reservation.line
+        ask = self._waiting_pod(reservation)
+        partition.reservations.close(reservation)
+        if ask and isinstance(line, Line) and not partition.reservations.of(ask):
+            fresh = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
+            fresh.line, fresh.rank, fresh.serial = line, reservation.rank, reservation.serial
+            if self._reserve(line, fresh, Reserving(partition, self._timeline, fresh, ask), ask):
+                partition.reservations.make_ready(fresh)
+            else:
+                partition.reservations.close(fresh)
+
+    def _reservations(self) -> list[Reservation]:
+        return [each for each in self.partition.reservations.lendable if each.reason is Reason.BACKFILL]
+
+    def _waiting_pod(self, reservation: Reservation) -> Ask | None:
+        holder = reservation.holder
+        ask = next(iter(holder.pods.values()), None) if isinstance(holder, Gang) else self.partition.asks.get(holder)
+        return ask if ask and ask.app and (isinstance(holder, Gang) or not ask.node) else None
+
+    def _set_ripe(self, line: Line, ripe: bool) -> None:
+        if ripe:
+            self._ripe.setdefault(line.queue, {})[line] = None
+        elif (lines := self._ripe.get(line.queue)) is not None:
+            lines.pop(line, None)
+            if not lines:
+                del self._ripe[line.queue]
+
+    def _leave_line(self, eclass: EquivalenceClass) -> None:
+        if line := self._line_of.pop(eclass, None):
+            self._lines[line].discard(eclass)
+            self._stale[line] = None
+            if not self._lines[line]:
+                del self._lines[line]
+                self.partition.timers.cancel(line)
+
+    def _note_start(self, event: Scheduled) -> None:
+        """A line that stays ripe goes to the back, so all get their turn."""
+        for queue in (event.group.app.queue, *islice(self._ripe, LINES_CHECKED)) if self._ripe else ():
+            self._stale.update(self._ripe.pop(queue, ()))
+
+    def _note_driver(self, event: AskAdded) -> None:
+        """A pod that a reservation waits for may turn out to be a driver, when the first of its own pods comes."""
+        app = event.ask.app
+        if self.partition.reservations.lendable and app and len(app.asks) == 2:
+            first = next(iter(app.asks.values()))
+            for reservation in self._reservations() if first.node and is_driver(first) else ():
+                if any(part is first.node or part in app.accounts for part in reservation.free_at):
+                    self._redo(reservation)
+
+    def _note_end(self, event: AskGone) -> None:
+        partition, ask = self.partition, event.ask
+        ran = event.node and ask.app and not ask.reservation and not partition.transaction.dry
+        if ran and partition.runtimes.record(ask, partition.timers.now) and ask.app and ask.app.pending:
+            for other in ask.app.asks.values():
+                partition.backlog.reclassify(other)
+
+    def _note_capacity(self, event: CapacityFreed) -> None:
+        if self.partition.reservations.lendable:
+            self._freed.update(dict.fromkeys(event.nodes))
+
+    def _note_reservation(self, event: ReservationChanged) -> None:
+        reservation = event.reservation
+        if isinstance(reservation.line, Line):
+            self._stale[reservation.line] = None
+            if reservation not in self.partition.reservations.lendable:
+                self.partition.timers.cancel(reservation)
+            by_rank = sorted(self._reservations(), key=lambda each: each.rank)
+            self.partition.backlog.backfilling = {each.app.queue: each.rank for each in by_rank if each.app}
+
+    def _forget(self, event: ClassClosed) -> None:
+        self._leave_line(event.eclass)
+        self._retry_at.pop(event.eclass, None)
+
+    def _start_afresh(self, _: Configured) -> None:
+        """Accounts and ranks have changed. The jobs were passed over, so they get their reservations back at once."""
+        self._retry_at.clear()
+        for reservation in self._reservations():
+            self.partition.reservations.close(reservation)
+
+
+def _line_for(app: Application, ask: Ask, obstacle: Diagnosis | None) -> Line | None:
+    """None if no reservation could help."""
+    if obstacle is None or ask.urgent or (app.stock_gang and ask.task_group):
+        return None
+    if obstacle.lacks_room:
+        wants_devices = bool(ask.claims or ask.rules.extended_requests)
+        selectors = msgspec.json.encode((ask.rules.node_selector, ask.rules.affinity.node_affinity.required))
+        return Line(app.queue, None, (wants_devices, ask.required_node, selectors))
+    if obstacle.blocker and obstacle.blocker.code in _QUOTA_CAUSES:
+        return Line(app.queue, next(hint for hint in obstacle.blocker.hints if isinstance(hint, Account)), None)
+    return None

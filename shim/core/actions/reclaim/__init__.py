@@ -1,0 +1,1 @@
+"""Reclaim: a queue below its guarantee evicts pods of queues above theirs, and reserves what they free."""

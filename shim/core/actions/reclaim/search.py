@@ -1,0 +1,256 @@
+"""The search for victims for a pod group: member by member, each with a placeholder, and all or none."""
+
+from collections.abc import Generator, Hashable, Iterator
+from functools import cache, partial
+from itertools import takewhile
+
+import numpy as np
+
+from shim.core.actions.reclaim.on_node import MAX_FRUITLESS_NODES, MAX_NODES_PER_ROUND, NodeSearch, NodeVictims
+from shim.core.actions.reclaim.policies import Policy
+from shim.core.actions.reclaim.victims import Bundle, pods_of
+from shim.core.gangs.fitting import by_subgroup
+from shim.core.partition import Partition
+from shim.core.plugins.framework import Confinement
+from shim.core.state.asks import Ask, Grants
+from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.nodes import Mask, Node
+from shim.core.state.reservations import Reservation, shared_claims
+from shim.util.caches import LRU
+
+Steps = Generator[None, None, bool]
+
+MAX_REMEMBERED_SIGNATURES = 64
+NODES_PER_STEP = 16
+# Each check for a needless victim places all the members again, so it is skipped for the largest gangs.
+MAX_RECHECKED_PLACEMENTS = 16_384
+
+
+class Memo:
+    """What one search leaves for the next."""
+
+    def __init__(self) -> None:
+        self.cursor = 0  # the index of the node at which to begin
+        self.victims: dict[Hashable, int] = {}  # how many the last choice took, by the signature of its ask
+        self._spent: LRU[Hashable, dict[Node, int]] = LRU(MAX_REMEMBERED_SIGNATURES)
+
+    def spent(self, signature: Hashable, current: dict[Node, int]) -> dict[Node, int]:
+        """The nodes whose terminating pods, at these versions, were not enough for such an ask."""
+        known = self._spent.fetch(signature, dict)
+        if len(known) > len(current):
+            for node in [node for node in known if node not in current]:
+                del known[node]
+        return known
+
+    def forget(self, node: Node) -> None:
+        for known in self._spent.values():
+            known.pop(node, None)
+
+
+class Search:
+    def __init__(self, partition: Partition, memo: Memo, policy: Policy, reservation: Reservation) -> None:
+        self._partition, self._memo, self._arrival = partition, memo, partition.next_arrival()
+        self.policy, self.reservation = policy, reservation
+        self._placed: list[tuple[Ask, NodeVictims]] = []  # in the order of the reservation's placeholders
+        self._bundles: list[Bundle] = []
+        self._shared = shared_claims(policy.members) | {
+            entry.claim
+            for member in policy.members
+            for entry in member.claims
+            if self._is_allocated(member, entry.claim)
+        }
+        self._spent_by_us: set[tuple[Hashable, Node]] = set()
+
+    @property
+    def nodes(self) -> dict[Ask, Node]:
+        return {member: choice.node for member, choice in self._placed}
+
+    @property
+    def _placeholders(self) -> list[Ask]:
+        return list(self.reservation.placeholders.values())
+
+    @property
+    def victims(self) -> list[Ask]:
+        return pods_of(self._current(self._bundles))
+
+    @property
+    def counted_on(self) -> list[Ask]:
+        """The pods that must leave besides the victims, and are doing so."""
+        return pods_of(self._current([choice.going for _, choice in self._placed], leaving=True))
+
+    def run(self) -> Steps:
+        """Yields whenever other work may go ahead. On success the reservation is filled and the victims are marked."""
+        if not (yield from self._place_groups()):
+            return False
+        for_quota = self.policy.for_quota(self._placeholders)
+        self._choose(for_quota)
+        chosen = len(self._bundles)
+        # A lone member has just been proved to fit without exactly these victims.
+        proved = len(self._placed) == 1 and not for_quota
+        if not proved:
+            yield from self._drop_needless()
+        self.policy.unmark_all()
+        if not self.policy.allows(self._placeholders, self._current(self._bundles)):
+            return False
+        self.policy.mark(self.victims)
+        if len(self._bundles) < chosen:
+            self._grant_again()
+        return self.policy.within_quota(self._placeholders) if proved else self._all_fit()
+
+    def abandon(self) -> None:
+        self._back_to(0, 0)
+
+    def _place_groups(self) -> Steps:
+        for members in by_subgroup(self._partition, self.policy.members).values():
+            mark = (len(self._bundles), len(self._placed))
+            for domain in self._partition.domains.choices(members, by_free_room=False):
+                if (yield from self._place_all(members, domain)):
+                    break
+                self._back_to(*mark)
+            else:
+                return False
+        return True
+
+    def _place_all(self, members: list[Ask], domain: Confinement | None) -> Steps:
+        for member in members:
+            if len(self.policy.members) > 1 or domain:
+                yield
+            if not (yield from self._place(member, domain)):
+                return False
+        return True
+
+    def _place(self, member: Ask, domain: Confinement | None) -> Steps:
+        partition, policy = self._partition, self.policy
+        placeholder = partition.reservations.add_placeholder(self.reservation, member, self._shared, self._arrival)
+        # In a large cluster, a node that is as cheap to clear as the last one will do.
+        signature, large = partition.framework.signature(member), len(partition.nodes.by_name) > MAX_NODES_PER_ROUND
+        good_enough = self._memo.victims.get(signature, 1) if large else 1
+        on_node = NodeSearch(partition, member, placeholder, policy.headroom(member), policy.going, good_enough)
+        choice = self._as_it_is(on_node, domain) or (yield from self._once_vacated(on_node, domain))
+        choice = choice or (yield from self._clear(on_node, domain))
+        if choice is None:
+            self._memo.cursor += MAX_FRUITLESS_NODES
+            return False
+        if choice.bundles:
+            self._memo.cursor, self._memo.victims = choice.node.index, {signature: len(pods_of(choice.bundles))}
+        self._choose(choice.bundles)
+        partition.transaction.allocate(placeholder, choice.node, choice.grants)
+        self._placed.append((member, choice))
+        return True
+
+    def _as_it_is(self, on_node: NodeSearch, domain: Confinement | None) -> NodeVictims | None:
+        within = (self._usable(on_node.ask, domain), domain[1]) if domain else None
+        found = self._partition.framework.find(on_node.ask, on_node.headroom, within)
+        return None if isinstance(found, Diagnosis) else on_node.without_victims(found.node)
+
+    def _once_vacated(
+        self, on_node: NodeSearch, domain: Confinement | None
+    ) -> Generator[None, None, NodeVictims | None]:
+        """Room that is being freed anyway, or for the members before this one."""
+        versions, usable = self._partition.terminating.versions, self._usable(on_node.ask, domain)
+        signature = self._partition.framework.signature(on_node.ask)
+        spent = self._memo.spent(signature, versions)
+        ours = [node for node in self.policy.vacated() if (signature, node) not in self._spent_by_us]
+        others = [node for node, version in versions.items() if spent.get(node) != version]
+        for number, node in enumerate([node for node in dict.fromkeys(ours + others) if usable[node.index]], 1):
+            if choice := on_node.without_victims(node):
+                return choice
+            self._spent_by_us.add((signature, node))
+            if node in versions:
+                spent[node] = versions[node]
+            if number % NODES_PER_STEP == 0:
+                yield
+        return None
+
+    def _clear(self, on_node: NodeSearch, domain: Confinement | None) -> Generator[None, None, NodeVictims | None]:
+        """Pods that opted out are considered only once all nodes have failed without them."""
+        member, selection = on_node.ask, self.policy.selection
+        choice = yield from on_node.search(self._candidates(member, domain), partial(selection, opted_out=False))
+        if choice or not self._partition.has_opted_out.values().any():
+            return choice
+        return (yield from on_node.search(self._candidates(member, domain), partial(selection, opted_out=True)))
+
+    def _candidates(self, member: Ask, domain: Confinement | None) -> Iterator[Node]:
+        """Nodes with the lowest priorities first, going round from where the last search ended."""
+        table, usable = self._partition.nodes, self._usable(member, domain)
+        for resource, amount in member.resources.items():
+            # A resource that the node does not list may be served by devices.
+            usable = usable & ((table.size(resource) >= amount) | ~table.offering(resource))
+        if not (indexes := np.flatnonzero(usable)).size:
+            return iter(())
+        lowest = self._partition.lowest_priority.values()[indexes]
+        order = np.lexsort([(indexes - self._memo.cursor) % len(usable), lowest])
+        reaches = cache(self.policy.reaches)
+        within_reach = takewhile(lambda at: reaches(int(lowest[at])), order)
+        return filter(None, (table.slots[indexes[at]] for at in within_reach))
+
+    def _usable(self, member: Ask, domain: Confinement | None) -> Mask:
+        usable = self._partition.framework.could_ever(member)
+        # Nodes may have been added since the domain was chosen.
+        return usable & np.pad(domain[0], (0, len(usable) - len(domain[0]))) if domain else usable
+
+    def _choose(self, bundles: list[Bundle]) -> None:
+        self._bundles += bundles
+        self.policy.mark(pods_of(bundles))
+        if freed := {ask.node for ask in pods_of(bundles)}:
+            self._spent_by_us = {pair for pair in self._spent_by_us if pair[1] not in freed}
+
+    def _choose_instead(self, bundles: list[Bundle]) -> None:
+        self._bundles = bundles
+        self.policy.unmark_all()
+        self.policy.mark(self.victims)
+
+    def _back_to(self, bundles: int, members: int) -> None:
+        for _, choice in self._placed[members:]:
+            self._memo.forget(choice.node)
+        del self._placed[members:]
+        self._spent_by_us.clear()
+        self._partition.reservations.trim(self.reservation, members)
+        self._choose_instead(self._bundles[:bundles])
+
+    def _drop_needless(self) -> Iterator[None]:
+        """A victim chosen for one member may be needless after those chosen for later members or for quota."""
+        if len(self._bundles) < 2 or len(self._bundles) * len(self._placed) > MAX_RECHECKED_PLACEMENTS:
+            return
+        for index in reversed(range(len(self._bundles))):
+            yield
+            before = self._bundles
+            self._choose_instead(before[:index] + before[index + 1 :])
+            if not self._all_fit():
+                self._choose_instead(before)
+
+    def _grant_again(self) -> None:
+        """A placeholder may have been given the device of a pod that now stays."""
+        placeholders = dict(zip(self._placeholders, self.nodes.values(), strict=True))
+        for placeholder, grants in self._dry_run(placeholders).items():
+            self._partition.transaction.deallocate(placeholder)
+            self._partition.transaction.allocate(placeholder, placeholders[placeholder], grants)
+
+    def _all_fit(self) -> bool:
+        """The proof that is needed before anything is evicted: every member on its node, under every rule and quota."""
+        return self.policy.within_quota(self._placeholders) and bool(self._dry_run(self.nodes))
+
+    def _dry_run(self, nodes: dict[Ask, Node]) -> dict[Ask, Grants]:
+        """What each ask would get on its node once all who are to go have gone. Empty unless they all fit."""
+        framework, transaction = self._partition.framework, self._partition.transaction
+        going = map(self.policy.going, dict.fromkeys(nodes.values()))
+        leaving = pods_of([self._placeholders, self.victims, self.counted_on, *going])
+        with transaction.checkpoint():
+            for ask in leaving:
+                transaction.evict(ask)
+            for ask, node in nodes.items():
+                found = framework.find(ask, {}, framework.only(node))
+                if isinstance(found, Diagnosis):
+                    return {}
+                transaction.allocate(ask, *found)
+            return {ask: ask.grants for ask in nodes}
+
+    def _current(self, bundles: list[Bundle], *, leaving: bool = False) -> list[Bundle]:
+        """Between steps a pod may have changed, begun to leave or gone."""
+        asks = self._partition.asks
+        revised = ((ask if ask.node else asks.get(ask.key) for ask in bundle) for bundle in bundles)
+        return [[ask for ask in bundle if ask and ask.node and ask.stays != leaving] for bundle in revised]
+
+    def _is_allocated(self, member: Ask, name: str) -> bool:
+        claim = self._partition.framework.devices.claim(f"{member.namespace}/{name}")
+        return claim is not None and claim.status.allocation is not None

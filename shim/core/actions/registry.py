@@ -1,0 +1,9 @@
+"""The actions, in the order in which they run on a pod group."""
+
+from shim.core.actions.action import Action
+from shim.core.actions.allocate import Allocate
+from shim.core.actions.backfill.action import Backfill
+from shim.core.actions.nominations import Nominations
+from shim.core.actions.reclaim.action import Reclaim
+
+ACTIONS: tuple[type[Action], ...] = (Allocate, Reclaim, Backfill, Nominations)

@@ -1,0 +1,111 @@
+"""A plan in the making. No dry run outlasts a pause, so each slice of work puts back only the parts that it needs."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from shim.core.partition import Partition
+from shim.core.simulation.query import Work
+from shim.core.state.asks import Ask, Grants
+from shim.core.state.nodes import Node, NodeFacts
+from shim.model.devices import ResourceSlice
+from shim.model.meta import Metadata
+from shim.model.resources import add_into
+from shim.model.scaling import Offer
+from shim.model.selectors import HOSTNAME_LABEL
+
+T = TypeVar("T")
+
+STEPS_PER_SLICE = 100
+
+
+@dataclass(slots=True, eq=False)
+class PlannedNode:
+    """A node with the pods that the plan puts on it."""
+
+    name: str
+    offer: Offer | None  # none for a node that exists
+    placements: list[tuple[Ask, Grants]] = field(default_factory=list)
+    used: dict[str, int] = field(default_factory=dict)
+
+
+class Draft:
+    def __init__(self, partition: Partition) -> None:
+        self.partition = partition
+        self.steps = 0  # of this slice, less those that went into putting things back
+        self.served: dict[str, list[str]] = {}
+        self.unserved: dict[str, list[str]] = {}
+        self._nodes_made = 0
+        self._restored: dict[PlannedNode, Node | None] = {}
+        self._blanks: dict[str, Node] = {}
+
+    def serve(self, offer: Offer, asks: Iterable[Ask]) -> None:
+        self.served.setdefault(offer.group, []).extend(ask.key for ask in asks if not ask.reservation)
+
+    def refuse(self, reason: str, asks: Iterable[Ask]) -> None:
+        self.unserved.setdefault(reason, []).extend(ask.key for ask in asks if not ask.reservation)
+
+    def waits(self, ask: Ask) -> bool:
+        """The core goes on between slices, so a pod may since have left, changed or found a node."""
+        return ask.node is None and self.partition.asks.get(ask.key) is ask
+
+    def in_slices(self, items: Iterable[T], handle: Callable[[T], object]) -> Work[None]:
+        left = deque(items)
+        while left:
+            with self.checkpoint():
+                while left and not self.due_to_pause:
+                    self.steps += 1
+                    handle(left.popleft())
+            yield None
+
+    @property
+    def due_to_pause(self) -> bool:
+        return self.steps >= STEPS_PER_SLICE
+
+    @contextmanager
+    def checkpoint(self) -> Iterator[None]:
+        """It fills the fullest nodes first, so that nodes which are not needed stay empty."""
+        self.steps, self._restored, self._blanks = 0, {}, {}
+        with self.partition.transaction.dry_run():
+            self.partition.transaction.assign(self.partition.framework, fullest_first=True)
+            yield
+
+    def blank(self, offer: Offer) -> Node:
+        """The slice's empty node of the group. Whoever fills it does so in a dry run of their own."""
+        if offer.group not in self._blanks:
+            self._blanks[offer.group] = self.add_node(offer)
+        return self._blanks[offer.group]
+
+    def add_node(self, offer: Offer, name: str = "") -> Node:
+        partition = self.partition
+        self._nodes_made += 1
+        name = name or f"{offer.group}#{self._nodes_made}"  # no real node can have it
+        facts = NodeFacts(name, offer.labels | {HOSTNAME_LABEL: name}, offer.taints)
+        node = partition.transaction.add_node(name, offer.allocatable, facts)
+        for number, spec in enumerate(offer.slices):
+            key, pool = f"{name}/{number}", replace(spec.pool, name=f"{name}/{spec.pool.name}")
+            created = ResourceSlice(Metadata(key, uid=key), replace(spec, node_name=name, pool=pool))
+            partition.transaction.create(partition.framework.devices, created, ResourceSlice.__name__)
+        return node
+
+    def restore(self, planned: PlannedNode) -> Node | None:
+        """None if it was a real node, and has gone."""
+        if planned not in self._restored:
+            offer, existing = planned.offer, self.partition.nodes.by_name
+            node = self._restored[planned] = self.add_node(offer, planned.name) if offer else existing.get(planned.name)
+            for ask, grants in planned.placements:
+                if node and self.waits(ask):
+                    self.partition.transaction.allocate(ask, node, grants)
+            # A slice does new work in proportion to what it put back, or else replays would take all the time.
+            self.steps -= len(planned.placements) // 2
+        return self._restored[planned]
+
+    def assign(self, planned: PlannedNode, ask: Ask, grants: Grants) -> None:
+        if node := self.restore(planned):
+            self.partition.transaction.allocate(ask, node, grants)
+        planned.placements.append((ask, grants))
+        add_into(planned.used, ask.resources)
