@@ -1,9 +1,7 @@
 """CEL as Kubernetes defines it for device selectors and derived attributes. It knows nothing of scheduling."""
 
-from shim.cel.errors import SelectorError
 from shim.cel.selector import AttributeReads, Evaluator, Expression, Meter, merge_reads
-from shim.cel.version import Version
-from shim.cel.view import AttributeValue, DeviceView
+from shim.cel.values import AttributeValue, DeviceView, SelectorError, Version
 
 __all__ = [
     "AttributeReads",

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from shim.cel import tree
-from shim.cel.errors import SelectorError
+from shim.cel.cost import FUNCTIONS
 from shim.cel.formats import FORMAT_FUNCTIONS
-from shim.cel.functions import FUNCTIONS
 from shim.cel.messages import Packed
 from shim.cel.tree import Bind, Call, Constant, Loop, Name, Node, call, text
+from shim.cel.values import SelectorError
 
 _TYPE_URL = "type.googleapis.com/cel.expr.ParsedExpr"
 # cel.bind is a loop over nothing, with this variable, whose accumulator is the name being bound.

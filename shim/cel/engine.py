@@ -1,25 +1,30 @@
 """Compiles and runs expressions with the CEL library. Importing this module loads the library."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from cel_expr_python import cel
 from google.protobuf.message import DecodeError
 
-from shim.cel import addresses, codec, formats, quantities, tree
-from shim.cel.callbacks import MESSAGE, Callback, text_of
-from shim.cel.cost import MAX_ITERATIONS, check_cost
-from shim.cel.errors import SelectorError
-from shim.cel.inputs import device_input, measure
+from shim.cel import codec, tree
+from shim.cel.callbacks import (
+    ADDRESS_CALLBACKS,
+    MESSAGE,
+    QUANTITY_CALLBACKS,
+    Callback,
+    Patterns,
+    quantity_message,
+    semver_message,
+    text_of,
+)
+from shim.cel.cost import MAX_ITERATIONS, SCALAR, Size, check_cost, largest
+from shim.cel.formats import FORMAT_CALLBACKS
 from shim.cel.messages import POOL, Semver
-from shim.cel.patterns import Patterns
 from shim.cel.reads import ATTRIBUTES, CAPACITY, resolve_device
 from shim.cel.rewrite import Rewriter
-from shim.cel.sizes import SCALAR
-from shim.cel.version import Version
-from shim.cel.view import AttributeValue, DeviceView, Scalar
+from shim.cel.values import AttributeValue, DeviceView, Scalar, SelectorError, Version
 
 _EXTENSIONS = ("bindings", "optional", "strings", "sets", "lists", "two-var-comprehensions")
 _TOO_DEEP = "the selector is nested too deeply: the limit is 32 levels, and fewer where macros nest"
@@ -137,7 +142,7 @@ def _type(name: str) -> Any:
 def _environment(patterns: Patterns) -> Any:
     fail = Callback(tree.FAIL, ("string",), "bool", _fail)
     emits = [Callback(tree.EMIT, (kind,), "bool", _emit) for kind in ("int", "bool", "string", MESSAGE)]
-    callbacks = (*quantities.CALLBACKS, *addresses.CALLBACKS, *formats.CALLBACKS, *patterns.callbacks(), *emits, fail)
+    callbacks = (*QUANTITY_CALLBACKS, *ADDRESS_CALLBACKS, *FORMAT_CALLBACKS, *patterns.callbacks(), *emits, fail)
     return cel.NewEnv(
         descriptor_pool=POOL,
         config=cel.NewEnvConfigFromYaml("extensions:" + "".join(f"\n- name: {name}" for name in _EXTENSIONS)),
@@ -150,3 +155,45 @@ _EMITTED: list[Scalar] = []  # by the evaluation that is under way
 _PATTERNS = Patterns()
 _ENVIRONMENT = _environment(_PATTERNS)
 _REWRITER = Rewriter(_parse)
+
+
+_Value = TypeVar("_Value")
+
+
+def device_input(device: DeviceView) -> dict[str, Any]:
+    return {
+        "driver": device.driver,
+        "allowMultipleAllocations": device.allow_multiple_allocations,
+        ATTRIBUTES: _by_domain(device.attributes, device.driver, _attribute),
+        CAPACITY: _by_domain(device.capacity, device.driver, quantity_message),
+    }
+
+
+def measure(value: Any) -> Size:
+    match value:
+        case int():
+            return SCALAR
+        case str():
+            return Size(len(value.encode(errors="replace")))
+        case list():
+            return largest(map(measure, value)).times(len(value))
+        case dict():
+            return largest(map(measure, (*value, *value.values()))).times(len(value))
+    return Size(len(value.text))
+
+
+def _by_domain(values: Mapping[str, _Value], driver: str, convert: Callable[[_Value], object]) -> dict[str, Any]:
+    domains: dict[str, dict[str, object]] = {}
+    for qualified, value in values.items():
+        domain, name = qualified.split("/", 1) if "/" in qualified else (driver, qualified)
+        # Should a device spell one name both ways, the qualified spelling wins.
+        if name == qualified and f"{driver}/{name}" in values:
+            continue
+        domains.setdefault(domain, {})[name] = convert(value)
+    return domains
+
+
+def _attribute(value: AttributeValue) -> object:
+    if isinstance(value, tuple):
+        return list(map(_attribute, value))
+    return semver_message(value) if isinstance(value, Version) else value

@@ -116,7 +116,7 @@ def _format_problem(named: Any, text: str) -> str:
     return "" if FORMATS[name](text) else f"not a valid {name}"
 
 
-CALLBACKS = [
+FORMAT_CALLBACKS = [
     Callback("url", ("string",), URL.DESCRIPTOR.full_name, _url),
     Callback("isURL", ("string",), "bool", succeeds(_split)),
     Callback(".getScheme", (MESSAGE,), "string", lambda url: _parts(url).scheme),

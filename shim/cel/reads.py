@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shim.cel import tree
-from shim.cel.errors import SelectorError
 from shim.cel.tree import Bind, Call, Constant, Loop, Name, Node, call, text
+from shim.cel.values import SelectorError
 
 ATTRIBUTES = "attributes"
 CAPACITY = "capacity"

@@ -8,10 +8,10 @@ from dataclasses import replace
 from itertools import islice
 
 from shim.cel import tree
-from shim.cel.errors import SelectorError
+from shim.cel.cost import FUNCTIONS
 from shim.cel.formats import FORMATS
-from shim.cel.functions import FUNCTIONS
 from shim.cel.tree import Bind, Call, Loop, Name, Node, call
+from shim.cel.values import SelectorError
 
 _MAX_NODES = 20_000
 

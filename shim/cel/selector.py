@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from shim.cel.errors import SelectorError
-from shim.cel.view import AttributeValue, DeviceView
+from shim.cel.values import AttributeValue, DeviceView, SelectorError
 
 if TYPE_CHECKING:
     from shim.cel.engine import Program, Result

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.cel import DeviceView, Evaluator, SelectorError, Version
+from shim.cel.cost import FUNCTIONS
 from shim.cel.engine import Program
-from shim.cel.functions import FUNCTIONS
 from tests.support.cel import matches
 from tests.support.fuzzing import fuzz
 

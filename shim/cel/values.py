@@ -1,9 +1,21 @@
-"""Semantic versions, parsed and ordered as Kubernetes does."""
+"""What expressions are given and give back: devices, versions and errors. It needs no CEL library."""
 
 import re
-from functools import total_ordering
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, total_ordering
 
-from shim.util.text import shorten
+from shim.util.text import printable, shorten
+
+_MAX_MESSAGE_LENGTH = 300
+
+
+class SelectorError(Exception):
+    """A selector cannot be compiled, or has no answer for a device. The message is one printable line."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(shorten(printable(message[: _MAX_MESSAGE_LENGTH + 1]), _MAX_MESSAGE_LENGTH))
+
 
 _MAX_LENGTH = 256
 _UINT64_MAX = 2**64 - 1
@@ -62,3 +74,22 @@ def _without_leading_zeros(part: str) -> str:
 
 def _is_number(digits: str) -> bool:
     return str(int(digits)) == digits and int(digits) <= _UINT64_MAX
+
+
+Scalar = int | bool | str | Version
+AttributeValue = Scalar | tuple[Scalar, ...]
+
+
+@dataclass(eq=False)
+class DeviceView:
+    """Names are as in the slice, with or without a domain, and capacities in nano-units. Never changed once made."""
+
+    driver: str
+    attributes: Mapping[str, AttributeValue]
+    capacity: Mapping[str, int]
+    allow_multiple_allocations: bool
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal only for views that no selector can tell apart."""
+        return repr((self.driver, dict(self.attributes), dict(self.capacity), self.allow_multiple_allocations))
