@@ -1,5 +1,8 @@
 """The core as a machine: `receive` takes requests, `run` takes time, and `take` gives what it has to say."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import msgspec
 
 from shim.config.load import InvalidConfiguration, load
@@ -20,12 +23,32 @@ from si_proto import si_pb2, sync_pb2
 MAX_EVENT_CAPACITY = 10_000_000
 
 
+class Received(NamedTuple):
+    request: Request
+    now: float
+
+
+class Ran(NamedTuple):
+    steps: int
+    now: float
+
+
+class Taken(NamedTuple):
+    """Announced only when there was something to take."""
+
+    now: float
+
+
+Input = Received | Ran | Taken
+
+
 class Core:
     """One registration of one resource manager. Equal inputs give equal outputs."""
 
     def __init__(self, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float) -> None:
         """Raises ValueError if the queue configuration or an option is invalid."""
         self.request, self.registration, self.started = request, registration, now
+        self.listener: Callable[[Input], None] | None = None  # hears of each input before it takes effect
         self.partition = Partition(request.rmID, load(request.config), request.options, now)
         self.cycle = Cycle(self.partition)
         self.sequence = 0  # of the last request applied
@@ -46,6 +69,8 @@ class Core:
 
     def receive(self, request: Request, now: float) -> None:
         """Numbered requests must come in their order."""
+        if self.listener:
+            self.listener(Received(request, now))
         self.partition.timers.now = max(self.partition.timers.now, now)
         if request.order.sequence:
             self.sequence, self._mid_batch = request.order.sequence, request.order.more
@@ -61,6 +86,8 @@ class Core:
 
     def run(self, now: float, steps: int) -> bool:
         """Fire the timers that are due and try about `steps` asks. True if there is more to do at once."""
+        if self.listener:
+            self.listener(Ran(steps, now))
         if self._mid_batch:
             return False
         partition = self.partition
@@ -78,7 +105,10 @@ class Core:
         return steps <= 0
 
     def take(self) -> list[Response]:
-        return self.partition.outbox.take()
+        responses = self.partition.outbox.take()
+        if responses and self.listener:
+            self.listener(Taken(self.partition.timers.now))
+        return responses
 
     @property
     def next_deadline(self) -> float | None:

@@ -11,13 +11,13 @@ from shim.cache import inputs
 from shim.cache.cache import Cache
 from shim.cache.history import MAX_CAUSE
 from shim.cache.machines import Transition
-from shim.core.machine import Core
+from shim.core import machine
 from shim.journal import records
 from shim.journal.redaction import Redactor, redacted_options, redacted_response, redacted_settings
 from shim.journal.writer import Writer
 from shim.model.devices import DeviceGrant
 from shim.model.meta import KubeObject
-from shim.model.wire import Request, Response, batches
+from shim.model.wire import Response, batches
 from shim.util.text import shorten
 from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
@@ -45,8 +45,23 @@ class Journal:
         cache.shared.observers.append(self._moved)
         self._begin_segment(self.clock())
 
-    def core(self, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float) -> Core:
-        return _Core(self, request, registration, now)
+    def core(self, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float) -> machine.Core:
+        """A new core, to which the journal listens."""
+        core = machine.Core(request, registration, now)
+        core.listener = self._core_input
+        self._add(records.CoreStarted(registration, time=now))
+        return core
+
+    def _core_input(self, event: machine.Input) -> None:
+        match event:
+            case machine.Received(si_pb2.ApplicationRequest(new=added), now) if any(new.ugi.groups for new in added):
+                self._add(records.CoreApplied(tuple(tuple(new.ugi.groups) for new in added), time=now))
+            case machine.Received(_, now):
+                self._add(records.CoreApplied(time=now))
+            case machine.Ran(steps, now):
+                self._add(records.CoreRan(steps, time=now))
+            case machine.Taken(now):
+                self._add(records.CoreAnswered(time=now))
 
     def _cache_input(self, event: inputs.Input) -> None:
         now = event.time
@@ -58,23 +73,23 @@ class Journal:
             case inputs.CoreResponded():
                 self._core_responded(event)
             case inputs.SettingsChanged():
-                self.add(records.Configured(redacted_settings(event.settings), time=now))
+                self._add(records.Configured(redacted_settings(event.settings), time=now))
             case inputs.RegistrationBegun():
-                self.add(records.Registering(redacted_options(event.options), time=now))
+                self._add(records.Registering(redacted_options(event.options), time=now))
             case inputs.Sent():
                 self._sent = event
-                self.add(event)
+                self._add(event)
             case _:
-                self.add(event)
+                self._add(event)
 
-    def add(self, record: inputs.Input) -> None:
+    def _add(self, record: inputs.Input) -> None:
         self._inputs += 1
         self.writer.add(record)
 
     def _object_changed(self, event: inputs.ObjectChanged) -> None:
         current = None if self.writer.failure else event.current
         encoded = self._redactor.encode(current) if current else records.GONE
-        self.add(records.Seen(event.source, event.kind, event.key, encoded, time=event.time))
+        self._add(records.Seen(event.source, event.kind, event.key, encoded, time=event.time))
         if current is None:
             self._objects.pop((event.kind, event.key), None)
         elif event.source == "watch":
@@ -85,7 +100,7 @@ class Journal:
         if self.remote_core:
             response = redacted_response(response)
             message = response.SerializeToString()
-        self.add(records.Received(records.STREAM_OF[type(response)], message, time=event.time))
+        self._add(records.Received(records.STREAM_OF[type(response)], message, time=event.time))
         for decision in decisions_in(response, self._cache):
             self.writer.add(decision)
 
@@ -136,28 +151,3 @@ def _devices(encoded: bytes | None) -> tuple[str, ...]:
     grant = _decode_grant(encoded)
     allocations = [claim.allocation for claim in grant.claims] + ([grant.extended.allocation] if grant.extended else [])
     return tuple(f"{each.driver}/{each.pool}/{each.device}" for one in allocations for each in one.devices.results)
-
-
-class _Core(Core):
-    def __init__(
-        self, journal: Journal, request: si_pb2.RegisterResourceManagerRequest, registration: str, now: float
-    ) -> None:
-        super().__init__(request, registration, now)
-        self._add = journal.add
-        self._add(records.CoreStarted(registration, time=now))
-
-    def receive(self, request: Request, now: float) -> None:
-        applied = records.CoreApplied(time=now)
-        if isinstance(request, si_pb2.ApplicationRequest) and self.partition.queues.spec.group_resolver == "os":
-            applied.groups = tuple(tuple(new.ugi.groups) for new in request.new)
-        self._add(applied)
-        super().receive(request, now)
-
-    def run(self, now: float, steps: int) -> bool:
-        self._add(records.CoreRan(steps, time=now))
-        return super().run(now, steps)
-
-    def take(self) -> list[Response]:
-        if responses := super().take():
-            self._add(records.CoreAnswered(time=self.partition.timers.now))
-        return responses

@@ -67,7 +67,7 @@ class CoreStarted(Input, tag="coreStarted"):
 class CoreApplied(Input, tag="coreApplied"):
     """The core took the next request that the cache had sent."""
 
-    groups: tuple[tuple[str, ...], ...] = ()  # of each new application, where the core's machine resolved them
+    groups: tuple[tuple[str, ...], ...] = ()  # of each new application, as the core's machine may have resolved them
 
 
 class CoreRan(Input, tag="coreRan"):
