@@ -265,6 +265,53 @@ class Nomination(_message.Message):
 Global___Nomination: _TypeAlias = Nomination  # noqa: Y015
 
 @_typing.final
+class DeviceClash(_message.Message):
+    """An allocated claim whose devices, counters or capacity other allocated claims also hold. It replaces the last one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OthersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CLAIM_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
+    claim: _builtins.str
+    @_builtins.property
+    def others(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The contested device, by the key of each other claim. Empty once the clash is over."""
+
+    def __init__(
+        self,
+        *,
+        claim: _builtins.str = ...,
+        others: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "others", b"others"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceClash: _TypeAlias = DeviceClash  # noqa: Y015
+
+@_typing.final
 class SyncResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -275,6 +322,7 @@ class SyncResponse(_message.Message):
     REFUSED_FIELD_NUMBER: _builtins.int
     PREEMPTIONS_FIELD_NUMBER: _builtins.int
     NOMINATIONS_FIELD_NUMBER: _builtins.int
+    DEVICE_CLASHES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___Waiting]: ...
     @_builtins.property
@@ -291,6 +339,8 @@ class SyncResponse(_message.Message):
     def preemptions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Preemption]: ...
     @_builtins.property
     def nominations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Nomination]: ...
+    @_builtins.property
+    def device_clashes(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceClash]: ...
     def __init__(
         self,
         *,
@@ -301,10 +351,11 @@ class SyncResponse(_message.Message):
         refused: _abc.Iterable[_builtins.str] | None = ...,
         preemptions: _abc.Iterable[Global___Preemption] | None = ...,
         nominations: _abc.Iterable[Global___Nomination] | None = ...,
+        device_clashes: _abc.Iterable[Global___DeviceClash] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nominations", b"nominations", "notices", b"notices", "preemptions", b"preemptions", "refused", b"refused", "revocations", b"revocations", "stranded_claims", b"stranded_claims", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_clashes", b"device_clashes", "nominations", b"nominations", "notices", b"notices", "preemptions", b"preemptions", "refused", b"refused", "revocations", b"revocations", "stranded_claims", b"stranded_claims", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -121,7 +121,7 @@ class Partition:
 
     def add_ask(self, ask: Ask, node: Node | None, grants: Grants) -> None:
         self.asks[ask.key] = ask
-        self.framework.track(ask)
+        self.framework.track(ask, node)
         if app := ask.app:
             self.transaction.preserve(app)
             app.asks[ask.key] = ask

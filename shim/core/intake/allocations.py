@@ -84,6 +84,9 @@ class AllocationIntake:
             raise BadAsk(f"partition {message.partitionName} is not scheduled: only {partition.name} is")
         if not foreign and app is None:
             raise BadAsk(f"application {message.applicationID} does not exist")
+        if node is None and app and message.nodeID and message.facts.revision:
+            was_on = before.node if before else None
+            node = was_on if was_on and was_on.name == message.nodeID else partition.nodes.absent(message.nodeID)
         if node is None and (message.nodeID or (foreign and not message.facts.nominated_node)):
             raise BadAsk(f"node {message.nodeID} does not exist" if message.nodeID else "a foreign pod needs a node")
         if before:

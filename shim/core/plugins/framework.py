@@ -50,8 +50,10 @@ class Framework:
     def plugin(self, kind: type[P]) -> P:
         return next(plugin for plugin in self.plugins if isinstance(plugin, kind))
 
-    def track(self, ask: Ask) -> None:
-        self._transaction.track(ask, tuple([plugin for plugin in self.plugins if plugin.applies_to(ask)]))
+    def track(self, ask: Ask, node: Node | None = None) -> None:
+        """A pod on a node that is gone constrains no other, but is still charged for its devices."""
+        plugins = [self.devices] if node and self._nodes.is_absent(node) else self.plugins
+        self._transaction.track(ask, tuple([plugin for plugin in plugins if plugin.applies_to(ask)]))
 
     def signature(self, ask: Ask) -> Hashable:
         """Asks with equal signatures get equal answers."""

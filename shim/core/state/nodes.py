@@ -83,6 +83,7 @@ class NodeTable:
         self.by_name: dict[str, Node] = {}
         self.slots: list[Node | None] = []  # every column has this length
         self._vacant: list[int] = []
+        self._absent_index: int | None = None
         self.described = ChangeLog()  # a node came or went, or its facts or capacity changed
         self.occupancy = ChangeLog()  # a pod came or went
         self.capacity: dict[str, int] = {}
@@ -125,13 +126,20 @@ class NodeTable:
 
     def add(self, name: str, capacity: Resources, facts: NodeFacts, attributes: Mapping[str, str]) -> Node:
         """The node starts closed."""
-        if not self._vacant:
-            self._grow()
-        node = Node(name, self._vacant.pop(), facts, attributes, {})
+        node = Node(name, self._take_index(), facts, attributes, {})
         self.by_name[name] = self.slots[node.index] = node
         self.present[node.index] = True
         self.resize(node, capacity)
         return node
+
+    def absent(self, name: str) -> Node:
+        """For a pod whose node is gone, and which still counts against its queue. Its slot stays empty for good."""
+        if self._absent_index is None:
+            self._absent_index = self._take_index()
+        return Node(name, self._absent_index, NodeFacts(), {}, {})
+
+    def is_absent(self, node: Node) -> bool:
+        return node.index == self._absent_index
 
     def remove(self, node: Node) -> None:
         """The node must hold no ask."""
@@ -198,6 +206,8 @@ class NodeTable:
         self._hints.announce_room(node)
 
     def _refresh(self, node: Node, changed: Resources) -> None:
+        if node.index == self._absent_index:
+            return
         capacity, used = node.capacity, node.used
         for resource in changed:
             if (column := self._free.get(resource)) is not None:
@@ -211,6 +221,11 @@ class NodeTable:
                 total += weight
                 weighted += weight * used.get(resource, 0) / most
         self.fullness[node.index] = weighted / total if total else 0.0
+
+    def _take_index(self) -> int:
+        if not self._vacant:
+            self._grow()
+        return self._vacant.pop()
 
     def _grow(self) -> None:
         size = len(self.slots)

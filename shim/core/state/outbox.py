@@ -33,6 +33,7 @@ class Outbox:
         self._stranded: list[sync_pb2.StrandedClaim] = []
         self._preemptions: list[sync_pb2.Preemption] = []
         self._nominations: list[sync_pb2.Nomination] = []
+        self._clashes: list[sync_pb2.DeviceClash] = []
         self._refused: list[str] = []
 
     def allocate(self, ask: Ask, partition: str) -> si_pb2.Allocation:
@@ -69,6 +70,9 @@ class Outbox:
 
     def stranded_claim(self, key: str, uid: str, ask: Ask) -> None:
         self._stranded.append(sync_pb2.StrandedClaim(key=key, uid=uid, allocation_key=ask.key))
+
+    def device_clash(self, claim: str, others: dict[str, str]) -> None:
+        self._clashes.append(sync_pb2.DeviceClash(claim=claim, others=others))
 
     def evict(self, victims: list[Ask], message: str, partition: str) -> None:
         message = shorten(message, MAX_MESSAGE_LENGTH)
@@ -116,6 +120,7 @@ class Outbox:
         yield from (sync_pb2.SyncResponse(notices=batch) for batch in batches(self._notices))
         yield from (sync_pb2.SyncResponse(revocations=batch) for batch in batches(self._revocations))
         yield from (sync_pb2.SyncResponse(stranded_claims=batch) for batch in batches(self._stranded))
+        yield from (sync_pb2.SyncResponse(device_clashes=batch) for batch in batches(self._clashes))
         # Nominations go first: a restart between the two must find them written, or it would evict a second set.
         yield from (sync_pb2.SyncResponse(nominations=batch) for batch in batches(self._nominations))
         yield from (sync_pb2.SyncResponse(preemptions=batch) for batch in batches(self._preemptions))

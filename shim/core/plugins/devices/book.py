@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from shim.core.plugins.devices.charges import beyond_request, charge_of
 from shim.core.plugins.devices.claim import Claim
-from shim.core.plugins.devices.device import Device
+from shim.core.plugins.devices.device import Device, DeviceId
 from shim.core.plugins.devices.holdings import Holdings, held_results
 from shim.core.plugins.devices.inventory import Inventory
 from shim.core.plugins.plugin import Context
 from shim.core.state.asks import COPY_PREFIX, Ask
+from shim.core.state.events import Synced
 from shim.model.devices import ClaimGrant, DeviceGrant, ResourceClaim, ResourceClaimTemplate
 from shim.model.resources import add_into
 from shim.model.rules import PodClaim
@@ -27,6 +28,9 @@ class ClaimBook:
         # By the pod's UID: the claims made for its extended resources, and what stands in until one is allocated.
         self._extended: dict[str, dict[Claim, None]] = {}
         self._stand_ins: dict[str, Claim] = {}
+        self._clashing: dict[Claim, dict[str, str]] = {}  # as the shim last heard
+        # Claims may have come before the slices that say which counters they share.
+        context.bus.on(Synced, lambda _: self._review_clashes(self.claims.values()))
 
     def entries(self, ask: Ask) -> list[Claim | None]:
         """One for each of `ask.claims`. None until it is made from its template."""
@@ -47,8 +51,12 @@ class ClaimBook:
         if current and (owner := current.extended_for):
             self._own(claim, owner)
         self._settle(claim)
-        if claim.written and held_results(claim.written) != held_results(written):
-            self._report_clashes(claim, expected=held_results(claim.written) == held_results(held))
+        if held_results(claim.written) != held_results(written):
+            rivals = dict(self.holdings.clashes(claim, claim.written)) if claim.written else {}
+            if rivals:
+                self._report_clashes(claim, rivals, expected=held_results(claim.written) == held_results(held))
+            if (rivals or self._clashing) and not self._context.transaction.dry:
+                self._review_clashes([*self._clashing, claim, *rivals])
         self._changed(claim)
 
     def template(self, key: str) -> Claim | None:
@@ -196,10 +204,19 @@ class ClaimBook:
         if not (exists or claim.users or claim.copiers):
             self.claims.pop(claim.key, None)
 
-    def _report_clashes(self, claim: Claim, expected: bool) -> None:
+    def _review_clashes(self, claims: Iterable[Claim]) -> None:
+        """Tells the shim of those between written allocations, which only an eviction can end."""
+        for claim in dict.fromkeys(claims):
+            clashes = self.holdings.clashes(claim, claim.written) if claim.written else ()
+            others = {other.key: str(device) for other, device in clashes if other.written}
+            if others != self._clashing.pop(claim, {}):
+                self._context.outbox.device_clash(claim.key, others)
+            if others:
+                self._clashing[claim] = others
+
+    def _report_clashes(self, claim: Claim, rivals: dict[Claim, DeviceId], expected: bool) -> None:
         """A write that we `expected` was decided knowing what else was assumed, so only written rivals are news."""
-        assert claim.written
-        for rival, device in dict(self.holdings.clashes(claim, claim.written)).items():
+        for rival, device in rivals.items():
             if not (rival.assumed and expected):
                 self._give_way(rival, f"device {device} is also allocated to claim {claim.key}")
             if not rival.assumed:
