@@ -5,12 +5,14 @@ import hashlib
 import re
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
 import msgspec
 import structlog
 from aiohttp import hdrs, web
+from cachetools import TLRUCache
 
 from shim.admin.errors import Handler, Refusal
 from shim.kube.client import KubeClient
@@ -104,12 +106,16 @@ class _Answers(Generic[T]):
     """Remembers answers briefly, and never a failure. Those who ask the same at once share one review."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[float, T]] = {}  # with its expiry, oldest first
+        self._known: TLRUCache[Hashable, T] = TLRUCache(
+            MAX_REMEMBERED,
+            lambda _, answer, now: now + (YES_SECONDS if answer else NO_SECONDS),
+            lambda: time.monotonic(),
+        )
         self._pending: dict[Hashable, asyncio.Task[T]] = {}
 
     async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        if (known := self._known.get(key)) and time.monotonic() < known[0]:
-            return known[1]
+        with suppress(KeyError):
+            return self._known[key]
         if key not in self._pending:
             if len(self._pending) >= MAX_REVIEWS:
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"the limit of {MAX_REVIEWS} reviews at once is reached")
@@ -117,14 +123,10 @@ class _Answers(Generic[T]):
         return await asyncio.shield(self._pending[key])
 
     async def _learn(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        self._known.pop(key, None)
         try:
-            answer = await ask()
+            answer = self._known[key] = await ask()
         finally:
             del self._pending[key]
-        self._known[key] = (time.monotonic() + (YES_SECONDS if answer else NO_SECONDS), answer)
-        if len(self._known) > MAX_REMEMBERED:
-            del self._known[next(iter(self._known))]
         return answer
 
 

@@ -7,20 +7,17 @@ byte for byte, what was left of its siblings, so each part is converted once and
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import count
 from typing import Any
 
-from google.protobuf import message_factory
-from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Declared
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from shim.kube.framing import GarbledError, ListMetadata
+from shim.util.protobuf import message_classes
 
 MAGIC = b"k8s\0"
 ANY_NUMBER = range(2**29)
@@ -32,7 +29,7 @@ Read = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Scalar:
-    wire_type: Declared.Type.ValueType
+    wire_type: str
     read: Read
 
 
@@ -55,10 +52,11 @@ class Message:
         self.build, self.ignored, self.fields = build, ignored, fields
 
 
-TEXT = Scalar(Declared.TYPE_BYTES, lambda raw: raw.decode(errors="replace"))
-COMMON_TEXT = Scalar(Declared.TYPE_BYTES, lambda raw: sys.intern(raw.decode(errors="replace")))
-NUMBER = Scalar(Declared.TYPE_INT64, int)
-FLAG = Scalar(Declared.TYPE_BOOL, bool)
+# The API server stores strings that are not UTF-8, and its JSON encoder replaces their bad bytes in the same way.
+TEXT = Scalar("bytes", lambda raw: raw.decode(errors="replace"))
+COMMON_TEXT = Scalar("bytes", lambda raw: sys.intern(TEXT.read(raw)))
+NUMBER = Scalar("int64", int)
+FLAG = Scalar("bool", bool)
 TEXTS = Repeated(TEXT)
 QUANTITY = Message(lambda text="0": text, text=(1, TEXT))
 TIME = Message(
@@ -147,23 +145,20 @@ def _reader_of(of: Scalar | Message | Repeated) -> Read:
 
 def _message_class(message: Message, *, deep: bool) -> Any:
     """Unless `deep`, the messages within stay bytes."""
-    file, numbers = FileDescriptorProto(name="slim.proto"), count()
+    layout: dict[str, list[tuple[str, int, str]]] = {}
 
-    def declare(fields: Mapping[str, tuple[int, Scalar | Message | Repeated]]) -> DescriptorProto:
-        declared = file.message_type.add(name=f"Message{next(numbers)}")
-        for name, (number, of) in fields.items():
-            label, one = (Declared.LABEL_REPEATED, of.of) if isinstance(of, Repeated) else (Declared.LABEL_OPTIONAL, of)
-            field = declared.field.add(name=name, number=number, label=label)
-            if isinstance(one, Scalar):
-                field.type = one.wire_type
-            elif deep:
-                field.type_name = declare(one.fields).name
-            else:
-                field.type = Declared.TYPE_BYTES
-        return declared
+    def declare(inner: Message) -> str:
+        layout[name := f"Message{len(layout)}"] = []
+        layout[name] += [(field, number, type_of(of)) for field, (number, of) in inner.fields.items()]
+        return name
 
-    name = declare(message.fields).name
-    return message_factory.GetMessages([file])[name]
+    def type_of(of: Scalar | Message | Repeated) -> str:
+        if isinstance(of, Repeated):
+            return f"{type_of(of.of)}[]"
+        return of.wire_type if isinstance(of, Scalar) else declare(of) if deep else "bytes"
+
+    root = declare(message)
+    return message_classes("slim", layout)[root]
 
 
 _LIST_METADATA = Message(dict, version=(2, TEXT), next_page=(3, TEXT))

@@ -61,11 +61,15 @@ async def test_answers_are_remembered_briefly(ask, reviewer):
         assert await ask("planted") == 200
 
 
-async def test_the_oldest_answer_is_forgotten(ask, reviewer, monkeypatch):
+@pytest.fixture
+def short_memory(monkeypatch):
     monkeypatch.setattr(access, "MAX_REMEMBERED", 2)
-    for token in ("t1", "t2", "t1", "t3", "t1"):
+
+
+async def test_the_least_recently_used_answer_is_forgotten(short_memory, ask, reviewer):
+    for token in ("t1", "t2", "t1", "t3", "t1", "t2"):
         await ask(token)
-    assert reviewer.tokens == ["t1", "t2", "t3", "t1"]
+    assert reviewer.tokens == ["t1", "t2", "t3", "t2"]
 
 
 async def test_equal_reviews_are_shared_and_others_limited(ask, reviewer, monkeypatch):

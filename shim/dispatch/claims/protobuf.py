@@ -3,43 +3,21 @@
 from typing import Any
 
 import msgspec
-from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from shim.dispatch.claims.patches import SetConsumers, SetFinalizers
 from shim.kube.protobuf import MAGIC
 from shim.model.meta import Metadata
+from shim.util.protobuf import message_classes
 
 # Only the way to the fields that are changed. The rest ride along as unknown fields.
-_SCHEMA = """
-name: "envelope.proto"
-message_type {
-  name: "Envelope"
-  field { name: "claim" number: 2 type_name: "Claim" }
+_LAYOUT = {
+    "Envelope": [("claim", 2, "Claim")],
+    "Claim": [("metadata", 1, "Metadata"), ("status", 3, "Status")],
+    "Metadata": [("uid", 5, "string"), ("resource_version", 6, "string"), ("finalizers", 14, "string[]")],
+    "Status": [("reserved_for", 2, "Consumer[]")],
+    "Consumer": [("api_group", 1, "string"), ("resource", 3, "string"), ("name", 4, "string"), ("uid", 5, "string")],
 }
-message_type {
-  name: "Claim"
-  field { name: "metadata" number: 1 type_name: "Metadata" }
-  field { name: "status" number: 3 type_name: "Status" }
-}
-message_type {
-  name: "Metadata"
-  field { name: "uid" number: 5 type: TYPE_STRING }
-  field { name: "resource_version" number: 6 type: TYPE_STRING }
-  field { name: "finalizers" number: 14 type: TYPE_STRING label: LABEL_REPEATED }
-}
-message_type {
-  name: "Status"
-  field { name: "reserved_for" number: 2 type_name: "Consumer" label: LABEL_REPEATED }
-}
-message_type {
-  name: "Consumer"
-  field { name: "api_group" number: 1 type: TYPE_STRING }
-  field { name: "resource" number: 3 type: TYPE_STRING }
-  field { name: "name" number: 4 type: TYPE_STRING }
-  field { name: "uid" number: 5 type: TYPE_STRING }
-}
-"""
-_Envelope = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])["Envelope"]
+_Envelope = message_classes("claim", _LAYOUT)["Envelope"]
 
 
 def patched(encoded: bytes, guard: Metadata, patch: SetFinalizers | SetConsumers) -> bytes:
