@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from shim.model.meta import KubeObject, Slim
+from shim.model.meta import Int32, Int64, KubeObject, Slim
 from shim.model.rules import Affinity, HostPort, SpreadConstraint
 from shim.model.selectors import Taint, Toleration
 from shim.model.volumes import PodVolume
@@ -64,7 +64,7 @@ class PodSpec(Slim, frozen=True):
     init_containers: tuple[Container, ...] = ()
     resources: Requirements = Requirements()
     overhead: Quantities = {}
-    priority: int = 0
+    priority: Int32 = 0
     priority_class_name: str = ""
     preemption_policy: str = ""
     scheduling_gates: tuple[Named, ...] = ()
@@ -75,7 +75,7 @@ class PodSpec(Slim, frozen=True):
     volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[ClaimReference, ...] = ()
     image_pull_secrets: tuple[Named, ...] = ()
-    active_deadline_seconds: int = 0
+    active_deadline_seconds: Int64 = 0
     host_network: bool = False
     host_users: bool = True
 
@@ -160,6 +160,6 @@ class ConfigMap(KubeObject, frozen=True):
 
 
 class PriorityClass(KubeObject, frozen=True):
-    value: int = 0
+    value: Int32 = 0
     global_default: bool = False
     preemption_policy: str = ""

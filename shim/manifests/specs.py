@@ -1,7 +1,7 @@
 """The fields of users' manifests that matter before the API server and the controllers have done their work."""
 
 from shim.kube.objects import Container, PodSpec, PodStatus, Quantities, Requirements
-from shim.model.meta import KubeObject, Slim
+from shim.model.meta import Int32, Int64, KubeObject, Slim
 from shim.model.rules import HostPort
 from shim.model.selectors import Toleration
 from shim.model.volumes import EphemeralSource, PodVolume, VolumeClaim, VolumeClaimSpec
@@ -12,7 +12,7 @@ class GivenRequirements(Requirements, frozen=True):
 
 
 class GivenPort(HostPort, frozen=True, rename={"container_port": "containerPort"}):
-    container_port: int = 0
+    container_port: Int32 = 0
 
 
 class GivenContainer(Container, frozen=True):
@@ -40,10 +40,9 @@ class GivenPodSpec(PodSpec, frozen=True):
     containers: tuple[GivenContainer, ...] = ()
     init_containers: tuple[GivenContainer, ...] = ()
     resources: GivenRequirements = GivenRequirements()
-    priority: int | None = None  # type: ignore[assignment]  # only a stored pod has one
+    priority: Int32 | None = None  # type: ignore[assignment]  # only a stored pod has one
     volumes: tuple[GivenVolume, ...] = ()
     runtime_class_name: str = ""
-    active_deadline_seconds: int = 0
 
 
 class GivenPod(KubeObject, frozen=True):
@@ -52,19 +51,19 @@ class GivenPod(KubeObject, frozen=True):
 
 
 class Ordinals(Slim, frozen=True):
-    start: int = 0
+    start: Int32 = 0
 
 
 class ControllerSpec(Slim, frozen=True):
     """Of a Job, a Deployment, a ReplicaSet or a StatefulSet."""
 
     template: GivenPod
-    replicas: int = 1
-    parallelism: int = 1
-    completions: int | None = None
+    replicas: Int32 = 1
+    parallelism: Int32 = 1
+    completions: Int32 | None = None
     completion_mode: str = ""
     suspend: bool = False
-    active_deadline_seconds: int = 0
+    active_deadline_seconds: Int64 = 0
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[GivenVolumeClaim, ...] = ()
 

@@ -1,8 +1,13 @@
 """The base of every slim Kubernetes object: only the fields that ykshim reads are declared, and so decoded."""
 
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
+
+# The API server enforces these ranges, but a manifest in a file may hold any number.
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Slim(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
@@ -27,7 +32,7 @@ class Metadata(Slim, frozen=True):
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
     owner_references: tuple[OwnerReference, ...] = ()
-    generation: int = 0
+    generation: Int64 = 0
     unknown_field: str = ""  # not from the API: a field of the spec that ykshim does not implement
 
     @property

@@ -1,8 +1,8 @@
-"""A pod's placement rules, in the shape of the pod's own spec."""
+"""A pod's scheduling constraints, in the shape of the pod's own spec."""
 
 from typing import NamedTuple
 
-from shim.model.meta import Slim
+from shim.model.meta import Int32, Slim
 from shim.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Toleration
 from shim.model.volumes import PodVolume
 
@@ -10,7 +10,7 @@ IGNORE_UNKNOWN_FIELDS = "ykshim.io/ignore-unknown-fields"
 
 
 class PreferredNodeTerm(Slim, frozen=True):
-    weight: int = 0
+    weight: Int32 = 0
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
@@ -36,7 +36,7 @@ class PodTerm(Slim, frozen=True):
 
 
 class PreferredPodTerm(Slim, frozen=True):
-    weight: int = 0
+    weight: Int32 = 0
     pod_affinity_term: PodTerm = PodTerm()
 
 
@@ -60,17 +60,17 @@ class Affinity(Slim, frozen=True):
 
 class SpreadConstraint(Slim, frozen=True):
     topology_key: str = ""
-    max_skew: int = 1
+    max_skew: Int32 = 1
     when_unsatisfiable: str = "DoNotSchedule"
     label_selector: LabelSelector | None = None
-    min_domains: int = 1
+    min_domains: Int32 = 1
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
     match_label_keys: tuple[str, ...] = ()
 
 
 class HostPort(Slim, frozen=True, rename={"port": "hostPort", "address": "hostIP"}):
-    port: int = 0
+    port: Int32 = 0
     protocol: str = "TCP"
     address: str = ""
 
@@ -93,7 +93,7 @@ class PodRules(Slim, frozen=True, forbid_unknown_fields=True):
     volumes: tuple[PodVolume, ...] = ()
     extended_requests: tuple[ExtendedRequest, ...] = ()
     node_features: tuple[str, ...] = ()  # which the node must declare
-    unknown_field: str = ""  # with one, no node will do
+    unknown_field: str = ""  # a field that ykshim does not implement, which keeps the pod pending
 
 
 class PodClaim(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from shim.model.meta import Slim
+from shim.model.meta import Int64, Slim
 from shim.model.quantity import INT64_MAX
 
 Labels = Mapping[str, str]
@@ -94,7 +94,7 @@ class Toleration(Slim, frozen=True):
     operator: str = ""
     value: str = ""
     effect: str = ""
-    toleration_seconds: int | None = None
+    toleration_seconds: Int64 | None = None
 
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
