@@ -14,6 +14,7 @@ from tests.support.claims import (
     allocated_claim,
     allocation,
     extended_claim,
+    is_note_erased,
     noted_claim,
     report,
     state,
@@ -109,7 +110,7 @@ def test_pods_whose_second_claim_or_bind_is_refused_leak_nothing(cluster, proxy,
     cluster.wait_bound("wants-all")
     assert [state(cluster, name) for name in ("first", "second", "third")] == [UNTOUCHED] * 3
     assert len(cluster.list("ResourceClaim")) == 4
-    assert noted_claim(cluster, "unbindable") is None
+    assert is_note_erased(cluster, "unbindable")
 
 
 def test_a_restart_completes_or_undoes_half_written_claims(cluster, ykshim):

@@ -89,8 +89,6 @@ def pod_with_everything(name):
     since = {"lastTransitionTime": "2026-01-02T03:04:05Z"}
     pod["status"] = {
         "nominatedNodeName": "n2",
-        "allocatedResources": {"cpu": "3"},
-        "resources": {"requests": {"cpu": "2"}},
         "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Why", "message": "because", **since}],
         "containerStatuses": [status],
         "initContainerStatuses": [status | {"name": "sidecar"}],
@@ -126,6 +124,9 @@ async def test_every_field_reads_the_same_in_both_encodings(client, cluster):
     heavy = {"handler": "heavy", "overhead": {"podFixed": {"memory": "1Mi"}}}
     cluster.create({"kind": "RuntimeClass", "metadata": {"name": "heavy"}, **heavy})
     cluster.eventually(lambda: is_admitted(cluster, pod_with_everything("everything")))
+    if cluster.is_at_least(36):
+        resized = {"allocatedResources": {"cpu": "3"}, "resources": {"requests": {"cpu": "2"}}}
+        cluster.patch_status("Pod", "everything", resized)
     cluster.create(manifests.pod("leaving", nodeName="n1", hostNetwork=True))
     cluster.create(manifests.pod("isolated", hostUsers=False))
     cluster.patch("Pod", "leaving", {"metadata": {"finalizers": ["example.com/hold"]}})

@@ -20,8 +20,8 @@ def test_a_taken_port_is_replaced_and_an_exception_leaves_nothing(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as rival:
         ports = [control_plane.free_port(), rival.getsockname()[1]]
         monkeypatch.setattr(control_plane, "free_port", ports.pop)
-        with pytest.raises(AdminError, match="no kind 'DeviceTaintRule'"), Sandbox(kubelet=False) as sandbox:
-            sandbox.api.list("DeviceTaintRule")
+        with pytest.raises(AdminError, match="no kind 'Unicorn'"), Sandbox(kubelet=False) as sandbox:
+            sandbox.api.list("Unicorn")
     assert not ports
     assert not sandbox.kubeconfig.parent.exists()
 

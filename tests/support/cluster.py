@@ -61,6 +61,10 @@ class Cluster:
     def __getattr__(self, name):
         return getattr(self._api, name)
 
+    def is_at_least(self, minor):
+        """Whether the server is Kubernetes 1.`minor` or newer."""
+        return int(self.request("GET", "/version")["minor"].rstrip("+")) >= minor
+
     def pod(self, pod):
         """The pod as it is now."""
         if isinstance(pod, str):

@@ -4,7 +4,7 @@ import pytest
 
 from shim.kube.errors import ApiError
 from shim.sandbox import manifests
-from tests.support.claims import MAPPINGS, allocation, noted_claim
+from tests.support.claims import MAPPINGS, allocation, is_note_erased, noted_claim
 
 GRANT = {"spec": manifests.gpu_claim("c")["spec"], "allocation": allocation("gpu-0"), "requestMappings": MAPPINGS}
 
@@ -40,7 +40,8 @@ async def test_a_failed_bind_leaves_no_claim_and_the_next_attempt_starts_afresh(
     decision = bench.decide("p", extended=GRANT)
     await decision.carry_out()
     await decision.undo()
-    assert (bench.cluster.list("ResourceClaim"), noted_claim(bench.cluster, "p")) == ([], None)
+    assert bench.cluster.list("ResourceClaim") == []
+    assert is_note_erased(bench.cluster, "p")
     await bench.decide("p", extended=GRANT).carry_out()
     assert bench.state(noted_claim(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
 

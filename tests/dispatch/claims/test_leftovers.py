@@ -5,7 +5,15 @@ import asyncio
 import pytest
 
 from shim.dispatch.retries import ATTEMPTS
-from tests.support.claims import MAPPINGS, UNTOUCHED, allocated_claim, allocation, consumer, extended_claim, noted_claim
+from tests.support.claims import (
+    MAPPINGS,
+    UNTOUCHED,
+    allocated_claim,
+    allocation,
+    consumer,
+    extended_claim,
+    is_note_erased,
+)
 
 GPU_0 = allocation("gpu-0")
 
@@ -109,7 +117,8 @@ async def test_the_extended_claim_of_a_pending_pod_is_deleted(bench, noted):
     if noted:
         note(bench, "p", "c")
     await tidy(bench)
-    assert (bench.cluster.list("ResourceClaim"), noted_claim(bench.cluster, "p")) == ([], None)
+    assert bench.cluster.list("ResourceClaim") == []
+    assert is_note_erased(bench.cluster, "p")
 
 
 async def test_a_bound_pod_keeps_only_the_extended_claim_that_it_uses(bench):
