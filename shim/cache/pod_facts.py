@@ -1,4 +1,4 @@
-"""What the core is told of a pod, and the Allocation message that tells it."""
+"""The facts about a pod that the core needs, and the Allocation message that carries them."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -31,7 +31,7 @@ _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
 class PodFacts(msgspec.Struct, frozen=True, gc=False):
-    """The core hears of a pod again only when these change."""
+    """A pod is sent to the core again only when these change."""
 
     size: Resources
     labels: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""What the planner of node groups asks the core, is told, and reports. Pods go by their UIDs."""
+"""The node planner's queries to the core, their answers, and its report. Pods are named by their UIDs."""
 
 from shim.model.devices import SliceSpec
 from shim.model.meta import Slim
@@ -20,10 +20,10 @@ class Offer(Slim, frozen=True):
     taints: tuple[Taint, ...] = ()
     allocatable: dict[str, int] = {}
     slices: tuple[SliceSpec, ...] = ()
-    upcoming: int = 0  # asked for already
-    room: int = 0  # how many more may be asked for
-    obstacle: str = ""  # why no more than that
-    counts_as: dict[str, int] = {}  # against the cluster's limits
+    upcoming: int = 0  # nodes that have been requested and are not ready yet
+    room: int = 0  # how many more may be requested
+    obstacle: str = ""  # what limits `room`
+    counts_as: dict[str, int] = {}  # what one node counts against the cluster's limits
 
 
 class GrowthQuestion(Slim, frozen=True):
@@ -36,7 +36,7 @@ class Growth(Slim, frozen=True):
     new: dict[str, int] = {}  # nodes to ask for, by group
     served: dict[str, list[str]] = {}  # the pods that its new and upcoming nodes are for, by group
     unserved: dict[str, list[str]] = {}  # by the reason why no node will come
-    relied_on: tuple[str, ...] = ()  # existing nodes whose room is part of the plan
+    relied_on: tuple[str, ...] = ()  # existing nodes whose free resources the plan uses
 
 
 class Departure(Slim, frozen=True):

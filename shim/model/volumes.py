@@ -309,7 +309,7 @@ class VolumeChoice(Slim, frozen=True):
     claim: str  # its key
     uid: str
     volume: str = ""  # an existing one; if empty, one is provisioned for the pod's node
-    capacity: str = ""  # the key of the CSIStorageCapacity that is expected to pay for that
+    capacity: str = ""  # the key of the CSIStorageCapacity that the new volume is deducted from
 
 
 class VolumeGrant(Slim, frozen=True):

@@ -1,4 +1,4 @@
-"""Names and small conversions that both ends of the scheduler interface use."""
+"""Names and small conversions that the shim and the core both use on the scheduler interface."""
 
 import sys
 from collections.abc import Iterable, Iterator

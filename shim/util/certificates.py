@@ -15,7 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 def self_signed(
     key: ec.EllipticCurvePrivateKey, owner: str, hosts: Collection[str], start: datetime, end: datetime
 ) -> x509.Certificate:
-    """A server's certificate that is its own authority, and can sign no other."""
+    """A self-signed server certificate, which cannot sign others."""
     serial = x509.random_serial_number()
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"{owner}-{serial:x}")])
     return (

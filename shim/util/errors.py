@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """Something that the person running ykshim can mend. The message names the cause."""
+    """Something that the person running ykshim can fix. The message names the cause."""

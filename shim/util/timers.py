@@ -1,4 +1,4 @@
-"""Deadlines on a clock that moves only when it is told to."""
+"""Deadlines on a clock that only `advance` moves."""
 
 from collections.abc import Callable, Hashable
 

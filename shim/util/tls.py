@@ -25,7 +25,7 @@ class TlsFiles:
     cert: Path
     key: Path
     ca: Path | None = None
-    """The authorities that the peer's certificate must come from. A server without them asks clients for none."""
+    """The CA certificates that verify the peer. A server without them asks clients for none."""
 
 
 class Flags(NamedTuple):
@@ -133,7 +133,7 @@ def _keep_old(error: UserError) -> None:
 
 def _server_context(files: TlsFiles) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    # A resumed session would outlive the removal of its authority.
+    # A resumed session would outlive the removal of its CA certificate.
     context.options |= ssl.OP_NO_TICKET
     context.num_tickets = 0
     try:

@@ -1,1 +1,1 @@
-"""The rules that say which nodes a pod may use, and which it prefers."""
+"""The plugins, which filter and score the nodes for a pod and reserve what it needs on the chosen one."""

@@ -20,7 +20,7 @@ from si_proto.extensions_pb2 import Options
 
 @dataclass(frozen=True)
 class Context:
-    """The parts of the core that rules may use."""
+    """The parts of the core that plugins may use."""
 
     nodes: NodeTable
     hints: RequeueHints
@@ -42,8 +42,8 @@ class Context:
 class Plugin:
     """Every hook is optional, and is called only for the asks that `applies_to` accepts.
 
-    An ask's life is `track`, then any number of `place` and `lift` pairs, then `untrack`. Trials place and lift freely,
-    so each of the two must exactly undo the other, and neither may write to the outbox.
+    An ask's life is `track`, then any number of `reserve` and `unreserve` pairs, then `untrack`. A transaction calls
+    the pair for a dry run, so each must exactly undo the other, and neither may write to the outbox.
     """
 
     name: ClassVar[str] = ""  # the key of its grants, for a plugin that makes any
@@ -57,7 +57,7 @@ class Plugin:
         """An object of one of `kinds` was added, changed or removed."""
 
     def applies_to(self, ask: Ask) -> bool:
-        """Asked once, so it may depend on the ask alone."""
+        """Called once for each ask, so it may depend on the ask alone."""
         return True
 
     def track(self, ask: Ask) -> None:
@@ -67,9 +67,9 @@ class Plugin:
         pass
 
     def signature(self, ask: Ask) -> Hashable:
-        """Whatever its answer depends on beyond the ask's resources, namespace and rules.
+        """Whatever its answer depends on beyond the ask's resources, namespace and `rules`.
 
-        Pending asks that are equal in all of those wait as one, and only the first is tried.
+        Pending asks that are equal in all of those form an equivalence class, of which only the first is tried.
         """
         return None
 
@@ -88,20 +88,20 @@ class Plugin:
         """Lower, in place, the most asks like this one that each node could take. It orders a gang's domains."""
 
     def score(self, ask: Ask, candidates: Candidates) -> None:
-        """Score the nodes that all rules have left."""
+        """Score the nodes that passed every filter."""
 
     def choose(self, ask: Ask, node: Node, candidates: Candidates) -> Cause | object | None:
         """Choose what the ask would get on a candidate node, or say why it cannot go there. Changes nothing."""
         return None
 
     def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
-        """The ask found no node, for real and not in a trial."""
+        """The ask found no node, in live scheduling and not in a dry run."""
 
     def reserve(self, ask: Ask, node: Node) -> None:
-        """Count the ask, with `ask.grants.get(name)`. One that arrives bound has no grant, and may break its rule."""
+        """Count the ask, with `ask.grants.get(name)`. One that arrives bound has no grant, and may fail `filter`."""
 
     def unreserve(self, ask: Ask, node: Node) -> None:
         pass
 
     def set_cleaned_up(self, ask: Ask, gone: bool) -> None:
-        """In a trial, after `lift`: suppose that controllers have also cleaned up after the pod. Or stop supposing."""
+        """In a transaction, after `unreserve`: whether to assume that controllers have cleaned up after the pod."""

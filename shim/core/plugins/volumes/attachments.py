@@ -19,7 +19,7 @@ from shim.util.index import Index
 
 
 class Attachments:
-    """Nodes go by name here, as CSINodes and VolumeAttachments can come before their nodes and outlast them."""
+    """Keyed by node name, as CSINodes and VolumeAttachments can come before their nodes and outlast them."""
 
     def __init__(self, nodes: NodeTable, hints: RequeueHints) -> None:
         self._nodes, self._hints = nodes, hints

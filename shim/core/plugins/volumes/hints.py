@@ -5,7 +5,7 @@ from shim.core.state.hints import Hint
 
 
 def changed(kind: str, key: str) -> Hint:
-    """The object came, went or changed. For a claim, so does a decision about it that is not written yet."""
+    """The object was added, changed or removed. For a claim, a decision that is not written yet counts too."""
     return ("storage object", kind, key)
 
 

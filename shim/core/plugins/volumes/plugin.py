@@ -39,7 +39,7 @@ class Volumes(Plugin):
         return bool(ask.rules.volumes) and not ask.placeholder
 
     def signature(self, ask: Ask) -> Hashable:
-        """Equal rules name equal claims, unless the claims are named after the pod."""
+        """Pods with equal volumes use the same claims, except for ephemeral ones, which are named after the pod."""
         return ask.key if any(volume.ephemeral for volume in ask.rules.volumes) else None
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
