@@ -20,16 +20,18 @@ class Refusal(Exception):
         return msgspec.json.encode({"status_code": self.status, "message": str(self), "description": str(self)})
 
 
+def as_refusal(error: Refusal | web.HTTPClientError) -> Refusal:
+    return error if isinstance(error, Refusal) else Refusal(error.status, HTTPStatus(error.status).phrase)
+
+
 @web.middleware
 async def refusals_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     headers = {hdrs.CONTENT_TYPE: JSON}
     try:
         return await handler(request)
-    except Refusal as error:
-        refusal = error
-    except web.HTTPClientError as error:
-        refusal = Refusal(error.status, HTTPStatus(error.status).phrase)
-        if hdrs.ALLOW in error.headers:
+    except (Refusal, web.HTTPClientError) as error:
+        refusal = as_refusal(error)
+        if isinstance(error, web.HTTPMethodNotAllowed):
             headers[hdrs.ALLOW] = error.headers[hdrs.ALLOW]
     if refusal.status == HTTPStatus.UNAUTHORIZED:
         headers[hdrs.WWW_AUTHENTICATE] = "Bearer"

@@ -1,4 +1,4 @@
-"""How the HTTP port is protected, and which settings are refused."""
+"""How the ports are reached and protected, and which settings are refused."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +15,20 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
+class Visibility:
+    """The port of the aggregated API."""
+
+    address: Address
+    tls: TlsFiles
+
+
+@dataclass(frozen=True)
 class Exposure:
     tls: TlsFiles | None = None
     needs_token: bool = False
     origins: frozenset[str] = frozenset()  # of the web pages that may call it
+    visibility: Visibility | None = None
+    advertised_host: str = ""  # where other replicas find a port that listens on every address
 
     def check(self, address: Address) -> None:
         if is_loopback(address.host):

@@ -11,7 +11,7 @@ from shim.util.http_server import PROBE_PATHS
 
 MAX_REQUESTS = 256
 
-_SECURITY_HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -66,7 +66,7 @@ class Guards:
         return is_loopback(host) or host in self._origin_hosts
 
     async def _add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
-        for name, value in _SECURITY_HEADERS.items():
+        for name, value in SECURITY_HEADERS.items():
             response.headers.setdefault(name, value)
         if self._origins:
             response.headers.add(hdrs.VARY, hdrs.ORIGIN)

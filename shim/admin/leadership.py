@@ -18,16 +18,17 @@ def when_ready(scheduler: Scheduler) -> str:
     return f"ok: {role(scheduler)}; the leader is {election.leader or 'not yet elected'}" if election else "ok"
 
 
-def install(app: web.Application, scheduler: Scheduler) -> None:
-    """A standby answers from its own warm state, so every reply says which of the two it came from."""
-
+def routes(scheduler: Scheduler) -> list[web.RouteDef]:
     async def leader(request: web.Request) -> web.Response:
         election = scheduler.election
         identity, holder = (election.identity, election.leader) if election else ("", "")
         return json_reply(request, {"role": role(scheduler), "identity": identity, "leader": holder})
 
-    async def mark(_: web.Request, response: web.StreamResponse) -> None:
-        response.headers[ROLE_HEADER] = role(scheduler)
+    return [web.get("/api/v1/leader", leader)]
 
-    app.add_routes([web.get("/api/v1/leader", leader)])
+
+def mark_replies(app: web.Application, scheduler: Scheduler) -> None:
+    async def mark(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.setdefault(ROLE_HEADER, role(scheduler))  # a forwarded reply has the leader's
+
     app.on_response_prepare.append(mark)

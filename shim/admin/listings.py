@@ -1,46 +1,58 @@
 """The listings under `/api/v1`. Each is an object with `items`, so that it can gain fields."""
 
 import asyncio
-from contextlib import suppress
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from functools import partial
+from operator import attrgetter
 
 import msgspec
 from aiohttp import web
 
+from shim.admin import workloads
 from shim.admin.errors import Handler, Refusal
+from shim.admin.namespaces import scope
 from shim.admin.queries import Batches, Queries
 from shim.admin.replies import array, streamed_reply
+from shim.admin.workloads import Filter
 from shim.cache.cache import Cache
 from shim.cache.loads import Load
 from shim.cache.nodes import NodeRecord
+from shim.cache.states import NodeState
 
 NODES_PER_BATCH = 200
+PODS_PER_BATCH = 500
 
 
 class _NodeDevices(msgspec.Struct):
     node: str = ""
     capacity: dict[str, int] = {}
     allocated: dict[str, int] = {}
+    free: dict[str, int] = {}
 
 
 def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
-    def listing(name: str, texts: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> Handler:
+    def listing(find: Callable[[Filter], Batches]) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
-            given = request.query
-            arguments: dict[str, object] = {key: given[key] for key in texts if key in given}
-            arguments |= {key: given[key] != "false" for key in flags if key in given}
-            return await _items(request, queries.batches(name, **arguments))
+            return await _items(request, find(Filter.of(request.query, scope(request))))
 
         return handle
 
-    async def nodes(request: web.Request) -> web.StreamResponse:
-        return await _items(request, _nodes(queries, cache))
+    async def queues(request: web.Request) -> web.StreamResponse:
+        """Everyone may see every queue, so a namespace narrows the list only where it is asked for."""
+        if not {"namespace", "user", "selector"} & request.query.keys():
+            return await _items(request, queries.batches("queues"))
+        return await _items(request, _used_queues(queries, cache, Filter.of(request.query, scope(request))))
 
     return [
-        web.get("/api/v1/queues", listing("queues")),
-        web.get("/api/v1/apps", listing("apps", texts=("queue",), flags=("ended",))),
-        web.get("/api/v1/devices", listing("devices", texts=("node",))),
-        web.get("/api/v1/pools", listing("pools")),
-        web.get("/api/v1/nodes", nodes),
+        web.get("/api/v1/queues", queues),
+        web.get("/api/v1/apps", listing(partial(_apps, queries, cache))),
+        web.get("/api/v1/pods", listing(partial(_pods, queries, cache))),
+        web.get("/api/v1/devices", listing(partial(_devices, queries, cache))),
+        web.get("/api/v1/pools", listing(lambda _: queries.batches("pools"))),
+        web.get("/api/v1/nodes", listing(partial(_nodes, queries, cache))),
     ]
 
 
@@ -48,12 +60,78 @@ async def _items(request: web.Request, batches: Batches) -> web.StreamResponse:
     return await streamed_reply(request, array(batches, b'{"items":', b"}"))
 
 
-async def _nodes(queries: Queries, cache: Cache) -> Batches:
+async def _used_queues(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
+    used = {f"{app['queue']}." async for apps in workloads.applications(cache, queries, wanted) for app in apps}
+    above = {path[: end.end()] for path in used for end in re.finditer(r"\.", path)}
+    async with aclosing(queries.batches("queues")) as batches:
+        async for lines in batches:
+            if found := [line for line in lines if f"{msgspec.json.decode(line)['path']}." in above]:
+                yield found
+
+
+async def _apps(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
+    async with aclosing(workloads.applications(cache, queries, wanted)) as batches:
+        async for apps in batches:
+            yield [msgspec.json.encode(app) for app in apps]
+
+
+async def _pods(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
+    tasks = sorted(await workloads.pods(cache, queries, wanted), key=attrgetter("name"))
+    for start in range(0, len(tasks), PODS_PER_BATCH):
+        pods = await workloads.pod_records(cache, queries, tasks[start : start + PODS_PER_BATCH])
+        yield [msgspec.json.encode(pod) for pod in pods]
+
+
+async def _devices(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
+    """A selector finds those that matching nodes reach. A namespace or a user finds those that they hold."""
+    nodes = {record.name for record in _selected(cache, wanted)}
+    owned = await workloads.pods(cache, queries, Filter(wanted.namespace, wanted.user)) if wanted.user else []
+    pods = {task.name for task in owned}
+
+    def is_wanted(line: bytes) -> bool:
+        device = msgspec.json.decode(line)
+        holders = [each for each in device["holders"] if each["claim"].startswith(f"{wanted.namespace}/")]
+        return (
+            (not wanted.selector or (bool(nodes) if device["allNodes"] else not nodes.isdisjoint(device["nodes"])))
+            and (not wanted.namespace or bool(holders))
+            and (not wanted.user or any(pod in pods for each in device["holders"] for pod in each["pods"]))
+        )
+
+    is_filtered = wanted.selector or wanted.namespace or wanted.user
+    async with aclosing(queries.batches("devices", node=wanted.node)) as batches:
+        async for lines in batches:
+            if found := list(filter(is_wanted, lines)) if is_filtered else lines:
+                yield found
+
+
+async def free_devices(queries: Queries, cache: Cache) -> Counter[str]:
+    """By resource, whether they are published as DRA devices or as an extended resource such as nvidia.com/gpu."""
+    devices = {entry.node: entry for entry in await queries.all("node-devices", _NodeDevices)}
+    free: Counter[str] = Counter()
+    for name, node in cache.nodes.by_name.items():
+        if node.state == NodeState.HEALTHY:
+            load, own = cache.tasks.loads.by_node.get(name, Load()), devices.get(name, _NodeDevices())
+            free.update({resource: own.free.get(resource, 0) for resource in own.capacity})
+            for resource, amount in node.facts.capacity.items():
+                if "/" in resource:
+                    free[resource] += max(0, amount - load.used.get(resource, 0) - load.occupied.get(resource, 0))
+    return free
+
+
+def _selected(cache: Cache, wanted: Filter) -> list[NodeRecord]:
+    records = (record for _, record in sorted(cache.nodes.by_name.items()))
+    return [each for each in records if wanted.selector is None or wanted.selector.matches(each.facts.labels)]
+
+
+async def _nodes(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
     """Only the devices come from the core, so the rest is there to see while it is away."""
     devices = {}
     with suppress(Refusal):
         devices = {entry.node: entry for entry in await queries.all("node-devices", _NodeDevices)}
-    records = [record for _, record in sorted(cache.nodes.by_name.items())]
+    records = _selected(cache, wanted)
+    if wanted.namespace or wanted.user:
+        used = {task.node for task in await workloads.pods(cache, queries, Filter(wanted.namespace, wanted.user))}
+        records = [record for record in records if record.name in used]
     loads, idle, bare = cache.tasks.loads.by_node, Load(), _NodeDevices()
     for start in range(0, len(records), NODES_PER_BATCH):
         batch = records[start : start + NODES_PER_BATCH]

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from aiohttp import web
 
 from shim.admin.errors import Refusal
+from shim.admin.namespaces import namespace_of, scope
 from shim.admin.replies import json_reply
 from shim.cache.cache import Cache
 from shim.cache.diagrams import final_states
@@ -16,10 +17,17 @@ from shim.cache.states import TABLES
 
 def routes(cache: Cache) -> list[web.RouteDef]:
     async def history(request: web.Request) -> web.Response:
+        kind, name, namespace = request.match_info["kind"], request.match_info["name"], scope(request)
+        app = cache.tasks.apps.by_id.get(name) if kind == "app" else None
+        is_own = namespace_of(app) == namespace if app else kind != "node" and name.startswith(f"{namespace}/")
         try:
-            steps = cache.history.of(request.match_info["kind"], request.match_info["name"])
+            if namespace and not is_own:
+                raise NoHistory
+            steps = cache.history.of(kind, name)
         except NoHistory as error:
-            raise Refusal(HTTPStatus.NOT_FOUND, str(error)) from None
+            # Its suggestions come from every namespace.
+            cause = f"there is no history of that {kind} in namespace {namespace}" if namespace else str(error)
+            raise Refusal(HTTPStatus.NOT_FOUND, cause) from None
         return json_reply(request, {"items": [step.as_json() for step in steps]})
 
     async def machine(request: web.Request) -> web.Response:
@@ -50,8 +58,10 @@ def _machine(table: Table, cache: Cache) -> dict[str, object]:
 
 
 def _counts(kind: str, cache: Cache) -> Counter[str]:
+    """Objects that have ended count for as long as their history is kept."""
+    ended = Counter(step.target for step in cache.history.ended[kind].values())
     if kind == "node":
-        return Counter(node.state for node in cache.nodes.by_name.values())
+        return ended + Counter(node.state for node in cache.nodes.by_name.values())
     if kind == "application":
-        return Counter(app.state for app in cache.tasks.apps.by_id.values())
-    return Counter(task.state for task in cache.tasks.by_uid.values() if task.app)
+        return ended + Counter(app.state for app in cache.tasks.apps.by_id.values())
+    return ended + Counter(task.state for task in cache.tasks.by_uid.values() if task.app)

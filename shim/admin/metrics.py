@@ -1,6 +1,7 @@
 """Prometheus metrics. Nearly all are read off the cache and the core when they are scraped."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from fnmatch import fnmatchcase
 from aiohttp import web
 from prometheus_client import Histogram, Metric, ProcessCollector, generate_latest
 
+from shim.admin import listings, workloads
 from shim.admin.errors import Refusal
 from shim.admin.leadership import role
 from shim.admin.queries import Queries
@@ -47,6 +49,8 @@ FAMILIES = {
     "ykshim_watch_age_seconds": ("gauge", "Time since the API server last spoke on the watch of a resource."),
     "ykshim_preemptions_total": ("counter", "Pods chosen as victims."),
     "ykshim_devices": ("gauge", "Published devices by state."),
+    "ykshim_free_devices": ("gauge", "Devices and extended resources that are free on healthy nodes."),
+    "ykshim_longest_wait_seconds": ("gauge", "The age of the oldest waiting pod in each queue that has one."),
     "ykshim_device_pools": ("gauge", "Device pools by state."),
     "ykshim_node_group_size": ("gauge", "The bounds and the target of each node group."),
     "ykshim_node_group_nodes": ("gauge", "Nodes of each node group by state."),
@@ -54,8 +58,8 @@ FAMILIES = {
     "ykshim_node_group_scaled_nodes_total": ("counter", "Nodes that the planner asked for and removed."),
     "ykshim_node_group_failures_total": ("counter", "Back-offs, and removals that were given up."),
     "ykshim_planner_round_seconds": ("gauge", "How long the planner's last round took."),
-    "ykshim_configuration_valid": ("gauge", "Whether the latest queue document is valid."),
-    "ykshim_configuration_rejections_total": ("counter", "Queue documents that were invalid."),
+    "ykshim_configuration_valid": ("gauge", "Whether the latest queue configuration is valid."),
+    "ykshim_configuration_rejections_total": ("counter", "Queue configurations that were invalid."),
     "ykshim_kubernetes_events_dropped_total": ("counter", "Kubernetes events that were not written."),
     "ykshim_audits_total": ("counter", "Drift audits that ran to their end."),
     "ykshim_drift_total": ("counter", "Differences that audits found in the cache or the core."),
@@ -83,21 +87,39 @@ class Metrics:
         self._transitions[transition.kind, transition.event] += 1
 
     async def _scrape(self, request: web.Request) -> web.Response:
+        leads = role(self._scheduler) == "leader"
         try:
             async with asyncio.timeout(CORE_SECONDS):
                 samples = await self._queries.all("metrics", tuple[str, dict[str, str], float])
+                samples += await self._of_idleness() if leads else []
                 timings = await self._queries.one("timings", str)
         except (Refusal, TimeoutError):
             samples, timings = [], ""
-        samples += [("ykshim_core_up", {}, bool(samples)), *self._of_shim(), *_of_groups(self._scheduler)]
+        own: list[Sample] = [("ykshim_core_up", {}, bool(samples)), *self._of_replica()]
+        # A standby says nothing of the cluster, so that a sum over the replicas counts everything once.
+        samples = [*samples, *own, *self._of_cluster(), *_of_groups(self._scheduler)] if leads else own
         scrape = _Scrape(samples, [*self._binds.collect(), *self._process.collect()])
         return reply(request, await asyncio.to_thread(generate_latest, scrape) + timings.encode(), CONTENT_TYPE)
 
-    def _of_shim(self) -> Iterator[Sample]:
+    async def _of_idleness(self) -> list[Sample]:
+        """What waits and what is free, for alerts. A gated pod is not waiting for the scheduler."""
+        cache, now = self._scheduler.dispatcher.cache, time.time()
+        waits: dict[str, float] = {}
+        for task in await workloads.pods(cache, self._queries, workloads.Filter(waiting=True)):
+            if (created := task.pod.metadata.creation_timestamp) and task.app and not task.pod.spec.scheduling_gates:
+                waits[task.app.name] = max(waits.get(task.app.name, 0), now - created.timestamp())
+        longest: dict[str, float] = {}
+        for app, queue in await self._queries.all("app-queues", tuple[str, str], names=list(waits)):
+            longest[queue] = max(longest.get(queue, 0), waits[app])
+        samples: list[Sample] = [
+            ("ykshim_longest_wait_seconds", {"queue": queue}, wait) for queue, wait in longest.items()
+        ]
+        free = await listings.free_devices(self._queries, cache)
+        return samples + [("ykshim_free_devices", {"resource": name}, count) for name, count in free.items()]
+
+    def _of_cluster(self) -> Iterator[Sample]:
         scheduler = self._scheduler
         cache = scheduler.dispatcher.cache
-        yield "ykshim_ready", {}, not scheduler.not_ready()
-        yield "ykshim_leader", {}, role(scheduler) == "leader"
         yield "ykshim_configuration_valid", {}, not scheduler.configuration.problem
         yield "ykshim_configuration_rejections_total", {}, scheduler.configuration.rejections
         yield "ykshim_kubernetes_events_dropped_total", {}, scheduler.dispatcher.events.dropped
@@ -110,6 +132,11 @@ class Metrics:
         for kind, states in PASSING.items():
             for state in states:
                 yield "ykshim_stuck_objects", {"kind": kind, "state": str(state)}, stuck[kind, state]
+
+    def _of_replica(self) -> Iterator[Sample]:
+        scheduler = self._scheduler
+        yield "ykshim_ready", {}, not scheduler.not_ready()
+        yield "ykshim_leader", {}, role(scheduler) == "leader"
         yield from _of_audit_and_journal(scheduler)
         # Of two watches of one resource, the one that has been silent for longer counts.
         watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: each.silence)

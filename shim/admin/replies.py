@@ -1,7 +1,7 @@
 """Replies: whole or streamed, and compressed for those who accept it."""
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -12,11 +12,15 @@ from shim.admin.queries import Batches
 
 Parts = AsyncGenerator[bytes, None]
 
+# Where a request has it, every JSON reply goes through it.
+REDACT: web.RequestKey[Callable[[object], object]] = web.RequestKey("redact")
 MIN_COMPRESSED_BYTES = 1400
 _ACCEPTS_GZIP = re.compile(r"(^|,)\s*gzip\s*(?!\s*;\s*q=0(\.0*)?\s*(,|$))(;|,|$)", re.IGNORECASE)
 
 
 def reply(request: web.Request, body: bytes, content_type: str = JSON) -> web.Response:
+    if REDACT in request and content_type == JSON:
+        body = msgspec.json.encode(request[REDACT](msgspec.json.decode(body))) + b"\n"
     response = web.Response(body=body, headers=_headers(content_type), zlib_executor_size=1 << 16)
     if len(body) >= MIN_COMPRESSED_BYTES:
         _compress(request, response)
@@ -29,6 +33,8 @@ def json_reply(request: web.Request, value: object) -> web.Response:
 
 async def streamed_reply(request: web.Request, parts: Parts) -> web.StreamResponse:
     """The first part is awaited before the status is sent. A later failure can only cut the reply off."""
+    if REDACT in request:
+        return reply(request, b"".join([part async for part in parts]))
     response = web.StreamResponse(headers=_headers(JSON))
     _compress(request, response)
     async with aclosing(parts):

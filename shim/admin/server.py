@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from shim.admin import audit, groups, leadership, listings, machines
+from shim.admin import audit, configuration, groups, leadership, listings, machines
 from shim.admin.access import Access
+from shim.admin.concurrency import ConcurrencyLimit
 from shim.admin.dashboard import routes as dashboard
 from shim.admin.errors import refusals_as_json
 from shim.admin.explain import route as explain
@@ -17,37 +18,57 @@ from shim.admin.metrics import Metrics
 from shim.admin.plan import route as plan
 from shim.admin.queries import Queries
 from shim.admin.sources import Scheduler
-from shim.admin.turnstile import Turnstile
+from shim.admin.standby import Forwarder, advertise
+from shim.admin.visibility import server as visibility
 from shim.admin.yunikorn import dumps, health, state
 from shim.admin.yunikorn.config import Config
 from shim.admin.yunikorn.events import Events
 from shim.admin.yunikorn.history import History
 from shim.kube.client import KubeClient
 from shim.util.addresses import Address
-from shim.util.http_server import listening, probes
+from shim.util.http_server import PROBE_PATHS, listening, probes
 from shim.util.tls import http_server_context
 
 IDLE_SECONDS = 30.0
 
+# These are about the replica that is asked. A standby passes every other request on to the leader.
+_OF_EACH_REPLICA = (*PROBE_PATHS, "/", "/metrics", "/ws/v1/metrics", "/api/v1/leader", "/api/v1/audit", "/debug/stack")
+QUERIES = web.AppKey("queries", Queries)
+ROUTES = web.AppKey("routes", list[web.RouteDef])
+
 
 @asynccontextmanager
 async def serving(
-    address: Address, scheduler: Scheduler, exposure: Exposure = OPEN, reviewer: KubeClient | None = None
+    address: Address,
+    scheduler: Scheduler,
+    exposure: Exposure = OPEN,
+    reviewer: KubeClient | None = None,
+    client: KubeClient | None = None,
 ) -> AsyncIterator[None]:
-    """With a `reviewer`, requests need a token that its cluster accepts."""
+    """With a `reviewer`, requests need a token that its cluster accepts. The aggregated API needs the `client`."""
     app = application(scheduler)
     Guards(address, exposure.origins).install(app)
     if reviewer:
         app.middlewares.append(Access(reviewer).check)
+    Forwarder(scheduler, "http", exposure.tls, lambda path: path in _OF_EACH_REPLICA or path[:4] == "/ui/").install(app)
+    if scheduler.election:
+        advertise(scheduler.election, address, exposure)
     tls = http_server_context(exposure.tls) if exposure.tls else None
     async with listening(app, address, tls, idle_seconds=IDLE_SECONDS, finish_seconds=0.5):
-        yield
+        if not (exposure.visibility and client):
+            yield
+            return
+        async with asyncio.TaskGroup() as tasks:
+            port = visibility.serve(exposure.visibility, client, scheduler, app[QUERIES], app[ROUTES])
+            aggregated = tasks.create_task(port)
+            yield
+            aggregated.cancel()
 
 
 def application(scheduler: Scheduler) -> web.Application:
     cache, link = scheduler.dispatcher.cache, scheduler.dispatcher.link
     queries = Queries(scheduler.channel, lambda: cache.rm_id, lambda: link.trouble and scheduler.not_ready())
-    config, history, turnstile = Config(queries), History(queries), Turnstile()
+    config, history, limit = Config(queries), History(queries), ConcurrencyLimit()
 
     async def record_history(_: web.Application) -> AsyncIterator[None]:
         recorder = asyncio.create_task(history.record())
@@ -56,15 +77,18 @@ def application(scheduler: Scheduler) -> web.Application:
 
     app = web.Application(middlewares=[refusals_as_json])
     app.cleanup_ctx.append(record_history)
+    app[QUERIES], app[ROUTES] = queries, []
     for routes in (
+        leadership.routes(scheduler),
+        configuration.routes(queries, scheduler),
         probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
         listings.routes(queries, cache),
         machines.routes(cache),
         dashboard.routes(queries, scheduler),
         groups.routes(scheduler),
         audit.routes(scheduler),
-        explain.routes(queries, scheduler, turnstile),
-        plan.routes(queries, cache, turnstile),
+        explain.routes(queries, scheduler, limit),
+        plan.routes(queries, cache, limit),
         Metrics(queries, scheduler).routes(),
         state.routes(queries),
         health.routes(queries, scheduler),
@@ -73,6 +97,7 @@ def application(scheduler: Scheduler) -> web.Application:
         Events(queries).routes(),
         dumps.routes(queries, config, history),
     ):
-        app.add_routes(routes)
-    leadership.install(app, scheduler)
+        app[ROUTES] += routes
+    app.add_routes(app[ROUTES])
+    leadership.mark_replies(app, scheduler)
     return app

@@ -1,10 +1,12 @@
 """What the HTTP server reads of the scheduler that it is part of."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any, Protocol
 
 import grpc
 
+from shim.config.configmaps import Settings
 from shim.dispatch.dispatcher import Dispatcher
 from shim.kube.election import Election
 from shim.kube.informer import Informer
@@ -14,6 +16,9 @@ from shim.model.scaling import GroupReport
 class Configuration(Protocol):
     problem: str
     rejections: int
+    current: Settings | None
+    namespace: str
+    queue_file: Path | None
 
 
 class Auditor(Protocol):

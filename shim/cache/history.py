@@ -26,6 +26,7 @@ PASSING: dict[str, dict[str, float]] = {
     "application": {AppState.SUBMITTED: 60, AppState.COMPLETING: 90},
     "task": {TaskState.ALLOCATED: 660},  # volumes and devices may each be awaited for ten minutes
 }
+_ENDS = (NodeState.REMOVED.value, AppState.COMPLETED.value, TaskState.COMPLETED.value)
 
 
 class Step(NamedTuple):
@@ -57,6 +58,7 @@ class History:
         # The object that has been still for longest comes first, and is the first to go.
         self._steps: dict[str, OrderedDict[str, list[Step]]] = {kind: OrderedDict() for kind in PASSING}
         self._passing: dict[str, dict[str, Step]] = {kind: {} for kind in PASSING}
+        self.ended: dict[str, dict[str, Step]] = {kind: {} for kind in PASSING}  # how each ended, by machine and name
 
     def record(self, transition: Transition) -> None:
         kind, name, event, source, target, cause = transition
@@ -69,7 +71,14 @@ class History:
         else:
             objects[name] = [step]
             if len(objects) > OBJECTS_PER_MACHINE:
-                objects.popitem(last=False)
+                self.ended[kind].pop(objects.popitem(last=False)[0], None)
+        if target in _ENDS:
+            # What was rejected or failed completes once it is cleaned up, but that is not how it ended.
+            self.ended[kind][name] = (
+                steps[-2] if steps and kind != "node" and source in ("Rejected", "Failed") else step
+            )
+        else:
+            self.ended[kind].pop(name, None)
         if target in PASSING[kind]:
             self._passing[kind][name] = step
         else:

@@ -15,6 +15,7 @@ from shim.model.resources import Resources, from_quantities
 from shim.model.selectors import Taint
 from shim.model.wire import write_resources
 from shim.util.backoff import Backoff
+from shim.util.text import shorten
 from si_proto import extensions_pb2
 from si_proto.si_pb2 import NodeInfo
 
@@ -42,6 +43,7 @@ class NodeRecord:
     state: str = NodeState.NEW.value
     told: NodeFacts | None = None  # set while the core may have the node
     created_at: int = 0
+    not_ready: str = ""  # why, in the words of its Ready condition
 
     @property
     def known_to_core(self) -> bool:
@@ -64,11 +66,14 @@ class Nodes:
         if record and (facts is None or facts.uid != record.facts.uid):
             self._remove(record, "replaced by a node of the same name" if facts else "deleted")
             record = None
-        if facts is None or (record and record.facts == facts):
+        if node is None or facts is None:
+            return
+        if record and record.facts == facts:
+            record.not_ready = _why_not_ready(node)
             return
         if record is None:
             record = self.by_name[name] = NodeRecord(name, facts, 0, Backoff(1.0, 60.0, facts.uid))
-        record.facts, record.changed_at = facts, self._shared.next_sequence
+        record.facts, record.changed_at, record.not_ready = facts, self._shared.next_sequence, _why_not_ready(node)
         if record.state in OPEN_STATES:
             self._follow_standing(record)
         self._touch(record)
@@ -141,7 +146,7 @@ class Nodes:
                 self._machine.fire(record, "DrainNode", "cordoned")
         elif facts.ready != "True":
             if state != NodeState.NOT_READY:
-                self._machine.fire(record, "NodeNotReady", f"its Ready condition is {facts.ready or 'missing'}")
+                self._machine.fire(record, "NodeNotReady", record.not_ready)
         elif state == NodeState.DRAINING:
             self._machine.fire(record, "RestoreNode", "uncordoned")
         elif state != NodeState.HEALTHY:
@@ -177,6 +182,17 @@ class Nodes:
     def _touch(self, record: NodeRecord) -> None:
         self._stale[record] = None
         self._shared.changed()
+
+
+def _why_not_ready(node: Node) -> str:
+    ready = next((each for each in node.status.conditions if each.type == "Ready"), None)
+    if ready is None:
+        return "its Ready condition is missing"
+    if ready.status == "True":
+        return ""
+    return shorten(
+        ": ".join(filter(None, (f"its Ready condition is {ready.status}", ready.reason, ready.message))), 400
+    )
 
 
 def _node_facts(node: Node) -> NodeFacts:

@@ -1,44 +1,57 @@
-"""How commands reach a running scheduler, and the flags that say where it is."""
+"""How commands find a running scheduler, and the flags that say where it is."""
 
 import inspect
 import json
-import os
 import re
-import ssl
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from pathlib import Path
-from typing import Annotated, Any
-from urllib.parse import quote, urlencode, urlsplit
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote, urlencode
 
+from shim.cli.failures import NotListening, Unavailable
 from shim.cli.flags import option
-from shim.util.addresses import is_loopback
+from shim.cli.http_port import HttpPort
+from shim.cli.output import complain
+from shim.model.visibility import GROUP
 from shim.util.errors import UserError
-from shim.util.text import shorten
+
+if TYPE_CHECKING:
+    from shim.cli.cluster import Cluster
 
 LOCAL_SERVER = "http://127.0.0.1:9080"
-TIMEOUT_SECONDS = 60.0
-MAX_TOKEN_BYTES = 16_000
 
 _CONNECTION = "Connection"  # a heading in --help
-_TOKEN = re.compile(rb"[!-~]{1,%d}" % MAX_TOKEN_BYTES)
-
-
-class Unavailable(UserError):
-    """Asking again later may help."""
 
 
 @dataclass
 class Client:
     """Its fields are the connection flags of every command that asks a scheduler."""
 
-    server: Annotated[str, option("URL of the scheduler's HTTP port.", "YKSHIM_SERVER", _CONNECTION, metavar="URL")] = (
-        LOCAL_SERVER
-    )
+    kubeconfig: Annotated[
+        str | None,
+        option(
+            "Path to the kubeconfig file.",
+            "YKSHIM_KUBECONFIG",
+            _CONNECTION,
+            metavar="FILE",
+            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
+        ),
+    ] = None
+    context: Annotated[
+        str | None, option("The kubeconfig context to use.", "YKSHIM_CONTEXT", _CONNECTION, metavar="NAME")
+    ] = None
+    server: Annotated[
+        str | None,
+        option(
+            "URL of a scheduler's HTTP port, to ask instead of going through the API server.",
+            "YKSHIM_SERVER",
+            _CONNECTION,
+            metavar="URL",
+        ),
+    ] = None
     token_file: Annotated[
         Path | None,
         option(
@@ -52,6 +65,19 @@ class Client:
         Path | None, option("CA certificates for an https:// --server.", "YKSHIM_CA_FILE", _CONNECTION, metavar="FILE")
     ] = None
 
+    def __post_init__(self) -> None:
+        self._no_cluster = ""  # why the local port is asked instead
+
+    def use_namespace(self, given: str | None) -> str:
+        """It is the one that is asked about if the user may not see the whole cluster. Gives it, or the context's."""
+        if given and not re.fullmatch(r"[a-z0-9-]{1,63}", given):
+            raise UserError(f"{given!r} is not the name of a namespace")
+        transport = self.transport
+        if isinstance(transport, HttpPort):
+            return given or "default"
+        transport.namespace = given or transport.namespace
+        return transport.namespace
+
     def items(self, path: str, parameters: Mapping[str, str] | None = None) -> list[Any]:
         items = self.get(path, parameters, expect="items")["items"]
         if not isinstance(items, list):
@@ -61,15 +87,45 @@ class Client:
     def get(self, path: str, parameters: Mapping[str, str] | None = None, *, expect: str) -> dict[str, Any]:
         """`path` is below /api/v1, and empty parameters are left out. ykshim's reply has the key `expect`."""
         query = urlencode({name: value for name, value in (parameters or {}).items() if value}, errors="replace")
-        target = quote(path, errors="replace") + (f"?{query}" if query else "")
-        return self._decode(self._transport.request(target), expect)
+        return self._decode(self.request(quote(path, errors="replace") + (f"?{query}" if query else "")), expect)
 
     def post(self, path: str, body: bytes, *, expect: str) -> dict[str, Any]:
-        return self._decode(self._transport.request(path, body), expect)
+        return self._decode(self.request(path, body), expect)
+
+    def request(self, target: str, body: bytes | None = None) -> bytes:
+        try:
+            return self.transport.request(target, body)
+        except NotListening:
+            if self._no_cluster:
+                raise Unavailable(f"found no scheduler: {self._no_cluster}; and nothing is at {LOCAL_SERVER}") from None
+            raise
 
     @cached_property
-    def _transport(self) -> "HttpPort":
-        return HttpPort(self.server, self.token_file, self.ca_file)
+    def cluster(self) -> "Cluster":
+        from shim.cli.cluster import Cluster
+
+        return Cluster(self.kubeconfig, self.context)
+
+    @cached_property
+    def transport(self) -> "HttpPort | Cluster":
+        """A cluster that was not asked for by a flag gives way to a local `ykshim run` if it has no scheduler."""
+        if self.server:
+            return HttpPort(self.server, self.token_file, self.ca_file)
+        try:
+            if self.cluster.has_scheduler():
+                return self.cluster
+            self._no_cluster = f"{self.cluster.url} does not serve {GROUP} (install the Helm chart, or give --server)"
+        except UserError as error:
+            self._no_cluster = str(error)
+            if "cluster" in vars(self) and not (self.kubeconfig or self.context):
+                complain(f"{error}; trying {LOCAL_SERVER}")
+        if self.kubeconfig or self.context:
+            raise UserError(self._no_cluster)
+        return HttpPort(LOCAL_SERVER, self.token_file, self.ca_file)
+
+    def close(self) -> None:
+        if "cluster" in vars(self):
+            self.cluster.close()
 
     def _decode(self, body: bytes, expect: str) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
@@ -78,7 +134,7 @@ class Client:
         raise self._foreign()
 
     def _foreign(self) -> UserError:
-        return UserError(f"the reply of {self._transport.url} is not ykshim's")
+        return UserError(f"the reply of {self.transport.url} is not ykshim's")
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
@@ -88,98 +144,10 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def connected(**values: Any) -> None:
-        command(Client(**{name: values.pop(name) for name in flags}), **values)
+        with closing(Client(**{name: values.pop(name) for name in flags})) as client:
+            command(client, **values)
 
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *flags.values())]
     connected.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     connected.__annotations__ = {each.name: each.annotation for each in parameters}
     return connected
-
-
-class HttpPort:
-    """A scheduler's own port. It is reached with the standard library, which is quick to import."""
-
-    def __init__(self, server: str, token_file: Path | None = None, ca_file: Path | None = None) -> None:
-        """`server` is a URL, or HOST:PORT for plain HTTP."""
-        try:
-            url = urlsplit(server if "://" in server else f"http://{server}")
-            host, self._port = url.hostname or "", url.port
-            self._host = host.encode("idna").decode()
-            if url.scheme not in ("http", "https") or not host or url.username or url.query or url.fragment:
-                raise ValueError
-        except ValueError:
-            raise UserError("--server must be a URL such as http://127.0.0.1:9080") from None
-        self._prefix, self.url = url.path.rstrip("/"), url.geturl().rstrip("/")
-        self._tls = _trusting(ca_file) if url.scheme == "https" else None
-        self._headers = {"Accept": "application/json"}
-        if token := _token(token_file):
-            if not self._tls and not is_loopback(host):
-                raise UserError(f"a token is not sent to {self.url} in plain text: give an https:// --server")
-            self._headers["Authorization"] = f"Bearer {token}"
-
-    def request(self, target: str, body: bytes | None = None) -> bytes:
-        """A GET, or with a body a POST."""
-        try:
-            with closing(self._connection()) as connection:
-                method = "GET" if body is None else "POST"
-                connection.request(method, f"{self._prefix}/api/v1/{target}", body, self._headers)
-                response = connection.getresponse()
-                if response.status != HTTPStatus.OK:
-                    raise self._error(response)
-                return response.read()
-        except ConnectionRefusedError:
-            raise Unavailable(f"nothing listens at {self.url}; check --server") from None
-        except TimeoutError:
-            raise Unavailable(f"{self.url} did not answer in {TIMEOUT_SECONDS:g} s") from None
-        except IncompleteRead:
-            raise Unavailable(f"the reply of {self.url} was cut off") from None
-        except ssl.SSLCertVerificationError as error:
-            raise UserError(f"{self.url} is not trusted ({error.verify_message}): see --ca-file") from None
-        except OSError as error:
-            # A port that speaks TLS hangs up on plain text.
-            hint = (
-                "; if it has --tls-cert, give https://" if isinstance(error, ConnectionError) and not self._tls else ""
-            )
-            raise Unavailable(f"cannot read from {self.url}: {error.strerror or error}{hint}") from None
-        except (HTTPException, UnicodeError) as error:
-            raise UserError(f"cannot speak HTTP with {self.url}: {shorten(str(error), 100)}") from None
-
-    def _connection(self) -> HTTPConnection:
-        if self._tls:
-            return HTTPSConnection(self._host, self._port, timeout=TIMEOUT_SECONDS, context=self._tls)
-        return HTTPConnection(self._host, self._port, timeout=TIMEOUT_SECONDS)
-
-    def _error(self, response: HTTPResponse) -> UserError:
-        try:
-            message = str(json.loads(response.read())["message"])
-        except (ValueError, LookupError, TypeError, RecursionError):
-            message = response.reason
-        if message == response.reason:
-            message = f"{self.url} answered {response.status} {message}; is that ykshim's --listen address?"
-        elif response.status == HTTPStatus.UNAUTHORIZED:
-            message += ": give one with --token-file or YKSHIM_TOKEN"
-        return (Unavailable if response.status == HTTPStatus.SERVICE_UNAVAILABLE else UserError)(message)
-
-
-def _trusting(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except ssl.SSLError:
-        raise UserError(f"{ca_file} holds no certificate in PEM form") from None
-    except OSError as error:
-        raise UserError(f"cannot read {ca_file}: {error.strerror}") from None
-
-
-def _token(path: Path | None) -> str:
-    """No message names the file, as the token itself may have been given in its place."""
-    text = os.fsencode(os.environ.get("YKSHIM_TOKEN", "")).strip()
-    if path:
-        try:
-            with path.open("rb") as file:
-                text = file.read(2 * MAX_TOKEN_BYTES).strip()
-        except OSError as error:
-            raise UserError(f"cannot read the --token-file: {error.strerror}") from None
-    if (path or text) and not _TOKEN.fullmatch(text):
-        source = "the --token-file" if path else "YKSHIM_TOKEN"
-        raise UserError(f"{source} must hold one token, of at most {MAX_TOKEN_BYTES} ASCII characters")
-    return text.decode()

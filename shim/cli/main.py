@@ -71,9 +71,13 @@ def _options(
     pass
 
 
-def main() -> None:
+def main(name: str = "ykshim") -> None:
     try:
-        app(prog_name="ykshim")
+        app(prog_name=name)
     except UserError as error:
         complain(str(error))
         sys.exit(1)
+
+
+def kubectl_plugin() -> None:
+    main("kubectl ykshim")

@@ -18,7 +18,7 @@ from shim.util.addresses import Address
 from shim.util.errors import UserError
 
 if TYPE_CHECKING:
-    from shim.admin.exposure import Exposure
+    from shim.admin.exposure import Exposure, Visibility
     from shim.util.tls import TlsFiles
 
 # Headings in --help.
@@ -106,6 +106,15 @@ LeaseDurationFlag = Annotated[
         3600,
     ),
 ]
+AdvertiseHostFlag = Annotated[
+    str | None,
+    option(
+        "Host at which a standby reaches this replica, if it listens on every address.",
+        "YKSHIM_ADVERTISE_HOST",
+        _REPLICAS,
+        metavar="HOST",
+    ),
+]
 
 JournalFlag = Annotated[
     Path | None,
@@ -125,6 +134,20 @@ TlsCertFlag = Annotated[
     Path | None, pem_option("Certificate for HTTPS. It is reloaded when it changes.", "YKSHIM_TLS_CERT")
 ]
 TlsKeyFlag = Annotated[Path | None, pem_option("Private key of --tls-cert.", "YKSHIM_TLS_KEY")]
+VisibilityListenFlag = Annotated[
+    Address | None,
+    address_option(
+        "Address for the aggregated API, through which commands reach the scheduler from a kubeconfig alone.",
+        "YKSHIM_VISIBILITY_LISTEN",
+    ),
+]
+VisibilityTlsCertFlag = Annotated[
+    Path | None,
+    pem_option("Certificate for --visibility-listen. It is reloaded when it changes.", "YKSHIM_VISIBILITY_TLS_CERT"),
+]
+VisibilityTlsKeyFlag = Annotated[
+    Path | None, pem_option("Private key of --visibility-tls-cert.", "YKSHIM_VISIBILITY_TLS_KEY")
+]
 AuthFlag = Annotated[
     Auth,
     option("With kubernetes, HTTP requests need a Kubernetes token and RBAC permissions.", "YKSHIM_AUTH", SECURITY),
@@ -148,12 +171,30 @@ CoreInsecureFlag = Annotated[
 ]
 
 
-def exposure(cert: Path | None, key: Path | None, auth: Auth, origins: list[str] | None) -> "Exposure":
+def exposure(
+    cert: Path | None,
+    key: Path | None,
+    auth: Auth,
+    origins: list[str] | None,
+    visibility: "Visibility | None",
+    host: str | None,
+) -> "Exposure":
     from shim.admin.exposure import Exposure, parse_origin
     from shim.util.tls import tls_files
 
     tls = tls_files(cert, key, None, mutual=False)
-    return Exposure(tls, auth is Auth.KUBERNETES, frozenset(map(parse_origin, origins or ())))
+    return Exposure(tls, auth is Auth.KUBERNETES, frozenset(map(parse_origin, origins or ())), visibility, host or "")
+
+
+def visibility(address: Address | None, cert: Path | None, key: Path | None) -> "Visibility | None":
+    from shim.admin.exposure import Visibility
+    from shim.util.tls import TlsFiles
+
+    if address and cert and key:
+        return Visibility(address, TlsFiles(cert, key))
+    if address or cert or key:
+        raise UserError("give --visibility-listen, --visibility-tls-cert and --visibility-tls-key together")
+    return None
 
 
 def core_tls(

@@ -66,17 +66,21 @@ def check_file(content: bytes) -> Verdict:
 
 def read_queue_file(path: Path) -> str:
     """The queue document in a file of any of those forms, not yet validated. Raises UserError."""
+    return queue_text_in(read_up_to(path, MAX_FILE_SIZE), str(path))
+
+
+def queue_text_in(content: bytes, name: str) -> str:
     try:
-        text = _decode(read_up_to(path, MAX_FILE_SIZE))
+        text = _decode(content)
         sources = _find_sources(text, Findings())
     except YamlError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{name}: {error}") from None
     if sources is None:
         return text
     found = [settings for pair in _pairs(sources) if (settings := merge(*pair)).queue_text or settings.unreadable]
     if len(found) != 1 or found[0].unreadable:
         problem = found[0].unreadable if len(found) == 1 else f"it holds {len(found)} queue documents, not one"
-        raise UserError(f"{path}: {problem}")
+        raise UserError(f"{name}: {problem}")
     return found[0].queue_text
 
 

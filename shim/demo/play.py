@@ -25,7 +25,7 @@ def play(name: str, scheduler_flags: list[str], *, keep: bool) -> None:
 
 def _linger(stage: Stage) -> None:
     stage.display.say(f"dashboard:  {stage.url}/\nkubeconfig: {stage.sandbox.kubeconfig}")
-    stage.display.say(f"Try `ykshim queues --server {stage.url}`. Ctrl-C stops it all.")
+    stage.display.say(f"Try `ykshim queues --kubeconfig {stage.sandbox.kubeconfig}`. Ctrl-C stops it all.")
     with suppress(KeyboardInterrupt):
         while True:
             stage.sandbox.check()

@@ -12,6 +12,7 @@ from shim.demo.display import Display
 from shim.sandbox import Sandbox, manifests
 from shim.sandbox.control_plane import free_port
 from shim.sandbox.manifests import Manifest
+from shim.sandbox.visibility import Visibility
 from shim.util.errors import UserError
 
 T = TypeVar("T")
@@ -32,8 +33,12 @@ class Stage:
         self.create([{"kind": "ConfigMap", "metadata": metadata, "data": {"queues.yaml": queues}}])
         own = ["--kubeconfig", str(self.sandbox.kubeconfig), "--listen", self.url.removeprefix("http://")]
         logging = ["--log-format", "json", "--log-level", "info"]
-        self._scheduler = self.sandbox.spawn("ykshim", [sys.executable, "-m", "shim", "run", *own, *logging, *flags])
+        visibility = Visibility(self.sandbox)
+        argv = [sys.executable, "-m", "shim", "run", *own, *visibility.run_flags, *logging, *flags]
+        self._scheduler = self.sandbox.spawn("ykshim", argv)
         self.until("ykshim is ready", self._is_ready)
+        visibility.register()
+        self.until("the API server reaches ykshim", visibility.is_available)
 
     def create(self, objects: Iterable[Manifest]) -> None:
         for manifest in objects:

@@ -36,12 +36,17 @@ class Election:
         self._client, self._namespace, self._name, self._duration = client, namespace, name, duration
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.leader = ""  # as last seen
+        self.annotations: dict[str, str] = {}  # written on the Lease while it is ours
         self.elected = asyncio.Event()
         self._lease: Lease | None = None
         self._changed_at = 0.0
         self._renewed_at = float("-inf")
         self._renewal = asyncio.Event()
         self._complaint = ""
+
+    @property
+    def leader_annotations(self) -> dict[str, str]:
+        return self._lease.metadata.annotations if self._lease else {}
 
     @property
     def may_write(self) -> bool:
@@ -91,7 +96,7 @@ class Election:
         if not ours:
             spec |= {"acquireTime": now, "leaseTransitions": lease.spec.lease_transitions + 1 if lease else 0}
         sent = time.monotonic()
-        await write_lease(self._client, self._namespace, self._name, lease, spec | {"renewTime": now})
+        await write_lease(self._client, self._namespace, self._name, lease, spec | {"renewTime": now}, self.annotations)
         self._renewed_at, self.leader = sent, self.identity
         self._renewal.set()
         if not self.elected.is_set():

@@ -1,5 +1,6 @@
 """Reading and writing a Lease."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from http import HTTPStatus
 
@@ -31,10 +32,12 @@ async def read_lease(client: KubeClient, namespace: str, name: str) -> Lease | N
         return None
 
 
-async def write_lease(client: KubeClient, namespace: str, name: str, read: Lease | None, spec: object) -> None:
+async def write_lease(
+    client: KubeClient, namespace: str, name: str, read: Lease | None, spec: object, annotations: Mapping[str, str] = {}
+) -> None:
     """Answers 409 if the Lease is no longer as it was `read`."""
     if read is None:
-        await client.post(LEASE.path(namespace), {"metadata": {"name": name}, "spec": spec})
+        await client.post(LEASE.path(namespace), {"metadata": {"name": name, "annotations": annotations}, "spec": spec})
     else:
-        guard = {"resourceVersion": read.metadata.resource_version}
-        await client.patch(LEASE.path(namespace, name), {"metadata": guard, "spec": spec})
+        metadata = {"resourceVersion": read.metadata.resource_version, "annotations": annotations}
+        await client.patch(LEASE.path(namespace, name), {"metadata": metadata, "spec": spec})

@@ -72,6 +72,12 @@ def api_server_flags(port: int, credentials: Credentials, gates: dict[str, bool]
         f"--tls-private-key-file={credentials.server_key}",
         f"--token-auth-file={credentials.token_file}",
         "--authorization-mode=RBAC",
+        # For API aggregation.
+        f"--proxy-client-cert-file={credentials.front_proxy_certificate}",
+        f"--proxy-client-key-file={credentials.front_proxy_key}",
+        f"--requestheader-client-ca-file={credentials.front_proxy_certificate}",
+        "--requestheader-username-headers=X-Remote-User",
+        "--requestheader-group-headers=X-Remote-Group",
         "--service-account-issuer=https://kubernetes.default.svc",
         f"--service-account-key-file={credentials.service_account_key}",
         f"--service-account-signing-key-file={credentials.service_account_key}",

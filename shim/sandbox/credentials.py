@@ -1,6 +1,7 @@
 """The keys, certificate, admin token and kubeconfig files of one sandbox."""
 
 import secrets
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -24,11 +25,9 @@ class Credentials:
         self.server_key = folder / "server.key"
         self.service_account_key = folder / "service-account.key"
         self.token_file.write_text(f"{self.admin_token},admin,admin,system:masters\n")
-        key, now = _write_key(self.server_key), datetime.now(UTC)
-        certificate = self_signed(
-            key, _NAME, (LOOPBACK, "localhost"), now - timedelta(days=1), now + timedelta(days=365)
-        )
-        self.certificate.write_bytes(certificate.public_bytes(Encoding.PEM))
+        self.front_proxy_certificate, self.front_proxy_key = folder / "front-proxy.crt", folder / "front-proxy.key"
+        write_certificate(self.certificate, self.server_key, (LOOPBACK, "localhost"))
+        write_certificate(self.front_proxy_certificate, self.front_proxy_key, ("localhost",), client=True)
         _write_key(self.service_account_key)
 
     def write_kubeconfig(self, path: Path, url: str, token: str) -> None:
@@ -42,6 +41,12 @@ class Credentials:
         }
         path.touch(mode=0o600)
         path.write_text(yaml.safe_dump(config))
+
+
+def write_certificate(path: Path, key_path: Path, hosts: Collection[str], *, client: bool = False) -> None:
+    key, now = _write_key(key_path), datetime.now(UTC)
+    certificate = self_signed(key, _NAME, hosts, now - timedelta(days=1), now + timedelta(days=365), client=client)
+    path.write_bytes(certificate.public_bytes(Encoding.PEM))
 
 
 def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:

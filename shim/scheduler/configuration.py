@@ -27,8 +27,9 @@ class Configuration:
     def __init__(
         self, queue_file: Path | None, events: Events, last_good: LastGood, apply: Callable[[Settings], None]
     ) -> None:
-        self._queue_file, self._events, self._apply = queue_file, events, apply
+        self.queue_file, self._events, self._apply = queue_file, events, apply
         self._last_good, self._unsaved = last_good, asyncio.Event()
+        self.namespace = last_good.namespace  # of the ConfigMaps
         self._maps: dict[str, ConfigMap] = {}
         self._file_text, self._file_problem = "", ""
         self._file_version: tuple[int, ...] = ()
@@ -48,9 +49,9 @@ class Configuration:
 
     async def start(self) -> None:
         """Both ConfigMaps have been listed."""
-        if self._queue_file:
-            self._read_file(self._queue_file)
-            if not self._queue_file.exists():
+        if self.queue_file:
+            self._read_file(self.queue_file)
+            if not self.queue_file.exists():
                 raise UserError(self._file_problem)
         if _problem(self._latest()) and (saved := await self._last_good.read()):
             self._use(saved)
@@ -76,7 +77,7 @@ class Configuration:
 
     async def follow_file(self) -> None:
         """A change counts once the file has stopped changing, so that half a save is never loaded."""
-        path = self._queue_file
+        path = self.queue_file
         seen = None
         while path:
             await asyncio.sleep(FILE_POLL_SECONDS)
@@ -97,7 +98,7 @@ class Configuration:
 
     def _latest(self) -> Settings:
         settings = merge(self._maps.get(DEFAULTS_NAME), self._maps.get(CONFIGS_NAME))
-        if self._queue_file:
+        if self.queue_file:
             return replace(settings, queue_text=self._file_text, unreadable=self._file_problem or None)
         return settings
 
@@ -134,7 +135,7 @@ class Configuration:
 
     def _warn(self, reason: str, message: str) -> None:
         source = self._maps.get(CONFIGS_NAME) or self._maps.get(DEFAULTS_NAME)
-        if source and not self._queue_file:
+        if source and not self.queue_file:
             self._events.emit(source.metadata, "ConfigMap", reason, message, warning=True)
 
 

@@ -32,7 +32,7 @@ class LastGood:
     """A failure is logged and costs only the protection, as the namespace or the permissions may be missing."""
 
     def __init__(self, client: KubeClient, namespace: str, scheduler_name: str) -> None:
-        self._client, self._namespace, self._name = client, namespace, last_good_name(scheduler_name)
+        self._client, self.namespace, self._name = client, namespace, last_good_name(scheduler_name)
         self._path = kinds.CONFIG_MAP.path(namespace, self._name)
 
     async def read(self) -> Settings | None:
@@ -53,7 +53,7 @@ class LastGood:
 
     async def _put(self, body: object) -> None:
         if not await persist(lambda: self._client.patch(self._path, body), HTTPStatus.NOT_FOUND):
-            await self._client.post(kinds.CONFIG_MAP.path(self._namespace), body)
+            await self._client.post(kinds.CONFIG_MAP.path(self.namespace), body)
 
 
 def _decode(content: bytes) -> Settings:

@@ -54,7 +54,7 @@ async def _run_one_term(options: RunOptions, core_options: Options) -> None:
         scheduler = Scheduler(options, client, channel, core_options, election, journal)
         async with (
             options.scaling.attached(scheduler, client) if options.scaling else contextlib.nullcontext() as planner,
-            admin.serving(options.listen, scheduler, options.exposure, reviewer),
+            admin.serving(options.listen, scheduler, options.exposure, reviewer, client),
         ):
             scheduler.planner = planner
             await client.check()

@@ -13,16 +13,23 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 
 def self_signed(
-    key: ec.EllipticCurvePrivateKey, owner: str, hosts: Collection[str], start: datetime, end: datetime
+    key: ec.EllipticCurvePrivateKey,
+    owner: str,
+    hosts: Collection[str],
+    start: datetime,
+    end: datetime,
+    *,
+    client: bool = False,
 ) -> x509.Certificate:
-    """A self-signed server certificate, which cannot sign others."""
+    """A server's or a client's certificate that is its own CA, and can sign no other."""
     serial = x509.random_serial_number()
+    usage = ExtendedKeyUsageOID.CLIENT_AUTH if client else ExtendedKeyUsageOID.SERVER_AUTH
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"{owner}-{serial:x}")])
     return (
         x509.CertificateBuilder(name, name, key.public_key(), serial, start, end)
         .add_extension(x509.SubjectAlternativeName(map(general_name, hosts)), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([usage]), critical=False)
         .sign(key, hashes.SHA256())
     )
 

@@ -48,7 +48,7 @@ def scheduler(rig, core):
     return SimpleNamespace(
         channel=core.channel,
         dispatcher=dispatcher,
-        configuration=SimpleNamespace(problem="", rejections=0),
+        configuration=SimpleNamespace(problem="", rejections=0, current=None, namespace="yunikorn", queue_file=None),
         election=None,
         planner=None,
         informers=[],

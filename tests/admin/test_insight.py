@@ -6,8 +6,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from shim.admin.concurrency import MAX_AT_ONCE
 from shim.admin.queries import Queries
-from shim.admin.turnstile import MAX_AT_ONCE
 from shim.cli.main import app
 from tests.support.insight import explain
 from tests.support.views import QUEUES, member
@@ -30,10 +30,60 @@ async def test_the_route_and_a_replay_give_the_same_explanation(run, rig, subjec
     assert json.loads(result.stdout) == explain(rig, subject)
 
 
-async def test_an_explanation_outlasts_the_core(http, core):
+@pytest.mark.parametrize(
+    ("subject", "owner", "labels"),
+    [
+        ("job.batch/train", ("Job", "train"), {}),
+        ("deploy/web", ("ReplicaSet", "web-5d8f"), {"pod-template-hash": "5d8f"}),
+        ("cronjobs/nightly", ("Job", "nightly-29000000"), {}),
+        ("jobset/llm", ("Job", "llm-workers-0"), {"jobset.sigs.k8s.io/jobset-name": "llm"}),
+        ("PyTorchJob/bert", ("PyTorchJob", "bert"), {}),
+    ],
+)
+async def test_an_owner_is_explained_by_its_pods(run, rig, subject, owner, labels):
+    for name, cpu in (("small", "100m"), ("large-1", 7), ("large-2", 7)):
+        owned = member(name, "owned", user="mallory", cpu=cpu)
+        owned["metadata"]["labels"] |= labels
+        owned["metadata"]["ownerReferences"] = [{"kind": owner[0], "name": owner[1], "controller": True}]
+        rig.apply(owned)
+    text = (await run("explain", subject)).stdout
+    assert text.split()[0] in ("Job", "Deployment", "CronJob", "JobSet", "PyTorchJob")
+    assert "has 3 pods (2 Waiting, 1 Binding). 2 pods wait: " in text
+    assert "would let default/large-1 run" in text
+    assert "did you mean default/" in str((await run("explain", f"{subject}x")).exception)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("pods --user ada", ["default/train-0", "default/train-1"]),
+        ("pods --waiting --queue ml", ["default/train-1"]),
+        ("pods -l applicationId=shop", ["default/web"]),
+        ("pods --node gpu-1 -l !applicationId", ["default/other"]),
+        ("pods -n elsewhere", []),
+        ("apps --queue default", ["shop"]),
+        ("apps --user ada -n default", ["train"]),
+        ("apps -l applicationId!=train", ["shop"]),
+        ("queues --user mallory", ["root", "root.teams", "root.teams.default"]),
+        ("nodes --user ada", ["gpu-1"]),
+        ("nodes -l kubernetes.io/hostname=spare", ["spare"]),
+        ("devices -n default", ["gpu-0", "gpu-1"]),
+        ("devices --user mallory", []),
+    ],
+)
+async def test_listings_are_filtered(run, command, expected):
+    items = json.loads((await run(*command.split(), "-o", "json")).stdout)["items"]
+    assert [item.get("name") or item.get("id") or item["path"] for item in items] == expected
+
+
+async def test_an_explanation_outlasts_the_core(http, core, rig):
+    results = [{"request": "gpu", "driver": "gpu.example.com", "pool": "gpu-1", "device": f"gpu-{n}"} for n in (0, 1)]
+    rig.apply(rig.get("ResourceClaim", "first") | {"status": {"allocation": {"devices": {"results": results}}}})
     await core.stop()
     async with http.get("/api/v1/explain/pod/train-1") as response:
         assert "did not answer" in (await response.json())["incomplete"]
+    async with http.get("/api/v1/explain/claim/first") as response:
+        assert (await response.json())["summary"] == "Claim default/first holds 2 devices."
     async with http.get("/api/v1/explain/queue/ml") as response:
         assert response.status == 503
 

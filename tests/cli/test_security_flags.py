@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shim.cli.client import HttpPort
+from shim.cli.http_port import HttpPort
 from shim.cli.run_flags import core_tls
 from shim.util.addresses import Address
 from shim.util.errors import UserError

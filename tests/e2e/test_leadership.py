@@ -30,8 +30,8 @@ def test_a_standby_is_warm_says_who_leads_and_takes_over_when_the_leader_resigns
 
     name = leader.get("/api/v1/leader").json()["identity"]
     cluster.eventually(lambda: standby.get("/readyz").data.decode() == f"ok: standby; the leader is {name}\n")
-    assert standby.get("/ws/v1/partitions").headers["X-Ykshim-Role"] == "standby"
-    cluster.eventually(lambda: standby.get("/ws/v1/partition/default/node/n1").json().get("allocated"))
+    assert standby.get("/ws/v1/partitions").headers["X-Ykshim-Role"] == "leader"
+    cluster.eventually(lambda: any(record.get("event") == "RecoverTask" for record in standby.logs()))
 
     assert leader.terminate() == 0
     cluster.wait_bound(cluster.create(manifests.pod("second", cpu="1")))

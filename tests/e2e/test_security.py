@@ -48,15 +48,12 @@ def token_for(cluster, name, *urls):
     return cluster.mint_token(name)
 
 
-def test_a_standby_grants_what_rbac_does_and_leaks_nothing(cluster, ykshim, tmp_path):
-    held = {"holderIdentity": "another", "leaseDurationSeconds": 3600}
-    metadata = {"name": "ykshim-yunikorn", "namespace": "yunikorn"}
-    cluster.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": held})
+def test_the_port_grants_what_rbac_does_and_leaks_nothing(cluster, ykshim, tmp_path):
     cluster.create(manifests.node("n1"))
     reader, scraper = token_for(cluster, "reader", "/ykshim/*"), token_for(cluster, "scraper", "/metrics")
-    server = Secured(ykshim, Authority(tmp_path), "--leader-elect")
+    server = Secured(ykshim, Authority(tmp_path))
 
-    assert server.ask("/api/v1/leader", reader).json()["role"] == "standby"
+    assert server.ask("/api/v1/leader", reader).json()["role"] == "leader"
     assert server.ask("/api/v1/nodes").headers["WWW-Authenticate"] == "Bearer"
     assert [server.ask("/api/v1/nodes", token).status for token in (None, "planted", scraper)] == [401, 401, 403]
     assert [server.ask("/metrics", token).status for token in (None, reader, scraper)] == [401, 403, 200]

@@ -1,15 +1,12 @@
-"""Helm, downloaded on first use unless it is on PATH, and the project's chart."""
+"""Helm and the project's chart."""
 
-import asyncio
 import json
-import os
-import shutil
 import subprocess
-import tempfile
-from functools import cache
 from pathlib import Path
 
 import yaml
+
+from tests.support import programs
 
 CHART = Path(__file__).parents[2] / "conf" / "helm" / "ykshim"
 ACCOUNT = "tested-scheduler"
@@ -21,17 +18,8 @@ EVERY_FEATURE = {
 }
 
 
-@cache
 def program():
-    cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ykshim" / "helm"
-    if found := shutil.which("helm") or shutil.which(cached):
-        return found
-    from shim.sandbox.download import download
-
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
-        (asyncio.run(download(["kubernetes-helm"], Path(folder))) / "helm").rename(cached)
-    return str(cached)
+    return programs.program("helm")
 
 
 def run(*arguments, values=None):

@@ -39,6 +39,14 @@ http:
   # A kubernetes.io/tls Secret to serve instead of the certificate that the chart makes.
   tlsSecret: ""
 
+# Adds the API visibility.ykshim.io to the cluster, so that the CLI, the dashboard and `kubectl get queues` need only a
+# kubeconfig. Only one release in a cluster can have it.
+visibility:
+  enabled: true
+  port: 9443  # the API server must be able to reach the scheduler's pods here
+  # Let whoever has the role view, edit or admin in a namespace see their own work there.
+  aggregateToDefaultRoles: true
+
 # Record every input, for `ykshim replay`. Each pod writes to a directory of its own name.
 journal:
   enabled: false
@@ -53,6 +61,16 @@ serviceMonitor:
   # By default Prometheus trusts the ca.crt of the port's Secret, and sends its own service account's token.
   tlsConfig: {}
   authorization: {}
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  longWaitSeconds: 3600
+
+# A ConfigMap with a dashboard, for Grafana's sidecar to find by these labels.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 resources:
   requests: {cpu: "1", memory: 1Gi}

@@ -8,10 +8,13 @@ from aiohttp import web
 
 from shim.admin.dashboard import lists
 from shim.admin.dashboard.paging import Wanted
+from shim.admin.dashboard.summary import summary
 from shim.admin.errors import Refusal
+from shim.admin.namespaces import scope
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply, reply
 from shim.admin.sources import Scheduler
+from shim.admin.workloads import Filter
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
@@ -26,20 +29,27 @@ def routes(queries: Queries, scheduler: Scheduler) -> list[web.RouteDef]:
             raise Refusal(HTTPStatus.NOT_FOUND, "the dashboard has no such file")
         return reply(request, static[name].read_bytes(), f"{content_type}; charset=utf-8")
 
-    async def summary(request: web.Request) -> web.Response:
-        return json_reply(request, lists.counts(cache) | {"notReady": scheduler.not_ready()})
+    async def top(request: web.Request) -> web.Response:
+        return json_reply(request, await summary(queries, scheduler, scope(request)))
 
     async def nodes(request: web.Request) -> web.Response:
         state, name = request.query.get("state", ""), request.query.get("name", "")
         return json_reply(request, await lists.nodes(cache, queries, Wanted.by(request), state, name))
 
-    async def waiting(request: web.Request) -> web.Response:
-        return json_reply(request, await lists.waiting_pods(cache, queries, Wanted.by(request)))
+    async def pods(request: web.Request) -> web.Response:
+        among = Filter.of(request.query, scope(request))
+        return json_reply(request, await lists.pods(cache, queries, Wanted.by(request), among))
+
+    async def apps(request: web.Request) -> web.Response:
+        among, state = Filter.of(request.query, scope(request)), request.query.get("state", "")
+        return json_reply(request, await lists.applications(cache, queries, Wanted.by(request), among, state))
 
     return [
         web.get("/", file),
         web.get("/ui/{name}", file),
-        web.get("/api/v1/dashboard/summary", summary),
+        web.get("/api/v1/dashboard/files/{name}", file),  # for `ykshim dashboard`
+        web.get("/api/v1/dashboard/summary", top),
         web.get("/api/v1/dashboard/nodes", nodes),
-        web.get("/api/v1/dashboard/waiting", waiting),
+        web.get("/api/v1/dashboard/pods", pods),
+        web.get("/api/v1/dashboard/apps", apps),
     ]

@@ -7,8 +7,10 @@ from heapq import nlargest
 from operator import eq
 from typing import Any
 
+from shim.admin.namespaces import needs_cluster
 from shim.cache.cache import Cache
 from shim.config.problems import quote
+from shim.model.times import rfc3339
 
 Record = dict[str, Any]
 
@@ -29,9 +31,25 @@ class Inquiry:
     cache: Cache
     ask: Ask
     namespace: str
+    confined: bool = False  # the user may see no other namespace
 
     def key(self, name: str) -> str:
-        return name if "/" in name else f"{self.namespace}/{name}"
+        key = name if "/" in name else f"{self.namespace}/{name}"
+        if not self.visible([key]):
+            raise needs_cluster("an object of another namespace")
+        return key
+
+    def visible(self, keys: Collection[str]) -> Collection[str]:
+        return [key for key in keys if key.startswith(f"{self.namespace}/")] if self.confined else keys
+
+    def past(self, machine: str, name: str, lead: str) -> Record | None:
+        """What became of an object that has ended, if its history is still kept."""
+        step = self.cache.history.ended[machine].get(name)
+        if step is None:
+            return None
+        clause = {"Rejected": "was rejected", "Failed": "failed", "Removed": "was removed"}.get(step.target, "ended")
+        summary = f"{lead} {name} {clause} at {rfc3339(step.time)}: {step.cause.removesuffix('.')}."
+        return {"name": name, "state": step.target, "summary": summary}
 
     async def core_part(self, query: str, /, **arguments: object) -> Record:
         """Without an answer, the cache's part must do."""

@@ -3,19 +3,23 @@
 from collections import Counter
 
 from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
+from shim.admin.namespaces import namespace_of
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.cache.states import TaskState
 
 NOT_WATCHED = " (finished pods, and those that wait for another scheduler, are not kept)"
+MAX_PODS = 50
 
 
 async def pod(inquiry: Inquiry, name: str) -> Record:
     cache, key = inquiry.cache, inquiry.key(name)
     task = cache.tasks.by_key.get(key)
     if task is None:
-        raise Unknown("pod", key, cache.tasks.by_key, NOT_WATCHED)
-    state, clause = _standing(cache, task)
+        if past := inquiry.past("task", key, "Pod"):
+            return past
+        raise Unknown("pod", key, inquiry.visible(cache.tasks.by_key), NOT_WATCHED)
+    state, clause = standing(cache, task)
     record: Record = {"name": key, "state": state}
     if task.told:
         record |= await inquiry.core_part("explain-pod", key=task.uid)
@@ -30,10 +34,15 @@ async def pod(inquiry: Inquiry, name: str) -> Record:
 
 async def application(inquiry: Inquiry, name: str) -> Record:
     cache = inquiry.cache
-    app = cache.tasks.apps.by_id.get(name)
+    apps = cache.tasks.apps.by_id
+    if inquiry.confined:
+        apps = {each: app for each, app in apps.items() if namespace_of(app) == inquiry.namespace}
+    app = apps.get(name)
     if app is None:
-        raise Unknown("application", name, cache.tasks.apps.by_id)
-    pods = Counter(_standing(cache, task)[0] for task in app.tasks)
+        if not inquiry.confined and (past := inquiry.past("application", name, "Application")):
+            return past
+        raise Unknown("application", name, apps)
+    pods = Counter(standing(cache, task)[0] for task in app.tasks)
     record: Record = {"name": name, "state": app.state, "podStates": dict(pods)}
     if app.failure:
         return record | {"summary": f"Application {name} cannot run: {app.failure.message}."}
@@ -45,7 +54,11 @@ async def application(inquiry: Inquiry, name: str) -> Record:
     return record | {"summary": f"{summary}."}
 
 
-def _standing(cache: Cache, task: Task) -> tuple[str, str]:
+def some_of(tasks: list[Task]) -> Record:
+    return {"pods": [{"name": task.name, "node": task.node} for task in tasks[:MAX_PODS]], "podCount": len(tasks)}
+
+
+def standing(cache: Cache, task: Task) -> tuple[str, str]:
     """A word, and the rest of a sentence that starts with the pod."""
     spec, refusal = task.pod.spec, task.refusal
     if task.app is None:

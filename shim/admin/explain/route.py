@@ -5,16 +5,17 @@ from http import HTTPStatus
 from aiohttp import web
 
 from shim.admin import groups
+from shim.admin.concurrency import ConcurrencyLimit
 from shim.admin.errors import Refusal
 from shim.admin.explain import subjects
 from shim.admin.explain.inquiry import Inquiry, Record, Unanswered, Unknown
+from shim.admin.namespaces import scope
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
-from shim.admin.turnstile import Turnstile
 
 
-def routes(queries: Queries, scheduler: Scheduler, turnstile: Turnstile) -> list[web.RouteDef]:
+def routes(queries: Queries, scheduler: Scheduler, limit: ConcurrencyLimit) -> list[web.RouteDef]:
     async def ask(name: str, arguments: Record) -> Record:
         try:
             return await queries.one(name, Record, **arguments)
@@ -23,11 +24,10 @@ def routes(queries: Queries, scheduler: Scheduler, turnstile: Turnstile) -> list
 
     async def explain(request: web.Request) -> web.Response:
         kind, name = request.match_info["kind"], request.match_info["name"]
-        if kind not in subjects.KINDS:
-            raise Refusal(HTTPStatus.NOT_FOUND, f"the kind must be one of {', '.join(subjects.KINDS)}")
-        inquiry = Inquiry(scheduler.dispatcher.cache, ask, request.query.get("namespace") or "default")
+        namespace = scope(request) or request.query.get("namespace") or "default"
+        inquiry = Inquiry(scheduler.dispatcher.cache, ask, namespace, confined=bool(scope(request)))
         try:
-            with turnstile.enter():
+            with limit.enter():
                 record = await subjects.explain(inquiry, kind, name)
         except Unknown as error:
             raise Refusal(HTTPStatus.NOT_FOUND, str(error)) from None

@@ -2,18 +2,19 @@
 
 from collections.abc import Awaitable, Callable
 
-from shim.admin.explain import pods
+from shim.admin.explain import owners, pods
 from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
+from shim.admin.namespaces import needs_cluster
 from shim.cache.nodes import NodeRecord
 from shim.cache.states import OPEN_STATES, NodeState
 from shim.model.devices import ResourceClaim
 
-MAX_PODS = 50
-
 
 async def explain(inquiry: Inquiry, kind: str, name: str) -> Record:
-    """`kind` is a key of `KINDS`. Raises Unknown, and for a queue Unanswered."""
-    record = await KINDS[kind](inquiry, name)
+    """Any kind that is not in `KINDS` is that of an owner of pods. Raises Unknown, Unanswered and Refusal."""
+    if inquiry.confined and kind in ("node", "device"):
+        raise needs_cluster(f"a {kind}")
+    record = await (KINDS[kind](inquiry, name) if kind in KINDS else owners.owner(inquiry, kind, name))
     lead = {"kind": kind, **{key: record[key] for key in ("name", "state", "summary")}}
     return lead | {key: value for key, value in record.items() if value is not None}
 
@@ -22,13 +23,15 @@ async def _node(inquiry: Inquiry, name: str) -> Record:
     cache = inquiry.cache
     node = cache.nodes.by_name.get(name)
     if node is None:
+        if past := inquiry.past("node", name, "Node"):
+            return past
         raise Unknown("node", name, cache.nodes.by_name)
     tasks = cache.tasks.loads.tasks_on(name)
     record: Record = {
         "name": name,
         "state": node.state,
         "taints": [str(taint) for taint in node.facts.taints],
-        "pods": [{"name": task.name, "node": name} for task in tasks[:MAX_PODS]],
+        **pods.some_of(tasks),
     }
     standing = _node_standing(node)
     if node.known_to_core:
@@ -49,7 +52,7 @@ def _node_standing(node: NodeRecord) -> str:
     if node.state not in OPEN_STATES:
         return "is closed until the core has counted what runs on it"
     troubles = ["cordoned"] if facts.cordoned else []
-    troubles += [f"not ready (its Ready condition is {facts.ready or 'missing'})"] if facts.ready != "True" else []
+    troubles += [f"not ready ({node.not_ready})"] if node.not_ready else []
     return f"is {' and '.join(troubles) or 'open'}"
 
 
@@ -57,14 +60,23 @@ async def _claim(inquiry: Inquiry, name: str) -> Record:
     cache, key = inquiry.cache, inquiry.key(name)
     claim = cache.mirror.get("ResourceClaim", key, ResourceClaim)
     if claim is None:
-        raise Unknown("claim", key, [each.metadata.key for each in cache.mirror.all("ResourceClaim", ResourceClaim)])
+        known = [each.metadata.key for each in cache.mirror.all("ResourceClaim", ResourceClaim)]
+        raise Unknown("claim", key, inquiry.visible(known))
     record = await inquiry.core_part("explain-claim", name=key)
     waiting = next(filter(None, map(cache.tasks.by_uid.get, record.pop("waiting", ()))), None)
     assumed, users = record.pop("assumed", False), record.get("pods", ())
     state = "Allocating" if assumed else "Allocated" if claim.status.allocation else "Pending"
-    if state != "Pending":
+    if "incomplete" in record and claim.status.allocation:
+        record["allocated"] = [
+            {"driver": each.driver, "pool": each.pool, "device": each.device, "request": each.request}
+            for each in claim.status.allocation.devices.results
+        ]
+        clause = f"holds {plural(len(record['allocated']), 'device')}"
+    elif state != "Pending":
         devices = plural(len(record.get("allocated", ())), "device")
         clause = f"{'is being given' if assumed else 'holds'} {devices}, for {plural(len(users), 'placed pod')}"
+    elif "incomplete" in record:
+        clause = "is not allocated"
     elif waiting:
         why = await inquiry.core_part("explain-pod", key=waiting.uid)
         record |= {part: why[part] for part in ("causes", "funnel", "devices", "suggestions") if part in why}

@@ -6,35 +6,37 @@ from typing import TYPE_CHECKING
 import msgspec
 from aiohttp import web
 
+from shim.admin.concurrency import ConcurrencyLimit
 from shim.admin.errors import Refusal
 from shim.admin.explain.inquiry import Record, Unknown
+from shim.admin.namespaces import needs_cluster, scope
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
-from shim.admin.turnstile import Turnstile
 from shim.cache.cache import Cache
 from shim.model.plans import MAX_REQUEST_BYTES
 from shim.util.errors import UserError
 
 if TYPE_CHECKING:
-    from shim.admin.plan.planning import Planning
+    from shim.admin.plan.planning import Planning, PlanRequest
 
 
-def routes(queries: Queries, cache: Cache, turnstile: Turnstile) -> list[web.RouteDef]:
+def routes(queries: Queries, cache: Cache, limit: ConcurrencyLimit) -> list[web.RouteDef]:
     async def plan(request: web.Request) -> web.Response:
         body = await request.clone(client_max_size=MAX_REQUEST_BYTES + 1).read()
-        with turnstile.enter():
-            planning = _planning(cache, body)
+        with limit.enter():
+            planning = _planning(cache, body, scope(request))
             found = await queries.one(planning.query.name, Record, **planning.query.arguments)
         return json_reply(request, planning.answer(found))
 
     return [web.post("/api/v1/plan", plan)]
 
 
-def _planning(cache: Cache, body: bytes) -> "Planning":
+def _planning(cache: Cache, body: bytes, namespace: str) -> "Planning":
     from shim.admin.plan.planning import Planning, PlanRequest  # so that start-up does not wait for it
 
     try:
-        return Planning(cache, msgspec.json.decode(body, type=PlanRequest))
+        request = msgspec.json.decode(body, type=PlanRequest)
+        return Planning(cache, _confined(request, namespace) if namespace else request)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal(HTTPStatus.BAD_REQUEST, f"the request cannot be read: {error}") from None
     except RecursionError:
@@ -43,3 +45,13 @@ def _planning(cache: Cache, body: bytes) -> "Planning":
         raise Refusal(HTTPStatus.BAD_REQUEST, str(error)) from None
     except Unknown as error:
         raise Refusal(HTTPStatus.NOT_FOUND, str(error)) from None
+
+
+def _confined(request: "PlanRequest", namespace: str) -> "PlanRequest":
+    from shim.manifests.reading import objects_in
+
+    if request.drain or request.queues is not None:
+        raise needs_cluster("planning a drain or a queue configuration")
+    if any(each.namespace not in ("", namespace) for each in objects_in(request.objects, "objects", namespace)):
+        raise needs_cluster("planning work in another namespace")
+    return msgspec.structs.replace(request, namespace=namespace)

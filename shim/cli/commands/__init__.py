@@ -2,11 +2,11 @@
 is slow only when it runs."""
 
 SERVERS = ("run", "core", "admission", "provider")
-LISTINGS = ("queues", "apps", "nodes", "devices", "groups")
+LISTINGS = ("queues", "apps", "pods", "nodes", "devices", "groups")
 # As `ykshim --help` lists them.
 SECTIONS = {
     "Servers": SERVERS,
-    "Inspecting a running scheduler": ("explain", "plan", *LISTINGS, "history", "audit"),
-    "Checks and offline tools": ("doctor", "config", "simulate", "replay", "fsm"),
+    "Inspecting a running scheduler": ("explain", "plan", *LISTINGS, "history", "audit", "dashboard"),
+    "Configuration, checks and offline tools": ("doctor", "config", "simulate", "replay", "fsm"),
     "Trying it out": ("demo", "sandbox"),
 }

@@ -1,14 +1,17 @@
-"""`ykshim config`: work with queue configurations, without a cluster."""
+"""`ykshim config`: check a queue configuration, or put it in force."""
 
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shim.cli.client import Client, with_client
 from shim.cli.command import Command
+from shim.cli.flags import duration_parser
 from shim.cli.output import OutputFlag, print_result, styled
+from shim.util.errors import UserError
 from shim.util.files import read_up_to
 from shim.util.text import printable
 
@@ -16,34 +19,87 @@ if TYPE_CHECKING:
     from shim.config.files import Verdict
 
 STDIN = "-"
+_ONE_MINUTE: Any = "1m"  # as a user would spell it
 
+FileArgument = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE", readable=False, help="A queues.yaml, ConfigMap manifests or Helm values; - for stdin."
+    ),
+]
 
-config = typer.Typer(help="Work with queue configurations.", no_args_is_help=True)
+config = typer.Typer(help="Check or apply a queue configuration.", no_args_is_help=True)
 
 
 @config.command(cls=Command)
-def check(
-    file: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE", readable=False, help="A queues.yaml, ConfigMap manifests or Helm values; - for stdin."
-        ),
-    ],
-    output: OutputFlag = "text",
-) -> None:
+def check(file: FileArgument, output: OutputFlag = "text") -> None:
     """Check a queue configuration.
 
     The exit status is 0 if YuniKorn would accept it, even with warnings, and 1 otherwise.
     """
-    from shim.config.files import MAX_FILE_SIZE, check_file
+    from shim.config.files import check_file
 
-    piped = str(file) == STDIN
-    result = check_file(sys.stdin.buffer.read(MAX_FILE_SIZE + 1) if piped else read_up_to(file, MAX_FILE_SIZE))
-    name = "<stdin>" if piped else str(file)
+    name, content = _read(file)
+    result = check_file(content)
     report = {"file": name, "valid": not result.errors, **asdict(result)}
     print_result(report, output, lambda _: _text(printable(name), result))
     if result.errors:
         raise typer.Exit(1)
+
+
+@config.command(cls=Command)
+@with_client
+def apply(
+    client: Client,
+    file: FileArgument,
+    force: Annotated[bool, typer.Option("--force", help="Apply it even if it conflicts with running work.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it and show the plan, but write nothing.")] = False,
+    timeout: Annotated[
+        float,
+        typer.Option(metavar="DURATION", parser=duration_parser(), help="How long to wait for the scheduler."),
+    ] = _ONE_MINUTE,
+) -> None:
+    """Check a queue configuration, show its effect, write it to the cluster, and wait until it is in force.
+
+    Only the queues in FILE are written, not any settings beside them.
+    """
+    from shim.cli.commands.plan import encode_request
+    from shim.cli.queue_configuration import Target
+    from shim.cli.reports.plan import render
+    from shim.config.files import check_file, queue_text_in
+    from shim.config.load import load
+
+    name, content = _read(file)
+    result = check_file(content)
+    typer.echo(_text(printable(name), result))
+    if result.errors or not result.loadable:
+        raise typer.Exit(1)
+    text = queue_text_in(content, name)
+    target, checksum = Target(client), load(text).checksum
+    if target.has(checksum):
+        typer.echo("It is in force already.")
+        return
+    if target.is_scheduling:
+        answer = client.post("plan", encode_request({"queues": text}), expect="yes")
+        typer.echo(f"\n{render(answer)}\n")
+        if not (answer["yes"] or force):
+            raise UserError("nothing was written, as it conflicts with running work; --force applies it anyway")
+    else:
+        typer.echo("There is no plan to show, as the scheduler is not scheduling.")
+    if dry_run:
+        typer.echo("Nothing was written, as this is a dry run.")
+        return
+    typer.echo(f"Wrote {target.write(text)}.")
+    target.wait_for(checksum, timeout)
+    typer.echo("It is in force.")
+
+
+def _read(file: Path) -> tuple[str, bytes]:
+    from shim.config.files import MAX_FILE_SIZE
+
+    if str(file) == STDIN:
+        return "<stdin>", sys.stdin.buffer.read(MAX_FILE_SIZE + 1)
+    return str(file), read_up_to(file, MAX_FILE_SIZE)
 
 
 def _text(name: str, result: "Verdict") -> str:

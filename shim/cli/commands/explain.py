@@ -7,19 +7,25 @@ import typer
 from shim.cli.client import Client, with_client
 from shim.cli.output import OutputFlag, print_result
 from shim.cli.reports.explanation import render
-from shim.cli.subjects import EXPLAINED, SubjectNamespaceFlag, parse_subject
+from shim.cli.subjects import EXPLAINED, SubjectNamespaceFlag, namespace_in, parse_subject
 
 
 @with_client
 def explain(
     client: Client,
     subject: Annotated[
-        str, typer.Argument(metavar="KIND/NAME", help="pod/NAME, app/ID, node/NAME, claim/NAME or queue/PATH.")
+        str,
+        typer.Argument(
+            metavar="KIND/NAME",
+            help="pod/NAME, job/NAME or another owner of pods, app/ID, node/NAME, claim/NAME, queue/PATH or "
+            "device/NODE/NAME.",
+        ),
     ],
-    namespace: SubjectNamespaceFlag = "default",
+    namespace: SubjectNamespaceFlag = None,
     output: OutputFlag = "text",
 ) -> None:
-    """Explain why a pod is pending and what would let it run, or describe a node, claim, queue or application."""
+    """Explain why a pod or job waits and what would let it run, or describe a node, claim, device or queue."""
+    namespace = client.use_namespace(namespace_in(subject, EXPLAINED) or namespace)
     kind, name = parse_subject(subject, namespace, EXPLAINED)
     answer = client.get(f"explain/{kind}/{name}", {"namespace": namespace}, expect="summary")
     print_result(answer, output, render)

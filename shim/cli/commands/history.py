@@ -9,7 +9,7 @@ import typer
 from shim.cli.client import Client, with_client
 from shim.cli.output import Output, OutputFlag, as_yaml, changes, print_result
 from shim.cli.reports.page import history as render_history
-from shim.cli.subjects import WITH_HISTORY, SubjectNamespaceFlag, parse_subject
+from shim.cli.subjects import WITH_HISTORY, SubjectNamespaceFlag, namespace_in, parse_subject
 from shim.cli.tables import Item
 from shim.util.errors import UserError
 
@@ -20,11 +20,12 @@ FOLLOW_SECONDS = 0.5
 def history(
     client: Client,
     subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help="node/NAME, pod/NAME or app/ID.")],
-    namespace: SubjectNamespaceFlag = "default",
+    namespace: SubjectNamespaceFlag = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing state changes as they happen.")] = False,
     output: OutputFlag = "text",
 ) -> None:
     """List an object's state changes, with the time and cause of each."""
+    namespace = client.use_namespace(namespace_in(subject, WITH_HISTORY) or namespace)
     kind, name = parse_subject(subject, namespace, WITH_HISTORY)
     fetch = partial(client.items, f"history/{kind}/{name}")
     if not follow:

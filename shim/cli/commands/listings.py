@@ -8,13 +8,17 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from shim.cli.client import Client, Unavailable, with_client
+from shim.cli.client import Client, with_client
+from shim.cli.failures import Unavailable
+from shim.cli.http_port import HttpPort
 from shim.cli.output import ListingOutputFlag, Output, changes, print_result
 from shim.cli.tables import NONE, Item, Table, amount, amounts, listed, resource_label, resource_names
 from shim.model.resources import PODS
+from shim.util.text import shorten
 
 WATCH_SECONDS = 2.0
 MAX_NAMED = 3
+MAX_REASON = 70
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
@@ -22,25 +26,62 @@ _QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING")
 _RESOURCE_HEADINGS = ("RESOURCE", "USED", "GUARANTEED", "MAX", "PENDING", "USAGE")
 
 WatchFlag = Annotated[bool, typer.Option("--watch", "-w", help="Print the list again whenever it changes.")]
+NamespaceFlag = Annotated[
+    str,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="Only those used by this namespace.",
+        show_default="all that you may see",
+    ),
+]
+UserFlag = Annotated[str, typer.Option(metavar="NAME", help="Only those used by this user, who submitted the pods.")]
+PodSelectorFlag = Annotated[
+    str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Label selector for pods, such as team=vision.")
+]
+NodeSelectorFlag = Annotated[
+    str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Label selector for nodes, such as rack=1.")
+]
+QueueFlag = Annotated[
+    str, typer.Option(metavar="QUEUE", help="Only those in this queue or below it. The end of its path is enough.")
+]
 Tabulate = Callable[[list[Item], bool], Table]  # given the items, and whether the table is wide
 
 
 @with_client
-def queues(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag = False) -> None:
+def queues(
+    client: Client,
+    namespace: NamespaceFlag = "",
+    user: UserFlag = "",
+    selector: PodSelectorFlag = "",
+    output: ListingOutputFlag = "text",
+    watch: WatchFlag = False,
+) -> None:
     """Show the queue tree, with each queue's usage, guarantee and maximum."""
-    _show(client, "queues", _queue_table, output, watch)
+    _show(client, "queues", _queue_table, output, watch, namespace=namespace, user=user, selector=selector)
 
 
 @with_client
-def nodes(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag = False) -> None:
+def nodes(
+    client: Client,
+    namespace: NamespaceFlag = "",
+    user: UserFlag = "",
+    selector: NodeSelectorFlag = "",
+    output: ListingOutputFlag = "text",
+    watch: WatchFlag = False,
+) -> None:
     """List the nodes, with their state and resource usage."""
-    _show(client, "nodes", _node_table, output, watch)
+    _show(client, "nodes", _node_table, output, watch, namespace=namespace, user=user, selector=selector)
 
 
 @with_client
 def apps(
     client: Client,
-    queue: Annotated[str, typer.Option(metavar="QUEUE", help="Only those in this queue or below it.")] = "",
+    namespace: NamespaceFlag = "",
+    user: UserFlag = "",
+    selector: PodSelectorFlag = "",
+    queue: QueueFlag = "",
     ended: Annotated[
         bool, typer.Option("--ended", help="Include those that completed, failed or were rejected.")
     ] = False,
@@ -48,18 +89,41 @@ def apps(
     watch: WatchFlag = False,
 ) -> None:
     """List the applications. With -o wide, also show why their pods are waiting."""
-    _show(client, "apps", _app_table, output, watch, queue=queue, ended="true" if ended else "")
+    filters = {"namespace": namespace, "user": user, "selector": selector, "queue": queue}
+    _show(client, "apps", _app_table, output, watch, **filters, ended="true" if ended else "")
+
+
+@with_client
+def pods(
+    client: Client,
+    namespace: NamespaceFlag = "",
+    user: UserFlag = "",
+    selector: PodSelectorFlag = "",
+    queue: QueueFlag = "",
+    node: Annotated[
+        str, typer.Option(metavar="NAME", help="Only those on this node, including other schedulers' pods.")
+    ] = "",
+    waiting: Annotated[bool, typer.Option("--waiting", help="Only those that have no node yet.")] = False,
+    output: ListingOutputFlag = "text",
+    watch: WatchFlag = False,
+) -> None:
+    """List the scheduler's pods, with their queues and why they are waiting."""
+    filters = {"namespace": namespace, "user": user, "selector": selector, "queue": queue, "node": node}
+    _show(client, "pods", _pod_table, output, watch, **filters, waiting="true" if waiting else "")
 
 
 @with_client
 def devices(
     client: Client,
+    namespace: NamespaceFlag = "",
+    user: UserFlag = "",
+    selector: NodeSelectorFlag = "",
     node: Annotated[str, typer.Option(metavar="NAME", help="Only those that are available to this node.")] = "",
     output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
     """List the DRA devices, with the claims and pods that use them."""
-    _show(client, "devices", _device_table, output, watch, node=node)
+    _show(client, "devices", _device_table, output, watch, node=node, namespace=namespace, user=user, selector=selector)
 
 
 @with_client
@@ -70,11 +134,19 @@ def groups(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag 
 
 def _show(client: Client, kind: str, tabulate: Tabulate, output: Output, watch: bool, **filters: str) -> None:
     def print_items(items: list[Item]) -> None:
+        if (
+            not isinstance(transport := client.transport, HttpPort)
+            and transport.confined
+            and not given
+            and kind != "queues"
+        ):
+            typer.echo(f"Showing namespace {transport.namespace} only, as you may not see all of them.", err=True)
         if items or output in ("json", "yaml"):
             print_result({"items": items}, output, lambda _: tabulate(items, output == "wide").render())
         else:
             typer.echo(f"No {kind} found.", err=True)
 
+    client.use_namespace(given := filters.get("namespace"))
     fetch = partial(client.items, kind, filters)
     if not watch:
         print_items(fetch())
@@ -134,7 +206,20 @@ def _app_table(items: list[Item], wide: bool) -> Table:
         _Column("AGE", lambda app: _age(app["submitted"])),
         _Column("USED", lambda app: amounts(app["used"], wide=wide)),
         _Column("PENDING", lambda app: amounts(app["pending"], wide=True), wide),
+        _Column("NAMESPACE", "namespace", wide),
         _Column("MESSAGE", "message", wide),
+    )
+
+
+def _pod_table(items: list[Item], wide: bool) -> Table:
+    return _table(
+        items,
+        *(_Column(key.upper(), key) for key in ("name", "queue", "state", "node")),
+        _Column("AGE", lambda pod: _age(pod["created"]) if pod["created"] else ""),
+        _Column("APPLICATION", "application", wide),
+        _Column("USER", "user", wide),
+        _Column("REQUESTS", lambda pod: amounts(pod["requests"], wide=False), wide),
+        _Column("REASON", lambda pod: pod["reason"] if wide else shorten(pod["reason"], MAX_REASON)),
     )
 
 

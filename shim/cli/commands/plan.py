@@ -21,8 +21,15 @@ def plan(
         typer.Option("--filename", "-f", metavar="FILE", help="Manifests to try; - for stdin. May be repeated."),
     ] = None,
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="Namespace for objects that do not set one.")
-    ] = "default",
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            metavar="NAME",
+            help="Namespace for objects that do not set one.",
+            show_default="the context's, or default",
+        ),
+    ] = None,
     queues: Annotated[Path | None, typer.Option(metavar="FILE", help="A new queue configuration to try.")] = None,
     drain: Annotated[list[str] | None, typer.Option(metavar="NODE", help="A node to drain. May be repeated.")] = None,
     output: OutputFlag = "text",
@@ -34,9 +41,11 @@ def plan(
     try:
         if not (files or queues or drain):
             raise UserError("give -f FILE, --queues FILE or --drain NODE")
-        objects, notes = _read_manifests(files or [], namespace)
-        request = {"objects": objects, "drain": drain or [], "queues": queues and _read_queues(queues)}
-        answer = client.post("plan", _encode(request), expect="yes")
+        objects, notes = _read_manifests(files or [], client.use_namespace(namespace))
+        if len(used := {each["metadata"].get("namespace") for each in objects if "metadata" in each} - {None}) == 1:
+            client.use_namespace(*used)
+        request = {"objects": objects, "drain": drain or [], "queues": queues and read_queues(queues)}
+        answer = client.post("plan", encode_request(request), expect="yes")
     except UserError as error:
         complain(str(error))
         raise typer.Exit(EXIT_ERROR) from None
@@ -63,7 +72,7 @@ def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, An
     return [{**each.body, "kind": each.kind} for each in wanted], notes
 
 
-def _read_queues(path: Path) -> str:
+def read_queues(path: Path) -> str:
     from shim.config.files import read_queue_file
     from shim.config.load import InvalidConfiguration, load
 
@@ -75,7 +84,7 @@ def _read_queues(path: Path) -> str:
     return text
 
 
-def _encode(request: dict[str, Any]) -> bytes:
+def encode_request(request: dict[str, Any]) -> bytes:
     import msgspec
 
     from shim.model.plans import MAX_REQUEST_BYTES

@@ -10,7 +10,7 @@ import typer
 from shim.cli.output import OutputFlag, print_result
 from shim.cli.reports.explanation import render as render_explanation
 from shim.cli.reports.page import history as render_history
-from shim.cli.subjects import EXPLAINED, WITH_HISTORY, SubjectNamespaceFlag, parse_subject
+from shim.cli.subjects import EXPLAINED, WITH_HISTORY, parse_subject
 from shim.cli.tables import Item
 from shim.util.errors import UserError
 from shim.util.text import printable
@@ -31,7 +31,9 @@ def replay(
     explain: Annotated[
         str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was at that point.")
     ] = None,
-    namespace: SubjectNamespaceFlag = "default",
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="Namespace of the object.")
+    ] = "default",
     output: OutputFlag = "text",
 ) -> None:
     """Replay a recorded journal, without a cluster.

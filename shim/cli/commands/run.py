@@ -36,6 +36,7 @@ def run(
     namespace: NamespaceFlag = "yunikorn",
     core: run_flags.CoreFlag = None,
     listen: run_flags.ListenFlag = DEFAULT_LISTEN,
+    visibility_listen: run_flags.VisibilityListenFlag = None,
     queues: run_flags.QueuesFlag = None,
     node_selector: run_flags.NodeSelectorFlag = None,
     preempt_by: run_flags.PreemptByFlag = PreemptBy.EVICTION,
@@ -45,6 +46,7 @@ def run(
     device_binding_timeout: run_flags.DeviceBindingTimeoutFlag = _TEN_MINUTES,
     leader_elect: run_flags.LeaderElectFlag = False,
     lease_duration: run_flags.LeaseDurationFlag = _LEASE_DURATION,
+    advertise_host: run_flags.AdvertiseHostFlag = None,
     journal: run_flags.JournalFlag = None,
     journal_size: run_flags.JournalSizeFlag = _JOURNAL_SIZE,
     audit_interval: run_flags.AuditIntervalFlag = _TEN_MINUTES,
@@ -62,6 +64,8 @@ def run(
     max_gpus_total: group_flags.MaxGpusFlag = None,
     tls_cert: run_flags.TlsCertFlag = None,
     tls_key: run_flags.TlsKeyFlag = None,
+    visibility_tls_cert: run_flags.VisibilityTlsCertFlag = None,
+    visibility_tls_key: run_flags.VisibilityTlsKeyFlag = None,
     auth: run_flags.AuthFlag = run_flags.Auth.NONE,
     allow_origin: run_flags.AllowOriginFlag = None,
     core_client_cert: run_flags.CoreClientCertFlag = None,
@@ -102,6 +106,7 @@ def run(
         scaling = Scaling(load_config(nodes, node_groups, control_kubeconfig, deletion_format), policy)
     elif node_groups or control_kubeconfig or scale_dry_run:
         structlog.get_logger().warning("no node group is scaled, because --nodes was not given")
+    visibility = run_flags.visibility(visibility_listen, visibility_tls_cert, visibility_tls_key)
     options = RunOptions(
         kubeconfig=kubeconfig,
         scheduler_name=scheduler_name,
@@ -110,7 +115,7 @@ def run(
         core=core,
         core_tls=run_flags.core_tls(core, core_client_cert, core_client_key, core_ca, core_insecure),
         listen=listen,
-        exposure=run_flags.exposure(tls_cert, tls_key, auth, allow_origin),
+        exposure=run_flags.exposure(tls_cert, tls_key, auth, allow_origin, visibility, advertise_host),
         log_level=log_level,
         spread_devices=device_placement is DevicePlacement.SPREAD,
         parameter_schemas=parameter_schemas,

@@ -25,12 +25,12 @@ def _sections(item: Item) -> Iterator[Section]:
     yield "Gang", _gang(item["gang"]) if "gang" in item else []
     yield "Preemption", _preemption(item["preemption"]) if "preemption" in item else []
     yield "Node groups", [item["nodeGroups"]] if "nodeGroups" in item else []
-    yield "Pods", [some([pod["name"] for pod in item["pods"]])] if item.get("pods") else []
+    yield "Pods", [some([pod["name"] for pod in item["pods"]], item.get("podCount", 0))] if item.get("pods") else []
     yield "Reserved for", [some(item["keptFor"])] if item.get("keptFor") else []
     yield "Waiting pods", reasons(item.get("reasons", ()))
     if "suggestions" in item:
         lines = [f"{number}. {_suggestion(each)}" for number, each in enumerate(item["suggestions"], 1)]
-        yield "Each of these would let it run", lines
+        yield f"Each of these would let {item.get('example', 'it')} run", lines
         yield "What would let it run", [] if lines else ["no small change was found"]
 
 

@@ -32,6 +32,7 @@ def history(steps: Sequence[Item]) -> str:
     return Table([column.upper() for column in columns], [[step[key] for key in columns] for step in steps]).render()
 
 
-def some(names: Sequence[str]) -> str:
-    more = len(names[MAX_NAMED:])
+def some(names: Sequence[str], total: int = 0) -> str:
+    """`total` is how many there are, if `names` has only the first."""
+    more = max(0, max(total, len(names)) - MAX_NAMED)
     return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more else "")

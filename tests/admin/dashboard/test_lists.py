@@ -30,7 +30,9 @@ async def test_nodes_are_found_by_state_name_and_label(http, rig):
     assert (names(draining), draining["states"]) == (["spare"], {"Healthy": 2, "Draining": 1})
     assert names(await get(http, "nodes", q="GPU-1")) == ["gpu-1", "gpu-10"]
     assert names(await get(http, "nodes", name="gpu-1")) == ["gpu-1"]
-    assert names(await get(http, "nodes", q="zone=east")) == ["gpu-10"]
+    assert names(await get(http, "nodes", q="zone=East")) == ["gpu-10"]
+    assert names(await get(http, "nodes", q="zone=Eas")) == []
+    assert names(await get(http, "nodes", q="zone notin (East)")) == ["gpu-1", "spare"]
 
 
 async def test_a_node_counts_every_schedulers_pods_and_names_who_holds_its_devices(http):
@@ -45,16 +47,16 @@ async def test_a_node_counts_every_schedulers_pods_and_names_who_holds_its_devic
 async def test_waiting_pods_include_those_that_the_core_never_sees(http, rig):
     rig.advance(5)
     rig.apply(pod("gated", schedulingGates=[{"name": "approval"}]))
-    assert names(await get(http, "waiting"))[-1] == "default/gated"
-    assert names(await get(http, "waiting", q="scheduling gates")) == ["default/gated"]
-    (waiting,) = (await get(http, "waiting", q="train"))["items"]
+    assert names(await get(http, "pods", waiting="true"))[-1] == "default/gated"
+    assert names(await get(http, "pods", waiting="true", q="scheduling gates")) == ["default/gated"]
+    (waiting,) = (await get(http, "pods", waiting="true", q="train"))["items"]
     assert (waiting["queue"], waiting["reason"]) == ("root.ml", rig.reason("train-1"))
 
 
 async def test_the_lists_outlast_the_core(http, core):
     await core.stop()
     assert names(await get(http, "nodes")) == ["gpu-1", "spare"]
-    assert names(await get(http, "waiting", q="train")) == ["default/train-1"]
+    assert names(await get(http, "pods", waiting="true", q="train")) == ["default/train-1"]
 
 
 @pytest.mark.parametrize(("path", "status"), [("/ui/routes.py", 404), ("/api/v1/dashboard/nodes?page=two", 400)])

@@ -1,6 +1,7 @@
 {{- $name := printf "%s-scheduler" .Release.Name }}
 {{- $component := list . "scheduler" }}
 {{- $http := .Values.http }}
+{{- $visibility := .Values.visibility }}
 {{- $scaling := .Values.autoscaling }}
 {{- $tlsSecret := include "ykshim.httpSecret" . }}
 {{- $scheme := $tlsSecret | empty | ternary "HTTP" "HTTPS" }}
@@ -48,6 +49,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --scheduler-name={{ .Values.schedulerName }}
             - --leader-elect
+            - --advertise-host=$(POD_IP)
             - --lease-duration={{ .Values.leaseDuration }}
             - --device-placement={{ .Values.devicePlacement }}
             - --preempt-by={{ .Values.preemptBy }}
@@ -74,6 +76,11 @@ spec:
             - --tls-cert=/etc/ykshim/tls/tls.crt
             - --tls-key=/etc/ykshim/tls/tls.key
             {{- end }}
+            {{- if $visibility.enabled }}
+            - --visibility-listen=0.0.0.0:{{ $visibility.port }}
+            - --visibility-tls-cert=/etc/ykshim/visibility/tls.crt
+            - --visibility-tls-key=/etc/ykshim/visibility/tls.key
+            {{- end }}
             {{- if $http.authenticate }}
             - --auth=kubernetes
             {{- end }}
@@ -86,7 +93,12 @@ spec:
             {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-          ports: [{name: http, containerPort: {{ $http.port }}}]
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: http, containerPort: {{ $http.port }}}
+            {{- if $visibility.enabled }}
+            - {name: visibility, containerPort: {{ $visibility.port }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
@@ -103,6 +115,7 @@ spec:
           resources: {{ toJson .Values.resources }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: visibility, mountPath: /etc/ykshim/visibility, readOnly: true}
             - {name: files, mountPath: /etc/ykshim/files, readOnly: true}
             {{- if $tlsSecret }}
             - {name: tls, mountPath: /etc/ykshim/tls, readOnly: true}
@@ -118,6 +131,7 @@ spec:
         - {{ merge (dict "name" "journal") (.Values.journal.volume | default (dict "emptyDir" dict)) | toJson }}
         {{- end }}
         - {name: tmp, emptyDir: {}}
+        - {name: visibility, secret: {secretName: {{ $name }}-tls}}
         - {name: files, configMap: {name: {{ $name }}}}
         {{- with $tlsSecret }}
         - {name: tls, secret: {secretName: {{ . }}}}
@@ -134,7 +148,11 @@ metadata:
   labels: {{- include "ykshim.selector" $component | nindent 4 }}
 spec:
   selector: {{- include "ykshim.selector" $component | nindent 4 }}
-  ports: [{name: http, port: {{ $http.port }}, targetPort: http}]
+  ports:
+    - {name: http, port: {{ $http.port }}, targetPort: http}
+    {{- if $visibility.enabled }}
+    - {name: visibility, port: {{ $visibility.port }}, targetPort: visibility}
+    {{- end }}
 ---
 {{ include "ykshim.budget" $component }}
 ---

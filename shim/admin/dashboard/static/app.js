@@ -2,15 +2,16 @@
 
 import { addressOf, here, hereWith } from "./address.js";
 import { get, token } from "./api.js";
+import { appsPage } from "./apps.js";
 import { h, update } from "./dom.js";
-import { clock, number, sentence } from "./format.js";
+import { age, clock, number, sentence } from "./format.js";
 import { groupsPage } from "./groups.js";
 import { nodesPage } from "./nodes.js";
+import { waitingPage } from "./pods.js";
 import { queuesPage } from "./queues.js";
 import { statesPage } from "./states.js";
 import { subjectPage } from "./subject.js";
-import { waitingPage } from "./waiting.js";
-import { badge, empty, heading, muted } from "./widgets.js";
+import { empty, heading, muted } from "./widgets.js";
 
 const MIN_PAUSE_MS = 2_000;
 const MAX_PAUSE_MS = 30_000;
@@ -18,15 +19,24 @@ const MAX_PAUSE_MS = 30_000;
 const PAUSE_FACTOR = 20;
 const TYPING_MS = 150;
 
-const TABS = { queues: "Queues", nodes: "Nodes", waiting: "Waiting", states: "States", groups: "Node groups" };
-const TAB_OF = { queue: "queues", node: "nodes" };
+const TABS = {
+  queues: "Queues",
+  apps: "Applications",
+  waiting: "Waiting",
+  nodes: "Nodes",
+  states: "States",
+  groups: "Node groups",
+};
+const CLUSTER_TABS = ["nodes", "states"]; // not for someone who may see only one namespace
+const TAB_OF = { queue: "queues", app: "apps", node: "nodes", device: "nodes" };
 const PAGES = new Map([
   ["queues", queuesPage],
+  ["apps", appsPage],
   ["nodes", nodesPage],
   ["waiting", waitingPage],
   ["states", statesPage],
   ["groups", groupsPage],
-  ...["pod", "app", "node", "claim", "queue"].map((kind) => [kind, subjectPage]),
+  ...["pod", "app", "node", "claim", "queue", "device"].map((kind) => [kind, subjectPage]),
 ]);
 
 const byId = (id) => document.getElementById(id);
@@ -34,7 +44,7 @@ const [main, signIn] = [byId("page"), byId("sign-in")];
 
 let round = new AbortController();
 let timer;
-let overview = { groups: [] };
+let overview = {};
 let shown = null; // the subject on screen, and when it was fetched
 
 function refreshIn(milliseconds) {
@@ -48,7 +58,7 @@ async function refresh() {
   const ask = (path, parameters) => get(path, parameters, signal);
   const [place, started] = [here(), performance.now()];
   const [status, content] = await Promise.allSettled([
-    fetchOverview(ask),
+    ask("dashboard/summary"),
     (PAGES.get(place.view) ?? lostPage)(ask, place),
   ]);
   if (signal.aborted) return;
@@ -57,13 +67,8 @@ async function refresh() {
   overview = status.value ?? overview;
   showHeader(place, status.value);
   showPage(place, content.value);
-  showNotice(error, content.status === "rejected");
+  showNotice(error, content.status === "rejected", status.value);
   refreshIn(Math.min(MAX_PAUSE_MS, Math.max(MIN_PAUSE_MS, error ? 0 : PAUSE_FACTOR * (performance.now() - started))));
-}
-
-async function fetchOverview(ask) {
-  const [summary, leader, groups] = await Promise.all([ask("dashboard/summary"), ask("leader"), ask("groups")]);
-  return { ...summary, ...leader, groups: groups.items };
 }
 
 function lostPage() {
@@ -71,7 +76,7 @@ function lostPage() {
 }
 
 function showHeader({ view, name }, status) {
-  const counts = { nodes: overview.nodes, waiting: overview.waitingPods, groups: overview.groups.length };
+  const counts = { nodes: overview.nodes, waiting: overview.waitingPods, groups: overview.groups };
   const tab = ([each, title]) =>
     h(
       "a",
@@ -82,16 +87,18 @@ function showHeader({ view, name }, status) {
   update(
     byId("tabs"),
     Object.entries(TABS)
-      .filter(([each]) => each !== "groups" || counts.groups)
+      .filter(([each]) => (each === "groups" ? counts.groups : !(overview.namespace && CLUSTER_TABS.includes(each))))
       .map(tab),
   );
-  update(byId("role"), status ? role(status) : h("span", { class: "badge bad" }, "Offline"));
+  update(byId("role"), health(status));
   document.title = `${name || (PAGES.has(view) && TABS[view]) || "No such page"} · ykshim`;
 }
 
-function role({ role, identity, leader }) {
-  if (role === "standby") return [`${leader || "Nobody"} leads `, badge("Standby")];
-  return [identity && `${identity} leads `, h("span", { class: "badge good" }, "Live")];
+function health(status) {
+  if (!status) return h("span", { class: "badge bad" }, "Offline");
+  const { leader, namespace, notReady, staleSeconds } = status;
+  const [kind, text] = staleSeconds ? ["bad", "Stale"] : notReady ? ["bad", "Not scheduling"] : ["good", "Live"];
+  return [namespace ? `Namespace ${namespace} ` : leader && `${leader} leads `, h("span", { class: `badge ${kind}` }, text)];
 }
 
 // Without new content the old stays, if it is of the same subject.
@@ -108,11 +115,18 @@ function showPage({ view, name }, content) {
   }
 }
 
-function showNotice(error, isStale) {
-  const trouble = error?.message ?? (overview.notReady && `The scheduler is not ready: ${overview.notReady}`);
-  const dated = isStale && shown?.time && ` This page is from ${clock(shown.time)}.`;
-  update(byId("notice"), trouble && h("p", {}, sentence(trouble), dated, error && " Trying again."));
-  main.classList.toggle("stale", isStale);
+function showNotice(error, isStale, status) {
+  const { notReady, staleSeconds, configurationProblem } = status ?? {};
+  const since = (time) => `${clock(time)}, ${age(time)} ago`;
+  const dated = isStale && shown?.time && ` This page is from ${since(shown.time)}.`;
+  const old = staleSeconds > 0 && ` What it knows of the cluster is from ${since(Date.now() - 1000 * staleSeconds)}.`;
+  update(
+    byId("notice"),
+    notReady && h("p", {}, sentence(`The scheduler is not ready: ${notReady}`), old, error?.message === notReady && dated),
+    error && error.message !== notReady && h("p", {}, sentence(error.message), dated, " Trying again."),
+    configurationProblem && h("p", {}, sentence(`The latest queue configuration is invalid and not in force: ${configurationProblem}`)),
+  );
+  main.classList.toggle("stale", isStale || staleSeconds > 0);
 }
 
 function askForToken(error) {
@@ -131,7 +145,7 @@ signIn.addEventListener("submit", (event) => {
   refreshIn(0);
 });
 main.addEventListener("input", (event) => {
-  history.replaceState(null, "", hereWith({ q: event.target.value }));
+  history.replaceState(null, "", hereWith({ [event.target.name]: event.target.value }));
   refreshIn(TYPING_MS);
 });
 addEventListener("keydown", (event) => {

@@ -63,5 +63,7 @@ function patch(node, model) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
   if (node instanceof HTMLInputElement && node !== document.activeElement) node.value = model.value;
+  const chosen = model.value;
   patchChildren(node, [...model.childNodes]);
+  if (node instanceof HTMLSelectElement && node !== document.activeElement) node.value = chosen;
 }

@@ -33,11 +33,11 @@ const PARTS = [
         ),
       ),
   ],
-  ["keptFor", "Room kept for", (pods) => h("p", {}, pods.join(", "))],
+  ["keptFor", "Reserved for", (pods) => h("p", {}, pods.join(", "))],
 ];
 
 export function evidence(explanation) {
-  const isShown = ([field]) => field in explanation && (explanation[field].length !== 0 || field === "suggestions");
+  const isShown = ([field]) => explanation[field] !== undefined && (explanation[field].length !== 0 || field === "suggestions");
   return PARTS.filter(isShown).map(([field, title, draw]) => card(title, draw(explanation[field], explanation)));
 }
 
@@ -143,7 +143,7 @@ function gang({ state, style, timeoutSeconds, groups }) {
     "Min member": "minMember",
     Pods: "pods",
     Placed: "placed",
-    "Room kept": "keptFor",
+    Reserved: "keptFor",
     Succeeded: "succeeded",
   };
   const figures = Object.entries(counts).map(([title, field]) => [title, (group) => number(group[field]), "figure"]);

@@ -7,14 +7,14 @@ import { badge, card, empty, filterBox, heading, link, meter, muted, pager, tabl
 const PAGE_SIZE = 100;
 
 export async function queuesPage(get, { parameters }) {
-  const [{ items: queues }, { states }] = await Promise.all([get("queues"), get("fsm/node")]);
+  const [{ items: queues }, nodes] = await Promise.all([get("queues"), get("fsm/node").catch(() => null)]);
   const root = queues[0];
   const found = withAncestors(queues, (parameters.q ?? "").trim().toLowerCase());
   const page = Math.max(1, Math.min(parseInt(parameters.page) || 1, Math.ceil(found.length / PAGE_SIZE)));
   const shown = found.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE);
   return [
     heading("Queues", filterBox("Filter by path")),
-    totals(root, states),
+    totals(root, nodes?.states),
     pager({ page, pageSize: PAGE_SIZE, total: found.length }),
     card("", shown.length ? tree(shown, root) : empty("No queue matches.")),
     h(
@@ -33,12 +33,13 @@ function withAncestors(queues, text) {
   return queues.filter((queue) => paths.has(queue.path));
 }
 
+// Someone who may see only one namespace gets no states of nodes.
 function totals(root, states) {
-  const nodes = states.reduce((sum, state) => sum + state.count, 0);
-  const healthy = states.find((state) => state.name === "Healthy").count;
+  const nodes = states?.reduce((sum, state) => sum + (state.final ? 0 : state.count), 0);
+  const healthy = states?.find((state) => state.name === "Healthy").count;
   return tiles([
-    ["Healthy nodes", link("nodes", "", number(healthy)), `of ${number(nodes)}`],
-    ["Running applications", number(root.runningApplications)],
+    ...(states ? [["Healthy nodes", link("nodes", "", number(healthy)), `of ${number(nodes)}`]] : []),
+    ["Running applications", link("apps", "", number(root.runningApplications))],
     ["Placed pods", number(root.placedPods)],
     ["Pods waiting in queues", link("waiting", "", number(root.waitingPods))],
   ]);
@@ -71,7 +72,7 @@ function queueName(queue) {
   );
 }
 
-function usage(queue, root) {
+export function usage(queue, root) {
   const limits = queue === root ? {} : { ...queue.guaranteed, ...queue.max };
   const one = (name) =>
     meter(name, {

@@ -19,7 +19,7 @@ export async function statesPage(get, { name }) {
   const choices = Object.entries(MACHINES).map(([each, title]) =>
     choice(addressOf("states", each), each === kind, title),
   );
-  const listOf = (state) => kind === "node" && addressOf("nodes", "", { state });
+  const listOf = (state) => kind !== "task" && addressOf(kind === "node" ? "nodes" : "apps", "", { state });
   return [
     heading("State machines"),
     h("div", { class: "toolbar" }, h("nav", { "aria-label": "Machines" }, choices)),

@@ -1,12 +1,16 @@
-// The page of one pod, application, node, claim or queue: its explanation, and its timeline.
+// The page of one pod, application, node, claim, queue or device: its explanation, and its timeline.
 
+import { appsOf } from "./apps.js";
 import { h } from "./dom.js";
 import { evidence } from "./evidence.js";
 import { clock, sentence } from "./format.js";
-import { badge, card, heading, muted, table, tags } from "./widgets.js";
+import { podsOf } from "./pods.js";
+import { usage } from "./queues.js";
+import { badge, breakable, card, heading, muted, table, tags } from "./widgets.js";
 
-const KINDS = { pod: "Pod", app: "Application", node: "Node", claim: "Claim", queue: "Queue" };
+const KINDS = { pod: "Pod", app: "Application", node: "Node", claim: "Claim", queue: "Queue", device: "Device" };
 const WITH_HISTORY = ["pod", "app", "node"];
+const WITH_PODS = ["queue", "app", "node"];
 
 const TIMELINE = [
   ["Time", (step) => h("time", { datetime: step.time, title: step.time }, clock(step.time))],
@@ -15,19 +19,31 @@ const TIMELINE = [
   ["Cause", (step) => step.cause, "prose"],
 ];
 
-export async function subjectPage(get, { view: kind, name }) {
+export async function subjectPage(get, { view: kind, name, parameters }) {
   const path = `${kind}/${encodeURIComponent(name)}`;
-  const [explanation, history, nodes] = await Promise.all([
+  const isQueue = kind === "queue" && name;
+  const [explanation, history, nodes, queues, apps, pods] = await Promise.all([
     get(`explain/${path}`).catch(ifUnknown((message) => ({ summary: sentence(message) }))),
     WITH_HISTORY.includes(kind) && get(`history/${path}`).catch(ifUnknown(() => null)),
     kind === "node" && name && get("dashboard/nodes", { name }),
+    isQueue && get("queues"),
+    isQueue && appsOf(get, name, parameters.apps).catch(ifUnknown(() => null)),
+    WITH_PODS.includes(kind) && name && podsOf(get, kind, name, parameters.page).catch(ifUnknown(() => null)),
   ]);
   const node = nodes && nodes.items[0];
+  const queue = queues && queues.items.find((each) => each.path === explanation.name);
+  // These have fuller lists and bars of their own.
+  const parts = { ...explanation, inventory: node?.devices?.total ? node.devices : undefined };
+  if (WITH_PODS.includes(kind)) delete parts.pods;
+  if (queue) delete parts.used;
   return [
-    heading([muted(KINDS[kind]), " ", name], explanation.state && badge(explanation.state)),
+    heading([muted(KINDS[kind]), " ", breakable(name)], explanation.state && badge(explanation.state)),
     h("p", { class: "summary" }, explanation.summary),
     explanation.incomplete && h("p", { class: "muted" }, `Only part is shown: ${explanation.incomplete}.`),
-    evidence(node?.devices?.total ? { ...explanation, inventory: node.devices } : explanation),
+    queue && card("Usage", usage(queue, queues.items[0])),
+    evidence(parts),
+    apps,
+    pods,
     history &&
       card(
         "Timeline",

@@ -2,20 +2,26 @@
 
 import { addressOf, here, hereWith } from "./address.js";
 import { h, svg } from "./dom.js";
-import { amount, number, resourceLabel } from "./format.js";
+import { amount, number, resourceLabel, sentence } from "./format.js";
 
 const TONES = {
   good: ["Active", "Bound", "Healthy", "Running", "Allocated", "Steady", "free"],
   warn: ["Waiting", "Pending", "Gated", "BackingOff", "BackedOff", "Draining", "Recovering", "overlapped"],
   bad: ["NotReady", "Rejected", "Failed", "Halted"],
 };
+const HIDDEN = "(hidden)";
 const NEARLY_FULL = 0.9;
 
 export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "plain";
 export const badge = (state) => h("span", { class: `badge ${tone(state)}` }, state);
 export const muted = (...text) => h("span", { class: "muted" }, text);
 export const empty = (text) => h("p", { class: "empty" }, text);
-export const link = (kind, name, text = name) => h("a", { href: addressOf(kind, name) }, text);
+export const nothing = ({ mistake }, text) => empty(mistake ? sentence(mistake) : text);
+// A long name may wrap after a dot or a slash, as it does after a hyphen.
+export const breakable = (text) => text.split(/(?<=[./])(?=.)/).map((part, index) => [index > 0 && h("wbr", {}), part]);
+// What belongs to a namespace that the user may not see has no name, and no page.
+export const link = (kind, name, text = name) =>
+  name === HIDDEN ? muted(name) : h("a", { href: addressOf(kind, name) }, breakable(text));
 export const links = (kind, names) => names.map((name, index) => [index > 0 && ", ", link(kind, name)]);
 export const tags = (texts) =>
   h(
@@ -75,6 +81,7 @@ export function filterBox(label) {
   const value = here().parameters.q;
   return h("input", {
     id: "filter",
+    name: "q",
     type: "search",
     value,
     placeholder: label,
@@ -83,17 +90,37 @@ export function filterBox(label) {
   });
 }
 
+// Sets the parameter `name` of the address.
+export function select(name, all, values) {
+  const chosen = here().parameters[name] ?? "";
+  const option = (value) => h("option", { value, selected: value === chosen && "", "data-key": value }, value || all);
+  return h("select", { name, "aria-label": `Filter by ${name}` }, [...new Set(["", ...values, chosen])].map(option));
+}
+
+// Those in `apart` are not among "All".
+export function stateChoices(counts, chosen, apart = []) {
+  const all = Object.entries(counts).reduce((sum, [state, count]) => sum + (apart.includes(state) ? 0 : count), 0);
+  const states = Object.entries(chosen ? { ...counts, [chosen]: counts[chosen] ?? 0 } : counts);
+  return h(
+    "nav",
+    { "aria-label": "States" },
+    choice(hereWith({ state: "" }), !chosen, "All", " ", muted(number(all))),
+    states.map(([state, count]) => choice(hereWith({ state }), state === chosen, state, " ", muted(number(count)))),
+  );
+}
+
 export function choice(href, chosen, ...text) {
   return h("a", { href, class: "choice", "data-key": text[0], "aria-current": chosen && "true" }, text);
 }
 
-export function pager({ page, pageSize, total }) {
+// `parameter` holds the number of the page in the address.
+export function pager({ page, pageSize, total }, parameter = "page", label = "Paging") {
   const pages = Math.ceil(total / pageSize);
   const step = (text, to) => {
     const target = Math.min(pages, Math.max(1, to));
     return h(
       "a",
-      { class: "choice", href: hereWith({ page: target }), "aria-disabled": String(target === page) },
+      { class: "choice", href: hereWith({ page: here().parameters.page, [parameter]: target }), "aria-disabled": String(target === page) },
       text,
     );
   };
@@ -102,7 +129,7 @@ export function pager({ page, pageSize, total }) {
     pages > 1 &&
     h(
       "nav",
-      { class: "pager", "aria-label": "Paging" },
+      { class: "pager", "aria-label": label },
       muted(range),
       step("Previous", page - 1),
       step("Next", page + 1),

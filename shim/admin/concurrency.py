@@ -9,7 +9,7 @@ from shim.admin.errors import Refusal
 MAX_AT_ONCE = 4
 
 
-class Turnstile:
+class ConcurrencyLimit:
     def __init__(self) -> None:
         self._inside = 0
 
