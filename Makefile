@@ -9,7 +9,7 @@ demo: .venv/ready
 	$(BIN)/ykshim demo
 
 # The end-to-end tests mostly wait, so workers pay off even on two cores. Each has a sandbox of its own.
-test: .venv/ready
+test: .venv/ready .venv/browser
 	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile
 
 differential: .venv/ready
@@ -43,6 +43,13 @@ proto-check: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+# For the dashboard's tests: the machine's own Chromium, or else Debian's for root, or else Playwright's.
+.venv/browser: | .venv/ready
+	command -v chromium || command -v chromium-browser || command -v google-chrome || \
+		{ [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null; } || \
+		$(BIN)/playwright install --only-shell chromium
 	touch $@
 
 .venv/bench-ready: .venv/ready
