@@ -31,3 +31,14 @@ spec:
       {{- end }}
 {{- end }}
 {{- end }}
+{{- if .Values.grafanaDashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-grafana-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.grafanaDashboard.labels }}
+data:
+  ykshim.json: {{ .Files.Get "files/grafana-dashboard.json" | toJson }}
+{{- end }}
