@@ -12,9 +12,9 @@ import structlog
 
 from shim.admin.errors import Refusal
 from shim.admin.queries import Queries
-from shim.audit import watches
+from shim.audit import cache_comparer
+from shim.audit.core_comparer import CoreComparer
 from shim.audit.differences import Difference
-from shim.audit.holdings import Holdings
 from shim.dispatch.dispatcher import Dispatcher
 from shim.kube.errors import KubeError
 from shim.kube.informer import Informer
@@ -32,7 +32,7 @@ class Auditor:
     ) -> None:
         self._cache, self._link = dispatcher.cache, dispatcher.link
         self._informers, self._not_ready = informers, not_ready
-        self._holdings = Holdings(self._cache, queries)
+        self._core_comparer = CoreComparer(self._cache, queries)
         self._turn = asyncio.Lock()
         self._beyond_repair: list[Difference] = []
         self.audits = 0
@@ -80,13 +80,13 @@ class Auditor:
         return objects, differences
 
     async def _audit_watch(self, informer: Informer[Any]) -> tuple[int, list[Difference]]:
-        objects, differences = await watches.compare(informer, self._cache)
+        objects, differences = await cache_comparer.compare(informer, self._cache)
         if differences:
-            await watches.repair(informer, self._cache, differences)
+            await cache_comparer.repair(informer, self._cache, differences)
         return objects, differences
 
     async def _audit_core(self) -> list[Difference]:
-        differences = await self._holdings.compare()
+        differences = await self._core_comparer.compare()
         # A new core costs the waiting gangs their clocks, so it is not tried twice for the same differences.
         if any(difference not in self._beyond_repair for difference in differences):
             self._beyond_repair = await self._resend(differences)
@@ -104,7 +104,7 @@ class Auditor:
             async with asyncio.timeout(REPAIR_SECONDS):
                 while shared.registration in ("", drifted) or self._not_ready():  # noqa: ASYNC110
                     await asyncio.sleep(POLL_SECONDS)
-            return await self._holdings.compare()
+            return await self._core_comparer.compare()
         return differences
 
     def _count(self, differences: list[Difference]) -> None:

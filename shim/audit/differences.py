@@ -4,11 +4,11 @@ from typing import Literal
 
 import msgspec
 
-Seam = Literal["cache", "core"]
+Side = Literal["cache", "core"]
 
 
 class Difference(msgspec.Struct):
-    where: Seam  # the cache is held against the API server, and the core against the cache
+    where: Side  # the cache is held against the API server, and the core against the cache
     kind: str
     name: str
     expected: str

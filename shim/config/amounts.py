@@ -1,4 +1,4 @@
-"""The resource maps of a queue document, whose quantities are YuniKorn's and not those of Kubernetes."""
+"""The resource maps of a queue configuration, whose quantities are YuniKorn's and not those of Kubernetes."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The two ConfigMaps that configure the scheduler, merged into a queue document and typed settings."""
+"""The two ConfigMaps that configure the scheduler, merged into a queue configuration and typed settings."""
 
 import gzip
 import io

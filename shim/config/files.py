@@ -24,7 +24,7 @@ class Verdict:
     errors: tuple[Problem, ...]
     warnings: tuple[Problem, ...]
     loadable: bool
-    checksum: str | None  # of the queue document, if there is exactly one
+    checksum: str | None  # of the queue configuration, if there is exactly one
 
 
 @dataclass
@@ -65,7 +65,7 @@ def check_file(content: bytes) -> Verdict:
 
 
 def read_queue_file(path: Path) -> str:
-    """The queue document in a file of any of those forms, not yet validated. Raises UserError."""
+    """The queue configuration in a file of any of those forms, not yet validated. Raises UserError."""
     return queue_text_in(read_up_to(path, MAX_FILE_SIZE), str(path))
 
 
@@ -79,7 +79,7 @@ def queue_text_in(content: bytes, name: str) -> str:
         return text
     found = [settings for pair in _pairs(sources) if (settings := merge(*pair)).queue_text or settings.unreadable]
     if len(found) != 1 or found[0].unreadable:
-        problem = found[0].unreadable if len(found) == 1 else f"it holds {len(found)} queue documents, not one"
+        problem = found[0].unreadable if len(found) == 1 else f"it holds {len(found)} queue configurations, not one"
         raise UserError(f"{name}: {problem}")
     return found[0].queue_text
 
@@ -91,7 +91,7 @@ def _decode(content: bytes) -> str:
 
 
 def _find_sources(text: str, findings: Findings) -> list[_Source] | None:
-    """The ConfigMaps that the file holds or would render; None if it is a queue document itself."""
+    """The ConfigMaps that the file holds or would render; None if it is a queue configuration itself."""
     documents: list[Node] = []
     for document in yamltext.parse(text if text.strip() else "", MAX_VALUES):
         if _at(document, "partitions") and not _at(document, "kind") and not documents:
@@ -129,7 +129,7 @@ def _from_manifests(documents: list[Node], findings: Findings) -> list[_Source]:
     ours = [node for node in nodes if _text_at(node, "metadata", "name") in (DEFAULTS_NAME, CONFIGS_NAME)]
     if ours:
         return [_from_manifest(Section(node, findings)) for node in ours]
-    # A generator may still rename it, so any ConfigMap with a queue document is worth checking.
+    # A generator may still rename it, so any ConfigMap with a queue configuration is worth checking.
     sources = [_from_manifest(Section(node, findings)) for node in nodes if _has_queue_document(node)]
     if not sources:
         raise YamlError(f"no ConfigMap here is named {CONFIGS_NAME} or {DEFAULTS_NAME}, or has a queues.yaml")
@@ -190,7 +190,7 @@ def _pairs(sources: list[_Source]) -> Iterator[tuple[_Source | None, _Source]]:
 
 
 def _check_pair(defaults: _Source | None, configs: _Source, findings: Findings) -> str | None:
-    """Check the settings and the queue document that result, and return that document's checksum."""
+    """Check the settings and the queue configuration that result, and return that document's checksum."""
     settings = merge(defaults, configs)
     values = (defaults.values if defaults else {}) | configs.values
     for key, value in values.items():

@@ -1,4 +1,4 @@
-"""Checking and loading a whole queue document."""
+"""Checking and loading a whole queue configuration."""
 
 import hashlib
 import math

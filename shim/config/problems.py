@@ -1,4 +1,4 @@
-"""What is wrong with a queue document, and where."""
+"""What is wrong with a queue configuration, and where."""
 
 import difflib
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""One mapping of a queue document, read field by field under the typing rules of Go's YAML reader."""
+"""One mapping of a queue configuration, read field by field under the typing rules of Go's YAML reader."""
 
 from collections.abc import Collection
 from typing import TypeVar

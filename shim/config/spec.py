@@ -1,4 +1,4 @@
-"""A valid queue document, in the form that the core loads."""
+"""A valid queue configuration, in the form that the core loads."""
 
 from dataclasses import dataclass, field
 

@@ -2,23 +2,25 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterable
-from typing import Any
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partialmethod
+from typing import Any, cast
 
 import grpc
 import structlog
 
 from shim.cache.cache import Cache
-from shim.dispatch.secure_channel import secure_channel
 from shim.model.capabilities import capabilities
 from shim.model.wire import MAX_MESSAGE_BYTES, Response
 from shim.util.backoff import Backoff
 from shim.util.errors import UserError
-from shim.util.tls import TlsFiles
+from shim.util.tls import Rotation, TlsFiles
 from si_proto import si_pb2, si_pb2_grpc, sync_pb2, sync_pb2_grpc
 from si_proto.extensions_pb2 import Options
 
 log = structlog.get_logger()
+
 
 REGISTER_SECONDS = 60.0
 MAX_NAMED = 10
@@ -68,7 +70,7 @@ class Link:
     async def run(self) -> None:
         while True:
             try:
-                await self._converse()
+                await self._exchange()
             except* (grpc.aio.AioRpcError, LinkLost) as errors:
                 error = errors.exceptions[0]
                 cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
@@ -79,7 +81,7 @@ class Link:
             self._cache.core_lost("the link to the core was lost")
             await asyncio.sleep(self._backoff.next())
 
-    async def _converse(self) -> None:
+    async def _exchange(self) -> None:
         await self._register()
         streams: dict[type, Stream] = {
             si_pb2.NodeRequest: self._scheduler.UpdateNode(),
@@ -142,3 +144,48 @@ def _require_capable(core: si_pb2.RegisterResourceManagerResponse) -> None:
     if lacking := [name for name in capabilities() if name not in supported]:
         names = ", ".join(lacking[:MAX_NAMED]) + (" and more" if lacking[MAX_NAMED:] else "")
         raise UserError(f"the core does not support {names}; upgrade the core first")
+
+
+CHECK_SECONDS = 0.5
+_FINISH_SECONDS = 5.0
+
+
+@asynccontextmanager
+async def secure_channel(
+    address: str, files: TlsFiles, options: Sequence[tuple[str, int]]
+) -> AsyncIterator[grpc.aio.Channel]:
+    """A working connection is kept. The files are read again when none can be made."""
+    rotation = Rotation(files)
+
+    def connect() -> grpc.aio.Channel:
+        return grpc.aio.secure_channel(address, rotation.channel_credentials(), options)
+
+    async def follow() -> None:
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            if switch.current.get_state() is grpc.ChannelConnectivity.TRANSIENT_FAILURE and rotation.advance():
+                failed, switch.current = switch.current, connect()
+                await failed.close(_FINISH_SECONDS)
+
+    switch = _Switch(connect())
+    follower = asyncio.create_task(follow())
+    try:
+        yield cast(grpc.aio.Channel, switch)
+    finally:
+        follower.cancel()
+        await switch.current.close()
+
+
+class _Switch:
+    """As much of a channel as stubs use. A real channel's credentials are fixed, so each call takes the current one."""
+
+    def __init__(self, first: grpc.aio.Channel) -> None:
+        self.current = first
+
+    def _method(self, shape: str, *method: Any, **codecs: Any) -> Callable[..., Any]:
+        return lambda *request, **settings: getattr(self.current, shape)(*method, **codecs)(*request, **settings)
+
+    unary_unary = partialmethod(_method, "unary_unary")
+    unary_stream = partialmethod(_method, "unary_stream")
+    stream_unary = partialmethod(_method, "stream_unary")
+    stream_stream = partialmethod(_method, "stream_stream")

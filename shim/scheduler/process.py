@@ -22,8 +22,8 @@ def run_until_stopped(main: Callable[[], Coroutine[None, None, None]]) -> None:
     try:
         uvloop.run(_supervise(main))
     except ExceptionGroup as group:
-        if mendable := first_of(UserError, group):
-            raise mendable from None
+        if user_error := first_of(UserError, group):
+            raise user_error from None
         raise
 
 

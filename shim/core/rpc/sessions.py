@@ -2,20 +2,24 @@
 
 import asyncio
 import contextlib
+import grp
+import os
+import pwd
 import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 
 from shim.core.machine import Core
-from shim.core.rpc.groups import fill_in_groups
 from shim.core.rpc.timings import Timings
 from shim.model.wire import Request, Response
 from si_proto import si_pb2
 
 log = structlog.get_logger()
+
 
 STEPS_PER_TURN = 100
 MAX_RESOURCE_MANAGERS = 16
@@ -116,7 +120,7 @@ class Session:
                 await self._work.wait()
 
     def _fail(self, error: Exception) -> None:
-        """The state can no longer be trusted. The client registers again and sends it afresh."""
+        """The state can no longer be trusted. The client registers again and sends it all again."""
         log.error("the core failed", rm=self.core.request.rmID, exc_info=error)
         self.end(f"the core failed: {error!r}")
 
@@ -170,3 +174,22 @@ class Sessions:
     def end_all(self) -> None:
         for session in self.by_rm.values():
             session.end("the core is stopping")
+
+
+def fill_in_groups(request: si_pb2.ApplicationRequest) -> None:
+    """Give each user who came without groups those that this machine knows. May block on a name service."""
+    for addition in request.new:
+        if not addition.ugi.groups:
+            addition.ugi.groups.extend(_groups_of(addition.ugi.user))
+
+
+def _groups_of(user: str) -> list[str]:
+    try:
+        ids = os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
+    except (KeyError, ValueError, OSError):
+        return []
+    names = []
+    for group_id in ids:
+        with suppress(KeyError):
+            names.append(grp.getgrgid(group_id).gr_name)
+    return names

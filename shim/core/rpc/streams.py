@@ -42,18 +42,18 @@ class _Streams:
         )
 
     async def UpdateNode(self, requests: AsyncIterator[si_pb2.NodeRequest], context: Context) -> None:
-        await self._converse(requests, context, si_pb2.NodeResponse)
+        await self._exchange(requests, context, si_pb2.NodeResponse)
 
     async def UpdateApplication(self, requests: AsyncIterator[si_pb2.ApplicationRequest], context: Context) -> None:
-        await self._converse(requests, context, si_pb2.ApplicationResponse)
+        await self._exchange(requests, context, si_pb2.ApplicationResponse)
 
     async def UpdateAllocation(self, requests: AsyncIterator[si_pb2.AllocationRequest], context: Context) -> None:
-        await self._converse(requests, context, si_pb2.AllocationResponse)
+        await self._exchange(requests, context, si_pb2.AllocationResponse)
 
     async def Sync(self, requests: AsyncIterator[sync_pb2.SyncRequest], context: Context) -> None:
-        await self._converse(requests, context, sync_pb2.SyncResponse)
+        await self._exchange(requests, context, sync_pb2.SyncResponse)
 
-    async def _converse(self, requests: AsyncIterator[Request], context: Context, answers: type) -> None:
+    async def _exchange(self, requests: AsyncIterator[Request], context: Context, answers: type) -> None:
         """A stream belongs to the resource manager that its requests name."""
         stream = _Stream(context, answers)
         try:

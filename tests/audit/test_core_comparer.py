@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from shim.audit import holdings
+from shim.audit import core_comparer
 from shim.audit.auditor import Auditor
 from shim.core.views.registry import query
 from shim.sandbox import manifests
@@ -43,7 +43,7 @@ def rig():
 
 @pytest.fixture
 def queries(rig, monkeypatch):
-    monkeypatch.setattr(holdings, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(core_comparer, "PAUSE_SECONDS", 0)
     return RigQueries(rig)
 
 

@@ -29,14 +29,14 @@ KEYS_PER_TURN = 2000
 _decode = msgspec.json.Decoder(tuple[str, str, str]).decode
 
 
-class Holdings:
+class CoreComparer:
     """Every method raises Refusal while the core is away."""
 
     def __init__(self, cache: Cache, queries: Queries) -> None:
         self._cache, self._queries = cache, queries
 
     async def compare(self) -> list[Difference]:
-        suspects = await self._survey()
+        suspects = await self._find_suspects()
         for _ in range(LOOKS):
             if not suspects:
                 break
@@ -45,7 +45,7 @@ class Holdings:
             suspects = {key: pair for key, pair in suspects.items() if again.get(key) == pair}
         return [Difference("core", kind, self._name(kind, key), *pair) for (kind, key), pair in suspects.items()]
 
-    async def _survey(self) -> Suspects:
+    async def _find_suspects(self) -> Suspects:
         seen: set[Key] = set()
         suspects: Suspects = {}
         async with aclosing(self._queries.batches("inventory")) as batches:
