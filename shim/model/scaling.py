@@ -24,6 +24,7 @@ class Offer(Slim, frozen=True):
     room: int = 0  # how many more may be requested
     obstacle: str = ""  # what limits `room`
     counts_as: dict[str, int] = {}  # what one node counts against the cluster's limits
+    features: frozenset[str] | None = None  # what its nodes declare; if unknown, whatever any node of the cluster does
 
 
 class GrowthQuestion(Slim, frozen=True):

@@ -5,6 +5,7 @@ from shim.core.plugins.fit import Fit
 from shim.core.plugins.host_ports import HostPorts
 from shim.core.plugins.inter_pod import InterPod
 from shim.core.plugins.node_affinity import NodeAffinity
+from shim.core.plugins.node_features import NodeDeclaredFeatures
 from shim.core.plugins.node_schedulable import NodeSchedulable
 from shim.core.plugins.plugin import Plugin
 from shim.core.plugins.taints import Taints
@@ -18,6 +19,7 @@ PLUGINS: tuple[type[Plugin], ...] = (
     NodeSchedulable,
     NodeAffinity,
     Taints,
+    NodeDeclaredFeatures,
     Fit,
     Volumes,
     HostPorts,

@@ -59,17 +59,3 @@ class Shared(Generic[K, V]):
             return None
         del self._users[key]
         return self.values.pop(key)
-
-
-class Recent(Generic[K, V]):
-    """One value per key, for the keys that were asked for most recently."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self.kept: dict[K, V] = {}  # the least recently used first
-
-    def get(self, key: K, make: Callable[[], V]) -> V:
-        value = self.kept[key] = self.kept.pop(key) if key in self.kept else make()
-        if len(self.kept) > self._limit:
-            del self.kept[next(iter(self.kept))]
-        return value

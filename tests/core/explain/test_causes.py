@@ -113,6 +113,7 @@ CASES = {
     "limit-max": ("lower-request raise-quota", [N, queued("p", "limited", memory="2Gi")]),
     "max-applications": ("raise-max-applications", [N, queued("other", "single"), queued("p", "single")]),
     "unknown-field": ("", [N, pod("p", future=True)]),
+    "node-feature": ("", [N, pod("p", hostNetwork=True, hostUsers=False)]),
     "node-closed": ("", [N, close_node, pod("p")]),
     "node-not-ours": ("", [N, pod("p")]),
     "node-cordoned": ("uncordon", [node("n", unschedulable=True), pod("p")]),

@@ -31,6 +31,31 @@ def rig():
     return Rig()
 
 
+@pytest.mark.parametrize(
+    ("feature", "spec"),
+    [
+        ("UserNamespacesHostNetworkSupport", {"hostNetwork": True, "hostUsers": False}),
+        ("VolumeBindMountOptions", {"containers": [{"volumeMounts": [{"bindMountOptions": ["noexec"]}]}]}),
+        (
+            "RestartAllContainersOnContainerExits",
+            {"initContainers": [{"restartPolicyRules": [{"action": "RestartAllContainers"}]}]},
+        ),
+    ],
+)
+@pytest.mark.parametrize("crowd", [0, 40])
+def test_a_pod_waits_for_a_node_that_declares_its_feature(rig, feature, spec, crowd):
+    def declaring(name, *features):
+        manifest = node(name)
+        manifest["status"]["declaredFeatures"] = features
+        return manifest
+
+    rig.apply(node("n1"), declaring("n2", "Other"), pod("p", **spec))
+    rig.apply(*(pod(f"large-{index}", cpu=100 + index) for index in range(crowd)))
+    assert f"2 not declaring the feature {feature}" in rig.reason("p")
+    rig.apply(declaring("n2", "Other", feature))
+    assert rig.node_of("p") == "n2"
+
+
 def test_a_selector_names_the_label_that_is_missing_and_waits_for_it(rig):
     rig.apply(node("n1", labels={"disk": "ssd"}), node("n2"), pod("p", nodeSelector={"disk": "ssd", "zone": "a"}))
     assert "1 not matching the node selector disk=ssd, 1 not matching the node selector zone=a" in rig.reason("p")

@@ -42,6 +42,9 @@ class Draft:
         self._nodes_made = 0
         self._restored: dict[PlannedNode, Node | None] = {}
         self._blanks: dict[str, Node] = {}
+        self._known_features = frozenset[str]().union(
+            *{node.facts.features for node in partition.nodes.by_name.values()}
+        )
 
     def serve(self, offer: Offer, asks: Iterable[Ask]) -> None:
         self.served.setdefault(offer.group, []).extend(ask.key for ask in asks if not ask.reservation)
@@ -84,7 +87,8 @@ class Draft:
         partition = self.partition
         self._nodes_made += 1
         name = name or f"{offer.group}#{self._nodes_made}"  # no real node can have it
-        facts = NodeFacts(name, offer.labels | {HOSTNAME_LABEL: name}, offer.taints)
+        features = self._known_features if offer.features is None else offer.features
+        facts = NodeFacts(name, offer.labels | {HOSTNAME_LABEL: name}, offer.taints, features=features)
         node = partition.transaction.add_node(name, offer.allocatable, facts)
         for number, spec in enumerate(offer.slices):
             key, pool = f"{name}/{number}", replace(spec.pool, name=f"{name}/{spec.pool.name}")
