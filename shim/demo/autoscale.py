@@ -15,6 +15,11 @@ FEATURE_GATES = ()
 
 _GROUP = "gpu-z1"
 _SLICES = [{"driver": GPU_DRIVER, "devices": [{"name": "gpu", "count": 4}]}]
+_QUEUES = """
+partitions:
+  - name: default
+    queues: [{name: root, submitacl: "*", queues: [{name: default}]}]
+"""
 _HASTE = ("--scale-down-unneeded-time", "3s", "--scale-down-delay-after-add", "3s")
 
 
@@ -25,7 +30,7 @@ def playing(stage: Stage, *flags: str) -> Iterator[None]:
     with StandIn(stage.api) as mcm:
         mcm.add_group(_GROUP, cpu=32, memory="256Gi", gpus=4, join_seconds=2, slice_seconds=2)
         stage.create([manifests.gpu_class()])
-        stage.start("", "--nodes", f"0:5:default.{_GROUP}", "--node-groups", str(settings), *_HASTE, *flags)
+        stage.start(_QUEUES, "--nodes", f"0:5:default.{_GROUP}", "--node-groups", str(settings), *_HASTE, *flags)
         for scene in (_demand, _growth, _shrinking):
             scene(stage)
         yield

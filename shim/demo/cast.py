@@ -35,11 +35,17 @@ def job(name: str, queue: str, pods: int, *, gpus: int = 0, gang: bool = False, 
     yield {"kind": "Job", "metadata": {"name": name}, "spec": {**sizes, "template": template}}
 
 
-def inference_hardware(node: str) -> Iterator[Manifest]:
+def inference_hardware(node: str, kubernetes_minor: int) -> Iterator[Manifest]:
     """One GPU that is offered whole or in halves, and one whose memory claims can share."""
     yield manifests.gpu_class(INFERENCE_DRIVER, driver=INFERENCE_DRIVER)
     pool = manifests.gpu_slice(node, 0, driver=INFERENCE_DRIVER)
-    pool["spec"]["sharedCounters"] = [{"name": "a100", "counters": _memory("80Gi")}]
+    counters = {"sharedCounters": [{"name": "a100", "counters": _memory("80Gi")}]}
+    # Kubernetes 1.34 wants the counters in the slice of their devices, and later releases in a slice of their own.
+    if kubernetes_minor > 34:
+        pool["spec"]["pool"]["resourceSliceCount"] = 2
+        yield pool | {"metadata": {"name": f"{node}-counters"}, "spec": pool["spec"] | counters | {"devices": None}}
+    else:
+        pool["spec"] |= counters
     pool["spec"]["devices"] = [
         *(
             _device(name, "partition", size, consumesCounters=[{"counterSet": "a100", "counters": _memory(size)}])

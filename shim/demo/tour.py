@@ -42,7 +42,8 @@ def _nodes_join(stage: Stage) -> None:
     nodes = [manifests.node(name, labels=_CPU_POOL) for name in ("cpu-1", "cpu-2")]
     nodes += [manifests.node(name, cpu=32, memory="256Gi") for name in ("gpu-1", "gpu-2", "gpu-3")]
     stage.create([manifests.gpu_class(), manifests.gpu_slice("gpu-1", 4), manifests.gpu_slice("gpu-2", 4)])
-    stage.create([*cast.inference_hardware("gpu-3"), *nodes])
+    minor = int(stage.api.request("GET", "/version")["minor"].rstrip("+"))
+    stage.create([*cast.inference_hardware("gpu-3", minor), *nodes])
     stage.show_transitions({node["metadata"]["name"]: "Healthy" for node in nodes})
 
 
