@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Protocol
+from typing import Literal, Protocol
 
 from shim.autoscale.objects import CloudNode
 from shim.autoscale.specs import GroupSpec
 from shim.autoscale.templates import NodeTemplate
-from shim.model.meta import KubeObject
+from shim.model.meta import KubeObject, Slim
 from shim.util.errors import UserError
 
 OUT_OF_RESOURCES = "ResourceExhausted"
@@ -75,6 +75,14 @@ class GroupOptions:
     provision_time: float | None = None
 
 
+class Decision(Slim, frozen=True):
+    """What the planner last did with a group. It is stored, so that it outlives the process."""
+
+    version: Literal[1]
+    text: str
+    time: float
+
+
 @dataclass(frozen=True)
 class GroupStatus:
     exists: bool = False
@@ -90,6 +98,7 @@ class GroupStatus:
     """Replicas that a rollout leaves without a machine until an old one has drained."""
     first_to_go: str = ""
     """A machine that its controller would remove before any that we name, so it cannot shrink."""
+    last_decision: Decision | None = None
 
     @property
     def growth_obstacle(self) -> str:
@@ -166,6 +175,9 @@ class Provider(Groups, Protocol):
 
     async def run(self) -> None:
         """Follow the groups until cancelled, then release them. Raises UserError for a missing permission or API."""
+
+    async def record(self, group: str, decision: Decision) -> None:
+        """Store it, for the `status` of later processes. A failure is only logged."""
 
     async def synced(self) -> None:
         """Wait until `run` has listed everything once."""

@@ -122,6 +122,15 @@ class McmGroup:
         if self.ownership.held and (view := self._view()) and view.listed:
             await self._cordon(instance for instance in view.instances() if instance.name in view.listed)
 
+    async def annotate(self, key: str, value: str) -> None:
+        """Only while the group is ours. A failure is logged."""
+        patch = {"metadata": {"annotations": {key: value}}}
+        try:
+            if self.ownership.held:
+                await self._control.patch(MACHINE_DEPLOYMENT.path(self.spec.namespace, self.spec.name), patch)
+        except KubeError as error:
+            log.warning("cannot annotate a node group", group=self.spec.id, annotation=key, cause=str(error))
+
     async def _resize(self, decide: Decide, shrinks: bool) -> resizer.Change:
         async with self._turn:
             await self.claim()
@@ -150,11 +159,7 @@ class McmGroup:
         described = self._class_template(deployment)
         stored = stored_sample(deployment, described)
         if stored is None or stored.completeness != sample.completeness:
-            patch = {"metadata": {"annotations": {SAMPLE: encode_sample(sample, described)}}}
-            try:
-                await self._control.patch(MACHINE_DEPLOYMENT.path(self.spec.namespace, self.spec.name), patch)
-            except KubeError as error:
-                log.warning("cannot store what a node group's nodes offer", group=self.spec.id, cause=str(error))
+            await self.annotate(SAMPLE, encode_sample(sample, described))
 
     def _class_template(self, deployment: MachineDeployment) -> ClassTemplate | None:
         machine_class = self._inventory.classes.by_key.get(self._inventory.key(deployment.spec.class_name))

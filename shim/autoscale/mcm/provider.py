@@ -6,15 +6,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
+import msgspec
 import structlog
 
 from shim.autoscale.config import GroupsConfig
-from shim.autoscale.groups import ScaleError
+from shim.autoscale.groups import Decision, ScaleError
 from shim.autoscale.index import Indexed, T
 from shim.autoscale.mcm import objects
 from shim.autoscale.mcm.group import McmGroup
 from shim.autoscale.mcm.inventory import Inventory, TargetCluster
 from shim.autoscale.mcm.template import GPU_RESOURCE
+from shim.autoscale.mcm.view import LAST_DECISION
 from shim.autoscale.objects import DAEMON_SET, CloudNode
 from shim.autoscale.ownership import RENEW_SECONDS, Role
 from shim.autoscale.settings import GroupSettings
@@ -118,6 +120,9 @@ class McmProvider:
 
     async def refresh(self) -> None:
         await asyncio.gather(*(group.refresh() for group in self.groups.values()))
+
+    async def record(self, group: str, decision: Decision) -> None:
+        await self.groups[group].annotate(LAST_DECISION, msgspec.json.encode(decision).decode())
 
     def _report_missing(self) -> None:
         for group in self.groups.values():

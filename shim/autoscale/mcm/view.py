@@ -3,15 +3,18 @@
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from shim.autoscale.groups import CreationError, GroupOptions, GroupStatus, Instance, InstanceState
+import msgspec
+
+from shim.autoscale.groups import CreationError, Decision, GroupOptions, GroupStatus, Instance, InstanceState
 from shim.autoscale.mcm.deletions import listed_machines
 from shim.autoscale.mcm.inventory import PLACEHOLDER_PREFIX, Inventory
 from shim.autoscale.mcm.objects import Machine, MachineDeployment, MachineSet
 from shim.autoscale.objects import is_protected
 from shim.model.durations import parse_duration
-from shim.util.text import natural_number
+from shim.util.text import natural_number, printable, shorten
 
 _OPTION_PREFIX = "autoscaler.gardener.cloud/"
+LAST_DECISION = "ykshim.io/last-decision"
 _REVISION = "deployment.kubernetes.io/revision"
 _DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 _PRIORITY = "machinepriority.machine.sapcloud.io"
@@ -45,6 +48,7 @@ class GroupView:
             paused=any(controller.status.available_replicas == 0 for controller in controllers),
             held_back=self._held_back() if rolling else 0,
             first_to_go=min((one.metadata.name for one in self.counted() if _outranks_our_victims(one)), default=""),
+            last_decision=_last_decision(self.deployment),
         )
 
     def counted(self) -> list[Machine]:
@@ -113,6 +117,14 @@ def _recency(machine_set: MachineSet) -> tuple[int, float, int, str]:
     revision = natural_number(metadata.annotations.get(_REVISION)) or 0
     created = metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0
     return revision, created, machine_set.spec.replicas, metadata.name
+
+
+def _last_decision(deployment: MachineDeployment) -> Decision | None:
+    try:
+        decision = msgspec.json.decode(deployment.metadata.annotations[LAST_DECISION], type=Decision)
+    except (KeyError, ValueError, RecursionError):
+        return None
+    return Decision(1, shorten(printable(decision.text), 1000), decision.time) if 0 <= decision.time < 2**33 else None
 
 
 def _outranks_our_victims(machine: Machine) -> bool:

@@ -14,7 +14,7 @@ import msgspec
 import structlog
 
 from shim.autoscale.config import GroupsConfig
-from shim.autoscale.groups import Provider, ScaleError
+from shim.autoscale.groups import Decision, Provider, ScaleError
 from shim.autoscale.mcm.provider import open_provider
 from shim.autoscale.objects import DAEMON_SET, CloudNode, DaemonSet
 from shim.autoscale.ownership import Role
@@ -97,12 +97,18 @@ class LivePlanner(Planner):
             while True:
                 began, cpu_before = time.monotonic(), time.process_time()
                 try:
-                    await self.round(time.time())
+                    await self.round(now := time.time())
+                    await self._record_decisions(now)
                 except Exception as error:
                     log.error("a round of the planner failed; scheduling goes on", exc_info=error)
                 self.round_seconds = time.monotonic() - began
                 rest = REST_PER_CPU_SECOND * (time.process_time() - cpu_before)
                 await asyncio.sleep(min(LONGEST_REST, max(SHORTEST_REST, rest)))
+
+    async def _record_decisions(self, now: float) -> None:
+        for tracker in self._trackers.values():
+            if tracker.decided_at == now:
+                await self._provider.record(tracker.id, Decision(1, tracker.decision, now))
 
 
 class _LiveCluster:

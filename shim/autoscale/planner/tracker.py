@@ -66,6 +66,8 @@ class GroupTracker:
     def update(self, now: float) -> None:
         first, self._now = not self.status.exists, now
         self.status, self.policy = self.group.status(), self._defaults.overridden(self.group.options())
+        if self.decided_at is None and (stored := self.status.last_decision):
+            self.decision, self.decided_at = stored.text, stored.time
         try:
             self.template, self._no_template = self.group.template(), ""
         except ScaleError as error:

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from shim.autoscale.config import GroupsConfig
-from shim.autoscale.groups import GroupOptions, GroupStatus, InstanceState, ScaleError, ScaleRefusedError
+from shim.autoscale.groups import Decision, GroupOptions, GroupStatus, InstanceState, ScaleError, ScaleRefusedError
 from shim.autoscale.mcm.deletions import DELETION_LIST, SCALER_TIME, DeletionFormat
 from shim.autoscale.mcm.provider import GPU_LABEL, open_provider
 from shim.autoscale.objects import SCALE_DOWN_DISABLED, CloudNode
@@ -245,6 +245,16 @@ async def test_devices_are_remembered_at_size_zero_and_across_restarts_until_the
 
     mcm.roll("gpu", "plain")
     await until(has_no_devices)
+
+
+async def test_the_last_decision_is_stored_only_by_the_owner(mcm, start, cluster):
+    mcm.add_group("pool.z1")
+    provider = await start(f"0:9:{POOL}")
+    await provider.record(POOL, Decision(1, "would add", 5.0))
+    assert not cluster.get("MachineDeployment", "pool.z1")["metadata"].get("annotations")
+    await provider.groups[POOL].claim()
+    await provider.record(POOL, decision := Decision(1, "added", 6.0))
+    assert (await start(f"0:9:{POOL}")).groups[POOL].status().last_decision == decision
 
 
 async def test_a_group_has_one_owner_and_a_restart_takes_over_at_once(pool, start, cluster):

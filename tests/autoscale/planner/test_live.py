@@ -4,6 +4,7 @@ import json
 
 from typer.testing import CliRunner
 
+from shim.autoscale.mcm.view import LAST_DECISION
 from shim.autoscale.planner.marks import NOTE
 from shim.cli.main import app
 from shim.sandbox import manifests
@@ -81,6 +82,7 @@ def test_a_dra_gang_grows_a_group_from_zero_once_and_within_quota(cluster, mcm, 
     assert len({cluster.wait_bound(f"job-m-{index}") for index in range(3)}) == 2
     eventually(lambda: report(scheduler, "gpu")["ready"] == 2)
     assert (replicas(cluster, "gpu"), report(scheduler, "gpu")["nodesAdded"]) == (2, 2)
+    assert "added 2 nodes" in cluster.get("MachineDeployment", "gpu")["metadata"]["annotations"][LAST_DECISION]
 
 
 def test_a_stock_out_or_an_error_is_given_back_and_another_group_serves(cluster, mcm, ykshim):

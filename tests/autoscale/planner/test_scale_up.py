@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.autoscale.groups import CreationError, GroupOptions, InstanceState, ScaleError, ScaleRefusedError
+from shim.autoscale.groups import CreationError, Decision, GroupOptions, InstanceState, ScaleError, ScaleRefusedError
 from shim.autoscale.planner.cluster import SCALE_UP_DELAY
 from shim.autoscale.planner.policy import CORES, GPUS, MEMORY, NODES
 from shim.model.scaling import GROWTH_QUERY, GrowthQuestion, Offer
@@ -353,6 +353,16 @@ async def test_a_frozen_group_is_waited_for_but_not_for_long(thaws, expected):
     small.flags["frozen"] = not thaws
     await world.run(1, 1)
     assert world.targets() == expected
+
+
+async def test_the_last_decision_of_an_earlier_process_shows_until_the_next():
+    world = World(pool := Group("pool"))
+    pool.flags["last_decision"] = Decision(1, "removed a node", 5.0)
+    await world.run()
+    assert (world.report(pool).last_decision, world.report(pool).last_decision_time) == ("removed a node", 5.0)
+    world.apply(pod("p"))
+    await world.run(1, 1)
+    assert world.report(pool).last_decision == "added 1 node for 1 waiting pod(s)"
 
 
 async def test_an_error_that_is_soon_retried_is_shown_and_waited_out():
