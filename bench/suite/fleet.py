@@ -5,10 +5,10 @@ import json
 import uuid
 
 import grpc
-from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from shim.kube import kinds
 from shim.sandbox import components, manifests
+from shim.util.protobuf import message_classes
 
 JOB_SIZE, NAMESPACES = 10, 50
 PUTS_PER_TRANSACTION = 100
@@ -16,17 +16,12 @@ PUTS_PER_TRANSACTION = 100
 JOB, MEMBER, NODE, TEAM, TOKEN = "job-jjjjj", "member-m", "node-nnnn", "team-tt", "kube-api-access-aaaaaa"
 FIRST_POD = kinds.POD.path("team-00", "job-00000-member-0")
 
-_SCHEMA = """
-name: "etcd.proto"
-message_type { name: "Transaction" field { name: "success" number: 2 type_name: "Operation" label: LABEL_REPEATED } }
-message_type { name: "Operation" field { name: "put" number: 2 type_name: "Put" } }
-message_type {
-  name: "Put"
-  field { name: "key" number: 1 type: TYPE_STRING }
-  field { name: "value" number: 2 type: TYPE_BYTES }
+_LAYOUT = {
+    "Transaction": [("success", 2, "Operation[]")],
+    "Operation": [("put", 2, "Put")],
+    "Put": [("key", 1, "string"), ("value", 2, "bytes")],
 }
-"""
-_MESSAGES = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])
+_MESSAGES = message_classes("etcd", _LAYOUT)
 
 
 async def load(arena, node_count, pod_count):

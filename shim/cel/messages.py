@@ -1,15 +1,11 @@
 """The protobuf messages that we exchange with the CEL library, which ships no Python classes for them."""
 
-from typing import Any
+from google.protobuf import descriptor_pool
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-_Field = descriptor_pb2.FieldDescriptorProto
-# A field is (name, number, type). A type is a scalar's name or a message's, with [] after it if it repeats.
-_Layout = dict[str, list[tuple[str, int, str]]]
+from shim.util.protobuf import Layout, message_classes
 
 # The part of cel/expr/syntax.proto that parsed expressions use.
-_SYNTAX: _Layout = {
+_SYNTAX: Layout = {
     "Packed": [("type_url", 1, "string"), ("parsed", 2, "Parsed")],
     "Parsed": [("expr", 2, "Expr")],
     "Expr": [
@@ -50,28 +46,9 @@ _SYNTAX: _Layout = {
 }
 
 POOL = descriptor_pool.DescriptorPool()
-
-
-def _declare(package: str, layout: _Layout) -> dict[str, Any]:
-    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package, syntax="proto2")
-    for message_name, fields in layout.items():
-        message = file.message_type.add(name=message_name)
-        for name, number, declared in fields:
-            kind = declared.removesuffix("[]")
-            label = _Field.LABEL_OPTIONAL if kind == declared else _Field.LABEL_REPEATED
-            field = message.field.add(name=name, number=number, label=label)
-            if kind in layout:
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".{package}.{kind}"
-            else:
-                field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
-    POOL.Add(file)
-    return {name: message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"{package}.{name}")) for name in layout}
-
-
-Packed = _declare("syntax", _SYNTAX)["Packed"]
+Packed = message_classes("syntax", _SYNTAX, POOL)["Packed"]
 
 # The library has no opaque types, so each of ours is a message of canonical text, which == then compares by value.
 _TYPES = ("Quantity", "Semver", "IP", "CIDR", "URL", "Format")
-Quantity, Semver, IP, CIDR, URL, Format = _declare(
-    "kubernetes", {name: [("text", 1, "string")] for name in _TYPES}
-).values()
+_VALUES = {name: [("text", 1, "string")] for name in _TYPES}
+Quantity, Semver, IP, CIDR, URL, Format = message_classes("kubernetes", _VALUES, POOL).values()
