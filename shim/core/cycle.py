@@ -46,6 +46,6 @@ class Cycle:
         attempt = Attempt.of(eclass)
         for action in self.actions:
             action.run(attempt)
-            if attempt.placed:
+            if attempt.placed or attempt.postponed:
                 break
-        return attempt.cost
+        return attempt.cost + attempt.preparation_cost

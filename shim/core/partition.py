@@ -95,7 +95,9 @@ class Partition:
         return self.arrivals
 
     def capacity(self) -> dict[str, int]:
-        return {**self.nodes.capacity, **self.framework.devices.capacity()}
+        total = self.framework.devices.capacity()
+        add_into(total, self.nodes.capacity)
+        return total
 
     def configure(self, document: QueueConfiguration) -> None:
         for app in self.apps.active.values() if self.transaction.dry else ():

@@ -17,8 +17,10 @@ class Attempt:
     ask: Ask  # the first of the class
     group: PodGroup
     placed: bool = False
+    postponed: bool = False  # it cannot be tried yet, and is not refused either
     obstacle: Diagnosis | None = None  # why the first member that found no node did not
     cost: int = 1
+    preparation_cost: int = 0
 
     @classmethod
     def of(cls, eclass: EquivalenceClass) -> "Attempt":

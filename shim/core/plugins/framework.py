@@ -105,7 +105,7 @@ class Framework:
         return total
 
     def needs(self, ask: Ask) -> Needs:
-        amounts = {**self.devices.least_charge(ask), **ask.resources}
+        amounts = {**self.devices.least_devices(ask), **ask.resources}
         return Needs(tuple([each for each in amounts.items() if each[1] > 0]), tuple(served_by_devices(ask)))
 
     def idle(self, node: Node, needs: Needs) -> dict[str, int]:

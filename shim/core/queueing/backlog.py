@@ -110,6 +110,10 @@ class Backlog:
             self.unreported.pop(eclass, None)
             self._stale_classes[eclass] = None
 
+    def set_aside(self, eclass: EquivalenceClass, *, aside: bool) -> None:
+        eclass.aside = aside
+        self._stale_classes[eclass] = None
+
     def next(self, root: Queue) -> EquivalenceClass | None:
         self.settle()
         first: EquivalenceClass | _AppLine | Queue = self._urgent.first() if self._urgent else root
@@ -260,13 +264,13 @@ class Backlog:
         self._stale_queues[eclass.queue] = None
         if eclass.duration < math.inf:
             shortest = self._line(eclass.queue).shortest
-            if eclass.size and not eclass.unschedulable:
+            if eclass.size and not (eclass.unschedulable or eclass.aside):
                 shortest.set(eclass, (-eclass.head()[1].priority, eclass.duration, *self.rank(eclass)))
             else:
                 shortest.discard(eclass)
         if eclass.shared:
             ready = self._urgent if eclass.urgent else self._line(eclass.queue).ready
-            if eclass.size and not eclass.unschedulable:
+            if eclass.size and not (eclass.unschedulable or eclass.aside):
                 ready.set(eclass, self.rank(eclass))
             else:
                 ready.discard(eclass)
@@ -274,7 +278,7 @@ class Backlog:
             app = eclass.apps.first()
             line = self._apps[app]
             self._stale_lines[line] = None
-            if eclass.unschedulable:
+            if eclass.unschedulable or eclass.aside:
                 line.ready.discard(eclass)
             else:
                 line.ready.set(eclass, eclass.asks[app].first_rank())

@@ -26,6 +26,7 @@ class EquivalenceClass:
         self.diagnosis: Diagnosis | None = None  # the latest refusal
         self.obstacle: Diagnosis | None = None  # the same, or for a gang that of the member which found no node
         self.unschedulable = False
+        self.aside = False  # it gets no turn while its device selectors are evaluated
         self.rests_until = 0.0  # after a costly attempt
         self.tried: Ask | None = None  # the ask that the diagnosis was given for
         self.reported: Diagnosis | None = None

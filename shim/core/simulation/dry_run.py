@@ -7,6 +7,7 @@ from itertools import islice
 
 from shim.core.actions.action import Action, Attempt
 from shim.core.actions.allocate import Allocate
+from shim.core.actions.prepare import Prepare
 from shim.core.actions.reclaim.objections import bar_to_preemption, delay_left
 from shim.core.actions.registry import ACTIONS
 from shim.core.cycle import Cycle
@@ -132,7 +133,7 @@ class DryRun:
         attempt.obstacle = live.obstacle
         backlog.mark_unschedulable(eclass, attempt.ask, live.diagnosis, live.obstacle)
         for action in self.cycle.actions:
-            if not isinstance(action, Allocate):
+            if not isinstance(action, Prepare | Allocate):
                 action.run(attempt)
 
     def _delay_left(self, ask: Ask) -> float:

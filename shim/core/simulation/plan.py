@@ -1,5 +1,7 @@
 """The plan: what the core would do given new work, another queue configuration, or nodes to drain."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from shim.config.load import InvalidConfiguration, load
@@ -31,6 +33,7 @@ def plan(core: Core, encoded: str) -> Records:
     proposal = msgspec.json.decode(encoded, type=Proposal)
     document = None if proposal.queues is None else _load(proposal.queues)
     partition = core.partition
+    yield from _prepare_selectors(partition, proposal.work)
     pending = len(partition.backlog.class_of)
     with dry_run(partition) as run:
         record: Record = {}
@@ -52,6 +55,15 @@ def plan(core: Core, encoded: str) -> Records:
             "cutShort": run.cut_short,
         }
     yield record
+
+
+def _prepare_selectors(partition: Partition, work: Work) -> Iterator[None]:
+    """Ahead of the dry run, which cannot pause. The results are kept by what the claims ask for."""
+    if not any(message.facts.claims for message in map(si_pb2.Allocation.FromString, work.asks)):
+        return
+    with dry_run(partition):
+        preparation = partition.framework.devices.preparation(_submit(partition, work)[0])
+    yield from preparation
 
 
 def _load(text: str) -> QueueConfiguration:

@@ -65,7 +65,7 @@ class NodeSearch:
 
     def _round(self, todo: Iterator[Node], selection: Callable[[], Selection]) -> tuple[list[_Estimate], bool]:
         """Estimates for the next nodes, and whether there may be more."""
-        devices = self.partition.framework.devices.least_charge(self.ask)
+        devices = self.partition.framework.devices.least_devices(self.ask)
         estimates: list[_Estimate] = []
         weighed, good = 0, False
         for node in todo:

@@ -111,7 +111,7 @@ class Guarantee(Policy):
 
     def headroom(self, member: Ask) -> Resources:
         """A queue's max is to allow the least that the member needs, as `for_quota` will see to that."""
-        least = self._partition.framework.devices.least_charge(member)
+        least = self._partition.framework.least_demand([member])
         leaving = {queue.account: queue.leaving for queue in self.app.queue.lineage}
         room: dict[str, int] = {}
         for account in self.app.accounts:

@@ -115,46 +115,57 @@ class Allocator:
         """Of the open claims, followed by the claim for the `served` extended resources."""
         claims = _claims_to_allocate(ask, wants, served)
         key = tuple([claim.spec_json for claim in claims])
-        self._surveys[key] = survey = self._surveys.pop(key, None) or finish(self._new_survey(claims))
+        self._surveys[key] = survey = self._surveys.pop(key, None) or finish(self._new_survey(key, claims))
         return survey
 
-    def prepare(self, ask: Ask, wants: Wants, served: Served) -> bool:
-        claims = _claims_to_allocate(ask, wants, served)
-        key = tuple([claim.spec_json for claim in claims])
-        known = self._surveys.get(key)
-        if isinstance(known, Refusal) or (known and known.prepared):
+    def begin_preparing(self, ask: Ask, wants: Wants) -> list[Hashable]:
+        """The keys of the work that is left to do, for `advance`. It needs the ask no more."""
+        keys: list[Hashable] = []
+        if any(claim.has_expressions for claim in wants.open.values()):
+            for _, served in wants.divide(self._nodes.present, self._nodes):
+                claims = _claims_to_allocate(ask, wants, served)
+                known = self._surveys.get(key := tuple([claim.spec_json for claim in claims]))
+                if known is None or (isinstance(known, Survey) and not known.prepared):
+                    self._preparations.fetch(key, partial(self._preparation, key, claims))
+                    keys.append(key)
+        return keys
+
+    def advance(self, key: Hashable, steps: int) -> bool:
+        """True when the work is done."""
+        if key not in self._preparations:
             return True
         evaluator = self._inventory.classes.evaluator
-        limit = evaluator.steps + PREPARATION_STEPS
-        for spent in self._preparations.fetch(key, lambda: self._preparation(key, claims)):
-            limit -= spent
+        limit = evaluator.steps + steps
+        for spent in self._preparations[key]:
+            evaluator.steps += spent
             if evaluator.steps >= limit:
                 return False
         del self._preparations[key]
         return True
 
     def _preparation(self, key: Hashable, claims: list[Claim | ExtendedClaim]) -> Steps[None]:
-        survey = self._surveys.get(key) or self._surveys.setdefault(key, (yield from self._new_survey(claims)))
+        survey = self._surveys.get(key) or (yield from self._new_survey(key, claims))
         if isinstance(survey, Survey):
             yield from survey.prepare()
 
-    def _new_survey(self, claims: list[Claim | ExtendedClaim]) -> Steps[Survey | Refusal]:
-        while len(self._surveys) > min(_MAX_SURVEYS, _SURVEYED_NODES // len(self._nodes.slots)):
-            del self._surveys[next(iter(self._surveys))]
+    def _new_survey(self, key: Hashable, claims: list[Claim | ExtendedClaim]) -> Steps[Survey | Refusal]:
+        survey: Survey | Refusal
         try:
             demand = Demand([claim.spec for claim in claims if claim.spec], self._inventory.classes, self._schemas)
             yield from demand.compile()
         except UnmeetableError as error:
-            return error.refusal
-        return Survey(demand, self._nodes, self._layout(Lens.of(demand)), self._spread)
+            survey = error.refusal
+        else:
+            survey = Survey(demand, self._nodes, self._layout(Lens.of(demand)), self._spread)
+        while len(self._surveys) > min(_MAX_SURVEYS, _SURVEYED_NODES // len(self._nodes.slots)):
+            del self._surveys[next(iter(self._surveys))]
+        return self._surveys.setdefault(key, survey)
 
     def class_changed(self, name: str) -> None:
         self._preparations.clear()
-        self._surveys = {
-            key: survey
-            for key, survey in self._surveys.items()
-            if isinstance(survey, Survey) and name not in survey.demand.class_names
-        }
+        for key, survey in list(self._surveys.items()):
+            if isinstance(survey, Refusal) or name in survey.demand.class_names:
+                del self._surveys[key]
 
     def resume(self) -> None:
         """Go on with the unfinished searches of one demand, so that the pause stays short however many there are."""

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from shim.core.plugins.candidates import Candidates, Counts
-from shim.core.plugins.devices.allocator import ALLOCATED_ELSEWHERE, Allocator
+from shim.core.plugins.devices.allocator import ALLOCATED_ELSEWHERE, PREPARATION_STEPS, Allocator
 from shim.core.plugins.devices.bits import positions, union
 from shim.core.plugins.devices.book import ClaimBook
 from shim.core.plugins.devices.causes import DEVICES_CHANGED, SEARCH_AGAIN
@@ -36,7 +36,7 @@ from shim.model.devices import (
     ResourceSlice,
 )
 from shim.model.meta import KubeObject
-from shim.model.resources import add_into
+from shim.model.resources import DEVICES_SUFFIX, add_into
 
 RETRY_SECONDS = 1.0
 
@@ -86,18 +86,25 @@ class Devices(Plugin):
     def serves(self, ask: Ask) -> tuple[str, ...]:
         return tuple(resource for resource, _ in served_resources(ask, self._inventory.classes))
 
-    def prepare(self, ask: Ask) -> bool:
-        """Spend about 10 ms at most on the ask's selectors. True once `filter` will be quick; until then, call again.
+    def prepare(self, ask: Ask, steps: int = PREPARATION_STEPS) -> bool:
+        """Spends about so many of the evaluator's steps on the ask's selectors. True once `filter` will be quick.
 
         Other work may go on between two calls. Without them the answers are the same, and the first takes longer.
         """
-        if not ask.claims:
-            return True
-        wants = self._wants(ask)
-        if not any(claim.has_expressions for claim in wants.open.values()):
-            return True
-        variants = wants.divide(self.context.nodes.present, self.context.nodes)
-        return all(self._allocator.prepare(ask, wants, served) for _, served in variants)
+        keys = self._allocator.begin_preparing(ask, self._wants(ask)) if ask.claims else []
+        return all(steps > 0 and self._allocator.advance(key, steps) for key in keys)
+
+    def preparation(self, asks: Iterable[Ask]) -> Iterator[None]:
+        """The same work for a query, with a pause at each item. The asks need to exist only during this call."""
+        keys = [key for ask in asks if ask.claims for key in self._allocator.begin_preparing(ask, self._wants(ask))]
+
+        def work() -> Iterator[None]:
+            for key in dict.fromkeys(keys):
+                while not self._allocator.advance(key, PREPARATION_STEPS):
+                    yield None
+                yield None
+
+        return work()
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
         wants = self._wants(ask)
@@ -163,6 +170,10 @@ class Devices(Plugin):
         wants = self._wants(ask)
         unlisted = tuple(pair for pair in wants.served if pair[0] not in self.context.nodes.capacity)
         return self._allocator.least_charge(ask, wants, unlisted)
+
+    def least_devices(self, ask: Ask) -> dict[str, int]:
+        """The part of that which counts the devices of each class."""
+        return {name: count for name, count in self.least_charge(ask).items() if name.endswith(DEVICES_SUFFIX)}
 
     def holders(self, ask: Ask, node: Node) -> list[Ask]:
         """The placed asks that hold, or spend the counters of, devices on the node which a waiting ask could use."""

@@ -33,7 +33,7 @@ Indexes = NDArray[np.intp]
 _MAX_LENSES = 64
 _MAX_REQUESTS = 1024
 _SPARE_LOOKS = 256
-_MAX_EVALUATIONS = 256  # of a request's selectors, each on the devices of one node
+_MAX_EVALUATIONS = 64  # of a request's selectors, each on the devices of one node
 _MANY = float(2**32)
 
 

@@ -30,6 +30,8 @@ class _Place(NamedTuple):
 def pod(core: Core, key: str) -> Records:
     """`key` is the pod's UID."""
     partition = core.partition
+    if (ask := partition.asks.get(key)) and ask.app and not ask.node:
+        yield from partition.framework.devices.preparation(pod_group_of(ask).unplaced())
     ask = partition.asks.get(key)
     if ask is None:
         raise NotFound(f"the core has no pod with the UID {quote(key)}")

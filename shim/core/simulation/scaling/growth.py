@@ -14,6 +14,7 @@ from shim.core.state.asks import Ask, total_size
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.pod_groups import Gang, pod_group_of
 from shim.core.state.reservations import shared_claims
+from shim.model.resources import add_into
 from shim.model.scaling import EXPENDABLE_BELOW, Growth, GrowthQuestion
 
 
@@ -89,7 +90,8 @@ class GrowthPlan:
             return shape.hopeless or self._supply.shortage(shape.offers)
         if not shape.offers:
             return shape.hopeless
-        charge = {**ask.resources, **shape.device_charge}
+        charge = dict(ask.resources)
+        add_into(charge, shape.device_charge)
         if cause := self._quotas.objection(app, charge):
             return cause.text
         self._quotas.charge(app, charge)

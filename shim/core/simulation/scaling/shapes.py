@@ -67,7 +67,7 @@ class Shapes:
             ]
         if shape.offers:
             shape.device_charge = partition.framework.devices.least_charge(ask)
-            shape.devices = max([plugin_gpus(ask.resources), *shape.device_charge.values()])
+            shape.devices = max([plugin_gpus(ask.resources), *partition.framework.devices.least_devices(ask).values()])
         else:
             shape.hopeless = no_template(candidates.diagnosis().causes, ask)
 
