@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 
@@ -22,6 +23,7 @@ from shim.cache.tasks import Tasks
 from shim.config.configmaps import Settings
 from shim.config.load import load
 from shim.config.quota_names import unoffered_quotas
+from shim.kube import workloads
 from shim.kube.objects import Node, Pod, PriorityClass
 from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
@@ -43,6 +45,7 @@ KINDS: dict[str, type[KubeObject]] = {
     **budgets.KINDS,
     **devices.KINDS,
     **volumes.KINDS,
+    **workloads.KINDS,
 }
 
 
@@ -70,8 +73,9 @@ class Cache:
         )
         self.placeholders = Placeholders()
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
+        for kind in workloads.KINDS:
+            self.mirror.listen(kind, partial(self.tasks.gangs.object_changed, kind))
         self.cut_objects: Cut = batches
-        self.priority_classes: dict[str, PriorityClass] = {}
         self.rm_id = ""
         self.standing_by = False  # the core is kept up to date, but may not decide
         self.synced = False  # the core has been told everything, and may decide
@@ -104,6 +108,7 @@ class Cache:
             case inputs.Led():
                 self.standing_by = False
                 self.tasks.adopt_nominations()
+                self.tasks.gangs.adopt_stored_state()
                 self.shared.changed()
         return []
 
@@ -172,7 +177,7 @@ class Cache:
 
     def _configure(self, settings: Settings) -> None:
         if settings.queue_text != self.reader.settings.queue_text:
-            self.tasks.apps.complete_idle("the queue configuration changed")
+            self.tasks.apps.queues_changed()
         self.reader.settings = settings
         self.shared.changed()
 
@@ -233,11 +238,14 @@ class Cache:
     def _receive_applications(self, response: si_pb2.ApplicationResponse) -> None:
         apps = self.tasks.apps
         for accepted in response.accepted:
-            apps.accepted(accepted.applicationID, accepted.sequence)
+            apps.accepted(accepted)
         for rejected in response.rejected:
             apps.rejected(rejected.applicationID, rejected.sequence, rejected.reason)
         for update in response.updated:
             apps.updated(update)
+        for report in response.gangs:
+            if app := apps.current(report.application_id, report.sequence):
+                self.tasks.gangs.reported(app, report)
 
     def _receive_sync(self, response: sync_pb2.SyncResponse) -> None:
         for waiting in response.waiting:
@@ -277,14 +285,12 @@ class Cache:
                 self._actions.release_claim(stranded)
 
     def _priority_class(self, name: str, current: KubeObject | None) -> None:
-        self.priority_classes.pop(name, None)
+        classes = self.reader.priority_classes
+        before = classes.pop(name, PriorityClass())
         if isinstance(current, PriorityClass):
-            self.priority_classes[name] = current
-        annotations = self.reader.class_annotations
-        before = annotations.pop(name, {})
-        if current and current.metadata.annotations:
-            annotations[name] = current.metadata.annotations
-        if before != annotations.get(name, {}):
+            classes[name] = current
+        self.tasks.gangs.object_changed("PriorityClass", name)
+        if before.metadata.annotations != classes.get(name, PriorityClass()).metadata.annotations:
             for task in [task for task in self.tasks.by_key.values() if task.pod.spec.priority_class_name == name]:
                 self.tasks.watched(task.name, task.pod)
 

@@ -1,4 +1,4 @@
-"""The objects that the core reads as they are: devices, claims, volumes and namespaces."""
+"""The objects that are kept as they are. The core is sent all but those that only group pods."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from shim.cache.inputs import ObjectChanged
+from shim.kube import workloads
 from shim.model.meta import KubeObject
 from si_proto import sync_pb2
 
@@ -34,8 +35,9 @@ class Mirror:
         return [found for found in self._objects[kind].values() if isinstance(found, of_type)]
 
     def everything(self) -> list[tuple[str, str, KubeObject]]:
-        """With kind and key. The kinds come by name, so that who read which kind first makes no difference."""
-        return [(kind, key, found) for kind in sorted(self._objects) for key, found in self._objects[kind].items()]
+        """All that the core is sent. The kinds come by name, so that who read which first makes no difference."""
+        kinds = sorted(self._objects.keys() - workloads.KINDS.keys())
+        return [(kind, key, found) for kind in kinds for key, found in self._objects[kind].items()]
 
     def is_ahead(self, kind: str, key: str) -> bool:
         """Whether a reply has shown a version that the watch has yet to bring.
@@ -93,8 +95,9 @@ class Mirror:
         else:
             objects[key] = current
         if _without_version(known) != _without_version(current):
-            self._untold[kind, key] = None
-            self._changed()
+            if kind not in workloads.KINDS:
+                self._untold[kind, key] = None
+                self._changed()
             for listener in list(self._listeners[kind]):
                 listener(key)
 

@@ -44,6 +44,9 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     repels: bool  # it may make its node wrong for any pod
     time_limit: int = 0
     deadline: int = 0  # of its Job
+    gang: str = ""
+    priority: int | None = None  # of its PodGroup, which replaces its own
+    never_preempts: bool = False  # by its PodGroup's policy
 
 
 def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
@@ -86,7 +89,8 @@ def created_at(pod: Pod) -> int:
 def write_ask(pod: Pod, facts: PodFacts, app_id: str | None) -> si_pb2.Allocation:
     """With no application, it is another scheduler's pod."""
     meta = pod.metadata
-    message = si_pb2.Allocation(allocationKey=meta.uid, priority=pod.spec.priority)
+    priority = pod.spec.priority if facts.priority is None else facts.priority
+    message = si_pb2.Allocation(allocationKey=meta.uid, priority=priority)
     write_resources(facts.size, message.resourcePerAlloc)
     tags = message.allocationTags
     tags[NAMESPACE_TAG], tags[POD_NAME_TAG], tags[CREATED_TAG] = meta.namespace, meta.name, str(created_at(pod))
@@ -98,7 +102,9 @@ def write_ask(pod: Pod, facts: PodFacts, app_id: str | None) -> si_pb2.Allocatio
     else:
         message.applicationID, message.taskGroupName = app_id, facts.task_group
         message.preemptionPolicy.allowPreemptSelf = facts.preemptible
-        message.preemptionPolicy.allowPreemptOther = pod.spec.preemption_policy != "Never"
+        message.preemptionPolicy.allowPreemptOther = pod.spec.preemption_policy != "Never" and not facts.never_preempts
+        if facts.gang:
+            message.facts.gang = facts.gang
         if "DaemonSet" in owners and (node := _pinned_node(pod)):
             tags[REQUIRED_NODE_TAG] = node
     message.facts.rules, message.facts.terminating = facts.rules, facts.terminating

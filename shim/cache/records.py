@@ -5,12 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from shim.cache.gangs.gang import Gang
+from shim.cache.gangs.membership import ALONE
+from shim.cache.gangs.source import Membership
 from shim.cache.pod_facts import PodFacts
 from shim.cache.states import AppState, TaskState
-from shim.cache.submission import Submission
+from shim.cache.submission import AppKey, Submission
 from shim.kube.objects import Pod
 from shim.util.backoff import Backoff
 from si_proto.extensions_pb2 import Decision
+
+GANG_TIMEOUT = "ResourceReservationTimeout"
 
 
 class View(NamedTuple):
@@ -30,6 +35,7 @@ class Refusal(NamedTuple):
 @dataclass(slots=True, eq=False)
 class AppRecord:
     name: str
+    key: AppKey
     state: str = AppState.NEW.value
     tasks: dict[Task, None] = field(default_factory=dict)
     submission: Submission | None = None  # from its first pod; later pods cannot change it
@@ -37,7 +43,10 @@ class AppRecord:
     submitted: int = 0
     created_at: int = 0  # the batch that added it; zero while the core does not have it
     failure: Refusal | None = None
-    succeeded: dict[str, str] = field(default_factory=dict)  # the task group of each such member, by UID
+    gangs: dict[Gang, None] = field(default_factory=dict)
+    passed_over: str = ""  # why it is not in the queue that it names
+    recovery: str = ""  # why its new pods wait, while it is in the recovery queue
+    tried: set[tuple[str, ...]] = field(default_factory=set)  # the queues and users that led there
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +69,9 @@ class Task:
     yielding_since: float | None = None  # when it first let another scheduler's pods go first
     setbacks: int = 0
     backoff: Backoff | None = None
+    membership: Membership = ALONE
+    gang: Gang | None = None
+    awaits_owner: bool = False  # its Job has not been seen yet
 
     @property
     def name(self) -> str:

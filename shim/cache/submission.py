@@ -1,11 +1,13 @@
 """Which application a pod belongs to, and what YuniKorn's labels and annotations say of that application."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, count
+from typing import NamedTuple
 
 import msgspec
 
-from shim.cache.task_groups import TASK_GROUPS, GangDefinition, gang_definition
+from shim.cache.gangs.source import Membership
 from shim.kube.objects import Pod
 from shim.model.meta import Metadata
 from shim.model.resources import from_quantities
@@ -19,7 +21,7 @@ from shim.model.wire import (
     PARENT_QUEUE_TAG,
     QUOTA_TAG,
 )
-from shim.util.text import natural_number, shorten
+from shim.util.text import natural_number
 from si_proto import si_pb2
 
 PREFIX = "yunikorn.apache.org/"
@@ -28,9 +30,7 @@ OLDER_LABELS = {APP_ID: "applicationId", QUEUE: "queue"}
 SPARK_APP_ID = "spark-app-selector"
 UNIQUE_SUFFIX = "-uniqueautogen"
 MAX_GENERATED_ID = 63
-TASK_GROUPS_ERROR = "TaskGroupsError"
-# What keeps room for a member to come has these labels of the first pod, as YuniKorn's placeholders do.
-_MEMBER_LABELS = (APP_ID, QUEUE, *OLDER_LABELS.values(), SPARK_APP_ID)
+QUEUES_OF_OTHERS = ("kueue.x-k8s.io/queue-name", "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
 
 
 class UserInfo(msgspec.Struct):
@@ -44,33 +44,77 @@ class Submission:
     user: str
     groups: tuple[str, ...]
     tags: dict[str, str]
-    gang: GangDefinition | None = None
     warnings: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # event reasons and messages
-    ignores_groups: bool = field(default=False, compare=False)  # gangs are off, or its definition is unusable
+
+    @property
+    def placement(self) -> tuple[str, ...]:
+        return self.queue, self.user, *self.groups
 
     def request(self, app_id: str, created: int, *, forced: bool) -> si_pb2.AddApplicationRequest:
         tags = {**self.tags, APP_CREATED_TAG: str(created), APP_FORCED_TAG: str(forced).lower()}
         user = si_pb2.UserGroupInformation(user=self.user, groups=self.groups)
-        request = si_pb2.AddApplicationRequest(applicationID=app_id, queueName=self.queue, ugi=user, tags=tags)
-        if self.gang:
-            self.gang.write(request)
-        return request
+        return si_pb2.AddApplicationRequest(applicationID=app_id, queueName=self.queue, ugi=user, tags=tags)
 
-    def membership_mistake(self, group: str) -> str:
-        if not group or self.ignores_groups or (self.gang and self.gang.group(group)):
-            return ""
-        if self.gang:
-            fault = f"its application has only {shorten(', '.join(each.name for each in self.gang.groups), 200)}"
-        else:
-            fault = f"the first pod of its application had no {TASK_GROUPS}"
-        return f"the pod names the task group {group[:64]!r}, but {fault}; it is scheduled as an ordinary pod"
+
+class AppKey(NamedTuple):
+    """Pods with equal keys are one application. An id means nothing outside its namespace."""
+
+    namespace: str
+    id: str
+    # For pods that state no id: their gang's source, or else what they say of their queue and user.
+    scope: tuple[str, ...] = ()
+
+    @property
+    def is_shared(self) -> bool:
+        """Its pods have nothing to do with each other."""
+        return self.scope[:1] == ("",)
+
+    def free_name(self, is_taken: Callable[[str], bool]) -> str:
+        """The core and the REST API know an application by one name, which is its id unless another has that."""
+        base = self.id if self.scope else f"{self.id}.{self.namespace}"
+        names = chain((self.id, base), (f"{base}.{number}" for number in count(2)))
+        return next(name for name in names if not is_taken(name))
+
+
+def application_key(meta: Metadata, membership: Membership, generate_unique: bool) -> AppKey:
+    gang = membership.gang
+    stated = stated_id(meta)
+    if gang and membership.workload and not (stated and gang.source.covers_application):
+        return AppKey(meta.namespace, stated or membership.workload, (gang.source.name, gang.name))
+    if stated:
+        return AppKey(meta.namespace, stated)
+    own = (next(iter(_queues(meta)), membership.queue), meta.annotations.get(USER_INFO, ""))
+    return AppKey(meta.namespace, application_id(meta, generate_unique), ("", *own))
+
+
+def stated_id(meta: Metadata) -> str:
+    """The pod's id, unless it has none or only the one that the webhook gives to such pods."""
+    named = next(iter(named_app_ids(meta)), "")
+    generated = (meta.namespace[:26] + UNIQUE_SUFFIX, _shared_id(meta.namespace))
+    return application_id(meta, False) if named and named not in generated else ""
+
+
+def _shared_id(namespace: str) -> str:
+    return f"yunikorn-{namespace}-autogen"[:MAX_GENERATED_ID]
 
 
 def application_id(meta: Metadata, generate_unique: bool) -> str:
     if named := named_app_ids(meta):
         return f"{named[0].removesuffix(UNIQUE_SUFFIX)}-{meta.uid}" if named[0].endswith(UNIQUE_SUFFIX) else named[0]
-    generated = f"{meta.namespace[:26]}-{meta.uid}" if generate_unique else f"yunikorn-{meta.namespace}-autogen"
-    return generated[:MAX_GENERATED_ID]
+    return f"{meta.namespace[:26]}-{meta.uid}"[:MAX_GENERATED_ID] if generate_unique else _shared_id(meta.namespace)
+
+
+def application_labels(meta: Metadata) -> dict[str, str]:
+    """Those that a placeholder takes from the pod that defines its gang."""
+    keys = (APP_ID, QUEUE, *OLDER_LABELS.values(), SPARK_APP_ID)
+    return {key: meta.labels[key] for key in keys if key in meta.labels}
+
+
+def group_queue(*objects: Metadata) -> str:
+    """The queue that a gang's objects name in YuniKorn's way, or else in Kueue's or Volcano's."""
+    ours = (queue for meta in objects for queue in _queues(meta))
+    others = (meta.labels.get(key) or meta.annotations.get(key) for meta in objects for key in QUEUES_OF_OTHERS)
+    return next(filter(None, chain(ours, others)), "")
 
 
 def named_app_ids(meta: Metadata) -> list[str]:
@@ -88,7 +132,8 @@ def conflicts(meta: Metadata) -> list[str]:
     ]
 
 
-def submission(pod: Pod, namespace_annotations: Mapping[str, str], *, gangs: bool = True) -> Submission:
+def submission(pod: Pod, namespace_annotations: Mapping[str, str], queue: str = "") -> Submission:
+    """`queue` is for a pod that names none."""
     meta = pod.metadata
     warnings: list[tuple[str, str]] = []
     try:
@@ -97,14 +142,8 @@ def submission(pod: Pod, namespace_annotations: Mapping[str, str], *, gangs: boo
         warnings.append(("InvalidUserInfo", f"{USER_INFO} cannot be read, so the user is {ANONYMOUS_USER}: {error}"))
         info = UserInfo()
     tags = {APP_NAMESPACE_TAG: meta.namespace, **_namespace_tags(namespace_annotations, warnings)}
-    queue = next(iter(_queues(meta)), "")
-    mistakes: list[str] = []
-    member_labels = {key: meta.labels[key] for key in _MEMBER_LABELS if key in meta.labels}
-    gang = gang_definition(meta.annotations, member_labels, mistakes) if gangs else None
-    warnings += [(TASK_GROUPS_ERROR, "; ".join(mistakes))] if mistakes else []
-    ignores_groups = not gangs or (gang is None and bool(mistakes))
-    user = info.user or ANONYMOUS_USER
-    return Submission(queue, user, info.groups or (), tags, gang, tuple(warnings), ignores_groups)
+    queue = next(iter(_queues(meta)), queue)
+    return Submission(queue, info.user or ANONYMOUS_USER, info.groups or (), tags, tuple(warnings))
 
 
 def _distinct(*values: str | None) -> list[str]:

@@ -7,11 +7,14 @@ from functools import partial
 from shim.cache.actions import Actions
 from shim.cache.applications import Applications
 from shim.cache.batch import Batch
+from shim.cache.gangs.membership import facts_of_member
+from shim.cache.gangs.source import Membership, Objects
+from shim.cache.gangs.tracker import Gangs
 from shim.cache.loads import Loads
 from shim.cache.machines import StateMachine
-from shim.cache.pod_facts import write_ask
+from shim.cache.pod_facts import PodFacts, write_ask
 from shim.cache.reader import PodReader
-from shim.cache.records import Refusal, Task, View
+from shim.cache.records import GANG_TIMEOUT, AppRecord, Refusal, Task, View
 from shim.cache.shared import Shared
 from shim.cache.states import TASK, TaskState
 from shim.cache.submission import conflicts
@@ -23,6 +26,7 @@ from si_proto.extensions_pb2 import Decision
 FINISHED_PHASES = ("Succeeded", "Failed")
 # So many stale decisions in a row are retried at once. More suggest a disagreement that haste will not cure.
 FREE_RETRIES = 3
+HELD = "SchedulingSkipped"  # as for a quota: more nodes would not help, so no autoscaler should act on it
 
 
 class Tasks:
@@ -30,21 +34,21 @@ class Tasks:
         """`counts_pods` says whether the core has a node of that name."""
         self._shared, self._actions, self._reader, self._counts_pods = shared, actions, reader, counts_pods
         self._machine = StateMachine(TASK, shared.observers)
-        self.apps = Applications(shared, actions, reader.submission, self.reconcile)
+        self.apps = Applications(shared, actions, reader, self.reconcile, self._resend)
+        self.gangs = Gangs(shared, actions, reader, self)
         self.loads = Loads()
         self.by_key: dict[str, Task] = {}
         self.by_uid: dict[str, Task] = {}  # also has deleted pods whose writes are still in flight
         self._stale: OrderedDict[Task, None] = OrderedDict()
         self._awaiting_namespace: dict[Task, None] = {}
+        self._moved: list[si_pb2.AllocationRelease] = []  # of pods that have gone to another application
 
     def watched(self, key: str, pod: Pod | None) -> None:
         ours = pod is not None and self._reader.is_ours(pod)
         live = pod if pod and pod.status.phase not in FINISHED_PHASES and (ours or pod.spec.node_name) else None
         facts = self._reader.facts(live) if live else None
         task = self.by_key.get(key)
-        self.apps.forget_success(key)
-        if pod and ours and pod.status.phase == "Succeeded":
-            self.apps.note_success(self._reader.application_id(pod), pod, task)
+        self.gangs.finished(key, pod if ours and live is None else None, task)
         if task and (live is None or live.metadata.uid != task.uid):
             del self.by_key[key]
             task.gone, task.pod = True, pod if pod and pod.metadata.uid == task.uid else task.pod
@@ -53,17 +57,31 @@ class Tasks:
         if live is None or facts is None:
             return
         if task is None:
-            app = self.apps.for_pod(self._reader.application_id(live), live) if ours else None
-            task = self.by_key[key] = self.by_uid[live.metadata.uid] = Task(live, facts, app)
+            task = self.by_key[key] = self.by_uid[live.metadata.uid] = Task(live, facts, None)
             task.nominated = live.status.nominated_node_name
-            if app:
-                app.tasks[task] = None
+            if ours:
+                self._join(task, *self.gangs.read(live, None))
                 for conflict in conflicts(live.metadata) if not live.spec.node_name else ():
                     self._actions.event(task, "Scheduling", conflict, warning=True)
-        task.pod = live
-        if facts != task.facts:
-            task.facts = facts
-        self.reconcile(task)
+        else:
+            before, task.pod = task.pod.metadata, live
+            if task.app and (before.labels != live.metadata.labels or before.annotations != live.metadata.annotations):
+                self._read_membership(task)
+        self._update(task, facts)
+
+    def reread(self, task: Task) -> None:
+        if not task.gone and self._read_membership(task):
+            self._update(task, self._reader.facts(task.pod))
+
+    def resubmit(self, app: AppRecord, cause: str) -> None:
+        self.apps.resubmit(app, cause)
+
+    def fail(self, task: Task, message: str) -> None:
+        """Its gang has timed out."""
+        if task.state in (TaskState.PENDING, TaskState.SCHEDULING):
+            task.refusal = Refusal(GANG_TIMEOUT, message)
+            self._machine.fire(task, "TaskRejected", message)
+            self.reconcile(task)
 
     def reconcile(self, task: Task) -> None:
         """Bring the task's state in line with its pod. One that is being bound waits for the outcome."""
@@ -76,6 +94,7 @@ class Tasks:
             self._found_bound(task)
         elif task.state != TaskState.BOUND:
             self._keep_pending(task)
+        self.gangs.observe(task)
         self.loads.count(task, self._shared.next_sequence)
         self._touch(task)
 
@@ -102,6 +121,7 @@ class Tasks:
         assert task.told
         task.node, task.decision, task.refusal, task.told = node, decision, None, View(task.told.facts, node)
         self._machine.fire(task, "TaskAllocated", f"the core chose {node}")
+        self.gangs.observe(task)
         self.loads.count(task, self._shared.next_sequence)
         self._actions.bind(task)
 
@@ -128,17 +148,19 @@ class Tasks:
     def forget_told(self, cause: str) -> None:
         self.apps.forget_told(cause)
         self.loads.forget_told()
-        self._stale = OrderedDict.fromkeys(self.by_uid.values())
-        for task in self._stale:
-            task.told = None
-            if task.state == TaskState.SCHEDULING:
-                self._machine.fire(task, "WithdrawTask", cause)
+        self._moved.clear()
+        self._stale.clear()
+        for task in self.by_uid.values():
+            self._resend(task, cause)
 
     @property
     def all_told(self) -> bool:
         return not self._stale
 
     def differences(self, batch: Batch, most: float) -> None:
+        self.gangs.review()
+        batch.releases += self._moved
+        self._moved.clear()
         while self._stale and len(batch.allocations) < most:
             task, _ = self._stale.popitem(last=False)
             wanted = self._wanted(task)
@@ -147,6 +169,44 @@ class Tasks:
             elif wanted != task.told or task.state == TaskState.PENDING:
                 self._tell(task, wanted, batch)
         self.apps.differences(batch)
+        self.gangs.differences(batch)
+
+    def _join(self, task: Task, membership: Membership, objects: Objects) -> None:
+        app = self.apps.for_pod(task.pod, membership, self.gangs.application_of(membership.gang))
+        task.app, task.membership, app.tasks[task] = app, membership, None
+        self.gangs.follow(task, objects)
+
+    def _read_membership(self, task: Task) -> bool:
+        """Whether it has changed. A pod that has a node stays where it is counted."""
+        assert task.app
+        before = task.membership
+        found, objects = self.gangs.read(task.pod, task)
+        if found.gang != before.gang and task.node:
+            return False
+        if found.gang == before.gang:
+            task.membership = found
+            self.gangs.follow(task, objects)
+            return found != before
+        if task.told:
+            self._moved.append(_release_of(task))
+        self._resend(task, "it has joined or left a gang")
+        self.gangs.leave(task)
+        self.apps.leave(task.app, task)
+        self._join(task, found, objects)
+        return True
+
+    def _update(self, task: Task, facts: PodFacts) -> None:
+        facts = facts_of_member(facts, task.membership)
+        if facts != task.facts:
+            task.facts = facts
+        self.reconcile(task)
+
+    def _resend(self, task: Task, cause: str) -> None:
+        """The core no longer has the pod."""
+        task.told = None
+        if task.state == TaskState.SCHEDULING:
+            self._machine.fire(task, "WithdrawTask", cause)
+        self._touch(task)
 
     def _wanted(self, task: Task) -> View | None:
         if task.node:
@@ -172,7 +232,9 @@ class Tasks:
             self.apps.ensure_submitted(app, batch)
             message.originator = app.originator == task.uid
             if task.revision == 1 and not view.node:
-                self.apps.check_membership(app, task)
+                self.gangs.check_task_group(task)
+                self.apps.warn_of_queue(app, task)
+            self.gangs.sent(task)
         if task.state == TaskState.PENDING:
             self._machine.fire(task, "SubmitTask", "sent to the core")
         batch.allocations.append(message)
@@ -180,13 +242,7 @@ class Tasks:
     def _release(self, task: Task, batch: Batch) -> None:
         if task.told:
             task.told = None
-            batch.releases.append(
-                si_pb2.AllocationRelease(
-                    applicationID=task.app.name if task.app else "",
-                    allocationKey=task.uid,
-                    terminationType=si_pb2.STOPPED_BY_RM,
-                )
-            )
+            batch.releases.append(_release_of(task))
 
     def _complete(self, task: Task) -> None:
         task.node, task.refusal = "", None
@@ -196,6 +252,8 @@ class Tasks:
         if task.app:
             phase = task.pod.status.phase
             self._machine.fire(task, "CompleteTask", phase.lower() if phase in FINISHED_PHASES else "deleted")
+            self.gangs.observe(task)
+            self.gangs.leave(task)
             self.apps.leave(task.app, task)
 
     def _found_bound(self, task: Task) -> None:
@@ -211,13 +269,26 @@ class Tasks:
         assert task.app
         if task.state == TaskState.NEW:
             self._machine.fire(task, "InitTask", "created")
+        if task.app.recovery and not task.facts.terminating:
+            self.apps.leave_recovery(task.app, task)
         if task.app.failure and task.state != TaskState.REJECTED:
             task.refusal = task.app.failure
             self._machine.fire(task, "TaskRejected", task.refusal.message)
-        elif task.state == TaskState.SCHEDULING and _is_held(task):
-            self._machine.fire(task, "WithdrawTask", "it is being deleted")
+        elif task.state != TaskState.REJECTED:
+            self._explain_hold(task)
         if task.refusal:
             self._actions.report(task)
+
+    def _explain_hold(self, task: Task) -> None:
+        hold = _hold(task)
+        if task.state == TaskState.SCHEDULING and _is_held(task):
+            self._machine.fire(task, "WithdrawTask", hold or "it is being deleted")
+        # The API server has given a gated pod its condition.
+        shown = not (task.facts.terminating or task.pod.spec.scheduling_gates)
+        if hold and shown and (task.gang is None or self.gangs.is_explained(task.gang)):
+            task.refusal = Refusal(HELD, hold)
+        elif not hold and task.state == TaskState.PENDING and task.refusal and task.refusal.reason == HELD:
+            task.refusal = None
 
     def _touch(self, task: Task) -> None:
         if task.told is None or task.state != TaskState.BOUND or task.told != (task.facts, task.node):
@@ -225,5 +296,15 @@ class Tasks:
             self._shared.changed()
 
 
+def _hold(task: Task) -> str:
+    """Why its application or its gang keeps the pod from the core."""
+    return (task.app.recovery if task.app else "") or (task.gang.hold(task.facts.task_group) if task.gang else "")
+
+
 def _is_held(task: Task) -> bool:
-    return task.facts.terminating or bool(task.pod.spec.scheduling_gates)
+    return task.facts.terminating or bool(task.pod.spec.scheduling_gates or _hold(task))
+
+
+def _release_of(task: Task) -> si_pb2.AllocationRelease:
+    app_id = task.app.name if task.app else ""
+    return si_pb2.AllocationRelease(applicationID=app_id, allocationKey=task.uid, terminationType=si_pb2.STOPPED_BY_RM)

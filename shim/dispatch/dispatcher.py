@@ -12,6 +12,7 @@ from shim.dispatch.binder import Binder
 from shim.dispatch.claims import ClaimStep
 from shim.dispatch.events import Events
 from shim.dispatch.evictor import Evictor
+from shim.dispatch.gang_statuses import GangStatuses
 from shim.dispatch.link import Link
 from shim.dispatch.nominations import Nominations
 from shim.dispatch.placeholder_pods import PlaceholderPods
@@ -49,6 +50,7 @@ class Dispatcher:
         self._nominations = Nominations(client)
         self._evictor = Evictor(client, cache.decisions, self.events, self._nominations, delete=options.delete_victims)
         self._placeholders = PlaceholderPods(client, cache, self.events)
+        self._gangs = GangStatuses(client, cache)
         self._errands: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -62,6 +64,7 @@ class Dispatcher:
         await self._claims.tidy(self.cache.reader.is_ours)
         self.cache.lead()
         self._placeholders.start()
+        self._start(self._gangs.run())
 
     def abandon(self) -> None:
         """Drop every write, begun or not."""
@@ -78,11 +81,14 @@ class Dispatcher:
 
     def report(self, task: Task) -> None:
         self._statuses.report(task)
+        if task.gang:
+            self._gangs.review(task.gang)
 
     def event(self, task: Task, reason: str, message: str, *, warning: bool = False) -> None:
         self.events.emit(task.pod.metadata, "Pod", reason, message, warning=warning)
 
     def evict(self, victims: list[Task], message: str) -> None:
+        self._gangs.evicting(victims, message)
         self._start(self._evictor.evict(victims, message))
 
     def nominate(self, task: Task) -> None:

@@ -115,7 +115,8 @@ class PlaceholderPods:
 
     async def _create(self, seat: Seat) -> None:
         app = self._cache.tasks.apps.by_id.get(seat.app_id)
-        group = app.submission.gang.group(seat.group) if app and app.submission and app.submission.gang else None
+        groups = (gang.leaf(seat.group) for gang in (app.gangs if app else ()))
+        group = next((each for each in groups if each and each.min_resource), None)
         owner = _owner(app) if app else None
         if not (group and owner):
             self._retry_later(seat, seat.node)  # by then the core will have taken the seat back

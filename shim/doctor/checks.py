@@ -14,7 +14,7 @@ from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 from shim.config.load import InvalidConfiguration, check, load
 from shim.config.quota_names import unoffered_quotas
 from shim.doctor.rights import ALWAYS, Right, rights_by_feature, spell
-from shim.kube import kinds
+from shim.kube import kinds, workloads
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.objects import ConfigMap, Node
@@ -65,6 +65,10 @@ class Doctor:
     async def _apis(self) -> list[Finding]:
         missing = [kind for name in KINDS if not await self._is_served(kind := kinds.BY_NAME[name])]
         findings = [Finding("apis", "ok", f"{len(KINDS) - len(missing)} of the {len(KINDS)} kinds it reads are served")]
+        if sources := [kind for kind in missing if kind.name in workloads.KINDS]:
+            missing = [kind for kind in missing if kind not in sources]
+            names = ", ".join(kind.name for kind in sources)
+            findings.append(Finding("apis", "note", f"these sources of gangs are not served: {names}"))
         if kinds.DEVICE_TAINT_RULE in missing:
             missing.remove(kinds.DEVICE_TAINT_RULE)
             fix = "to use them, turn on the gate DRADeviceTaints and their API version"

@@ -11,11 +11,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from shim.cache.gangs.membership import ANNOTATION_PREFIXES
 from shim.cache.placeholders import PLACEHOLDER
 from shim.cache.submission import PREFIX
 from shim.config.configmaps import SETTINGS, Settings
 from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.kube.objects import Condition
+from shim.kube.workloads import JobSet, JobTemplate, LeaderWorkerSet, PodTemplate
 from shim.model import devices, volumes
 from shim.model.meta import KubeObject, Slim
 from shim.model.wire import Response
@@ -23,7 +25,7 @@ from si_proto import si_pb2, sync_pb2
 from si_proto.extensions_pb2 import Options
 
 WITHHELD = "ykshim/withheld"
-_READ_PREFIXES = (PREFIX, "ykshim.io/")
+_READ_PREFIXES = (PREFIX, "ykshim.io/", *ANNOTATION_PREFIXES)
 _READ_ANNOTATIONS = {PLACEHOLDER, devices.EXTENDED_CLAIM_ANNOTATION, *volumes.ANNOTATIONS}
 _READ_SETTINGS = {*SETTINGS, "event.trackingEnabled", "event.ringBufferCapacity"}
 _STAND_IN = {"apiVersion": "ykshim/v1", "kind": "Withheld"}
@@ -43,7 +45,7 @@ class Redactor:
             annotations = self._annotations(current.metadata.annotations)
             current = replace(current, metadata=replace(current.metadata, annotations=annotations))
         text = _encode(current)
-        if b'"opaque"' in text or b'"message"' in text:
+        if b'"opaque"' in text or b'"message"' in text or isinstance(current, JobSet | LeaderWorkerSet):
             text = _encode(self._masked(current))
         return msgspec.Raw(text)
 
@@ -58,6 +60,9 @@ class Redactor:
     def _masked(self, value: object) -> object:
         if isinstance(value, devices.Opaque):
             return replace(value, parameters=self._parameters(value.driver, bytes(value.parameters)))
+        if isinstance(value, JobTemplate | PodTemplate) and value.metadata.annotations:
+            metadata = replace(value.metadata, annotations=self._annotations(value.metadata.annotations))
+            value = replace(value, metadata=metadata)
         if isinstance(value, Condition | devices.DeviceCondition):
             return replace(value, message=value.message and self._digest(value.message.encode()))
         if not isinstance(value, Slim | tuple):

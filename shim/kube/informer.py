@@ -106,6 +106,11 @@ class Informer(Generic[T]):
         if self.served:
             await self._start_over(listing=len(self.store) <= QUICK_LIST)
 
+    def look_again(self) -> None:
+        """If the server lacked this API, asks at once whether it has it now."""
+        if not self.served and self._turn and not self._turn.expired():
+            self._turn.reschedule(0)
+
     async def relist(self, stale: list[str]) -> None:
         """Returns after a new list, which passes these keys to the handler even if they have not changed."""
         self.store.invalidate(stale)

@@ -70,4 +70,36 @@ DEVICE_TAINT_RULE = Kind(
     fallbacks=("resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"),
 )
 
+JOB = Kind("Job", "batch/v1", "jobs", namespaced=True)
+JOB_SET = Kind("JobSet", "jobset.x-k8s.io/v1alpha2", "jobsets", namespaced=True)
+LEADER_WORKER_SET = Kind("LeaderWorkerSet", "leaderworkerset.x-k8s.io/v1", "leaderworkersets", namespaced=True)
+POD_GROUP = Kind(
+    "PodGroup",
+    "scheduling.k8s.io/v1beta1",
+    "podgroups",
+    namespaced=True,
+    fallbacks=("scheduling.k8s.io/v1alpha3", "scheduling.k8s.io/v1alpha2"),
+)
+COMPOSITE_POD_GROUP = Kind(
+    "CompositePodGroup",
+    "scheduling.k8s.io/v1beta1",
+    "compositepodgroups",
+    namespaced=True,
+    fallbacks=("scheduling.k8s.io/v1alpha3",),
+)
+# Their manifests say PodGroup too.
+COSCHEDULING_POD_GROUP = Kind(
+    "scheduler-plugins PodGroup", "scheduling.x-k8s.io/v1alpha1", "podgroups", namespaced=True
+)
+VOLCANO_POD_GROUP = Kind("Volcano PodGroup", "scheduling.volcano.sh/v1beta1", "podgroups", namespaced=True)
+
 BY_NAME = {kind.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)}
+
+
+def name_of(kind: str, api_version: str) -> str:
+    """What a manifest's kind is called here. Another project's kind of the same name gets its group as a suffix."""
+    group = api_version.rpartition("/")[0]
+    if kind not in (JOB.name, POD_GROUP.name) or group in ("", BY_NAME[kind].group):
+        return kind
+    known = (each for each in (COSCHEDULING_POD_GROUP, VOLCANO_POD_GROUP) if each.group == group)
+    return next((each.name for each in known if kind == POD_GROUP.name), f"{kind}.{group}")

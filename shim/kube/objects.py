@@ -57,6 +57,10 @@ class ClaimReference(Slim, frozen=True):
     resource_claim_template_name: str = ""
 
 
+class SchedulingGroup(Slim, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(Slim, frozen=True):
     scheduler_name: str = ""
     node_name: str = ""
@@ -78,6 +82,7 @@ class PodSpec(Slim, frozen=True):
     active_deadline_seconds: Int64 = 0
     host_network: bool = False
     host_users: bool = True
+    scheduling_group: SchedulingGroup = SchedulingGroup()
 
 
 class Footprint(Slim, frozen=True):

@@ -151,6 +151,7 @@ _SPEC = Message(
     scheduling_gates=(38, _NAMES),
     resource_claims=(39, Repeated(_CLAIM)),
     resources=(40, _RESOURCES),
+    scheduling_group=(43, Message(objects.SchedulingGroup, pod_group_name=(1, TEXT))),
 )
 
 _CONDITION = Message(

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from shim.kube import kinds, workloads
 from shim.model import yamltext
+from shim.model.meta import Metadata
 from shim.model.quantity import QuantityError, nanos
 from shim.util.errors import UserError
 from shim.util.text import shorten
@@ -24,7 +26,7 @@ NAMESPACED = frozenset(
     {
         *("Pod", "Job", "Deployment", "StatefulSet", "ReplicaSet", "PodDisruptionBudget", "LimitRange", "ConfigMap"),
         *("ResourceClaim", "ResourceClaimTemplate", "PersistentVolumeClaim", "CSIStorageCapacity"),
-        *("DaemonSet", "MachineDeployment", "MachineClass"),
+        *("DaemonSet", "MachineDeployment", "MachineClass", "RayCluster", *workloads.KINDS),
     }
 )
 # Every number below one of these fields is a quantity, which the API server would turn into text.
@@ -44,6 +46,7 @@ class Manifest:
     place: str  # the file, and the line where it is known
     kind: str
     body: Body
+    whole: Metadata | None = None  # of the JobSet, LeaderWorkerSet or RayCluster that this is a part of
 
     @property
     def name(self) -> str:
@@ -140,7 +143,7 @@ def _objects(document: object, place: str, namespace: str, implied_kind: str) ->
         case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
             yield from _objects(items, place, namespace, kind.removesuffix("List"))
         case dict(body) if isinstance(kind := body.get("kind") or implied_kind, str) and kind:
-            yield _manifest(body, kind, place, namespace)
+            yield _manifest(body, kinds.name_of(kind, str(body.get("apiVersion") or "")), place, namespace)
         case _:
             raise UserError(f"{place}: this is not a Kubernetes object, as it has no kind")
 

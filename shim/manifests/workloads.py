@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from shim.kube import workloads as groups
 from shim.kube.fields import with_unknown_field
 from shim.kube.objects import ClaimReference, Pod, PriorityClass
 from shim.manifests.defaults import Inadmissible, Surroundings
@@ -28,6 +29,7 @@ SUPPORTING_KINDS: dict[str, type[KubeObject]] = {
     "ResourceClaim": ResourceClaim,
     "ResourceClaimTemplate": ResourceClaimTemplate,
     "PersistentVolumeClaim": GivenVolumeClaim,
+    **{name: model for name, model in groups.KINDS.items() if name.endswith("PodGroup")},
 }
 MAX_REPLICAS = 100_000
 

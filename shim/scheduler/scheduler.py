@@ -15,7 +15,7 @@ from shim.config.configmaps import Settings
 from shim.dispatch.config_maps import config_informers
 from shim.dispatch.dispatcher import Dispatcher
 from shim.journal.recorder import Journal
-from shim.kube import kinds
+from shim.kube import kinds, workloads
 from shim.kube.client import KubeClient
 from shim.kube.election import Election
 from shim.kube.informer import Informer, start_all
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 FINISH_SECONDS = 20.0
+NEW_API_SECONDS = 3.0
 
 
 class Scheduler:
@@ -85,16 +86,24 @@ class Scheduler:
             await self.configuration.start()
             tasks.create_task(self.configuration.follow_file())
             await self.configuration.usable.wait()
-            # A pod is read in the light of the settings and of its priority class, so it comes after them.
+            # A pod is read in the light of the settings, its priority class and its owners, so it comes after them.
             informers = dict(self._informers)
-            await start_all(tasks, [informers.pop(kinds.PRIORITY_CLASS.name)])
+            await start_all(tasks, [informers.pop(name) for name in (kinds.PRIORITY_CLASS.name, *workloads.KINDS)])
             await start_all(tasks, list(informers.values()))
             cache = self.dispatcher.cache
             log.info(
                 "scheduling", server=self._client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
             )
             tasks.create_task(self.auditor.run(self._options.audit_interval))
+            tasks.create_task(self._look_for_new_apis())
             await self._schedule()
+
+    async def _look_for_new_apis(self) -> None:
+        """A gang whose CRD was installed a moment ago should not wait for the informer's next slow check."""
+        while True:
+            await asyncio.sleep(NEW_API_SECONDS)
+            for name in self.dispatcher.cache.tasks.gangs.wanted_kinds():
+                self._informers[name].look_again()
 
     async def _schedule(self) -> None:
         election = self.election

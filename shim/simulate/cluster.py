@@ -43,6 +43,7 @@ class Cluster:
         self._changed = False
         self.taps: list[Callable[[str, str, KubeObject | None], None]] = []  # they see what the cache sees
         self.cache = Cache(scheduler_name, self, self._note_change, lambda: self.now)
+        self.cache.tasks.gangs.awaits_owners = False  # A dump may hold pods without their Jobs.
         self.cache.configure(settings)
         self.core = Core(self.cache.registration(options), "simulation", now)
         self.cache.registered(self.core.registration)

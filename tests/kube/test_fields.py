@@ -15,7 +15,7 @@ from tests.support.rig import Rig
 
 # Scheduling fields that ykshim does not implement. An object that has one is refused.
 REFUSED = {
-    objects.PodSpec: "schedulingGroup workloadRef",
+    objects.PodSpec: "workloadRef",
     devices.SliceSpec: "skipNodeOperations",
     devices.DeviceSpec: "nodeAllocatableResourceMappings nodeAllocatableResources",
     devices.Consumption: "compatibilityGroups",

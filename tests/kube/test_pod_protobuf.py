@@ -42,6 +42,7 @@ VOLUMES = {
 
 # No server keeps all of these: 1.34 has none, and the last ones belong to different releases.
 NEWER_FIELDS = {
+    *("PodSpec.scheduling_group", "SchedulingGroup.pod_group_name"),
     *("VolumeMount.bind_mount_options", "PodStatus.allocated_resources", "PodStatus.resources"),
     *("PodStatus.node_allocatable_resource_claim_statuses", "PodStatus.extra_node_allocatable_resources"),
     "Metadata.unknown_field",

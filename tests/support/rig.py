@@ -10,6 +10,7 @@ import msgspec
 from shim.cache.cache import KINDS, Cache
 from shim.config.configmaps import merge
 from shim.core.machine import Core
+from shim.kube import workloads
 from shim.kube.fields import with_unknown_field
 from shim.kube.objects import ConfigMap
 from si_proto import sync_pb2
@@ -22,6 +23,7 @@ NAMESPACED = {
     "ResourceClaimTemplate",
     "CSIStorageCapacity",
     "PodDisruptionBudget",
+    *workloads.KINDS,
 }
 START = 1_800_000_000.0
 

@@ -9,8 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from shim.cache.cache import Cache
+from shim.cache.gangs.gang import Gang, Standing
+from shim.cache.gangs.membership import facts_of_member, membership
+from shim.cache.gangs.source import GangId, Membership, Objects
+from shim.cache.gangs.task_groups import write_task_groups
 from shim.cache.pod_facts import pod_facts, write_ask
-from shim.cache.submission import submission
+from shim.cache.submission import AppKey, submission
+from shim.kube import workloads as groups
 from shim.kube.objects import Pod, PodStatus
 from shim.manifests.defaults import Surroundings
 from shim.manifests.reading import Manifest
@@ -22,6 +27,7 @@ from shim.model.meta import KubeObject
 from shim.model.plans import MAX_PODS, Work
 from shim.model.volumes import Phase, PodVolume, StorageClass, VolumeClaim
 from shim.util.errors import UserError
+from si_proto.si_pb2 import AddApplicationRequest
 
 T = TypeVar("T", bound=KubeObject)
 
@@ -35,7 +41,7 @@ class Submissions:
         self._cache = cache
         self._manifests, notes = relevant(manifests)
         self._surroundings = Surroundings(
-            dict(cache.priority_classes),
+            dict(cache.reader.priority_classes),
             self._live("StorageClass", StorageClass),
             self._live("ResourceClaimTemplate", ResourceClaimTemplate),
         )
@@ -46,7 +52,15 @@ class Submissions:
             for key, each in self._given("ResourceClaim", ResourceClaim).items()
         }
         self._volume_claims: dict[str, VolumeClaim] = {}
-        self._applications: dict[str, bytes] = {}
+        self._owners = {
+            (each.kind, each.key): _as_new(each.kind, each.decode(groups.KINDS[each.kind]))
+            for each in self._manifests
+            if each.kind in groups.KINDS
+        }
+        self._pods: list[tuple[Pod, Membership]] = []
+        self._gangs: dict[GangId, Gang] = {}
+        self._names: dict[AppKey, str] = {}
+        self._applications: dict[str, AddApplicationRequest] = {}
         self._asks: dict[str, bytes] = {}
         self._bytes = 0
         self.notes = dict.fromkeys(notes)
@@ -56,15 +70,27 @@ class Submissions:
         for workload in self._workloads():
             for index in range(workload.replicas):
                 self._add_replica(workload, index)
+        for gang in self._gangs.values():
+            gang.settled = True
+            gang.review(Objects(self._find, gang.id.namespace))
+            for warning in gang.warnings:
+                self._note(f"{gang.id}: {warning}")
+        for pod, found in self._pods:
+            self._add_ask(pod, found)
 
     def work(self) -> Work:
         return Work(
-            tuple(self._applications.values()),
+            tuple(each.SerializeToString() for each in self._applications.values()),
             tuple(self._asks.values()),
             tuple(self._claims.values()),
             tuple(self._given("ResourceClaimTemplate", ResourceClaimTemplate).values()),
             tuple(self._volume_claims.values()),
         )
+
+    def _find(self, kind: str, key: str) -> KubeObject | None:
+        if kind == "PriorityClass":
+            return self._surroundings.priority_classes.get(key)
+        return self._owners.get((kind, key)) or self._cache.reader.find(kind, key)
 
     def _live(self, kind: str, model: type[T]) -> dict[str, T]:
         return {each.metadata.key: each for each in self._cache.mirror.all(kind, model)}
@@ -105,7 +131,14 @@ class Submissions:
         if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             self.held.append({"name": pod.metadata.key, "reason": f"held by its scheduling gates: {gates}"})
         else:
-            self._add_ask(replace(pod, spec=replace(pod.spec, volumes=self._volumes_to_place(pod))))
+            self._add_pod(replace(pod, spec=replace(pod.spec, volumes=self._volumes_to_place(pod))))
+
+    def _add_pod(self, pod: Pod) -> None:
+        objects = Objects(self._find, pod.metadata.namespace)
+        found = membership(pod, objects, gangs=not self._cache.reader.settings.disable_gang_scheduling)
+        self._pods.append((pod, found))
+        if found.gang:
+            self._gangs.setdefault(found.gang, Gang(found.gang)).observe(pod, found, Standing.WAITING)
 
     def _add_volume_claim(self, claim: VolumeClaim) -> None:
         metadata = with_uid("PersistentVolumeClaim", claim.metadata)
@@ -126,17 +159,28 @@ class Submissions:
         self._note(f"new volumes of class {storage_class.metadata.name} are taken to be within reach of every node")
         return True
 
-    def _add_ask(self, pod: Pod) -> None:
-        reader, class_name = self._cache.reader, pod.spec.priority_class_name
-        app_id = reader.application_id(pod)
+    def _add_ask(self, pod: Pod, found: Membership) -> None:
+        gang = self._gangs[found.gang] if found.gang else None
+        if gang and (hold := gang.hold(found.task_group)):
+            self.held.append({"name": pod.metadata.key, "reason": hold})
+            return
+        first = next(iter(gang.members.values())).pod if gang else pod
+        app_id = self._application_name(self._cache.reader.application_key(first, found))
         if app_id not in self._applications:
-            asked = submission(pod, self._annotations(pod), gangs=not reader.settings.disable_gang_scheduling)
-            self._applications[app_id] = asked.request(app_id, 0, forced=False).SerializeToString()
+            asked = submission(pod, self._annotations(pod), found.queue)
+            self._applications[app_id] = asked.request(app_id, 0, forced=False)
             for _, warning in asked.warnings:
                 self._note(f"application {app_id}: {warning}")
-        priority_class = self._surroundings.priority_classes.get(class_name, KubeObject())
-        ask = write_ask(pod, pod_facts(pod, priority_class.metadata.annotations), app_id)
-        self._asks[pod.metadata.uid] = ask.SerializeToString()
+        if gang and gang.spec and first is pod:
+            write_task_groups(gang.spec, self._applications[app_id], checked=gang.id.source.covers_application)
+        priority_class = self._surroundings.priority_classes.get(pod.spec.priority_class_name, KubeObject())
+        facts = facts_of_member(pod_facts(pod, priority_class.metadata.annotations), found)
+        self._asks[pod.metadata.uid] = write_ask(pod, facts, app_id).SerializeToString()
+
+    def _application_name(self, key: AppKey) -> str:
+        if key not in self._names:
+            self._names[key] = self._cache.tasks.apps.name_for(key, also_taken=self._applications)
+        return self._names[key]
 
     def _annotations(self, pod: Pod) -> dict[str, str]:
         name = pod.metadata.namespace
@@ -147,3 +191,9 @@ class Submissions:
 
     def _note(self, text: str) -> None:
         self.notes[text] = None
+
+
+def _as_new(kind: str, given: KubeObject) -> KubeObject:
+    """A Job that was dumped from a cluster is planned from its start."""
+    given = replace(given, metadata=with_uid(kind, given.metadata))
+    return replace(given, status=groups.JobStatus()) if isinstance(given, groups.Job) else given

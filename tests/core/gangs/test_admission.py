@@ -164,13 +164,12 @@ def test_gangs_can_be_turned_off():
     assert (placed(rig, "g-"), events(rig, "TaskGroupsError")) == ({"n1": 2}, [])
 
 
-def test_mistakes_are_told_and_the_pods_still_run():
+def test_a_pod_that_names_an_unknown_task_group_is_told_so_and_still_runs():
     rig = Rig()
-    rig.apply(node("n1"), Gang("bad", group(size=0)).pod(0), Gang("g").pod(0, "wrokers"))
-    invalid, unknown = events(rig, "TaskGroupsError")
-    assert "task group 'w': its minMember must be above 0" in invalid
+    rig.apply(node("n1"), Gang("g").pod(0, "wrokers"))
+    (unknown,) = events(rig, "TaskGroupsError")
     assert "names the task group 'wrokers', but its application has only w" in unknown
-    assert placed(rig, "") == {"n1": 2}
+    assert placed(rig, "") == {"n1": 1}
 
 
 APART = {"labelSelector": {"matchLabels": {"applicationId": "g"}}, "topologyKey": "kubernetes.io/hostname"}

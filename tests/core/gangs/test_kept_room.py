@@ -116,6 +116,7 @@ def test_successes_count_for_a_late_replacement_only_within_one_job(job, room):
     for name, phase in ("g-0", "Succeeded"), ("g-1", "Succeeded"), ("g-2", "Failed"):
         finish(rig, name, phase)
     rig.apply(owned(gang.pod("again"), job))
+    rig.advance(1)
     assert (rig.node_of("g-again"), kept(rig)) == ("n1", room)
 
 

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shim.cache.task_groups import POLICY_PARAMETERS, TASK_GROUPS, gang_definition
+from shim.cache.gangs.task_groups import POLICY_PARAMETERS, read_groups, read_parameters, write_task_groups
 from shim.core.intake.gangs import read_task_groups
+from shim.model.gangs import GangSpec, TaskGroup
 from si_proto import si_pb2
 from tests.support.fuzzing import fuzz
 from tests.support.gangs import group
@@ -15,22 +16,26 @@ from tests.support.gangs import group
 
 def read(groups, parameters=""):
     mistakes = []
-    text = groups if isinstance(groups, str) else json.dumps(groups)
-    return gang_definition({TASK_GROUPS: text, POLICY_PARAMETERS: parameters}, {}, mistakes), "; ".join(mistakes)
+    try:
+        found = read_groups(groups if isinstance(groups, str) else json.dumps(groups), {}, mistakes)
+    except (ValueError, RecursionError) as error:
+        return None, str(error)
+    policy = read_parameters({POLICY_PARAMETERS: parameters}, mistakes)
+    return GangSpec(TaskGroup("/", len(found), groups=found), *policy), "; ".join(mistakes)
 
 
 def test_keys_ignore_case_and_nulls_are_absent():
     written = {
         "NAME": "w",
-        "minmember": 2,
+        "minmember": "2",
         "MinResource": {"cpu": 0.5},
         "affinity": None,
         "tolerations": [{"Key": "k"}],
     }
     gang, mistakes = read([written], "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=7")
-    (only,) = gang.groups
+    (only,) = gang.root.groups
     assert (only.min_member, only.min_resource, only.rules.tolerations[0].key) == (2, {"pods": 1, "vcore": 500}, "k")
-    assert (gang.hard, gang.timeout, mistakes) == (True, 7, "")
+    assert (gang.style, gang.timeout, mistakes) == ("Hard", 7, "")
 
 
 @pytest.mark.parametrize(
@@ -40,7 +45,8 @@ def test_keys_ignore_case_and_nulls_are_absent():
         ("[" * 100_000, "recursion"),
         ({"name": "w"}, "Expected `array`"),
         ([{"name": "w", "minMember": 1}], "minResource"),
-        ([group(size="3")], "$[0].minMember"),
+        ([group(size="three")], "minMember must be a whole number"),
+        ([group(size=-1)], "minMember must be a whole number"),
         ([group("")], "needs a name"),
         ([group(), group()], "'w': another has the same name"),
         ([group(size=10_001)], "10000 members"),
@@ -62,7 +68,7 @@ def test_an_unusable_definition_is_named(groups, saying):
 
 def test_lesser_mistakes_are_named_and_passed_over():
     gang, mistakes = read([group(nodeSelecter={})], "gangSchedulingStyle=hard placeholderTimeoutInSeconds=-1")
-    assert (gang.hard, gang.timeout) == (False, 900)
+    assert (gang.style, gang.timeout) == ("", 0)
     assert all(part in mistakes for part in ("did you mean nodeSelector?", "=hard' is ignored", "=-1' is ignored"))
 
 
@@ -86,9 +92,8 @@ DAMAGED = st.lists(st.dictionaries(KEYS, JSON, max_size=1).map(lambda damage: gr
 def test_any_text_gives_a_gang_that_the_core_accepts_or_a_short_complaint(groups, parameters):
     gang, mistakes = read(groups, parameters)
     assert len(mistakes) < 2000
-    if gang:
+    assert gang or mistakes
+    if gang and (needed := [each.name for each in gang.root.groups if each.min_member]):
         request = si_pb2.AddApplicationRequest()
-        gang.write(request)
-        assert [each.name for each in read_task_groups(request)] == [each.name for each in gang.groups]
-    else:
-        assert mistakes or groups == "[]"
+        write_task_groups(gang, request, checked=True)
+        assert [each.name for each in read_task_groups(request)] == needed

@@ -1,14 +1,19 @@
 """YuniKorn's gang annotations."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import zlib
+from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
 from typing import Any, Literal
 
 import msgspec
 
-from shim.model.gangs import DEFAULT_TIMEOUT_SECONDS, HARD_STYLE, MAX_GANG_SIZE, TaskGroup, Topology
+from shim.cache.gangs.controllers import run_of
+from shim.cache.gangs.source import Definition, GangId, Membership, Objects, Source, Unusable, topology_of
+from shim.cache.pod_facts import TASK_GROUP_NAME
+from shim.cache.submission import application_labels, stated_id
+from shim.kube.objects import Pod
+from shim.model.gangs import MAX_GANG_SIZE, GangSpec, TaskGroup, Topology
 from shim.model.meta import Slim
 from shim.model.quantity import INT64_MAX
 from shim.model.resources import PODS, add_into, from_quantities, kubernetes_name
@@ -23,6 +28,9 @@ POLICY_PARAMETERS = "yunikorn.apache.org/schedulingPolicyParameters"
 MAX_TIMEOUT_SECONDS = 10**9
 MAX_TASK_GROUPS = 256
 MAX_MISTAKES = 5
+TASK_GROUPS_ERROR = "TaskGroupsError"
+
+Style = Literal["", "Soft", "Hard"]
 
 _INT32_MAX = 2**31 - 1
 _SELECTOR_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
@@ -36,7 +44,7 @@ class _Topology(Slim, frozen=True, forbid_unknown_fields=True):
 
 class _Group(Slim, frozen=True):
     name: str
-    min_member: int
+    min_member: int | str  # Helm templates quote it
     min_resource: dict[str, str | int | float]
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -52,55 +60,68 @@ _SHAPE = msgspec.inspect.type_info(list[_Group])
 _KEYS = [field.encode_name for field in msgspec.structs.fields(_Group)]
 
 
-@dataclass(frozen=True)
-class GangDefinition:
-    groups: tuple[TaskGroup, ...]
-    hard: bool
-    timeout: int
-
-    def group(self, name: str) -> TaskGroup | None:
-        return next((group for group in self.groups if group.name == name), None)
-
-    def write(self, request: si_pb2.AddApplicationRequest) -> None:
-        total: dict[str, int] = {}
-        for group in self.groups:
-            add_into(total, group.min_resource, group.min_member)
-        write_resources({name: min(amount, INT64_MAX) for name, amount in total.items()}, request.placeholderAsk)
-        request.task_groups = msgspec.json.encode(self.groups)
-        request.gangSchedulingStyle = HARD_STYLE if self.hard else "Soft"
-        request.executionTimeoutMilliSeconds = self.timeout * 1000
-
-
-def gang_definition(
-    annotations: Mapping[str, str], member_labels: Mapping[str, str], mistakes: list[str]
-) -> GangDefinition | None:
-    """Adds to `mistakes` whatever the author should hear of. A definition that cannot be used gives no gang."""
-    if not annotations.get(TASK_GROUPS):
+def in_task_groups(pod: Pod, _: Objects) -> Membership | None:
+    meta = pod.metadata
+    text, task_group = meta.annotations.get(TASK_GROUPS, ""), meta.annotations.get(TASK_GROUP_NAME, "")
+    if not (text or task_group):
         return None
+    if app_id := stated_id(meta):
+        return Membership(GangId(OF_APPLICATION, meta.namespace, app_id), task_group)
+    # Without an id, pods are one gang if they have one controller, or have none and the same definition.
+    name = run_of(pod) or f"{zlib.crc32(text.encode()):08x}"
+    return Membership(GangId(WITHOUT_ID, meta.namespace, name), task_group, (meta.controller or meta).name)
+
+
+def write_task_groups(spec: GangSpec, request: si_pb2.AddApplicationRequest, *, checked: bool) -> None:
+    """The gang as YuniKorn's request has it. If `checked`, a queue that could never run it refuses the application."""
+    groups = list(_flat(spec.root, None))
+    total: dict[str, int] = {}
+    for group in groups if checked else ():
+        add_into(total, group.min_resource, group.min_member)
+    write_resources({name: min(amount, INT64_MAX) for name, amount in total.items()}, request.placeholderAsk)
+    request.task_groups = msgspec.json.encode(groups) if groups else b""
+    timeout = MAX_TIMEOUT_SECONDS if spec.must_be_whole and not spec.style else spec.timeout
+    request.gangSchedulingStyle, request.executionTimeoutMilliSeconds = spec.style, timeout * 1000
+
+
+def _flat(group: TaskGroup, topology: Topology | None) -> Iterator[TaskGroup]:
+    topology = group.topology or topology
+    for child in group.groups:
+        yield from _flat(child, topology)
+    if group.min_member and not group.groups:
+        yield msgspec.structs.replace(group, topology=topology, min_resource=group.min_resource or {PODS: 1})
+
+
+def _define(_: str, __: Objects, pod: Pod, ___: Collection[str]) -> Definition:
+    meta = pod.metadata
+    warnings: list[str] = []
     try:
-        groups = _read_groups(annotations[TASK_GROUPS], member_labels, mistakes)
+        groups = read_groups(meta.annotations[TASK_GROUPS], application_labels(meta), warnings)
     except (ValueError, RecursionError) as error:
-        mistakes.append(f"{TASK_GROUPS} is invalid, so the pods are scheduled without a gang: {error}")
-        return None
-    return (
-        GangDefinition(groups, *_read_parameters(annotations.get(POLICY_PARAMETERS, ""), mistakes)) if groups else None
-    )
+        raise Unusable("; ".join([f"{TASK_GROUPS} of pod {meta.name} is invalid: {error}", *warnings])) from None
+    root = TaskGroup("/", len(groups), topology=topology_of(meta) if groups else None, groups=groups)
+    return Definition(root, warnings=tuple(warnings))
 
 
-def _read_groups(text: str, member_labels: Mapping[str, str], mistakes: list[str]) -> tuple[TaskGroup, ...]:
+OF_APPLICATION = Source("application", _define, covers_application=True)
+WITHOUT_ID = Source("gang", _define, covers_application=True)
+
+
+def read_groups(text: str, member_labels: Mapping[str, str], warnings: list[str]) -> tuple[TaskGroup, ...]:
+    """Raises ValueError and RecursionError."""
     data = _respell(msgspec.json.decode(text.removeprefix("\ufeff")), _SHAPE)
-    mistakes += islice(_unknown_keys(data), MAX_MISTAKES)
+    warnings += islice(_unknown_keys(data), MAX_MISTAKES)
     written = msgspec.convert(data, list[_Group])
-    if len(written) > MAX_TASK_GROUPS or sum(group.min_member for group in written) > MAX_GANG_SIZE:
-        raise ValueError(f"a gang may have at most {MAX_TASK_GROUPS} task groups and {MAX_GANG_SIZE} members")
     groups: dict[str, TaskGroup] = {}
-    for group in written:
+    for group in written[:MAX_TASK_GROUPS]:
         try:
             if group.name in groups:
                 raise ValueError("another has the same name")
             groups[group.name] = _task_group(group, member_labels)
         except ValueError as error:
             raise ValueError(f"task group {group.name[:64]!r}: {error}") from None
+    if len(written) > MAX_TASK_GROUPS or sum(group.min_member for group in groups.values()) > MAX_GANG_SIZE:
+        raise ValueError(f"a gang may have at most {MAX_TASK_GROUPS} task groups and {MAX_GANG_SIZE} members")
     return tuple(groups.values())
 
 
@@ -131,15 +152,16 @@ def _respell(data: Any, shape: msgspec.inspect.Type) -> Any:
 def _task_group(group: _Group, member_labels: Mapping[str, str]) -> TaskGroup:
     if not group.name:
         raise ValueError("it needs a name")
-    if group.min_member <= 0:
-        raise ValueError("its minMember must be above 0")
+    size = natural_number(str(group.min_member).strip())
+    if size is None:
+        raise ValueError(f"its minMember must be a whole number, and is {str(group.min_member)[:40]!r}")
     if group.topology and not group.topology.key:
         raise ValueError("its topology needs the key of a node label")
     rules = PodRules(group.node_selector, group.affinity, group.tolerations, group.topology_spread_constraints)
     _check_rules(rules)
     return TaskGroup(
         group.name,
-        group.min_member,
+        size,
         _size(group.min_resource),
         {**group.labels, **member_labels},
         group.annotations,
@@ -182,15 +204,17 @@ def _check_rules(part: object) -> None:
                 _check_rules(inner)
 
 
-def _read_parameters(text: str, mistakes: list[str]) -> tuple[bool, int]:
-    hard, timeout = False, DEFAULT_TIMEOUT_SECONDS
-    for word in text.split():
+def read_parameters(annotations: Mapping[str, str], warnings: list[str]) -> tuple[Style, int]:
+    """The style and the timeout in seconds. Each is empty unless it is stated."""
+    style: Style = ""
+    timeout = 0
+    for word in annotations.get(POLICY_PARAMETERS, "").split():
         key, _, value = word.partition("=")
-        if key == "gangSchedulingStyle" and value in ("Soft", HARD_STYLE):
-            hard = value == HARD_STYLE
+        if key == "gangSchedulingStyle" and value in ("Soft", "Hard"):
+            style = "Hard" if value == "Hard" else "Soft"
         elif key == "placeholderTimeoutInSeconds" and (seconds := natural_number(value)) is not None:
-            timeout = min(seconds, MAX_TIMEOUT_SECONDS) or DEFAULT_TIMEOUT_SECONDS
-        elif len(mistakes) < MAX_MISTAKES:
+            timeout = min(seconds, MAX_TIMEOUT_SECONDS)
+        elif len(warnings) < MAX_MISTAKES:
             known = "placeholderTimeoutInSeconds=SECONDS and gangSchedulingStyle=Soft or Hard"
-            mistakes.append(f"{POLICY_PARAMETERS}: {word[:80]!r} is ignored; it takes {known}")
-    return hard, timeout
+            warnings.append(f"{POLICY_PARAMETERS}: {word[:80]!r} is ignored; it takes {known}")
+    return style, timeout

@@ -1,0 +1,1 @@
+"""Gangs: read from whatever defines them, and followed from one run to the next."""
