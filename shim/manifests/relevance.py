@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from shim.manifests import operators
 from shim.manifests.reading import Manifest
 from shim.manifests.workloads import KINDS, SUPPORTING_KINDS
 from shim.util.errors import UserError
@@ -20,15 +21,17 @@ _IRRELEVANT_KINDS = frozenset(
 
 
 def relevant(manifests: Sequence[Manifest]) -> tuple[list[Manifest], list[str]]:
-    """Those that a plan reads, and a note on the rest. Raises UserError for a kind that could change the answer."""
-    read = {*KINDS, *SUPPORTING_KINDS}
+    """Those that a plan reads, with their parts, and notes. Raises UserError, as for a kind that it cannot read."""
+    read = {*KINDS, *SUPPORTING_KINDS, *operators.KINDS}
     if unknown := [each for each in manifests if each.kind not in read and each.kind not in _IRRELEVANT_KINDS]:
         raise UserError(
             f"{unknown[0].place}: plan cannot read these kinds, so it has no answer: {_tally(unknown)}. "
             "Remove them from the input, or replace them with the pods that they would create"
         )
     left_out = _tally([each for each in manifests if each.kind not in read])
-    return [each for each in manifests if each.kind in read], [f"left out: {left_out}"] if left_out else []
+    kept = [each for each in manifests if each.kind in read]
+    notes = [note for each in kept for note in operators.notes(each)] + ([f"left out: {left_out}"] if left_out else [])
+    return [part for each in kept for part in (each, *operators.parts(each, kept))], notes
 
 
 def _tally(manifests: Sequence[Manifest]) -> str:

@@ -14,7 +14,7 @@ from shim.autoscale.objects import CloudNode, CloudNodeStatus
 from shim.cache.cache import KINDS
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 from shim.kube.objects import Condition, ConfigMap
-from shim.manifests import reading, workloads
+from shim.manifests import operators, reading, workloads
 from shim.manifests.defaults import Surroundings
 from shim.manifests.reading import Manifest
 from shim.manifests.specs import GivenVolumeClaim
@@ -22,7 +22,7 @@ from shim.manifests.workloads import Workload, with_uid
 from shim.model import yamltext
 from shim.model.devices import ResourceSlice
 from shim.model.durations import parse_time
-from shim.model.meta import KubeObject
+from shim.model.meta import KubeObject, Metadata
 from shim.util.errors import UserError
 from shim.util.text import shorten
 
@@ -66,7 +66,10 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
     warnings: list[str] = []
     surroundings = Surroundings()
     found: list[Workload] = []
-    sound = [each for each in manifests if _tolerating(warnings, partial(_read, each, surroundings, found))]
+    sound: list[Manifest] = []
+    for each in manifests:
+        _tolerating(warnings, partial(_read_with_parts, each, manifests, surroundings, found, sound))
+    warnings += [note for each in sound for note in operators.notes(each)]
     objects = [(each.kind, _stored(each, surroundings)) for each in sound if each.kind in KINDS and each.kind != "Pod"]
     timed = [_timed(workload, times, default_duration) for workload in workloads.without_owners(found)]
     timed = [each for each in timed if _tolerating(warnings, partial(each.workload.replica, 0, surroundings))]
@@ -76,7 +79,7 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
         raise UserError(
             warnings[0] if warnings else "the files hold no Pod, Job, Deployment, StatefulSet or ReplicaSet"
         )
-    keys = [each.workload.metadata.key for each in timed]
+    keys = [_named(each.workload).key for each in timed]
     unused = [pattern for pattern in times if not any(_matches(key, pattern) for key in keys)]
     warnings += [f"{times_file}: {pattern} matches no workload" for pattern in unused]
     warnings += _slices_without_a_node(objects) + _unread_kinds(sound)
@@ -111,14 +114,26 @@ def _tolerating(warnings: list[str], check: Callable[[], object]) -> bool:
     return True
 
 
+def _read_with_parts(
+    manifest: Manifest, others: list[Manifest], surroundings: Surroundings, found: list[Workload], sound: list[Manifest]
+) -> None:
+    """Adds all of it to `found` and `sound`, or nothing."""
+    whole = [manifest, *operators.parts(manifest, others)]
+    own: list[Workload] = []
+    for each in whole:
+        _read(each, surroundings, own)
+    found += own
+    sound += whole
+
+
 def _read(manifest: Manifest, surroundings: Surroundings, found: list[Workload]) -> None:
     surroundings.learn([manifest])
+    if _is_configuration(manifest):
+        manifest.decode(ConfigMap)
+    elif manifest.kind in KINDS and manifest.kind != "Pod":
+        manifest.decode(KINDS[manifest.kind])
     if manifest.kind in workloads.KINDS:
         found.append(workloads.workload(manifest))
-    elif _is_configuration(manifest):
-        manifest.decode(ConfigMap)
-    elif manifest.kind in KINDS:
-        manifest.decode(KINDS[manifest.kind])
 
 
 def _is_configuration(manifest: Manifest) -> bool:
@@ -161,9 +176,15 @@ def _matches(key: str, pattern: str) -> bool:
     return fnmatchcase(key if "/" in pattern else key.partition("/")[2], pattern)
 
 
+def _named(workload: Workload) -> Metadata:
+    """Of the object that the user wrote."""
+    return workload.manifest.whole or workload.metadata
+
+
 def _timed(workload: Workload, times: dict[str, _Times], default_duration: float | None) -> Timed:
-    annotations = workload.template.metadata.annotations | workload.metadata.annotations
-    listed = [entry for pattern, entry in times.items() if _matches(workload.metadata.key, pattern)]
+    named = _named(workload)
+    annotations = named.annotations | workload.template.metadata.annotations | workload.metadata.annotations
+    listed = [entry for pattern, entry in times.items() if _matches(named.key, pattern)]
 
     def first(name: str, values: list[str | float | None]) -> float | None:
         try:
