@@ -22,24 +22,25 @@ class Cycle:
         self._stock_gangs = StockProtocol(partition)
         self._requeuer = Requeuer(
             partition.backlog,
+            partition.nodes,
+            partition.framework,
+            partition.amounts,
             partition.hints,
             partition.timers,
             partition.bus,
-            partition.framework,
-            partition.domains,
-            partition.reservations,
         )
         self.attempts = 0
 
     def step(self) -> int:
         """Does one piece of work and gives its cost, in pods tried. It is 0 when there is nothing to do."""
+        root = self._partition.queues.root
         self.gangs.review()
         self._stock_gangs.review()
-        self._requeuer.requeue()
+        self._requeuer.requeue(root)
         for action in self.actions:
             if cost := action.resume():
                 return cost
-        eclass = self._partition.backlog.next(self._partition.queues.root)
+        eclass = self._partition.backlog.next(root)
         if eclass is None:
             return 0
         self.attempts += 1

@@ -5,10 +5,12 @@ from collections.abc import Hashable
 import numpy as np
 
 from shim.config.spec import QueueConfiguration
+from shim.core.plugins.amounts import Amounts
 from shim.core.plugins.framework import Confinement, Framework, Placement
 from shim.core.plugins.plugin import Context
 from shim.core.plugins.topology import Domains
 from shim.core.queueing.backlog import Backlog
+from shim.core.queueing.needs import NeedTable
 from shim.core.state.accounts import awaits_a_start, headroom, name_device_quota, over_quota
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, Grants
@@ -65,7 +67,8 @@ class Partition:
             Context(self.nodes, self.hints, self.timers, self.outbox, options, self.bus, self.transaction)
         )
         self.domains = Domains(self.nodes, self.framework)
-        self.backlog = Backlog(self.class_key, self.runtimes, self.bus)
+        self.amounts = Amounts(self.nodes, self.framework)
+        self.backlog = self.new_backlog()
         self.lowest_priority = Column(self.nodes, np.int64, _lowest_priority, self.nodes.occupancy)
         self.has_opted_out = Column(self.nodes, np.bool_, self._has_opted_out, self.nodes.occupancy)
         self.arrivals = 0
@@ -80,6 +83,10 @@ class Partition:
     def parts(self) -> list[object]:
         """What a dry run may change, besides applications and what the transaction itself undoes."""
         return [self.queues, self.queues.root, self.apps, self.terminating, self.reservations, self.budgets]
+
+    def new_backlog(self) -> Backlog:
+        needs = NeedTable(self.amounts, self.reservations, self.timers)
+        return Backlog(self._class_key, needs, self.runtimes, self.bus)
 
     def subscribe(self) -> None:
         """Keeps the backlog in order as the state changes."""
@@ -174,7 +181,7 @@ class Partition:
         self.events.record(EventRecord.NODE, EventRecord.ADD, EventRecord.NODE_ALLOC, node.name, ask.key, ask.resources)
         self.bus.emit(Allocated(ask))
 
-    def class_key(self, app: Application, ask: Ask) -> Hashable:
+    def _class_key(self, app: Application, ask: Ask) -> Hashable:
         """Pending asks with equal keys get equal answers."""
         gang = gang_of(ask) if app.gangs else None
         if gang and gang.waiting:

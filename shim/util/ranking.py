@@ -48,7 +48,15 @@ class Ranking(Generic[T]):
         return len(self._entries)
 
     def __iter__(self) -> Iterator[T]:
-        return (item for _, _, item in sorted(self._entries.values()))
+        """In order, at a cost that follows how many are read. The ranking must not change meanwhile."""
+        heap, entries = self._heap, self._entries
+        frontier = [(heap[0], 0)] if heap else []
+        while frontier:
+            entry, place = heappop(frontier)
+            if entries.get(entry[2]) is entry:
+                yield entry[2]
+            for child in range(2 * place + 1, min(2 * place + 3, len(heap))):
+                heappush(frontier, (heap[child], child))
 
     def _prune(self) -> None:
         heap, entries = self._heap, self._entries

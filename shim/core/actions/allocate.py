@@ -51,7 +51,6 @@ class Allocate(Action):
     def _commit(self, attempt: Attempt, placed: Placed) -> None:
         partition, group = self.partition, attempt.group
         attempt.placed, attempt.cost = True, len(placed.asks) or 1
-        partition.backlog.record_start(attempt.eclass, partition.queues, partition.arrivals)
         partition.reservations.close_all_of(group.key, served=True)
         for ask in placed.asks:
             assert ask.node
@@ -63,13 +62,13 @@ class Allocate(Action):
     def _leave_waiting(self, attempt: Attempt, refused: Refused) -> None:
         partition, eclass, misfit = self.partition, attempt.eclass, refused.misfit
         attempt.obstacle, attempt.cost = misfit.diagnosis, max(1, misfit.tries)
-        partition.backlog.mark_unschedulable(eclass, attempt.ask, refused.diagnosis, misfit.diagnosis)
         if misfit.tries >= COSTLY_TRIES and not partition.transaction.dry:
             eclass.rests_until = partition.timers.now + misfit.tries * REST_PER_TRY
         for plugin in misfit.member.plugins:
             plugin.refused(misfit.member, misfit.diagnosis)
         if gang := gang_of(attempt.ask):
             partition.bus.emit(GangRefused(gang, eclass, misfit))
+        partition.backlog.mark_unschedulable(eclass, attempt.ask, refused.diagnosis, misfit.diagnosis)
 
     def _cancel_reservation(self, event: AskGone) -> None:
         """Nothing stays reserved for a pod that has gone, or for a gang without pods."""
@@ -110,7 +109,7 @@ def _place_among_reservations(partition: Partition, group: PodGroup, ask: Ask) -
             return Placed(asks, replaced)
     assert misfit
     diagnosis = _gang_diagnosis(group, len(asks), misfit) if isinstance(group, Gang) else misfit.diagnosis
-    reserved_on = [*(own.nodes() if own else ()), *(each.node for each in replaced if each.node)]
+    reserved_on = [*(own.nodes() if own and own.preempting else ()), *(each.node for each in replaced if each.node)]
     hints = (*diagnosis.extra_hints, *map(room_on, reserved_on))
     others = [each for each in reservations.lendable if each is not own and each not in lent + outranked]
     return Refused(replace(diagnosis, extra_hints=hints, preamble=_preamble(partition, own, others, misfit)), misfit)
@@ -150,11 +149,11 @@ def _idle_nodes(partition: Partition, reservations: list[Reservation], asks: lis
     """The reserved nodes on which one of the asks could run now but for the placeholders."""
     if not reservations:
         return
-    framework = partition.framework
+    framework, amounts = partition.framework, partition.amounts
     samples = {(ask.task_group, *ask.resources.items()): ask for ask in asks}.values()
-    needs = [(ask, framework.needs(ask)) for ask in samples]
+    needs = [(ask, amounts.needs(ask)) for ask in samples]
     for node in dict.fromkeys(node for reservation in reservations for node in reservation.nodes()):
-        if any(framework.has_idle(node, need) and framework.admits(ask, node) for ask, need in needs):
+        if any(amounts.has_idle(node, need) and framework.admits(ask, node) for ask, need in needs):
             yield node
 
 
@@ -173,8 +172,8 @@ def _gang_diagnosis(gang: Gang, size: int, misfit: Misfit) -> Diagnosis:
     text = f"{gang} needs room for {size} pods at once"
     if not diagnosis.quota:
         text += f" and found it for {misfit.placed}; for the next, of task group {member.task_group}"
-    # Another arrangement may fit after any change, so no narrower hint is safe.
-    hints = (gang, *(diagnosis.hints if diagnosis.quota and not misfit.placed else (ANY_CHANGE,)))
+    # Another arrangement may fit after any change. The backlog drops that hint if counting shows that none can.
+    hints = (gang, *diagnosis.hints, *(() if diagnosis.quota and not misfit.placed else (ANY_CHANGE,)))
     return Diagnosis(Cause("gang", f"{text}: {diagnosis.describe(member)}", hints, quota=diagnosis.quota))
 
 

@@ -1,14 +1,13 @@
 """Runs the plugins to find a pod its node."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from shim.core.plugins.candidates import Candidates, Counts
 from shim.core.plugins.devices.plugin import Devices
-from shim.core.plugins.fit import Fit, served_by_devices
+from shim.core.plugins.fit import Fit
 from shim.core.plugins.node_affinity import NodeAffinity
 from shim.core.plugins.packing.plugin import Packing
 from shim.core.plugins.plugin import Context, Plugin
@@ -19,7 +18,7 @@ from shim.core.state.asks import Ask, Grants
 from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.nodes import Mask, Node
 from shim.model.gangs import MAX_GANG_SIZE
-from shim.model.resources import Resources, add_into
+from shim.model.resources import Resources
 
 P = TypeVar("P", bound=Plugin)
 Confinement = tuple[Mask, Cause]  # the only nodes to consider, and the cause for the others
@@ -30,13 +29,6 @@ _ELSEWHERE = Cause("other-node", "not the node in question")
 class Placement(NamedTuple):
     node: Node
     grants: Grants
-
-
-class Needs(NamedTuple):
-    """The least that an ask takes of a node, devices included. A node that has that much may still refuse it."""
-
-    amounts: tuple[tuple[str, int], ...]
-    optional: tuple[str, ...]  # the names that count only on a node which lists them
 
 
 class Framework:
@@ -85,42 +77,6 @@ class Framework:
     def admits(self, ask: Ask, node: Node) -> bool:
         """Whether the node suits the ask whatever runs on it."""
         return all(plugin.admits(ask, node) for plugin in ask.plugins)
-
-    def least_demand(self, asks: list[Ask]) -> dict[str, int]:
-        """What the waiting asks will be charged together at the least. A claim that several share counts once."""
-        devices = self.devices
-        total: dict[str, int] = {}
-        counted: set[str] = set()
-        for ask in asks:
-            add_into(total, ask.resources)
-            own = tuple(entry for entry in ask.claims if not entry.claim or entry.claim not in counted)
-            counted.update(entry.claim for entry in own)
-            if own == ask.claims:
-                add_into(total, devices.least_charge(ask))
-                continue
-            probe = replace(ask, key=f"{ask.key}/probe", claims=own, placeholder=True)
-            devices.track(probe)
-            add_into(total, devices.least_charge(probe))
-            devices.untrack(probe)
-        return total
-
-    def needs(self, ask: Ask) -> Needs:
-        amounts = {**self.devices.least_devices(ask), **ask.resources}
-        return Needs(tuple([each for each in amounts.items() if each[1] > 0]), tuple(served_by_devices(ask)))
-
-    def idle(self, node: Node, needs: Needs) -> dict[str, int]:
-        """At most how much of each needed resource no pod uses, whatever is reserved."""
-        devices, idle = self.devices.counts(node), {}
-        for name, _ in needs.amounts:
-            if name in node.capacity:
-                idle[name] = node.free(name) + node.reserved.get(name, 0)
-            elif name in devices or name not in needs.optional:
-                idle[name] = devices.get(name, 0) - node.devices.get(name, 0)
-        return idle
-
-    def has_idle(self, node: Node, needs: Needs) -> bool:
-        idle = self.idle(node, needs)
-        return all(idle.get(name, amount) >= amount for name, amount in needs.amounts)
 
     def copies(self, ask: Ask) -> Counts:
         """At most how many such asks each node could take now."""

@@ -1,25 +1,32 @@
 """The pending asks, and which of them is next. Changes only mark what they touch; `settle` puts that back in order."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
+from shim.core.queueing.needs import NeedTable
 from shim.core.queueing.order import app_rank, queue_rank
 from shim.core.queueing.unschedulable import UnschedulableClasses
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.events import EventBus
-from shim.core.state.queue_tree import QueueTree
-from shim.core.state.queues import Queue, Start, queue_priority, side_of
+from shim.core.state.queues import Queue, queue_priority
 from shim.core.state.runtimes import Runtimes
 from shim.model.resources import Resources
 from shim.util.ranking import Rank, Ranking
 
-# How much of the past tells whether a job was passed over: starts in each leaf, and other leaves.
-STARTS_KEPT = 16
-LEAVES_KEPT = 8
+T = TypeVar("T", bound=Hashable)
+
+# Each order is kept twice, and indexed by `EquivalenceClass.unschedulable`.
+READY, UNSCHEDULABLE = False, True
+
+
+def _both() -> tuple[Ranking[T], Ranking[T]]:
+    return Ranking(), Ranking()
 
 
 @dataclass(slots=True, eq=False)
@@ -28,27 +35,34 @@ class _AppLine:
 
     queue: Queue
     priorities: dict[int, int] = field(default_factory=dict)  # how many asks have each
-    ready: Ranking[EquivalenceClass] = field(default_factory=Ranking)  # of its own classes
+    own: tuple[Ranking[EquivalenceClass], Ranking[EquivalenceClass]] = field(default_factory=_both)
     shared: dict[EquivalenceClass, None] = field(default_factory=dict)
     rank: Rank = ()
 
 
+_Entry = EquivalenceClass | _AppLine | Queue
+
+
 @dataclass(slots=True)
 class _QueueLine:
-    ready: Ranking[EquivalenceClass | _AppLine | Queue] = field(default_factory=Ranking)  # what is worth a try
+    entries: tuple[Ranking[_Entry], Ranking[_Entry]] = field(default_factory=_both)
+    shortest: tuple[Ranking[EquivalenceClass], Ranking[EquivalenceClass]] = field(default_factory=_both)
     priorities: Ranking[Application | Queue] = field(default_factory=Ranking)  # all that is pending, highest first
-    shortest: Ranking[EquivalenceClass] = field(default_factory=Ranking)  # worth a try, and of a known duration
+    rank: Rank = ()  # among its siblings; of equals, the one that has had its rank longest is first
 
 
 class Backlog:
-    def __init__(self, class_key: Callable[[Application, Ask], Hashable], runtimes: Runtimes, bus: EventBus) -> None:
-        self._class_key, self.runtimes, self._bus = class_key, runtimes, bus
+    def __init__(
+        self, class_key: Callable[[Application, Ask], Hashable], needs: NeedTable, runtimes: Runtimes, bus: EventBus
+    ) -> None:
+        self._class_key, self._runtimes, self._bus = class_key, runtimes, bus
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.class_of: dict[Ask, EquivalenceClass | None] = {}
-        self.waitlist = UnschedulableClasses()
+        self.waitlist = UnschedulableClasses(needs)
         self.backfilling: dict[Queue, Rank] = {}  # by leaf, the rank of its last job that has a backfill reservation
         self.unreported: dict[EquivalenceClass, None] = {}  # unschedulable, with a new diagnosis or new asks
-        self._urgent: Ranking[EquivalenceClass] = Ranking()
+        self._urgent: tuple[Ranking[EquivalenceClass], Ranking[EquivalenceClass]] = _both()
+        self._rankings = 0  # how often a queue has had a new rank
         self._cluster: Resources = {}
         self._apps: dict[Application, _AppLine] = {}
         self._queues: dict[Queue, _QueueLine] = {}
@@ -100,7 +114,7 @@ class Backlog:
         if eclass.unschedulable:
             self.waitlist.remove(eclass)
         eclass.diagnosis, eclass.obstacle, eclass.tried, eclass.unschedulable = diagnosis, obstacle, tried, True
-        self.waitlist.add(eclass, tried, diagnosis)
+        self.waitlist.add(eclass, tried, diagnosis, obstacle)
         self._stale_classes[eclass] = self.unreported[eclass] = None
 
     def requeue(self, eclass: EquivalenceClass) -> None:
@@ -116,45 +130,46 @@ class Backlog:
 
     def next(self, root: Queue) -> EquivalenceClass | None:
         self.settle()
-        first: EquivalenceClass | _AppLine | Queue = self._urgent.first() if self._urgent else root
+        first: _Entry = self._urgent[READY].first() if self._urgent[READY] else root
         while isinstance(first, Queue):
             line = self._queues.get(first)
-            if not line or not line.ready:
+            if not line or not line.entries[READY]:
                 return None
-            first = line.ready.first()
-        eclass = first.ready.first() if isinstance(first, _AppLine) else first
+            first = line.entries[READY].first()
+        eclass = first.own[READY].first() if isinstance(first, _AppLine) else first
         return self._best_to_backfill(eclass) if eclass.queue in self.backfilling else eclass
+
+    def first_unschedulable(
+        self, root: Queue, wanted: Callable[[EquivalenceClass], bool], few: list[EquivalenceClass] | None
+    ) -> list[EquivalenceClass]:
+        """Those of the wanted classes that `next` could choose if all were requeued. None is outside `few`."""
+        in_line = self._unschedulable(root) if few is None else sorted(few, key=self.position)
+        urgent = self._urgent[UNSCHEDULABLE] if few is None else ()
+        first = next(filter(wanted, chain(urgent, in_line)), None)
+        if first is None or first.queue not in self.backfilling:
+            return [first] if first else []
+        ranking = self._queues[first.queue].shortest[UNSCHEDULABLE]
+        shortest = (
+            ranking if few is None else sorted(filter(ranking.rank, few), key=lambda each: ranking.rank(each) or ())
+        )
+        return [first, *islice(filter(wanted, shortest), 1)]
+
+    def position(self, eclass: EquivalenceClass) -> tuple[Rank, ...]:
+        """Among all classes, as of the last `settle`."""
+        queues = () if eclass.urgent else reversed(eclass.queue.lineage)
+        return ((not eclass.urgent,), *map(self.queue_rank, queues), self.rank(eclass))
 
     def rank(self, eclass: EquivalenceClass) -> Rank:
         """Among the classes of its queue, unschedulable or not, as of the last `settle`."""
         app = eclass.apps.first()
         return self._apps[app].rank + eclass.asks[app].first_rank()
 
-    def record_start(self, eclass: EquivalenceClass, queues: QueueTree, arrival: int) -> None:
-        """The first of the class is being placed. No `settle` may have come since it was chosen."""
-        if not self.waitlist:
-            return
-        leaf, rank = eclass.queue, self.rank(eclass)
-        ranks = tuple([self._line(each.parent).ready.rank(each) or () for each in leaf.lineage if each.parent])
-        earlier = [start for start in leaf.starts[1 - STARTS_KEPT :] if start.rank > rank]
-        leaf.starts = (*earlier, Start(arrival, eclass.head()[1].created, rank, ranks))
-        queues.served[leaf] = queues.served.pop(leaf, None)
-        if len(queues.served) > LEAVES_KEPT:
-            del queues.served[next(iter(queues.served))]
+    def app_rank(self, app: Application) -> Rank:
+        return self._apps[app].rank
 
-    def passed_over(self, eclass: EquivalenceClass, queues: QueueTree) -> bool:
-        """Whether work that ranks after the first of the class has been placed since that arrived."""
-        ask, leaf, rank = eclass.head()[1], eclass.queue, self.rank(eclass)
-        if any(start.arrival >= ask.arrival and start.rank > rank for start in leaf.starts):
-            return True
-        for other in queues.served:
-            start, ours, theirs = other.starts[-1], side_of(leaf, other), side_of(other, leaf)
-            if ours and theirs and start.arrival >= ask.arrival and (parent := ours[-1].parent):
-                own = queue_rank(ours[-1], parent, self.priority(ours[-1]) or 0, self._cluster)
-                # Only priority and share count. Which queue has more pending changes all the time.
-                if (own[:2], ask.created) <= (start.queue_ranks[len(theirs) - 1][:2], start.created):
-                    return True
-        return False
+    def queue_rank(self, queue: Queue) -> Rank:
+        line = self._queues.get(queue)
+        return line.rank if line else ()
 
     def priority(self, queue: Queue) -> int | None:
         """What the queue shows to its parent. None if nothing in it is pending."""
@@ -180,7 +195,7 @@ class Backlog:
 
     def _best_to_backfill(self, first: EquivalenceClass) -> EquivalenceClass:
         """Behind a job with a reservation, the shortest goes first. Longer work gets a reservation in its turn."""
-        shortest = self._queues[first.queue].shortest
+        shortest = self._queues[first.queue].shortest[READY]
         if first.urgent or first.queue.properties.fair or not shortest:
             return first
         ask, rank = first.head()[1], self.rank(first)
@@ -203,7 +218,7 @@ class Backlog:
                 return
             self._leave(before, app, ask)
         if key not in self.classes:
-            self.classes[key] = EquivalenceClass(key, app.queue, ask.urgent, self.runtimes.duration(ask))
+            self.classes[key] = EquivalenceClass(key, app.queue, ask.urgent, self._runtimes.duration(ask))
         eclass = self.class_of[ask] = self.classes[key]
         joins = app not in eclass.asks
         eclass.add(app, ask)
@@ -222,14 +237,14 @@ class Backlog:
             eclass.apps.set(each, line.rank)
             if eclass.shared:
                 line.shared[eclass] = self._stale_lines[line] = None
-                line.ready.discard(eclass)
+                _file_under(line.own, eclass, None)
 
     def _leave(self, eclass: EquivalenceClass, app: Application, ask: Ask) -> None:
         eclass.remove(app, ask)
         if app not in eclass.asks:
             line = self._apps[app]
             line.shared.pop(eclass, None)
-            line.ready.discard(eclass)
+            _file_under(line.own, eclass, None)
             self._stale_lines[line] = None
         # Plugins follow changes on behalf of the ask that they refused, so the class needs a new one to speak for it.
         if ask is eclass.tried:
@@ -262,36 +277,28 @@ class Backlog:
 
     def _rank_class(self, eclass: EquivalenceClass) -> None:
         self._stale_queues[eclass.queue] = None
+        rank = self.rank(eclass) if eclass.size and (eclass.shared or eclass.duration < math.inf) else None
         if eclass.duration < math.inf:
-            shortest = self._line(eclass.queue).shortest
-            if eclass.size and not (eclass.unschedulable or eclass.aside):
-                shortest.set(eclass, (-eclass.head()[1].priority, eclass.duration, *self.rank(eclass)))
-            else:
-                shortest.discard(eclass)
+            by_duration = rank and (-eclass.head()[1].priority, eclass.duration, *rank)
+            _file_under(self._line(eclass.queue).shortest, eclass, by_duration)
         if eclass.shared:
-            ready = self._urgent if eclass.urgent else self._line(eclass.queue).ready
-            if eclass.size and not (eclass.unschedulable or eclass.aside):
-                ready.set(eclass, self.rank(eclass))
-            else:
-                ready.discard(eclass)
+            _file_under(self._urgent if eclass.urgent else self._line(eclass.queue).entries, eclass, rank)
         elif eclass.size:
             app = eclass.apps.first()
             line = self._apps[app]
             self._stale_lines[line] = None
-            if eclass.unschedulable or eclass.aside:
-                line.ready.discard(eclass)
-            else:
-                line.ready.set(eclass, eclass.asks[app].first_rank())
+            _file_under(line.own, eclass, eclass.asks[app].first_rank())
         if not eclass.size:
             self.classes.pop(eclass.key, None)
             self._bus.emit(ClassClosed(eclass))
 
     def _rank_line(self, line: _AppLine) -> None:
         self._stale_queues[line.queue] = None
-        if line.ready:
-            self._line(line.queue).ready.set(line, line.rank + line.ready.first_rank())
-        else:
-            self._line(line.queue).ready.discard(line)
+        for own, entries in zip(line.own, self._line(line.queue).entries, strict=True):
+            if own:
+                entries.set(line, line.rank + own.first_rank())
+            else:
+                entries.discard(line)
 
     def _rank_queue(self, queue: Queue) -> None:
         if not queue.parent:
@@ -299,13 +306,48 @@ class Backlog:
         above, priority = self._line(queue.parent), self.priority(queue)
         if priority is None:
             self._queues.pop(queue, None)
-            above.priorities.discard(queue)
-        else:
-            above.priorities.set(queue, (-priority,))
-        if priority is not None and self._queues[queue].ready:
-            above.ready.set(queue, queue_rank(queue, queue.parent, priority, self._cluster))
-        else:
-            above.ready.discard(queue)
+            for ranking in (above.priorities, *above.entries):
+                ranking.discard(queue)
+            return
+        above.priorities.set(queue, (-priority,))
+        line, rank = self._queues[queue], queue_rank(queue, queue.parent, priority, self._cluster)
+        if rank != line.rank[:-1]:
+            self._rankings += 1
+            line.rank = (*rank, self._rankings)
+        for own, entries in zip(line.entries, above.entries, strict=True):
+            if own:
+                entries.set(queue, line.rank)
+            else:
+                entries.discard(queue)
+
+    def _unschedulable(self, queue: Queue) -> Iterator[EquivalenceClass]:
+        """In order, at a cost that follows how many are read."""
+        line = self._queues.get(queue)
+        begun: Iterator[EquivalenceClass] = iter(())
+        for entry in line.entries[UNSCHEDULABLE] if line else ():
+            if isinstance(entry, Queue):
+                yield from self._unschedulable(entry)
+                continue
+            # An application's own classes interleave with those that it shares.
+            rank = self.rank(entry.own[UNSCHEDULABLE].first() if isinstance(entry, _AppLine) else entry)
+            for earlier in begun:
+                if self.rank(earlier) > rank:
+                    begun = chain([earlier], begun)
+                    break
+                yield earlier
+            if isinstance(entry, _AppLine):
+                begun = chain(iter(entry.own[UNSCHEDULABLE]), list(begun))
+            else:
+                yield entry
+        yield from begun
+
+
+def _file_under(rankings: tuple[Ranking[Any], Ranking[Any]], eclass: EquivalenceClass, rank: Rank | None) -> None:
+    rankings[not eclass.unschedulable].discard(eclass)
+    if rank is None or (eclass.aside and not eclass.unschedulable):
+        rankings[eclass.unschedulable].discard(eclass)
+    else:
+        rankings[eclass.unschedulable].set(eclass, rank)
 
 
 def _from_the_leaves_up(queues: Collection[Queue]) -> Iterable[Queue]:

@@ -1,46 +1,68 @@
 """What unschedulable classes need, as columns, so that a node or a quota is held against all of them at once."""
 
+import math
 from collections import Counter
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shim.core.plugins.fit import served_by_devices
+from shim.core.plugins.amounts import Amounts, Needs
 from shim.core.queueing.classes import EquivalenceClass
-from shim.core.state.accounts import Account
+from shim.core.state.accounts import Account, awaits_a_start
 from shim.core.state.asks import Ask
 from shim.core.state.nodes import Node
+from shim.core.state.pod_groups import Gang, pod_group_of, topology_of
+from shim.core.state.queues import Queue
+from shim.core.state.reservations import Reservation, Reservations, shared_claims
 from shim.model.quantity import INT64_MAX
 from shim.model.resources import Resources
+from shim.util.timers import Timers
 
 Rows = NDArray[np.bool_]
 
 _NAME = " name"  # no label has this key
+_STARTS = " applications"  # and no resource has this name
 _VACANT = INT64_MAX
+
+
+class _Members(NamedTuple):
+    """Alike members of a gang, for which there are too few places."""
+
+    sample: Ask
+    needs: Needs
+    topology_key: str
+
+    @property
+    def kind(self) -> int:
+        return hash((self.needs, self.topology_key, self.sample.rules_json, self.sample.required_node))
 
 
 class _Row(NamedTuple):
     number: int
-    keys: tuple[str, ...] | None
-    resources: Resources
+    label_keys: tuple[str, ...] | None
+    amounts: Resources
+    members: _Members | None
 
 
 class NeedTable:
     """A class needs room at one address: an account, or the nodes that have certain values of certain labels.
 
-    Addresses are compared by their hashes, so whoever gets a class must still check it.
+    The table never misses a class that could be placed. It may give one that cannot, which is then tried in vain.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, amounts: Amounts, reservations: Reservations, timers: Timers) -> None:
+        self._amounts, self._reservations, self._timers = amounts, reservations, timers
         self.added = 0  # ever
         self._rows: dict[EquivalenceClass, _Row] = {}
         self._classes: list[EquivalenceClass | None] = []
         self._vacant: list[int] = []
         self._serials: NDArray[np.int64] = np.zeros(0, np.int64)  # what `added` was when each came
-        self._addresses: NDArray[np.int64] = np.zeros(0, np.int64)
-        self._amounts: dict[str, NDArray[np.int64]] = {}
+        self._addresses, self._counts, self._kinds = self._serials, self._serials, self._serials
+        self._durations: NDArray[np.float64] = np.zeros(0)
+        self._deadlines, self._priorities = self._durations, self._durations
+        self._needed: dict[str, NDArray[np.int64]] = {}
         self._askers: Counter[str] = Counter()  # of each resource
         self._label_keys: Counter[tuple[str, ...]] = Counter()
 
@@ -48,64 +70,150 @@ class NeedTable:
         return bool(self._rows)
 
     def add_for_node(self, eclass: EquivalenceClass, ask: Ask) -> None:
-        labels, served = _required_labels(ask), served_by_devices(ask)
-        keys, amounts = tuple(labels), {name: amount for name, amount in ask.resources.items() if name not in served}
-        self._label_keys[keys] += 1
-        self._add(eclass, (keys, *labels.values()), keys, amounts)
+        self._add_for_nodes(eclass, ask, self._amounts.needs(ask), 1, None)
 
-    def add_for_quota(self, eclass: EquivalenceClass, ask: Ask, account: Account) -> None:
-        self._add(eclass, account, None, ask.resources)
+    def add_for_gang(self, eclass: EquivalenceClass, gang: Gang) -> bool:
+        """False unless some of its members outnumber the places for them, as then nothing else can help it."""
+        asks = gang.unplaced()
+        shares, kinds = bool(shared_claims(asks)), dict[tuple[str, bytes, Needs], list[Ask]]()
+        for ask in asks:
+            kinds.setdefault((ask.task_group, ask.rules_json, self._amounts.needs(ask, devices=not shares)), []).append(
+                ask
+            )
+        for (_, _, needs), alike in kinds.items():
+            sample, subgroup = alike[0], topology_of(alike[0])
+            topology = subgroup.spec.topology if subgroup else None
+            members = _Members(sample, needs, topology.key if topology and topology.required else "")
+            borrowing = bool(self._may_borrow(self._reservations.lendable, *self._standing(eclass, sample)))
+            if self._amounts.places(*members, borrowing=borrowing or gang in self._reservations.by_holder) < len(alike):
+                # Its timeout runs from the moment that one member would fit, so it must be tried then too.
+                count = 1 if 0 < gang.timeout < math.inf and gang not in self._timers else len(alike)
+                self._add_for_nodes(eclass, sample, needs, count, members)
+                return True
+        return False
+
+    def add_for_quota(self, eclass: EquivalenceClass, ask: Ask, account: Account) -> bool:
+        """False unless the least that it would be charged is too much for the account."""
+        assert ask.app
+        demand = self._amounts.least_demand(pod_group_of(ask).unplaced()) | {_STARTS: awaits_a_start(ask.app)}
+        borrowing = self._may_borrow(self._promisers(account), *self._standing(eclass, ask))
+        if all(demand.get(name, 0) <= left for name, left in _quota_left(account, bool(borrowing)).items()):
+            return False
+        self._add(eclass, ask, account, _Row(0, None, demand, None), 1)
+        return True
 
     def discard(self, eclass: EquivalenceClass) -> None:
         if (row := self._rows.pop(eclass, None)) is None:
             return
         self._classes[row.number], self._serials[row.number] = None, _VACANT
         self._vacant.append(row.number)
-        for name in row.resources:
-            self._amounts[name][row.number] = 0
+        for name in row.amounts:
+            self._needed[name][row.number] = 0
             self._askers[name] -= 1
             if not self._askers[name]:
-                del self._askers[name], self._amounts[name]
-        if row.keys is not None:
-            self._label_keys[row.keys] -= 1
-            if not self._label_keys[row.keys]:
-                del self._label_keys[row.keys]
+                del self._askers[name], self._needed[name]
+        if row.label_keys is not None:
+            self._label_keys[row.label_keys] -= 1
+            if not self._label_keys[row.label_keys]:
+                del self._label_keys[row.label_keys]
 
-    def met_on(self, node: Node, spare: Resources, added_before: int) -> Rows:
-        """`spare` counts as free, too."""
-        rows = self._within({name: node.free(name) + spare.get(name, 0) for name in self._amounts}, added_before)
+    def met_on(self, node: Node, added_before: int) -> Rows:
+        """The classes of which one pod would have the amounts there."""
+        older = self._serials < added_before
+        rows = self._within({name: self._amounts.free(node, name) for name in self._needed}, older)
+        if node.reserved:
+            lenders = dict.fromkeys(ask.reservation for ask in node.asks.values() if ask.reservation)
+            idle = {name: self._amounts.idle(node, name) for name in self._needed}
+            rows |= self._within(idle, older & self._borrowers(lenders))
         if np.count_nonzero(rows):
-            labels = {**node.facts.labels, _NAME: node.name}
-            rows &= np.isin(self._addresses, [hash((keys, *map(labels.get, keys))) for keys in self._label_keys])
+            labels, there = {**node.facts.labels, _NAME: node.name}, np.zeros_like(rows)
+            for keys in self._label_keys:
+                there |= self._addresses == hash((keys, *map(labels.get, keys)))
+            rows &= there
         return rows
 
     def met_in(self, account: Account, added_before: int) -> Rows:
-        rows = self._within({name: account.room(name) for name in account.max if name in self._amounts}, added_before)
-        rows &= self._addresses == hash(account)
+        own = (self._serials < added_before) & (self._addresses == hash(account))
+        rows = self._within(_quota_left(account, False), own)
+        if account.promised:
+            rows |= self._within(_quota_left(account, True), own & self._borrowers(self._promisers(account)))
         return rows
+
+    def without_short_gangs(self, rows: Rows) -> Rows:
+        """The places for each kind of member are counted once, however many gangs wait for them."""
+        unchecked = rows & (self._counts > 1)
+        if not np.count_nonzero(unchecked):
+            return rows
+        rows, borrowers = rows.copy(), self._borrowers(self._reservations.lendable)
+        while unchecked[number := int(unchecked.argmax())]:
+            eclass = self._classes[number]
+            members = eclass and self._rows[eclass].members
+            assert members
+            alike = unchecked & (self._kinds == self._kinds[number]) & (borrowers == borrowers[number])
+            rows &= ~alike | (self._counts <= self._amounts.places(*members, borrowing=bool(borrowers[number])))
+            unchecked &= ~alike
+        return rows
+
+    def number(self, eclass: EquivalenceClass) -> int | None:
+        row = self._rows.get(eclass)
+        return row.number if row else None
+
+    def sample(self, eclass: EquivalenceClass) -> Ask | None:
+        """The ask that its row speaks for."""
+        members = self._rows[eclass].members
+        return members.sample if members else eclass.tried
 
     def classes(self, rows: Rows) -> list[EquivalenceClass]:
         return [eclass for index in np.flatnonzero(rows).tolist() if (eclass := self._classes[index])]
 
-    def _within(self, room: Resources, added_before: int) -> Rows:
-        rows = self._serials < added_before
-        for name, left in room.items():
-            rows &= self._amounts[name] <= max(0, min(left, INT64_MAX))
+    def _standing(self, eclass: EquivalenceClass, ask: Ask) -> tuple[float, float, float]:
+        """What it could borrow by: its duration, its deadline and its priority."""
+        outranks_any = ask.urgent or self._reservations.of(ask) or _shifts_priorities(eclass.queue)
+        return eclass.duration, ask.deadline or math.inf, math.inf if outranks_any else ask.priority
+
+    def _promisers(self, account: Account) -> list[Reservation]:
+        return [each for each in self._reservations.lendable if account in each.quota]
+
+    def _borrowers(self, lenders: Collection[Reservation]) -> Rows:
+        rows: Rows = self._may_borrow(lenders, self._durations, self._deadlines, self._priorities)
         return rows
 
-    def _add(
-        self, eclass: EquivalenceClass, address: Hashable, keys: tuple[str, ...] | None, resources: Resources
+    def _may_borrow(self, lenders: Iterable[Reservation], duration: Any, deadline: Any, priority: Any) -> Any:
+        """Of numbers or of columns. It errs on the side of yes."""
+        until, lowest = 0.0, float(INT64_MAX)
+        for each in lenders:
+            if each in self._reservations.lendable:
+                until = max(until, each.lent_until)
+                lowest = min(lowest, -math.inf if each.app and _shifts_priorities(each.app.queue) else each.priority)
+        return (duration <= until - self._timers.now) | (deadline <= until) | (priority > lowest)
+
+    def _within(self, room: Resources, among: Rows) -> Rows:
+        for name, left in room.items():
+            if name in self._needed:
+                among = among & (self._needed[name] <= max(0, min(left, INT64_MAX)))
+        return among.copy()
+
+    def _add_for_nodes(
+        self, eclass: EquivalenceClass, ask: Ask, needs: Needs, count: int, members: _Members | None
     ) -> None:
+        labels = _required_labels(ask)
+        keys, amounts = tuple(labels), {name: amount for name, amount in needs.amounts if name not in needs.served}
+        self._label_keys[keys] += 1
+        self._add(eclass, ask, (keys, *labels.values()), _Row(0, keys, amounts, members), count)
+
+    def _add(self, eclass: EquivalenceClass, ask: Ask, address: Hashable, row: _Row, count: int) -> None:
         if not self._vacant:
             self._grow()
-        index = self._vacant.pop()
-        self._rows[eclass], self._classes[index] = _Row(index, keys, resources), eclass
-        self._serials[index], self._addresses[index] = self.added, hash(address)
+        number = self._vacant.pop()
+        self._rows[eclass], self._classes[number] = row._replace(number=number), eclass
+        self._serials[number], self._addresses[number] = self.added, hash(address)
+        self._counts[number], self._kinds[number] = count, row.members.kind if row.members else 0
+        self._durations[number], self._deadlines[number], self._priorities[number] = self._standing(eclass, ask)
         self.added += 1
-        for name, amount in resources.items():
-            if name not in self._amounts:
-                self._amounts[name] = np.zeros(len(self._classes), np.int64)
-            self._amounts[name][index] = min(amount, INT64_MAX)
+        for name, amount in row.amounts.items():
+            if name not in self._needed:
+                self._needed[name] = np.zeros(len(self._classes), np.int64)
+            self._needed[name][number] = min(amount, INT64_MAX)
             self._askers[name] += 1
 
     def _grow(self) -> None:
@@ -114,8 +222,20 @@ class NeedTable:
         self._classes += [None] * extra
         self._vacant += reversed(range(size, size + extra))
         self._serials = np.pad(self._serials, (0, extra), constant_values=_VACANT)
-        self._addresses = np.pad(self._addresses, (0, extra))
-        self._amounts = {name: np.pad(column, (0, extra)) for name, column in self._amounts.items()}
+        for name in ("_addresses", "_counts", "_kinds", "_durations", "_deadlines", "_priorities"):
+            setattr(self, name, np.pad(getattr(self, name), (0, extra)))
+        self._needed = {name: np.pad(column, (0, extra)) for name, column in self._needed.items()}
+
+
+def _quota_left(account: Account, borrowing: bool) -> dict[str, int]:
+    left = {name: account.room(name) if borrowing else account.unpromised(name) for name in account.max}
+    if account.max_applications:
+        left[_STARTS] = max(0, account.max_applications - len(account.running))
+    return left
+
+
+def _shifts_priorities(leaf: Queue) -> bool:
+    return any(queue.properties.priority_offset or queue.properties.priority_fence for queue in leaf.lineage)
 
 
 def _required_labels(ask: Ask) -> dict[str, str]:

@@ -7,31 +7,27 @@ from shim.core.queueing.needs import NeedTable
 from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
-from shim.core.state.hints import NODE_OPENED, ROOM, Hint
+from shim.core.state.hints import ANY_CHANGE, NODE_OPENED, ROOM, Hint
+from shim.core.state.pod_groups import Gang
 
 
 class UnschedulableClasses:
-    def __init__(self) -> None:
-        self.needs = NeedTable()
+    def __init__(self, needs: NeedTable) -> None:
+        self.needs = needs
         # They still cannot run, but their diagnoses may read otherwise by now.
         self.outdated: dict[EquivalenceClass, None] = {}
         self._classes: dict[Hint, dict[EquivalenceClass, None]] = {}
         self._hints_of: dict[EquivalenceClass, dict[Hint, None]] = {}
         self._told_by_needs: dict[EquivalenceClass, None] = {}  # nothing can help them unless it shows in `needs`
 
-    def add(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis) -> None:
+    def add(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis, obstacle: Diagnosis) -> None:
+        """`obstacle` is the diagnosis of the pod that found no node."""
         hints = self._hints_of[eclass] = dict.fromkeys(diagnosis.hints)
+        if self._add_needs(eclass, ask, diagnosis, obstacle):
+            self._told_by_needs[eclass] = None
+            hints.pop(ANY_CHANGE, None)
         for hint in hints:
             self._classes.setdefault(hint, {})[eclass] = None
-        alone = ask.app and not (ask.app.gangs or ask.app.stock_gang)
-        if alone and (account := _only_account(diagnosis)):
-            self.needs.add_for_quota(eclass, ask, account)
-            self._told_by_needs[eclass] = None
-        elif alone and diagnosis.extra_hints == (NODE_OPENED,) and all(cause.local for cause in diagnosis.causes):
-            self.needs.add_for_node(eclass, ask)
-            self._told_by_needs[eclass] = None
-        elif ROOM in hints:
-            self.needs.add_for_node(eclass, ask)
 
     def remove(self, eclass: EquivalenceClass) -> None:
         self._forget_hints(eclass)
@@ -45,6 +41,9 @@ class UnschedulableClasses:
         if eclass not in self._told_by_needs:
             return False
         self._forget_hints(eclass)
+        if isinstance(eclass.key, Gang):
+            self._hints_of[eclass][eclass.key] = None
+            self._classes[eclass.key] = {eclass: None}
         self.outdated[eclass] = None
         return True
 
@@ -57,6 +56,20 @@ class UnschedulableClasses:
     def __iter__(self) -> Iterator[EquivalenceClass]:
         return iter(list(self._hints_of))
 
+    def _add_needs(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis, obstacle: Diagnosis) -> bool:
+        """True if nothing can help the class unless it shows in `needs`."""
+        assert ask.app
+        plain = not (ask.app.stock_gang or ask.urgent)
+        if obstacle.blocker:
+            account = next((hint for hint in obstacle.blocker.hints if isinstance(hint, Account)), None)
+            return bool(plain and account and self.needs.add_for_quota(eclass, ask, account))
+        if isinstance(eclass.key, Gang):
+            return self.needs.add_for_gang(eclass, eclass.key)
+        local = plain and diagnosis.extra_hints == (NODE_OPENED,) and all(cause.local for cause in diagnosis.causes)
+        if local or ROOM in diagnosis.hints:
+            self.needs.add_for_node(eclass, ask)
+        return local
+
     def _forget_hints(self, eclass: EquivalenceClass) -> None:
         hints = self._hints_of[eclass]
         for hint in hints:
@@ -64,11 +77,3 @@ class UnschedulableClasses:
             if not self._classes[hint]:
                 del self._classes[hint]
         hints.clear()
-
-
-def _only_account(diagnosis: Diagnosis) -> Account | None:
-    """The account, if its own cap is all that the diagnosis speaks of."""
-    match diagnosis.blocker and not diagnosis.extra_hints and diagnosis.blocker.hints:
-        case (Account() as account,):
-            return account
-    return None

@@ -12,7 +12,6 @@ from shim.core.actions.reclaim.objections import bar_to_preemption, delay_left
 from shim.core.actions.registry import ACTIONS
 from shim.core.cycle import Cycle
 from shim.core.partition import Partition
-from shim.core.queueing.backlog import Backlog
 from shim.core.queueing.classes import EquivalenceClass
 from shim.core.state.asks import Ask
 from shim.core.state.event_log import EventLog
@@ -110,7 +109,7 @@ class DryRun:
 
     def _isolate(self) -> None:
         partition, transaction = self.partition, self.partition.transaction
-        backlog = Backlog(partition.class_key, partition.runtimes, partition.bus)
+        backlog = partition.new_backlog()
         backlog.set_cluster(partition.capacity())
         backlog.backfilling = partition.backlog.backfilling
         transaction.replace(partition.backlog, backlog)

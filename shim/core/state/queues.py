@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from shim.config.properties import parse_properties
@@ -17,10 +17,12 @@ INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
 
 class Start(NamedTuple):
-    """A placement from a leaf queue, by which backfill tells whether a waiting job was passed over."""
+    """Of the jobs of one size and priority that a leaf has had placed. Backfill tells by it who was passed over."""
 
-    arrival: int  # the last number that an ask had been given by then
-    created: float
+    arrivals: int  # how many asks had arrived when the latest was placed
+    youngest: int  # the highest of their own arrivals
+    priority: int
+    size: Resources
     rank: Rank  # in its leaf
     queue_ranks: tuple[Rank, ...]  # of each queue of its lineage among its siblings
 
@@ -49,7 +51,7 @@ class Queue:
         self.pending: dict[str, int] = {}
         self.leaving: dict[str, int] = {}  # what pods that are on their way out are still charged
         self.reserved: dict[str, int] = {}  # the part of its usage that placeholders hold
-        self.starts: tuple[Start, ...] = ()  # the recent ones, less those that a later one ranks after
+        self.starts: dict[Hashable, Start] = {}  # the latest last
         self.outcomes: Counter[AppState] = Counter()
         self.allocations = self.releases = 0
 

@@ -139,7 +139,7 @@ def play(seed):
 @pytest.mark.parametrize("offers_checked", [0, 32])
 @pytest.mark.parametrize("seed", range(16))
 def test_the_decisions_are_those_of_trying_every_class_after_every_change(monkeypatch, seed, offers_checked):
-    def wake_all(self):
+    def wake_all(self, root):
         if any(self._hints.take()):
             for eclass in self._waitlist:
                 self._requeue(eclass)

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import msgspec
 
 from shim.core.actions.action import Action, Attempt
+from shim.core.actions.backfill.overtaking import passed_over, record_start
 from shim.core.actions.backfill.reserving import Reserving
 from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline, is_driver
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
+from shim.core.queueing.order import ask_rank
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
@@ -33,7 +35,7 @@ from shim.core.state.pod_groups import Gang, pod_group_of, topology_of
 from shim.core.state.queues import Queue
 from shim.core.state.reservations import Reason, Reservation
 from shim.model.resources import Resources
-from shim.util.ranking import Ranking
+from shim.util.ranking import Rank, Ranking
 
 WAIT_SECONDS = 30.0
 # In the whole cluster. A job of a higher priority takes the place of the lowest.
@@ -86,7 +88,7 @@ class Backfill(Action):
             self._leave_line(eclass)
         if line and eclass.size and not own and self._retry_at.get(eclass, 0.0) <= self.partition.timers.now:
             self._line_of[eclass] = line
-            self._lines.setdefault(line, Ranking()).set(eclass, self.partition.backlog.rank(eclass))
+            self._lines.setdefault(line, Ranking()).set(eclass, self._place_in_line(eclass))
             self._stale[line] = None
 
     def resume(self) -> int:
@@ -111,13 +113,13 @@ class Backfill(Action):
             return 0
         ask, rank = eclass.head()[1], partition.backlog.rank(eclass)
         others = self._reservations()
-        if any(other.line == line and other.rank <= rank for other in others):
+        if any(other.line == line and other.priority >= ask.priority for other in others):
             return 0
         if (left := round(ask.created + WAIT_SECONDS - partition.timers.now, 3)) > 0:
             partition.timers.set(line, left, partial(self._stale.__setitem__, line, None))
             return 0
         lowest = min(reversed(others), key=lambda other: other.priority) if len(others) >= MAX_RESERVATIONS else None
-        if (lowest and lowest.priority >= ask.priority) or not partition.backlog.passed_over(eclass, partition.queues):
+        if (lowest and lowest.priority >= ask.priority) or not passed_over(partition, eclass):
             self._set_ripe(line, True)
             return 0
         self._leave_line(eclass)
@@ -135,13 +137,13 @@ class Backfill(Action):
 
     def _first(self, line: Line) -> EquivalenceClass | None:
         """None while the first is about to be tried, as it may fit. It is reviewed again after that."""
-        backlog, waiting = self.partition.backlog, self._lines.get(line)
-        backlog.settle()
+        self.partition.backlog.settle()
+        waiting = self._lines.get(line)
         while waiting:
             eclass = waiting.first()
             if self.partition.reservations.of(eclass.head()[1]):
                 self._leave_line(eclass)
-            elif (rank := backlog.rank(eclass)) != waiting.first_rank():
+            elif (rank := self._place_in_line(eclass)) != waiting.first_rank():
                 waiting.set(eclass, rank)
             elif eclass.unschedulable:
                 return eclass
@@ -150,13 +152,17 @@ class Backfill(Action):
                 break
         return None
 
+    def _place_in_line(self, eclass: EquivalenceClass) -> Rank:
+        """In a fifo queue it goes by how long the pods have waited, whatever the age of their applications."""
+        return self.partition.backlog.rank(eclass) if eclass.queue.properties.fair else ask_rank(eclass.head()[1])
+
     def _reserve(self, line: Line, reservation: Reservation, reserving: Reserving, ask: Ask) -> bool:
         """A job that lacks quota reserves no nodes yet. One that lacks nodes reserves its quotas too."""
         partition, group = self.partition, pod_group_of(ask)
         asks = group.unplaced()
         if not asks or not partition.domains.could_ever_hold(asks):
             return False
-        demand = partition.framework.least_demand(asks)
+        demand = partition.amounts.least_demand(asks)
         accounts = [line.account] if line.account else group.app.accounts
         quota: dict[Account, Resources] = {
             account: {name: demand[name] for name in account.max if name in demand}
@@ -252,6 +258,8 @@ class Backfill(Action):
 
     def _note_start(self, event: Scheduled) -> None:
         """A line that stays ripe goes to the back, so all get their turn."""
+        if event.asks and (self._lines or self.partition.reservations.lendable):
+            record_start(self.partition, event.asks)
         for queue in (event.group.app.queue, *islice(self._ripe, LINES_CHECKED)) if self._ripe else ():
             self._stale.update(self._ripe.pop(queue, ()))
 

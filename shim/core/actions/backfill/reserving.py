@@ -40,7 +40,7 @@ class Reserving:
             if len(openings) < len(alike):
                 break
             placeholders = [partition.reservations.add_placeholder(reservation, ask, shared, arrival) for ask in alike]
-            charge = partition.framework.devices.least_charge(alike[0])
+            charge = partition.framework.devices.least_devices(alike[0])
             for placeholder in placeholders:
                 placeholder.device_charge = charge
             if not self._place(placeholders, iter(openings)):
@@ -78,7 +78,7 @@ class Reserving:
     def _openings(self, alike: list[Ask]) -> list[Opening]:
         """On the nodes that suit the asks, the earliest first. For a subgroup with a topology, in the best domain."""
         partition, sample = self._partition, alike[0]
-        needs = partition.framework.needs(sample)
+        needs = partition.amounts.needs(sample)
         earliest = np.where(self._suitable(sample), self._timeline.earliest(needs), NEVER)
         best: list[Opening] = []
         for domain in self._domains(sample):
@@ -149,7 +149,7 @@ class Reserving:
         partition, sample = self._partition, placeholders[0]
         origin, transaction = sample.node, partition.transaction
         assert origin
-        amounts = partition.framework.needs(sample)
+        amounts = partition.amounts.needs(sample)
         if origin is not node:
             opening = next(self._timeline.openings(node, amounts, self._outranked, 1), None)
             if not (opening and opening.time < before and self._may_move(sample, origin, node)):

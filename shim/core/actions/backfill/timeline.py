@@ -1,7 +1,7 @@
 """When a node or a quota will have room, going by amounts and by when its pods are expected to end."""
 
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shim.core.partition import Partition
-from shim.core.plugins.framework import Needs
+from shim.core.plugins.amounts import Needs, held
 from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask, footprint
 from shim.core.state.columns import Column
 from shim.core.state.nodes import Node
 from shim.core.state.queues import Queue, leaves_in_use
 from shim.core.state.reservations import Reservation
-from shim.model.resources import Resources
+from shim.model.resources import DEVICES_SUFFIX, Resources
 from shim.util.caches import LRU
 
 # Times are in seconds since the epoch, so 0 is "now". These stand for pods that give no time.
@@ -64,7 +64,8 @@ class Timeline:
 
     def openings(self, node: Node, needs: Needs, ignored: Container[Reservation], most: int) -> Iterator[Opening]:
         """The earliest first. The placeholders of the `ignored` reservations do not count."""
-        amounts, free = self._free(node, needs, ignored)
+        amounts = needs.on(node)
+        free = self._free(node, amounts, ignored)
         found, awaited, time = 0, list[Ask](), 0.0
         ending = iter(self.ending(node.asks.values()))
         while True:
@@ -75,60 +76,66 @@ class Timeline:
             if found == most or (following := next(ending, None)) is None:
                 return
             end, ask = following
-            if _give_back(free, ask):
+            if _give_back(free, ask, held):
                 awaited = [*awaited, ask]
                 time = end + PER_POD * len(awaited)
 
     def free_at(self, node: Node, placeholders: list[Ask], ignored: Container[Reservation]) -> float:
         """When the node will no longer be overcommitted in what these placeholders hold."""
-        names = {name: 1 for ask in placeholders for name in footprint(ask)}
-        _, free = self._free(node, Needs(tuple(names.items()), tuple(names)), ignored)
-        return self._until_solvent(free, node.asks.values())
+        names = [
+            name
+            for ask in placeholders
+            for name in footprint(ask)
+            if name in node.capacity or name.endswith(DEVICES_SUFFIX)
+        ]
+        return self._until_solvent(self._free(node, names, ignored), node.asks.values(), held)
 
     def quota_free_at(self, queue: Queue, account: Account, amounts: Resources) -> float:
         """`queue` is the one that the account is in."""
         free = {name: account.max[name] - account.allocated.get(name, 0) - amount for name, amount in amounts.items()}
         apps = (app for leaf in leaves_in_use(queue) for app in leaf.apps.values() if account in app.accounts)
-        return self._until_solvent(free, (ask for app in apps for ask in app.asks.values() if ask.node))
+        return self._until_solvent(free, (ask for app in apps for ask in app.asks.values() if ask.node), _charged)
 
     def earliest(self, needs: Needs) -> NDArray[np.float64]:
         """For each node, its first opening if nothing were reserved on it for backfill."""
-        nodes = self._partition.nodes
-        make = partial(Column, nodes, np.float64, partial(self._first_opening, needs), nodes.occupancy)
+        make = partial(self._partition.amounts.column, np.float64, partial(self._first_opening, needs))
         return self._earliest.fetch(needs, make).values()
 
     def _first_opening(self, needs: Needs, node: Node) -> float:
         opening = next(self.openings(node, needs, self._partition.reservations.lendable, 1), None)
         return opening.time if opening else NEVER
 
-    def _until_solvent(self, free: dict[str, int], asks: Iterable[Ask]) -> float:
+    def _until_solvent(self, free: dict[str, int], asks: Iterable[Ask], amount_of: Callable[[Ask, str], int]) -> float:
         if min(free.values(), default=0) >= 0:
             return 0.0
         count = 0
         for end, ask in self.ending(asks):
-            count += _give_back(free, ask)
+            count += _give_back(free, ask, amount_of)
             if min(free.values()) >= 0:
                 return end + PER_POD * count
         return NEVER
 
-    def _free(self, node: Node, needs: Needs, ignored: Container[Reservation]) -> tuple[dict[str, int], dict[str, int]]:
-        """The amounts that count on this node, and what is free of each. That may be less than nothing."""
-        free = self._partition.framework.idle(node, needs)
-        if node.reserved:
-            for ask in node.asks.values():
-                if ask.reservation and ask.reservation not in ignored:
-                    _give_back(free, ask, -1)
-        return {name: amount for name, amount in needs.amounts if name in free}, free
+    def _free(self, node: Node, names: Iterable[str], ignored: Container[Reservation]) -> dict[str, int]:
+        """It may be less than nothing."""
+        free = {name: self._partition.amounts.idle(node, name) for name in names}
+        for ask in node.asks.values() if node.reserved else ():
+            if ask.reservation and ask.reservation not in ignored:
+                _give_back(free, ask, held, -1)
+        return free
 
 
-def _give_back(free: dict[str, int], ask: Ask, times: int = 1) -> bool:
+def _give_back(free: dict[str, int], ask: Ask, amount_of: Callable[[Ask, str], int], times: int = 1) -> bool:
     """True if the ask holds any of it."""
     holds = False
     for name in free:
-        if amount := max(ask.resources.get(name, 0), ask.device_charge.get(name, 0)):
+        if amount := amount_of(ask, name):
             free[name] += times * amount
             holds = True
     return holds
+
+
+def _charged(ask: Ask, name: str) -> int:
+    return ask.resources.get(name, 0) + ask.device_charge.get(name, 0)
 
 
 def is_driver(ask: Ask) -> bool:

@@ -87,7 +87,7 @@ class Guarantee(Policy):
 
     def __init__(self, partition: Partition, group: PodGroup) -> None:
         super().__init__(partition, group)
-        self._demand = partition.framework.least_demand(self.members)
+        self._demand = partition.amounts.least_demand(self.members)
         self._rules = VictimRules(self.app.queue, self._priority, self._demand)
         self.grounds = self._rules.entitlement.words if self._rules.entitlement else ""
 
@@ -111,7 +111,7 @@ class Guarantee(Policy):
 
     def headroom(self, member: Ask) -> Resources:
         """A queue's max is to allow the least that the member needs, as `for_quota` will see to that."""
-        least = self._partition.framework.least_demand([member])
+        least = self._partition.amounts.least_demand([member])
         leaving = {queue.account: queue.leaving for queue in self.app.queue.lineage}
         room: dict[str, int] = {}
         for account in self.app.accounts:

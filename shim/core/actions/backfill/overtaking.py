@@ -1,0 +1,57 @@
+"""Whether a waiting job has been passed over, going by what each leaf queue has had placed."""
+
+from shim.core.partition import Partition
+from shim.core.queueing.classes import EquivalenceClass
+from shim.core.queueing.order import ask_rank
+from shim.core.state.asks import Ask, footprint
+from shim.core.state.pod_groups import pod_group_of
+from shim.core.state.queues import Start, side_of
+from shim.model.resources import add_into
+
+# How much of the past counts: sizes of job in each leaf, and other leaves.
+SIZES_KEPT = 16
+LEAVES_KEPT = 8
+
+
+def record_start(partition: Partition, asks: list[Ask]) -> None:
+    """The asks have just been placed together. The backlog still has the ranks by which they were chosen."""
+    backlog, served, ask = partition.backlog, partition.queues.served, asks[0]
+    assert ask.app
+    leaf, size = ask.app.queue, footprint(ask)
+    for other in asks[1:]:
+        add_into(size, footprint(other))
+    key, rank, youngest = (ask.priority, *size.items()), backlog.app_rank(ask.app) + ask_rank(ask), ask.arrival
+    if (before := leaf.starts.pop(key, None)) and not leaf.properties.fair:
+        rank, youngest = max(rank, before.rank), max(youngest, before.youngest)
+    queue_ranks = tuple([backlog.queue_rank(queue) for queue in leaf.lineage])
+    leaf.starts[key] = Start(partition.arrivals, youngest, ask.priority, size, rank, queue_ranks)
+    served[leaf] = served.pop(leaf, None)
+    if len(leaf.starts) > SIZES_KEPT:
+        del leaf.starts[next(iter(leaf.starts))]
+    if len(served) > LEAVES_KEPT:
+        del served[next(iter(served))]
+
+
+def passed_over(partition: Partition, eclass: EquivalenceClass) -> bool:
+    """Whether work that ranks after the first of the class has been placed since that arrived.
+
+    In a fifo queue a younger and smaller pod counts as that even if its application is older. Otherwise an application
+    that always has pods to come would keep a large job waiting for ever.
+    """
+    backlog, ask, leaf = partition.backlog, eclass.head()[1], eclass.queue
+    rank, since = backlog.rank(eclass), [start for start in leaf.starts.values() if start.arrivals >= ask.arrival]
+    if any(start.rank > rank for start in since):
+        return True
+    younger = [start.size for start in since if start.youngest > ask.arrival and start.priority <= ask.priority]
+    if younger and not leaf.properties.fair:
+        demand = partition.amounts.least_demand(pod_group_of(ask).unplaced())
+        if any(size.get(name, 0) < amount for size in younger for name, amount in demand.items()):
+            return True
+    for other in partition.queues.served:
+        start, ours, theirs = next(reversed(other.starts.values())), side_of(leaf, other), side_of(other, leaf)
+        if ours and theirs and start.arrivals >= ask.arrival:
+            # Only priority and share count. Which queue has more pending changes all the time.
+            own, passer = backlog.queue_rank(ours[-1])[:2], start.queue_ranks[len(theirs) - 1][:2]
+            if (own, ask.arrival) < (passer, start.youngest):
+                return True
+    return False

@@ -1,0 +1,104 @@
+"""What asks need and nodes have, by amounts alone. A node that has the amounts may still refuse an ask."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shim.core.plugins.fit import served_by_devices
+from shim.core.plugins.framework import Framework
+from shim.core.plugins.node_index import NodeLabels
+from shim.core.state.asks import Ask
+from shim.core.state.columns import Column
+from shim.core.state.nodes import ChangeLog, Node, NodeTable
+from shim.model.quantity import INT64_MAX
+from shim.model.resources import DEVICES_SUFFIX, add_into
+from shim.util.caches import LRU
+
+S = TypeVar("S", bound=np.generic)
+
+_MAX_COLUMNS = 64
+
+
+class Needs(NamedTuple):
+    """The least that an ask takes of a node, devices included."""
+
+    amounts: tuple[tuple[str, int], ...]
+    served: tuple[str, ...] = ()  # these count only on a node that lists them, as devices serve them elsewhere
+
+    def on(self, node: Node) -> dict[str, int]:
+        return {name: amount for name, amount in self.amounts if name not in self.served or name in node.capacity}
+
+
+def held(ask: Ask, name: str) -> int:
+    """Of its node, by a placed ask."""
+    return (ask.device_charge if name.endswith(DEVICES_SUFFIX) else ask.resources).get(name, 0)
+
+
+class Amounts:
+    def __init__(self, nodes: NodeTable, framework: Framework) -> None:
+        self._nodes, self._framework, self._devices = nodes, framework, framework.devices
+        self._labels = NodeLabels(nodes)
+        self._columns: LRU[tuple[str, bool], Column[np.int64]] = LRU(_MAX_COLUMNS)
+        self.restocked: ChangeLog = self._devices.shelves.restocked
+
+    def needs(self, ask: Ask, *, devices: bool = True) -> Needs:
+        charge = self._devices.least_devices(ask) if devices else {}
+        amounts = [*ask.resources.items(), *charge.items()]
+        return Needs(tuple([each for each in amounts if each[1] > 0]), tuple(served_by_devices(ask)))
+
+    def least_demand(self, asks: list[Ask]) -> dict[str, int]:
+        """What the waiting asks will be charged together at the least. A claim that several share counts once."""
+        devices = self._devices
+        total: dict[str, int] = {}
+        counted: set[str] = set()
+        for ask in asks:
+            add_into(total, ask.resources)
+            own = tuple(entry for entry in ask.claims if not entry.claim or entry.claim not in counted)
+            counted.update(entry.claim for entry in own)
+            if own == ask.claims:
+                add_into(total, devices.least_charge(ask))
+                continue
+            probe = replace(ask, key=f"{ask.key}/probe", claims=own, placeholder=True)
+            devices.track(probe)
+            add_into(total, devices.least_charge(probe))
+            devices.untrack(probe)
+        return total
+
+    def idle(self, node: Node, name: str) -> int:
+        """At most how much no pod uses, whatever is reserved."""
+        if name.endswith(DEVICES_SUFFIX):
+            return self._devices.counts(node).get(name, 0) - node.devices.get(name, 0)
+        return node.free(name) + node.reserved.get(name, 0)
+
+    def free(self, node: Node, name: str) -> int:
+        """At most how much is neither used nor reserved."""
+        if not name.endswith(DEVICES_SUFFIX):
+            return node.free(name)
+        reserved = sum([held(ask, name) for ask in node.asks.values() if ask.reservation]) if node.reserved else 0
+        return self.idle(node, name) - reserved
+
+    def has_idle(self, node: Node, needs: Needs) -> bool:
+        return all(self.idle(node, name) >= amount for name, amount in needs.on(node).items())
+
+    def places(self, ask: Ask, needs: Needs, topology_key: str, *, borrowing: bool) -> int:
+        """At most how many such asks fit now: in one domain if there is a key, and on reserved capacity too or not."""
+        copies = self._framework.could_ever(ask) * np.int64(1 << 32)
+        for name, amount in needs.amounts:
+            counted = self._nodes.offering(name) if name in needs.served else True
+            np.minimum(copies, self._column(name, borrowing) // min(amount, INT64_MAX), out=copies, where=counted)
+        if not topology_key:
+            return int(copies.sum())
+        return int(np.bincount(self._labels.domains(topology_key), copies)[1:].max(initial=0))
+
+    def column(self, dtype: type[S], compute: Callable[[Node], float]) -> Column[S]:
+        """For a value that follows a node's pods and devices."""
+        return Column(self._nodes, dtype, compute, self._nodes.occupancy, self.restocked)
+
+    def _column(self, name: str, borrowing: bool) -> NDArray[np.int64]:
+        read = self.idle if borrowing else self.free
+        make = partial(self.column, np.int64, lambda node: max(0, min(read(node, name), INT64_MAX)))
+        return self._columns.fetch((name, borrowing), make).values()
