@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shim.cli.output import styled
-from shim.model.resources import DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
+from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
 from shim.util.text import printable
 
 Item = Mapping[str, Any]
@@ -37,22 +37,26 @@ class Table(NamedTuple):
 
 
 def resource_names(maps: Iterable[Mapping[str, int]], *, wide: bool) -> list[str]:
-    """CPU and memory first. Only a wide table has what every node offers and few pods ask for."""
+    """CPU and memory first. Only a wide table has devices' capacities, and what few pods ask for."""
     names = {name for amounts in maps for name in amounts}
-    shown = (name for name in names if wide or name in (VCORE, MEMORY) or "/" in name)
+    shown = (name for name in names if wide or name in (VCORE, MEMORY) or ("/" in name and not _is_capacity(name)))
     return sorted(shown, key=lambda name: (name != VCORE, name != MEMORY, name != PODS, name))
+
+
+def _is_capacity(name: str) -> bool:
+    return DEVICE_CLASS_DOMAIN in name and not name.endswith(DEVICES_SUFFIX)
 
 
 def resource_label(name: str) -> str:
     """Devices go by the name of their class."""
-    return kubernetes_name(name).removesuffix(DEVICES_SUFFIX)
+    return kubernetes_name(name).removesuffix(DEVICES_SUFFIX).replace(DEVICE_CLASS_DOMAIN, "/")
 
 
 def amount(name: str, value: int) -> str:
     """Bytes are rounded to a tenth of their unit."""
     if name == VCORE:
         return f"{value / 1000:.3f}".rstrip("0").rstrip(".")
-    if value < 1024 or not (name in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-")):
+    if value < 1024 or not (name.rpartition("/")[2] in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-")):
         return spell_amount(name, value)
     power = min((value.bit_length() - 1) // 10, len(_BYTE_UNITS))
     return f"{value / 1024**power:.1f}".removesuffix(".0") + _BYTE_UNITS[power - 1]

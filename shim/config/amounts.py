@@ -3,12 +3,22 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import lru_cache
 
 from shim.config.problems import Severity, quote, suggestion
 from shim.config.section import Section
 from shim.model.quantity import INT64_MAX
-from shim.model.resources import DEVICES_SUFFIX, MEMORY, PODS, VCORE, Resources, from_quantities, spell_amount
+from shim.model.resources import (
+    DEVICE_CLASS_DOMAIN,
+    DEVICES_SUFFIX,
+    MEMORY,
+    PODS,
+    VCORE,
+    Resources,
+    from_quantities,
+    spell_amount,
+)
 from shim.model.yamltext import Scalar
 
 _FORM = re.compile(r"([0-9]+)[ \t\n\f\r]*([A-Za-z]*)")
@@ -18,6 +28,7 @@ _FACTORS = {
     **{f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)},
 }
 _VCORE_FACTORS = {suffix: factor * 1000 for suffix, factor in _FACTORS.items()} | {"m": 1}
+_USUALLY_COUNTED = ("devices", MEMORY)  # of a device class
 _USUAL_NAMES = (VCORE, MEMORY, PODS, "ephemeral-storage")
 _SUSPICIOUS_MEMORY = 2**20
 
@@ -65,8 +76,12 @@ def read_amounts(amounts: Section, severity: Severity = Severity.ERROR) -> dict[
 @lru_cache(maxsize=256)
 def advice_on_name(name: str) -> str | None:
     """Why no pod would ever ask for a resource of this name, if that can be told."""
-    if name in _USUAL_NAMES or name.endswith(DEVICES_SUFFIX):
+    device_class, found, counted = name.partition(DEVICE_CLASS_DOMAIN)
+    if name in _USUAL_NAMES or (found and counted in _USUALLY_COUNTED):
         return None
+    if found and counted:  # any capacity of a shareable device, unless it looks like a slip
+        near = get_close_matches(counted.lower(), _USUALLY_COUNTED, 1, 0.8)
+        return f"no pod asks for {quote(name)}; did you mean {quote(device_class + found + near[0])}?" if near else None
     if name.lower() in ("cpu", "cpus"):
         return f"{quote(name)} has no effect here: processors are called {VCORE!r}"
     device_class, found, _ = name.lower().partition(".deviceclass")

@@ -6,11 +6,12 @@ from itertools import islice
 
 import msgspec
 
+from shim.config.amounts import advice_on_name
 from shim.config.problems import quote, suggestion
 from shim.config.spec import QueueSpec
 from shim.model.devices import IMPLICIT_RESOURCE_PREFIX, DeviceClass
 from shim.model.meta import KubeObject
-from shim.model.resources import DEVICES_SUFFIX, MEMORY, PODS, VCORE
+from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, MEMORY, PODS, VCORE
 
 MAX_NAMED = 20
 
@@ -28,7 +29,9 @@ def unoffered_quotas(
         meant[name] = name + DEVICES_SUFFIX
     holders: dict[str, list[str]] = {}
     for holder, resource in dict.fromkeys([*_of_queue(root, root.name), *_of_namespaces(namespaces)]):
-        if resource not in offered:
+        device_class, is_of_class, _ = resource.partition(DEVICE_CLASS_DOMAIN)
+        is_capacity = is_of_class and device_class + DEVICES_SUFFIX in offered and not advice_on_name(resource)
+        if not (resource in offered or is_capacity):
             holders.setdefault(resource, []).append(holder)
     return [
         f"the quota on {quote(resource)} of {first}{f' and {len(others)} more' if others else ''} has no effect, as no "

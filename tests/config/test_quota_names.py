@@ -20,7 +20,8 @@ def cluster(queues=""):
 
 @pytest.mark.parametrize("kind", ["max", "guaranteed"])
 @pytest.mark.parametrize(
-    ("name", "meant"), [("nvidia.com/gpus", "nvidia.com/gpu"), ("gpu.nvidia.com", BY_CLAIM), ("cpu", "vcore")]
+    ("name", "meant"),
+    [("nvidia.com/gpus", "nvidia.com/gpu"), ("gpu.nvidia.com", BY_CLAIM), ("cpu", "vcore"), (BY_CLAIM[:-1], BY_CLAIM)],
 )
 def test_the_likely_name_is_given(kind, name, meant):
     (mistake,) = cluster(document(queue("a", **{kind: {name: 1}}))).cache.unoffered_quotas()
@@ -30,6 +31,7 @@ def test_the_likely_name_is_given(kind, name, meant):
 
 def test_what_a_node_or_a_class_offers_is_no_mistake():
     quota = dict.fromkeys(("vcore", "pods", "amd.com/gpu", "nvidia.com/gpu", BY_CLAIM), 1)
+    quota |= {BY_CLAIM.replace("/devices", capacity): "1Gi" for capacity in ("/memory", "/bandwidth")}
     assert cluster(document(queue("a", max=quota))).cache.unoffered_quotas() == []
 
 

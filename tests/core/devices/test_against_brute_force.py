@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from shim.model.quantity import whole
-from shim.model.resources import DEVICES_SUFFIX
+from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX
 from shim.sandbox.manifests import node
 from tests.support import devices as dra
 
@@ -16,7 +16,8 @@ NODES = ("n0", "n1", "n2")
 FABRIC = "fabric"
 LIMITS = {"x": 3, "y": 2}
 CLASSES = {"gpu": lambda device: True, "red": lambda device: device.attributes["colour"] == "red"}
-CAPS = {"gpu" + DEVICES_SUFFIX: 4, "red" + DEVICES_SUFFIX: 4}  # the most that is drawn
+MEMORY_SUFFIX = DEVICE_CLASS_DOMAIN + "memory"
+CAPS = {"gpu" + DEVICES_SUFFIX: 4, "red" + DEVICES_SUFFIX: 4, "gpu" + MEMORY_SUFFIX: 16}  # the most that is drawn
 
 
 @dataclass(eq=False)
@@ -171,9 +172,10 @@ def share_of(want, gpu):
 
 def charge_for(taking):
     charge = Counter()
-    for (_, gpu), (name, selects) in itertools.product(taking, CLASSES.items()):
+    for (want, gpu), (name, selects) in itertools.product(taking, CLASSES.items()):
         if selects(gpu):
             charge[name + DEVICES_SUFFIX] += 1
+            charge[name + MEMORY_SUFFIX] += share_of(want, gpu) if gpu.shareable else gpu.memory
     return charge
 
 

@@ -26,7 +26,7 @@ from tests.support.queues import document, queue
 from tests.support.rig import Rig
 
 GPU, H100 = "gpu" + DEVICES_SUFFIX, "h100" + DEVICES_SUFFIX
-EXTENDED = "nvidia.com/gpu"
+GPU_MEMORY, EXTENDED = "gpu.deviceclass.resource.k8s.io/memory", "nvidia.com/gpu"
 QUEUES = f"""
 partitions:
 - name: default
@@ -147,6 +147,17 @@ def test_claims_count_toward_an_extended_resource_for_as_long_as_their_class_nam
     assert EXTENDED not in app.allocated
 
 
+def test_a_quota_on_device_memory_tells_small_partitions_and_shares_from_large_ones():
+    rig = Rig(document(queue("frugal", max={GPU_MEMORY: "25Gi"})))
+    listed = [*gpus(2, "small", memory="10Gi"), *gpus(1, "large", memory="40Gi"), shareable("shared", "80Gi")]
+    rig.apply(*cluster(n1=listed), *job("large", want(memory="30Gi"), labels=FRUGAL), *job("p", want(2), labels=FRUGAL))
+    rig.apply(*job("share", want(memory="5Gi"), labels=FRUGAL))
+    assert f"its maximum of 25Gi {GPU_MEMORY}" in rig.reason("large")
+    assert (granted(rig, "p"), granted(rig, "share")) == (["small0", "small1"], ["shared"])
+    charges = {ask.name: ask.device_charge for ask in rig.core.partition.asks.values() if ask.node}
+    assert charges == {"p": {GPU: 2, GPU_MEMORY: 20 << 30}, "share": {GPU: 1, GPU_MEMORY: 5 << 30}}
+
+
 def test_admin_access_is_free_and_each_share_counts_as_a_device(rig):
     rig.apply(*job("admin", want("all", adminAccess=True), labels=FRUGAL))
     assert (len(granted(rig, "admin")), charged(rig, "frugal")) == (4, (0, 0))
@@ -174,7 +185,7 @@ def test_capacity_and_the_least_charge_count_every_covering_class(rig):
     partition = rig.core.partition
     least = {ask.name: partition.framework.devices.least_charge(ask) for ask in partition.asks.values()}
     assert least == {"sure": {GPU: 5, H100: 5}, "either": {GPU: 5}}
-    assert partition.framework.devices.capacity() == {GPU: 4, H100: 3}
+    assert partition.framework.devices.capacity() == {GPU: 4, H100: 3, GPU_MEMORY: 80 << 30}
 
 
 def test_devices_are_chosen_within_the_tightest_quota_on_the_path():
@@ -207,6 +218,6 @@ def test_a_charge_that_passes_to_a_leaving_pod_counts_as_leaving(rig):
 def test_a_node_counts_all_that_it_reaches_whatever_is_in_use(rig):
     rig.apply(*job("p", labels=FREE), pool("fabric", gpus(2, model="h100"), allNodes=True))
     partition = rig.core.partition
-    assert partition.framework.devices.counts(partition.nodes.by_name["n1"]) == {GPU: 6, H100: 5}
+    assert partition.framework.devices.counts(partition.nodes.by_name["n1"]) == {GPU: 6, H100: 5, GPU_MEMORY: 80 << 30}
     rig.apply(pool("fabric", [shareable("s", "10", model="a100")], allNodes=True))
     assert partition.framework.devices.counts(partition.nodes.by_name["n1"])[GPU] > 1000

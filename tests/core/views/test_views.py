@@ -10,6 +10,7 @@ from tests.support.rig import START, Rig
 from tests.support.views import GPUS, QUEUES, busy_cluster, decoded, member, view
 
 GIB, MIB = 2**30, 2**20
+GPU_MEMORY = GPUS.replace("/devices", "/memory")
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def rig():
 
 
 def test_a_leaf_has_yunikorns_fields_and_no_empty_ones(rig):
-    size = {"vcore": 1000, "memory": 64 * MIB, "pods": 1, GPUS: 2}
+    size = {"vcore": 1000, "memory": 64 * MIB, "pods": 1, GPUS: 2, GPU_MEMORY: 160 * GIB}
     assert view(rig, "yunikorn.queue", queue="root.ML") == [
         {
             "queuename": "root.ml",
@@ -33,7 +34,7 @@ def test_a_leaf_has_yunikorns_fields_and_no_empty_ones(rig):
             "maxResource": {"vcore": 4000, GPUS: 3},
             "allocatedResource": size,
             "pendingResource": size,
-            "headroom": {"vcore": 3000, GPUS: 1, "memory": 64 * GIB - 128 * MIB, "pods": 218},
+            "headroom": {"vcore": 3000, GPUS: 1, GPU_MEMORY: 160 * GIB, "memory": 64 * GIB - 128 * MIB, "pods": 218},
             "absUsedCapacity": {"vcore": 25, GPUS: 66},
             "maxRunningApps": 5,
             "runningApps": 1,

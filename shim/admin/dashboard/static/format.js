@@ -1,6 +1,7 @@
 // Amounts, counts and times as text.
 
-const DEVICES_SUFFIX = ".deviceclass.resource.k8s.io/devices";
+const CLASS_DOMAIN = ".deviceclass.resource.k8s.io/";
+const DEVICES_SUFFIX = `${CLASS_DOMAIN}devices`;
 const BYTE_UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const AGE_UNITS = [
   ["d", 86_400],
@@ -12,10 +13,11 @@ const NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 export const number = (value) => NUMBERS.format(value);
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
-export const resourceLabel = (name) => (name === "vcore" ? "cpu" : name.replace(DEVICES_SUFFIX, ""));
+export const resourceLabel = (name) =>
+  name === "vcore" ? "cpu" : name.replace(DEVICES_SUFFIX, "").replace(CLASS_DOMAIN, "/");
 
 // Extended resources and device classes: those that tell one node from another.
-export const isExtended = (name) => name.includes("/");
+export const isExtended = (name) => (name.includes(CLASS_DOMAIN) ? name.endsWith(DEVICES_SUFFIX) : name.includes("/"));
 
 // CPU and memory first. What every node offers and few pods ask for is left out, unless `limits` has it.
 export function resourceNames(amounts, limits = {}) {
@@ -26,7 +28,7 @@ export function resourceNames(amounts, limits = {}) {
 
 export function amount(name, value) {
   if (name === "vcore") return number(value / 1000);
-  if (!/^(memory|ephemeral-storage|hugepages-.*)$/.test(name) || value < 1024) return number(value);
+  if (!/^((.*\/)?memory|ephemeral-storage|hugepages-.*)$/.test(name) || value < 1024) return number(value);
   const power = Math.floor(Math.log2(value) / 10);
   return number(Number((value / 1024 ** power).toFixed(1))) + BYTE_UNITS[power];
 }

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.device import DeviceId
-from shim.core.plugins.devices.holdings import held_results
+from shim.core.plugins.devices.holdings import consumed_by, held_results
 from shim.core.plugins.devices.inventory import Inventory, least_of
 from shim.core.state.asks import Ask
 from shim.model.devices import Alternative, ClaimSpec
@@ -18,9 +18,9 @@ def charge_of(claim: Claim, inventory: Inventory) -> dict[str, int]:
     for result in held_results(claim.held):
         key = DeviceId.of(result), result.share_id
         if published := inventory.find(key[0]):
-            known[key] = published[0].charge
+            known[key] = published[0].charge_for(consumed_by(result))
         elif key not in known:
-            known[key] = inventory.classes.charge(_requested_class(claim.spec, result.request))
+            known[key] = inventory.classes.charge(_requested_class(claim.spec, result.request), consumed_by(result))
         claim.charges[key] = known[key]
         add_into(total, known[key])
     return total

@@ -1,12 +1,12 @@
 """Device classes and taint rules, and which of them select a device."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
 from shim.cel import Evaluator, Expression, Meter, SelectorError
-from shim.core.plugins.devices.device import Device
+from shim.core.plugins.devices.device import Device, capacity_charge
 from shim.model.devices import (
     IMPLICIT_RESOURCE_PREFIX,
     DeviceClass,
@@ -14,7 +14,7 @@ from shim.model.devices import (
     DeviceTaintRule,
     TaintSelector,
 )
-from shim.model.resources import DEVICES_SUFFIX
+from shim.model.resources import DEVICES_SUFFIX, MEMORY
 from shim.model.selectors import BARRING_EFFECTS
 
 T = TypeVar("T")
@@ -100,11 +100,11 @@ class Classes:
         name = resource.removeprefix(IMPLICIT_RESOURCE_PREFIX)
         return name if name in self.by_name else ""
 
-    def charge(self, names: Sequence[str]) -> dict[str, int]:
+    def charge(self, names: Sequence[str], capacity: Mapping[str, int]) -> dict[str, int]:
         """One device counts once in each of its classes, and once in each extended resource that they name."""
         extended = [self.by_name[name].spec.extended_resource_name for name in names if name in self.by_name]
         counted = [name + DEVICES_SUFFIX for name in names] + list(filter(None, extended))
-        return dict.fromkeys(counted, 1)
+        return dict.fromkeys(counted, 1) | capacity_charge(names, capacity)
 
     def classify(self, device: Device, names: Iterable[str]) -> None:
         """Bring the device up to date with these classes, and with the taint rules."""
@@ -118,13 +118,19 @@ class Classes:
             elif outcome:
                 classes[name] = None
         device.classes = tuple(sorted(classes))
-        device.charge = self.charge(device.classes)
+        # Other capacities only describe a device that cannot be shared, and a GPU has about ten of them.
+        counted = {name: size for name, size in device.capacity.items() if device.shareable or _is_memory(name)}
+        device.charge = self.charge(device.classes, counted)
         ruled = [rule.spec.taint for rule, selectors in self._taint_rules.values() if _hits(rule, selectors, device)]
         device.taints = tuple(taint for taint in (*device.spec.taints, *ruled) if taint.effect in BARRING_EFFECTS)
 
     def _created(self, name: str) -> float:
         created = self.by_name[name].metadata.creation_timestamp
         return created.timestamp() if created else 0.0
+
+
+def _is_memory(capacity: str) -> bool:
+    return capacity.rpartition("/")[2] == MEMORY
 
 
 def names_device(selector: TaintSelector, device: Device) -> bool:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shim.cel import AttributeValue, DeviceView, Version
 from shim.model.devices import Attribute, Capacity, DeviceResult, DeviceSpec, RequestPolicy
-from shim.model.quantity import NANO, nanos, spell
-from shim.model.resources import Resources
+from shim.model.quantity import NANO, nanos, round_up, spell
+from shim.model.resources import DEVICE_CLASS_DOMAIN, Resources
 from shim.model.selectors import NodeSelector, Taint
 
 # The nodes that can use a device: one by its name, those that a selector matches, or for `None` all of them.
@@ -115,6 +115,9 @@ class Device:
         share = {name: policy.round_up(wanted.get(name)) for name, policy in self._policies.items()}
         return share if all(amount <= self._policies[name].most for name, amount in share.items()) else None
 
+    def charge_for(self, share: Mapping[str, int]) -> Resources:
+        return {**self.charge, **capacity_charge(self.classes, share)} if share else self.charge
+
     def spell_share(self, requested: Mapping[str, str]) -> dict[str, str]:
         """Each amount as it was requested or published, or else in the format of its capacity."""
         texts = {self._spelling(name, self.capacity): text for name, text in requested.items()}
@@ -155,6 +158,13 @@ class _Policy(NamedTuple):
         if self.step > 0:
             return amount + (self.least - amount) % self.step
         return next((choice for choice in self.choices if choice >= amount), amount)
+
+
+def capacity_charge(classes: Iterable[str], amounts: Mapping[str, int]) -> dict[str, int]:
+    """A capacity is a resource of each class, under its name without a domain."""
+    units = {name.rpartition("/")[2]: round_up(max(0, amount), NANO) for name, amount in amounts.items()}
+    units.pop("devices", None)
+    return {each + DEVICE_CLASS_DOMAIN + name: amount for each in classes for name, amount in units.items()}
 
 
 def comparable(value: AttributeValue | None) -> tuple[Hashable, ...]:

@@ -17,10 +17,12 @@ class _Kind(NamedTuple):
 
     classes: tuple[str, ...]
     charge: tuple[tuple[str, int], ...]
+    least: tuple[tuple[str, int], ...]  # for the smallest share
 
     @classmethod
     def of(cls, device: Device) -> "_Kind":
-        return cls(device.classes, tuple(device.charge.items()))
+        least = device.charge_for(dict.fromkeys(device.capacity if device.shareable else (), 0))
+        return cls(device.classes, tuple(device.charge.items()), tuple(least.items()))
 
 
 class Inventory:
@@ -54,8 +56,8 @@ class Inventory:
     def least_charge(self, name: str) -> Resources:
         """What any device of the class costs, or any share of one."""
         if name not in self._least:
-            charges = [dict(kind.charge) for kind in self._kinds if name in kind.classes]
-            self._least[name] = least_of(charges) if charges else self.classes.charge((name,))
+            charges = [dict(kind.least) for kind in self._kinds if name in kind.classes]
+            self._least[name] = least_of(charges) if charges else self.classes.charge((name,), {})
         return self._least[name]
 
     def largest_charge(self, resource: str) -> int:

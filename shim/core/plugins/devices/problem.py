@@ -182,7 +182,7 @@ class Problem:
         if option.spec.admin_access:
             return
         share = (device.shareable and device.share(option.amounts)) or {}
-        for name, amount in device.charge.items() if self._caps else ():
+        for name, amount in device.charge_for(share).items() if self._caps else ():
             if amount and name in self._caps:
                 yield self._meter(Family(Gauge.QUOTA, name), None, self._caps[name]), amount
         if not device.shareable:
