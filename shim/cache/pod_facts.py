@@ -8,6 +8,7 @@ import msgspec
 from shim.cache.pod_size import is_sidecar, pod_size
 from shim.cache.run_times import bound_at, is_endless, time_limit, workload_kind
 from shim.kube.objects import Pod, PodSpec
+from shim.model.devices import NOTED_CLAIM_TAG
 from shim.model.quantity import whole
 from shim.model.resources import Resources
 from shim.model.rules import IGNORE_UNKNOWN_FIELDS, ExtendedRequest, PodClaim, PodRules
@@ -107,6 +108,8 @@ def write_ask(pod: Pod, facts: PodFacts, app_id: str | None) -> si_pb2.Allocatio
             message.facts.gang = facts.gang
         if "DaemonSet" in owners and (node := _pinned_node(pod)):
             tags[REQUIRED_NODE_TAG] = node
+        if (noted := pod.status.extended_resource_claim_status) and not pod.spec.node_name:
+            tags[NOTED_CLAIM_TAG] = noted.resource_claim_name
     message.facts.rules, message.facts.terminating = facts.rules, facts.terminating
     _write_run_times(pod, facts, message.facts)
     for entry in facts.claims:
@@ -142,8 +145,9 @@ def _claims(pod: Pod) -> tuple[PodClaim, ...]:
 
 
 def _extended_requests(pod: Pod) -> tuple[ExtendedRequest, ...]:
+    inits = len(pod.spec.init_containers)
     return tuple(
-        ExtendedRequest(container.name, position, resource, count)
+        ExtendedRequest(container.name, position, resource, count, position < inits and not is_sidecar(container))
         for position, container in enumerate(pod.spec.init_containers + pod.spec.containers)
         for resource, amount in sorted(container.resources.requests.items())
         if "/" in resource and (count := whole(amount)) > 0

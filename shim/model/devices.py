@@ -10,6 +10,8 @@ from shim.model.selectors import NodeSelector, Taint, Toleration
 CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"
 EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 IMPLICIT_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
+OPTIONAL_OPERATIONS_FEATURE = "DRAOptionalNodeOperations"  # which a node must declare for `skipNodeOperations`
+NOTED_CLAIM_TAG = "ykshim.io/extended-resource-claim"  # of a waiting pod whose status names one from a failed attempt
 MAX_RESERVATIONS = 256
 MAX_DEVICES_PER_CLAIM = 32
 
@@ -122,6 +124,7 @@ class SliceSpec(Slim, frozen=True):
     per_device_node_selection: bool = False
     devices: tuple[DeviceSpec, ...] = ()
     shared_counters: tuple[CounterSet, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
 
     @property
     def whole_devices(self) -> int:
@@ -215,6 +218,7 @@ class DeviceResult(Slim, frozen=True, rename={"share_id": "shareID"}):
     binding_failure_conditions: tuple[str, ...] = msgspec.field(default=(), name="bindingFailureConditions")
     share_id: str = ""
     consumed_capacity: dict[str, str] = msgspec.field(default_factory=dict, name="consumedCapacity")
+    skip_node_operations: tuple[str, ...] = msgspec.field(default=(), name="skipNodeOperations")
 
 
 class AllocatedDevices(Slim, frozen=True):

@@ -82,6 +82,7 @@ class ExtendedRequest(Slim, frozen=True):
     position: int  # among the init containers and then the containers
     resource: str
     count: int
+    init: bool = False  # it ends before the next container starts, as an init container other than a sidecar does
 
 
 class PodRules(Slim, frozen=True, forbid_unknown_fields=True):

@@ -20,6 +20,7 @@ from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.core.plugins.devices.problem import Caps
 from shim.core.plugins.devices.results import NODE_NAME_FIELD, allocation
 from shim.core.plugins.devices.shelves import label_hints, reaches
+from shim.core.plugins.devices.site import LACKS_FEATURE
 from shim.core.plugins.devices.survey import Survey
 from shim.core.plugins.devices.wants import Wants
 from shim.core.state.asks import Ask
@@ -27,12 +28,19 @@ from shim.core.state.columns import Column
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import ROOM
 from shim.core.state.nodes import Mask, Node, NodeTable
-from shim.model.devices import ClaimGrant, DeviceGrant, ExtendedGrant
+from shim.model.devices import NOTED_CLAIM_TAG, OPTIONAL_OPERATIONS_FEATURE, ClaimGrant, DeviceGrant, ExtendedGrant
 from shim.model.resources import Resources, add_into
 from shim.model.selectors import NodeSelector, Requirement
 from shim.util.caches import LRU
 
 ALLOCATED_ELSEWHERE = "claim-allocated-elsewhere"
+# From Kubernetes 1.37 that status cannot be cleared, and the kubelet would wait for ever for the claim that it names.
+_CLAIM_NOTED = Cause(
+    "no-device",
+    "the node uses a device plugin, and the pod's status already names a claim",
+    (ROOM,),
+    subject="extended resources",
+)
 
 # Surveys are kept while they cover at most this many nodes between them.
 _SURVEYED_NODES = 256_000
@@ -51,6 +59,7 @@ class Allocator:
         self._surveys: dict[Hashable, Survey | Refusal] = {}  # the least recently used first
         self._preparations: LRU[Hashable, Steps[None]] = LRU(_MAX_SURVEYS)  # unfinished
         self._layouts: LRU[Lens, Layout] = LRU(_MAX_LAYOUTS)
+        self._can_skip = Column(nodes, np.bool_, lambda node: OPTIONAL_OPERATIONS_FEATURE in node.facts.features)
         self._pins: LRU[NodeSelector, Column[np.bool_]] = LRU(_MAX_PINS)
 
     def filter(self, ask: Ask, wants: Wants, candidates: Candidates) -> None:
@@ -73,8 +82,14 @@ class Allocator:
                 candidates.keep(
                     self._pinned(selector), Cause(ALLOCATED_ELSEWHERE, "is allocated elsewhere", hints, entry)
                 )
+            if claim.held and any(result.skip_node_operations for result in claim.held.devices.results):
+                candidates.keep(
+                    self._can_skip.values(), Cause(ALLOCATED_ELSEWHERE, LACKS_FEATURE, (claim.hint, ROOM), entry)
+                )
         for among, served in wants.divide(candidates.mask, self._nodes):
-            if wants.open or served:
+            if not served and wants.served and NOTED_CLAIM_TAG in ask.tags:
+                candidates.keep(~among, _CLAIM_NOTED)
+            elif wants.open or served:
                 self._search(ask, wants, served, left, among, candidates)
 
     def choose(self, ask: Ask, wants: Wants, node: Node, headroom: Resources) -> DeviceGrant | Cause | None:

@@ -66,10 +66,11 @@ class Compatibility:
 class Device:
     """Raises ValueError for a malformed quantity or version."""
 
-    def __init__(self, driver: str, pool: str, spec: DeviceSpec, reach: Reach) -> None:
+    def __init__(self, driver: str, pool: str, spec: DeviceSpec, reach: Reach, skipped: tuple[str, ...]) -> None:
         self.id = DeviceId(driver, pool, spec.name)
         self.spec = spec
         self.reach = reach
+        self.skipped_operations = skipped
         self.shareable = spec.allow_multiple_allocations
         self.capacity = {name: nanos(capacity.value) for name, capacity in spec.capacity.items()}
         self._policies = {name: _Policy.of(capacity) for name, capacity in spec.capacity.items() if self.shareable}

@@ -160,7 +160,7 @@ class Layout:
         self._looks_with: dict[str, dict[int, None]] = {}  # those of the places that have each string
         self._likenesses: dict[Hashable, int] = {None: 0}  # numbers the looks of stocks and of places
         self._places: list[_Place] = [_Place((), _Look())]
-        self._numbers: dict[tuple[Stock, ...], int] = {(): 0}
+        self._numbers: dict[tuple[tuple[Stock, ...], bool], int] = {((), False): 0}
         self._places_by_shelf: dict[int, list[int]] = {}
         self._states: dict[Hashable, int] = {(0,): 0}
 
@@ -171,9 +171,10 @@ class Layout:
 
     def _locate(self, node: Node) -> int:
         stocks = tuple([shelf.stock for shelf in self._shelves.at(node) if self._look(shelf.stock).named])
-        number = self._numbers.setdefault(stocks, len(self._places))
+        barred = any(stock.barred_on(node) for stock in stocks)
+        number = self._numbers.setdefault((stocks, barred), len(self._places))
         if number == len(self._places):
-            looks, related = list(map(self._look, stocks)), relations(stocks, self._lens.tied_by)
+            looks, related = list(map(self._look, stocks)), (barred, relations(stocks, self._lens.tied_by))
             look = _Look(
                 self._numbered((tuple([each.named for each in looks]), related)),
                 self._numbered((tuple([each.unnamed for each in looks]), related)),

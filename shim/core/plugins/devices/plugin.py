@@ -28,6 +28,7 @@ from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.nodes import Node
 from shim.model.devices import (
     KINDS,
+    NOTED_CLAIM_TAG,
     DeviceClass,
     DeviceGrant,
     DeviceTaintRule,
@@ -81,7 +82,7 @@ class Devices(Plugin):
         self._book.untrack(ask)
 
     def signature(self, ask: Ask) -> Hashable:
-        return self._wants(ask).signature(ask)
+        return self._wants(ask).signature(ask), NOTED_CLAIM_TAG in ask.tags
 
     def serves(self, ask: Ask) -> tuple[str, ...]:
         return tuple(resource for resource, _ in served_resources(ask, self._inventory.classes))

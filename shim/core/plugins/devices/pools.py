@@ -41,7 +41,7 @@ class Slice:
             if not _selects_nodes(selection):
                 self.skipped = True
                 continue
-            device = Device(spec.driver, spec.pool.name, entry, _reach(selection))
+            device = Device(spec.driver, spec.pool.name, entry, _reach(selection), spec.skip_node_operations)
             self.devices.append(device)
             self.by_reach.setdefault(device.reach, []).append(device)
 

@@ -33,6 +33,7 @@ def _result(option: Option, device: Device, identity: str) -> DeviceResult:
         tolerations=option.spec.tolerations,
         binding_conditions=device.spec.binding_conditions,
         binding_failure_conditions=device.spec.binding_failure_conditions,
+        skip_node_operations=device.skipped_operations,
         share_id=str(uuid5(NAMESPACE_URL, f"{identity}/{option.name}/{device.id}")) if device.shareable else "",
         consumed_capacity=device.spell_share(requested) if device.shareable and not option.spec.admin_access else {},
     )

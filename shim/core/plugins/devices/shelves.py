@@ -10,6 +10,7 @@ from shim.core.plugins.devices.device import Device, Reach
 from shim.core.plugins.devices.pools import Pool, PoolState, Slice
 from shim.core.state.hints import Hint, node_label
 from shim.core.state.nodes import ChangeLog, Node, NodeTable
+from shim.model.devices import OPTIONAL_OPERATIONS_FEATURE
 from shim.model.resources import add_into
 
 _VERY_MANY = 1 << 20
@@ -29,11 +30,16 @@ class Stock:
             if pool.state != PoolState.READY:
                 self.troubled.setdefault(pool, []).extend(part.by_reach[shelf.reach])
         self.partitioned = any(device.draws or device.groups for device in self.devices)
+        self.skipping = mask_of(at for at, device in enumerate(self.devices) if device.skipped_operations)
         self._usage: Hashable = None
 
     @property
     def is_current(self) -> bool:
         return self.shelf.stock is self
+
+    def barred_on(self, node: Node) -> int:
+        """The devices that need a feature which the node lacks."""
+        return self.skipping if self.skipping and OPTIONAL_OPERATIONS_FEATURE not in node.facts.features else 0
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -71,7 +77,14 @@ class Stock:
             [
                 (
                     (device.id.driver, device.spec.capacity, device.shareable, bool(device.spec.binding_conditions)),
-                    (device.size, device.taints, device.classes, device.charge, [hex(island) for island in islands]),
+                    (
+                        bool(device.skipped_operations),
+                        device.size,
+                        device.taints,
+                        device.classes,
+                        device.charge,
+                        [hex(island) for island in islands],
+                    ),
                     [(counter.name, str(counter.limit), str(amount)) for counter, amount in device.draws.items()],
                     [sorted(groups) for groups in device.groups.values()],
                 )

@@ -9,6 +9,9 @@ from shim.core.plugins.devices.demand import Demand, Option
 from shim.core.plugins.devices.device import Device
 from shim.core.plugins.devices.pools import Pool, PoolState
 from shim.core.plugins.devices.shelves import Stock
+from shim.model.devices import OPTIONAL_OPERATIONS_FEATURE
+
+LACKS_FEATURE = f"its devices need the node feature {OPTIONAL_OPERATIONS_FEATURE}"
 
 
 class Offer(NamedTuple):
@@ -19,6 +22,11 @@ class Offer(NamedTuple):
     error: str = ""  # of a selector, on a device that therefore does not count
     trouble: str = ""  # with a pool that could hold more matches
     derived: tuple[tuple[int, str, tuple[Hashable, ...]], ...] = ()  # positions, attributes and their values
+
+    def without(self, barred: int) -> "Offer":
+        if not self.adequate & barred:
+            return self
+        return self._replace(adequate=self.adequate & ~barred, trouble=self.trouble or LACKS_FEATURE)
 
 
 def offers_of(demand: Demand, stock: Stock) -> tuple[Offer, ...]:

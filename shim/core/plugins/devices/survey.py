@@ -191,8 +191,9 @@ class Survey:
         for stock, look in self._layout.stocks(node, self.demand.literals).items():
             if look not in self._offers:
                 self._offers[look] = offers_of(self.demand, stock)
-            if self._offers[look]:
-                offered[stock] = self._offers[look]
+            if offers := self._offers[look]:
+                barred = stock.barred_on(node)
+                offered[stock] = tuple([offer.without(barred) for offer in offers]) if barred else offers
         return Site(offered)
 
     def _board(self, caps: Caps) -> _Board:
