@@ -35,6 +35,17 @@ def consumers(claim: ResourceClaim) -> set[str]:
     return {consumer.uid for consumer in claim.status.reserved_for}
 
 
+def pod_group_of(claim: ResourceClaim) -> Consumer | None:
+    """The PodGroup that the claim was made for."""
+    owner = claim.metadata.controller
+    is_group = owner is not None and owner.kind == "PodGroup"
+    return Consumer("podgroups", owner.name, owner.uid, "scheduling.k8s.io") if owner and is_group else None
+
+
+def is_reserved_for(claim: ResourceClaim, pod: Consumer) -> bool:
+    return pod.uid in consumers(claim) or pod_group_of(claim) in claim.status.reserved_for
+
+
 def is_allocated_as(claim: ResourceClaim, granted: Allocation) -> bool:
     """Ignores the fields that the server fills in or respells."""
     written = claim.status.allocation
@@ -55,12 +66,15 @@ def require_as_granted(claim: ResourceClaim, grant: ClaimGrant) -> None:
 def toward_reserved(claim: ResourceClaim, grant: ClaimGrant, pod: Consumer, others: Iterable[Consumer]) -> Patch | None:
     """Reserve the claim for `pod`, and in the same write for as many of `others` as it has room for."""
     reserved = {consumer.uid: consumer for consumer in claim.status.reserved_for}
-    if pod.uid in reserved:
+    if is_reserved_for(claim, pod):
         return None
     if len(reserved) >= MAX_RESERVATIONS:
         raise StaleDecision(f"claim {grant.name} is already reserved for {MAX_RESERVATIONS} pods")
     reserved |= {consumer.uid: consumer for consumer in (pod, *others)}
     admitted = list(reserved.values())[:MAX_RESERVATIONS]
+    # The last place goes to the PodGroup. Not sooner, as the devices then stay allocated until the group is deleted.
+    if len(admitted) == MAX_RESERVATIONS and (group := pod_group_of(claim)):
+        admitted[-1] = group
     if claim.status.allocation:
         return SetConsumers(admitted)
     # The controller manager deallocates only claims with the finalizer, and a status write cannot add it.

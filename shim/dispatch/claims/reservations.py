@@ -67,7 +67,7 @@ class Reservation:
         if claim is None:
             raise StaleDecision(f"claim {self._grant.name} was deleted")
         self._require_usable(claim)
-        if self._pod.uid not in consumers(claim):
+        if not patches.is_reserved_for(claim, self._pod):
             raise StaleDecision(f"claim {self._grant.name} is no longer reserved for the pod")
         return claim
 

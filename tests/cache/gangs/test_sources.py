@@ -1,9 +1,13 @@
 """Each source of gangs, through the real cache and core."""
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from shim.cache.gangs.tracker import OWNER_SECONDS
+from shim.dispatch.claims import patches
 from shim.kube import kinds
+from shim.model.devices import ClaimStatus, Consumer, DeviceGrant, ResourceClaim
 from shim.sandbox.manifests import node, pod
 from tests.support import pod_groups as make
 from tests.support.devices import claim, cluster, gpus
@@ -264,3 +268,21 @@ def test_a_leader_whose_workers_come_later_starts_only_with_room_for_them(spec, 
     assert not placed(rig, "g-")
     rig.apply(node("n1", cpu=5))
     assert (placed(rig, "g-"), kept(rig)) == ({"n1": 1}, {"n1": 2})
+
+
+def test_a_pod_groups_claim_is_reserved_for_the_group_once_it_has_too_many_pods():
+    entry = {"name": "gpu", "resourceClaimTemplateName": "gpu"}
+    status = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "of-group"}]}
+    members = [make.in_pod_group("g", f"g-{n}", cpu=0, resourceClaims=[entry]) | {"status": status} for n in range(260)]
+    definition, rig = make.pod_group("g", 260, resourceClaims=[entry]), Rig()
+    rig.apply(*cluster(n1=gpus(1)), node("n1", pods=300), make.owned_by(definition, claim("of-group")), definition)
+    rig.apply(*members)
+    assert placed(rig, "g-") == {"n1": 260}
+
+    (grant,) = msgspec.convert(rig.grants("g-0")["devices"], DeviceGrant).claims
+    shared = rig.cache.mirror.get("ResourceClaim", "default/of-group", ResourceClaim)
+    shared = replace(shared, status=ClaimStatus(grant.allocation))
+    first, *others = (Consumer("pods", str(n), str(n)) for n in range(260))
+    written = patches.toward_reserved(shared, grant, first, others).consumers
+    assert (len(written), written[-1]) == (256, Consumer("podgroups", "g", "g-uid", "scheduling.k8s.io"))
+    assert patches.is_reserved_for(replace(shared, status=ClaimStatus(grant.allocation, tuple(written))), others[-1])

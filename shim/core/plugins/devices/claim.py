@@ -97,6 +97,9 @@ class Claim:
     def is_full(self) -> bool:
         if len(self.reserved) + len(self.placed) < MAX_RESERVATIONS:
             return False
+        owner = self.current.metadata.controller if self.current else None
+        if owner and owner.kind == "PodGroup":  # It is then reserved for the group as a whole.
+            return False
         users = {**self.reserved, **{ask.key: None for ask in self.placed}}
         return sum(uid not in self.gone for uid in users) >= MAX_RESERVATIONS
 
