@@ -72,6 +72,8 @@ class Transaction:
 
     def deallocate(self, ask: Ask) -> None:
         assert ask.node
+        if self.dry:  # or a query would change the order in which the live core meets the node's pods
+            self.on_undo(partial(_reorder, ask.node, tuple(ask.node.asks)))
         self.on_undo(partial(self._allocate, ask, ask.node, ask.grants))
         self._deallocate(ask)
 
@@ -182,6 +184,10 @@ class Transaction:
             if times < 0 and account.max:
                 self._hints.announce(account)
         self._bus.emit(UsageChanged(app))
+
+
+def _reorder(node: Node, keys: tuple[str, ...]) -> None:
+    node.asks = {key: node.asks[key] for key in keys}
 
 
 def _untrack(ask: Ask) -> None:

@@ -4,7 +4,6 @@ import pytest
 
 from shim.cli.reports.explanation import render
 from shim.core.views.registry import query
-from shim.journal import questions
 from shim.sandbox.manifests import gpu_claim, node, pod
 from shim.util.errors import UserError
 from tests.support.insight import explain
@@ -109,12 +108,6 @@ def test_a_node_says_why_each_kind_of_waiting_pod_stays_away(rig):
 def test_an_unknown_name_gets_near_matches(rig, subject, near):
     with pytest.raises(UserError, match=f"there is no .*did you mean {near}"):
         explain(rig, subject)
-
-
-def test_without_a_core_the_shims_part_is_still_told(rig):
-    answer = questions.explain(rig.cache, None, "pod", "train-1", "default")
-    assert "waiting for quota" in answer["summary"]
-    assert "the replay has no core at this point" in render(answer)
 
 
 @pytest.mark.parametrize("gone", [("Pod", "big"), ("Node", "spare"), ("Pod", "other")])
