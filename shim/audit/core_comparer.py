@@ -101,8 +101,7 @@ class CoreComparer:
     def _of_task(self, task: Task) -> str | None:
         if task.state == TaskState.ALLOCATED:
             return None
-        node = self._cache.nodes.by_name.get(task.node)
-        if task.state != TaskState.SCHEDULING and not (node and node.known_to_core):
+        if task.state != TaskState.SCHEDULING and not (task.node and self._cache.is_counted(task)):
             return ABSENT
         facts = task.facts
         return likeness.of_pod(task.node, facts.size, facts.labels, facts.rules, facts.terminating)

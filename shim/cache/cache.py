@@ -12,13 +12,16 @@ from shim.cache import inputs
 from shim.cache.actions import Actions
 from shim.cache.batch import Batch, Cut
 from shim.cache.decisions import WINDOW, Decisions
+from shim.cache.device_clashes import DeviceClashes
 from shim.cache.foreign_pods import Contenders, NominatedPods
 from shim.cache.history import History
 from shim.cache.mirror import Mirror
 from shim.cache.nodes import Nodes
 from shim.cache.placeholders import Placeholders, is_placeholder
 from shim.cache.reader import PodReader
+from shim.cache.records import Task
 from shim.cache.shared import Shared
+from shim.cache.states import NodeState
 from shim.cache.tasks import Tasks
 from shim.config.configmaps import Settings
 from shim.config.load import load
@@ -64,13 +67,14 @@ class Cache:
         self.listener: inputs.Entrance | None = None  # hears of each input before it takes effect
         self.mirror = Mirror(changed, self.apply)
         self.reader = PodReader(scheduler_name, self.mirror)
-        self.tasks = Tasks(self.shared, actions, self.reader, self._core_has_node)
+        self.tasks = Tasks(self.shared, actions, self.reader, self.is_counted)
         self.nodes = Nodes(self.shared, self._recount)
         self._contenders = Contenders(self.shared, self.reader, self.mirror, clock)
         self.nominated_pods = NominatedPods(self.shared, self.reader, self._core_has_node)
         self.decisions = Decisions(
             self.shared, actions, self.nodes, self.tasks, self._contenders, self.nominated_pods, self.apply
         )
+        self.device_clashes = DeviceClashes(self.mirror, self.tasks)
         self.placeholders = Placeholders()
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
         for kind in workloads.KINDS:
@@ -159,6 +163,14 @@ class Cache:
             self.mirror.all(devices.DeviceClass.__name__, devices.DeviceClass),
         )
 
+    def is_counted(self, task: Task) -> bool:
+        """Whether the core should have a pod that has a node. Ours count against their queues even without the node."""
+        node = self.nodes.by_name.get(task.node)
+        if node and node.known_to_core:
+            return True
+        # Before the core may decide, a pod can wait for its node, and so be sent only once.
+        return task.app is not None and (self.synced or node is None or node.state == NodeState.REJECTED)
+
     def idle_time(self) -> float | None:
         """How long until a deadline passes."""
         deadline = self.shared.timers.next_deadline
@@ -188,6 +200,7 @@ class Cache:
         self.tasks.forget_told(cause)
         self.nominated_pods.forget_told()
         self.decisions.forget_told()
+        self.device_clashes.forget_told()
         self.placeholders.forget_told()
 
     def _differences(self) -> list[Request]:
@@ -261,6 +274,8 @@ class Cache:
             self.decisions.preempt(preemption)
         for claim in response.stranded_claims:
             self._actions.release_claim(claim)
+        for clash in response.device_clashes:
+            self.device_clashes.reported(clash)
         for message in response.refused:
             log.warning("the core passed over something", cause=message)
 

@@ -166,6 +166,7 @@ class Nodes:
 
     def _reject(self, record: NodeRecord, reason: str) -> None:
         self._answered(record, "NodeRejected", reason)
+        self._recount(record.name)
         self._shared.timers.set(record, record.backoff.next(), partial(self._retry, record))
 
     def _retry(self, record: NodeRecord) -> None:

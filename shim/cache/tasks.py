@@ -30,9 +30,9 @@ HELD = "SchedulingSkipped"  # as for a quota: more nodes would not help, so no a
 
 
 class Tasks:
-    def __init__(self, shared: Shared, actions: Actions, reader: PodReader, counts_pods: Callable[[str], bool]) -> None:
-        """`counts_pods` says whether the core has a node of that name."""
-        self._shared, self._actions, self._reader, self._counts_pods = shared, actions, reader, counts_pods
+    def __init__(self, shared: Shared, actions: Actions, reader: PodReader, counted: Callable[[Task], bool]) -> None:
+        """`counted` says whether the core should count a pod that has a node."""
+        self._shared, self._actions, self._reader, self._counted = shared, actions, reader, counted
         self._machine = StateMachine(TASK, shared.observers)
         self.apps = Applications(shared, actions, reader, self.reconcile, self._resend)
         self.gangs = Gangs(shared, actions, reader, self)
@@ -111,10 +111,10 @@ class Tasks:
             self._touch(task)
 
     def recount(self, node: str) -> None:
-        """The core has a new node of that name or none, and either way has none of the pods that were on it."""
+        """The core has a new node of that name or none, so the pods on it must be sent again."""
         for task in self.loads.tasks_on(node):
             if task.told and task.told.node == node:
-                task.told = None
+                task.told = View(task.told.facts, "") if task.app else None  # it may still count ours, on no node
             self._touch(task)
 
     def allocated(self, task: Task, node: str, decision: Decision) -> None:
@@ -210,8 +210,8 @@ class Tasks:
 
     def _wanted(self, task: Task) -> View | None:
         if task.node:
-            being_written = task.state == TaskState.ALLOCATED and task.told
-            return task.told if being_written else View(task.facts, task.node) if self._counts_pods(task.node) else None
+            being_written = task.state == TaskState.ALLOCATED and task.told and task.told.node
+            return task.told if being_written else View(task.facts, task.node) if self._counted(task) else None
         if task.state not in (TaskState.PENDING, TaskState.SCHEDULING) or task.gone or _is_held(task):
             return None
         if not self._reader.knows_namespace(task.pod):

@@ -51,7 +51,7 @@ class Dispatcher:
         self._evictor = Evictor(client, cache.decisions, self.events, self._nominations, delete=options.delete_victims)
         self._placeholders = PlaceholderPods(client, cache, self.events)
         self._gangs = GangStatuses(client, cache)
-        self._errands: set[asyncio.Task[None]] = set()
+        self._writes: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         """The cache must hold the whole cluster and a valid configuration."""
@@ -65,13 +65,14 @@ class Dispatcher:
         self.cache.lead()
         self._placeholders.start()
         self._start(self._gangs.run())
+        self._start(self._evictor.end_device_clashes(self.cache.device_clashes))
 
     def abandon(self) -> None:
         """Drop every write, begun or not."""
         self.binder.abandon()
         self._placeholders.stop()
-        for errand in self._errands:
-            errand.cancel()
+        for write in self._writes:
+            write.cancel()
 
     def bind(self, task: Task) -> None:
         self.binder.bind(task)
@@ -97,13 +98,13 @@ class Dispatcher:
     def release_claim(self, claim: sync_pb2.StrandedClaim) -> None:
         self._start(self._claims.release_stranded(claim.key, claim.uid, claim.allocation_key))
 
-    def _start(self, errand: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(errand)
-        self._errands.add(task)
+    def _start(self, write: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(write)
+        self._writes.add(task)
         task.add_done_callback(self._ended)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        self._errands.discard(task)
+        self._writes.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("a write failed", cause=repr(error))
 

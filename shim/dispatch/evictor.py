@@ -1,4 +1,4 @@
-"""Carries preemptions out: removes the victims, by eviction or by deletion."""
+"""Removes the victims of preemptions and the losers of device clashes, by eviction or by deletion."""
 
 import asyncio
 import time
@@ -9,6 +9,7 @@ from http import HTTPStatus
 import structlog
 
 from shim.cache.decisions import Decisions
+from shim.cache.device_clashes import DeviceClashes
 from shim.cache.records import Task
 from shim.dispatch.events import Events
 from shim.dispatch.nominations import Nominations
@@ -23,6 +24,7 @@ from shim.model.times import rfc3339
 log = structlog.get_logger()
 
 WRITES_IN_FLIGHT = 16
+CLASH_POLL_SECONDS = 1.0
 
 
 class Evictor:
@@ -40,6 +42,18 @@ class Evictor:
             self._decisions.victims_stay(refused, [task for task in victims if task not in refused])
         elif refused := await self._remove_all(victims, message, dry_run=False):
             self._decisions.victims_stay(refused, [])
+
+    async def end_device_clashes(self, clashes: DeviceClashes) -> None:
+        """For the leader. An eviction that a disruption budget refuses is tried again while the clash lasts."""
+        while True:
+            await asyncio.sleep(CLASH_POLL_SECONDS)
+            for task, message in dict(clashes.losers(time.time())).items():
+                if error := await self._write(partial(self._remove, task, message, False)):
+                    outcome = f"the pod cannot be evicted: {error}"
+                else:
+                    outcome = "the pod is evicted"
+                    log.warning("pod evicted after a device clash", pod=task.name, cause=message)
+                self._events.emit(task.pod.metadata, "Pod", "DeviceClash", f"{message}; {outcome}", warning=True)
 
     async def _remove_all(self, victims: list[Task], message: str, *, dry_run: bool) -> list[Task]:
         """Gives those that were refused."""

@@ -154,3 +154,27 @@ def test_the_core_hears_of_a_nomination_for_as_long_as_it_has_the_node():
     rig.apply(theirs(status={"nominatedNodeName": "n2"}))
     rig.apply(theirs(nodeName="n2"))
     assert heard == ["nominated to n1", "release", "nominated to n2", "release", "n2"]
+
+
+@pytest.mark.parametrize(("priority", "placed"), [(-1, 4), (0, 1), (1000, 1)])
+def test_a_nominated_pod_keeps_its_cpus_from_pods_that_do_not_outrank_it(priority, placed):
+    rig = Rig()
+    rig.apply(manifests.node("n1", cpu=4), theirs(cpu=3, priority=priority, status={"nominatedNodeName": "n1"}))
+    rig.apply(*(manifests.pod(f"ours-{index}", cpu=1) for index in range(4)))
+    rig.bind()
+    rig.restart_core()
+    assert len(rig.decided) == placed
+    rig.delete("Pod", "theirs")
+    assert len(rig.decided) == 4
+
+
+def test_what_a_foreign_preemptor_frees_is_not_refilled():
+    rig = Rig()
+    rig.apply(manifests.node("n1", cpu=4), *(manifests.pod(f"ours-{index}", cpu=1) for index in range(9)))
+    rig.bind()
+    rig.apply(theirs(cpu=4, priority=1000, status={"nominatedNodeName": "n1"}))
+    for victim in list(rig.decided):
+        rig.delete("Pod", victim)
+    rig.advance(3600)
+    rig.apply(theirs(cpu=4, priority=1000, nodeName="n1"))
+    assert len(rig.decided) == 4
