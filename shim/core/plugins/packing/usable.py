@@ -5,14 +5,23 @@ suit it if one such pod fits the node. Here it can use only as many as the node'
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from shim.core.plugins.packing.supply import Floats, Offers
 from shim.core.plugins.packing.workload import Shape
+from shim.core.state.nodes import Mask
 
 # Devices that one pod could reach but not all be fed still count for this much, as smaller pods may come for them.
 _UNFED_WEIGHT = 0.25
+
+
+class NodeStates(NamedTuple):
+    offers: Offers  # for the measure's requests
+    left: Floats
+    free: Floats  # of the measure's resources
+    allowed: Mask  # whether each shape may use the node
 
 
 class Measure:
@@ -29,24 +38,50 @@ class Measure:
         self._first_terms = np.unique(self._shape, return_index=True)[1]
         self._weights = np.array([shapes[number].weight for number, _ in terms])
 
-    def usable(self, offers: Offers, left: Floats, free: Floats, allowed: Floats) -> Floats:
-        """By node, in the unit of `left`. `free` is by resource, and `allowed` is 1 where a shape may use the node."""
-        amount, allocations, starts = (each[:, self._request] for each in _capacity(offers, left[:, None, :]))
+    def usable(self, nodes: NodeStates) -> Floats:
+        """By node, in the unit of `left`: the mean over the shapes of what each could use."""
+        offers = nodes.offers
+        amount, allocations, starts = (each[:, self._request] for each in _capacity(offers, nodes.left[:, None, :]))
         wanted = offers.wanted[:, self._request, 0]
-        pods = np.minimum.reduceat(allocations / wanted, self._first_terms, axis=1) * allowed
-        for available, sizes in zip(free.T, self._sizes, strict=True):
-            np.minimum(pods, available[:, None] / np.maximum(sizes, 1e-9), out=pods, where=sizes > 0)
-        pods = pods[:, self._shape]
+        pods = self._pods(nodes, allocations / wanted)
         fed = np.clip((pods - 1) * wanted + 1, 0, starts)
         pod_size = wanted * amount / np.maximum(allocations, 1)
         usable: Floats = (self._weights * pod_size * (fed + _UNFED_WEIGHT * starts * (pods >= 1))).sum(axis=1)
         return usable
 
+    def reach(self, nodes: NodeStates, capacity: Floats, counted: Mask) -> tuple[Floats, Floats]:
+        """Of the `counted` devices: the most that any one shape could use of each, and could feed on each node.
+
+        Nothing limits a node that no shape would fit even if its whole `capacity` were free.
+        """
+        offers, left = Offers(*(field[:, self._request] for field in nodes.offers)), nodes.left[:, None, :]
+        wanted = offers.wanted[..., 0]
+        size = wanted * (offers.need * (offers.most > 0) * counted[:, None, :]).max(axis=-1)
+        unlimited = np.full_like(size, np.inf)
+        suits = (size > 0) & (self._pods(nodes._replace(free=capacity), unlimited) >= 1)
+        fed = np.multiply(self._pods(nodes, unlimited), size, out=np.zeros_like(size), where=suits)
+
+        fitting = np.minimum(np.floor(left / offers.need), offers.most)
+        fitting *= _around(offers, fitting) >= offers.wanted
+        allocations = fitting.sum(axis=-1)
+        # Shapes mix, so the odd devices that one of them would leave over are not lost.
+        used = np.minimum(np.floor(self._pods(nodes, np.where(allocations, np.inf, 0))) * wanted, allocations)
+        usable = (left * (fitting > 0) * (used / np.maximum(allocations, 1))[..., None]).max(axis=1)
+        known = suits.any(axis=1)
+        return np.where(known[:, None], usable, nodes.left) * counted, np.where(known, fed.max(axis=1), np.inf)
+
+    def _pods(self, nodes: NodeStates, by_devices: Floats) -> Floats:
+        """For each term, how many pods of its shape the node has the devices and the other resources for."""
+        pods = np.where(nodes.allowed, np.minimum.reduceat(by_devices, self._first_terms, axis=1), 0)
+        for available, sizes in zip(nodes.free.T, self._sizes, strict=True):
+            np.minimum(pods, available[:, None] / np.maximum(sizes, 1e-9), out=pods, where=sizes > 0)
+        return pods[:, self._shape]
+
 
 def after(offer: Offers, left: Floats) -> Floats:
     """What is left once a request has taken the fullest devices of the fullest island, as the device search does."""
     fitting = np.minimum(np.floor(left / offer.need), offer.most)
-    around = np.take_along_axis(_by_island(offer, fitting), offer.island.astype(np.intp), axis=-1)
+    around = _around(offer, fitting)
     order = np.lexsort((left, offer.island, around, around < offer.wanted))
     ranked = np.take_along_axis(fitting, order, axis=-1)
     taken = np.empty_like(left)
@@ -66,6 +101,11 @@ def _capacity(offers: Offers, left: Floats) -> tuple[Floats, Floats, Floats]:
     enough = _by_island(offers, np.floor(allocations)) >= wanted
     amount, total = _by_island(offers, allocations * offers.need), _by_island(offers, allocations)
     return (amount * enough).sum(axis=-1), (total * enough).sum(axis=-1), ((total - wanted + 1) * enough).sum(axis=-1)
+
+
+def _around(offers: Offers, values: Floats) -> Floats:
+    """For each device, the sum over its island."""
+    return np.take_along_axis(_by_island(offers, values), offers.island.astype(np.intp), axis=-1)
 
 
 def _by_island(offers: Offers, values: Floats) -> Floats:
