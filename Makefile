@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTO_OUT ?= .
 WORKERS ?= 3
 
-.PHONY: demo test lint proto proto-check differential fuzz chaos bench
+.PHONY: demo test lint proto proto-check differential fuzz chaos bench quality
 
 demo: .venv/ready
 	$(BIN)/ykshim demo
@@ -23,6 +23,9 @@ chaos: .venv/ready
 
 bench: .venv/bench-ready
 	$(BIN)/python -m bench.suite $(BENCH)
+
+quality: .venv/ready
+	$(BIN)/python -m bench.quality $(QUALITY)
 
 lint: .venv/ready proto-check
 	$(BIN)/ruff check .

@@ -15,12 +15,13 @@ from shim.admin import workloads
 from shim.admin.errors import Handler, Refusal
 from shim.admin.namespaces import scope
 from shim.admin.queries import Batches, Queries
-from shim.admin.replies import array, streamed_reply
+from shim.admin.replies import array, json_reply, streamed_reply
 from shim.admin.workloads import Filter
 from shim.cache.cache import Cache
 from shim.cache.loads import Load
 from shim.cache.nodes import NodeRecord
 from shim.cache.states import NodeState
+from shim.model.fragmentation import FRAGMENTATION_QUERY, Fragmentation, NodeGpus
 
 NODES_PER_BATCH = 200
 PODS_PER_BATCH = 500
@@ -46,6 +47,9 @@ def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
             return await _items(request, queries.batches("queues"))
         return await _items(request, _used_queues(queries, cache, Filter.of(request.query, scope(request))))
 
+    async def fragmentation(request: web.Request) -> web.StreamResponse:
+        return json_reply(request, Fragmentation.of((await gpus_by_node(queries)).values()))
+
     return [
         web.get("/api/v1/queues", queues),
         web.get("/api/v1/apps", listing(partial(_apps, queries, cache))),
@@ -53,6 +57,7 @@ def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
         web.get("/api/v1/devices", listing(partial(_devices, queries, cache))),
         web.get("/api/v1/pools", listing(lambda _: queries.batches("pools"))),
         web.get("/api/v1/nodes", listing(partial(_nodes, queries, cache))),
+        web.get("/api/v1/fragmentation", fragmentation),
     ]
 
 
@@ -118,6 +123,10 @@ async def free_devices(queries: Queries, cache: Cache) -> Counter[str]:
     return free
 
 
+async def gpus_by_node(queries: Queries) -> dict[str, NodeGpus]:
+    return dict(await queries.all(FRAGMENTATION_QUERY, tuple[str, NodeGpus]))
+
+
 def _selected(cache: Cache, wanted: Filter) -> list[NodeRecord]:
     records = (record for _, record in sorted(cache.nodes.by_name.items()))
     return [each for each in records if wanted.selector is None or wanted.selector.matches(each.facts.labels)]
@@ -125,9 +134,10 @@ def _selected(cache: Cache, wanted: Filter) -> list[NodeRecord]:
 
 async def _nodes(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
     """Only the devices come from the core, so the rest is there to see while it is away."""
-    devices = {}
+    devices, gpus = {}, {}
     with suppress(Refusal):
         devices = {entry.node: entry for entry in await queries.all("node-devices", _NodeDevices)}
+        gpus = await gpus_by_node(queries)
     records = _selected(cache, wanted)
     if wanted.namespace or wanted.user:
         used = {task.node for task in await workloads.pods(cache, queries, Filter(wanted.namespace, wanted.user))}
@@ -135,11 +145,14 @@ async def _nodes(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
     loads, idle, bare = cache.tasks.loads.by_node, Load(), _NodeDevices()
     for start in range(0, len(records), NODES_PER_BATCH):
         batch = records[start : start + NODES_PER_BATCH]
-        yield [_node(record, loads.get(record.name, idle), devices.get(record.name, bare)) for record in batch]
+        yield [
+            _node(record, loads.get(record.name, idle), devices.get(record.name, bare), gpus.get(record.name))
+            for record in batch
+        ]
         await asyncio.sleep(0)
 
 
-def _node(record: NodeRecord, load: Load, devices: _NodeDevices) -> bytes:
+def _node(record: NodeRecord, load: Load, devices: _NodeDevices, gpus: NodeGpus | None) -> bytes:
     facts = record.facts
     return msgspec.json.encode(
         {
@@ -150,6 +163,7 @@ def _node(record: NodeRecord, load: Load, devices: _NodeDevices) -> bytes:
             "capacity": {**facts.capacity, **devices.capacity},
             "used": load.used | devices.allocated,
             "occupied": load.occupied,
+            "gpus": gpus,
             "labels": facts.labels,
             "taints": [str(taint) for taint in facts.taints],
         }

@@ -175,6 +175,14 @@ async def test_metrics_have_yunikorns_names_and_ours(http, rig):
     assert {key: samples.get(key) for key in expected} == expected
 
 
+async def test_fragmentation_agrees_in_every_view(http):
+    gpus = [each["gpus"] for each in (await get(http, "/api/v1/nodes"))["items"]]
+    assert gpus == [{"total": 4, "free": 2, "stranded": 0, "largestPod": 2, "wholeFree": False}, None]
+    figures, samples = await get(http, "/api/v1/fragmentation"), await scrape(http)
+    assert (figures["freeGpus"], figures["largestJob"]) == (2, {"pods": 1, "gpusPerPod": 2})
+    assert (samples["ykshim_free_gpus",], samples["ykshim_largest_job_gpus_per_pod",]) == (2, 2)
+
+
 async def test_what_the_shim_knows_is_served_while_the_core_is_away(http, core):
     assert (await get(http, "/api/v1/nodes"))["items"][0]["used"][GPUS] == 2
     await core.stop()

@@ -143,6 +143,8 @@ def _show(client: Client, kind: str, tabulate: Tabulate, output: Output, watch: 
             typer.echo(f"Showing namespace {transport.namespace} only, as you may not see all of them.", err=True)
         if items or output in ("json", "yaml"):
             print_result({"items": items}, output, lambda _: tabulate(items, output == "wide").render())
+            if kind == "nodes" and output not in ("json", "yaml") and (summary := _gpu_summary(items)):
+                typer.echo(summary, err=True)
         else:
             typer.echo(f"No {kind} found.", err=True)
 
@@ -185,6 +187,10 @@ def _node_table(items: list[Item], wide: bool) -> Table:
         taken = node["used"].get(name, 0) + node["occupied"].get(name, 0)
         return f"{amount(name, taken)}/{amount(name, node['capacity'][name])}" if name in node["capacity"] else NONE
 
+    def gpus(key: str, node: Item) -> str:
+        return f"{node['gpus'][key]:g}" if node.get("gpus") else NONE
+
+    has_gpus = any(node.get("gpus") for node in items)
     names = dict.fromkeys([PODS, *resource_names((node["capacity"] for node in items), wide=wide)])
     return _table(
         items,
@@ -192,8 +198,27 @@ def _node_table(items: list[Item], wide: bool) -> Table:
         _Column("STATE", "state"),
         _Column("READY", lambda node: "yes" if node["ready"] else "no"),
         *(_Column(resource_label(name).upper(), partial(usage, name)) for name in names),
+        _Column("FREE GPUS", partial(gpus, "free"), has_gpus),
+        _Column("STRANDED", partial(gpus, "stranded"), has_gpus),
+        _Column("LARGEST POD", partial(gpus, "largestPod"), has_gpus and wide),
         _Column("OTHER SCHEDULERS", lambda node: amounts(node["occupied"], wide=True), wide),
         _Column("TAINTS", lambda node: listed(node["taints"]), wide),
+    )
+
+
+def _gpu_summary(items: list[Item]) -> str:
+    import msgspec
+
+    from shim.model.fragmentation import Fragmentation, NodeGpus
+
+    total = Fragmentation.of([msgspec.convert(node["gpus"], NodeGpus) for node in items if node.get("gpus")])
+    job = total.largest_job
+    largest = f"{job.pods} x {job.gpus_per_pod} GPUs" if job.pods else "none of whole GPUs"
+    return (
+        f"\nFree GPUs: {total.free_gpus:g} of {total.gpus}, with {total.stranded_gpus:g} stranded. "
+        f"Whole free nodes: {total.whole_free_nodes} of {total.gpu_nodes}. Largest job that fits: {largest}."
+        if total.gpus
+        else ""
     )
 
 

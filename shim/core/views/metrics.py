@@ -10,11 +10,13 @@ from shim.core.simulation.query import Records
 from shim.core.state.applications import AppState
 from shim.core.state.queues import Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
+from shim.core.views.fragmentation import gpus_by_node
 from shim.core.views.nodes import schedulable, usage_buckets
 from shim.core.views.queues import ceiling
+from shim.model.fragmentation import Fragmentation
 from shim.model.resources import Resources
 
-Sample = tuple[str, dict[str, str], int]
+Sample = tuple[str, dict[str, str], float]
 
 _ENDS = (AppState.COMPLETED, AppState.FAILED, AppState.REJECTED)
 _PASSING = tuple(state for state in AppState if state not in _ENDS)
@@ -33,6 +35,7 @@ def metrics(core: Core) -> Records:
             span = f"({step * 10}%,{step * 10 + 10}%]" if step else "[0,10%]"
             yield f"yunikorn_scheduler_{_as_name(resource)}_node_usage_total", {"range": span}, len(nodes)
     yield from _devices(partition)
+    yield from _fragmentation(Fragmentation.of((yield from gpus_by_node(partition)).values()))
     yield "ykshim_preemptions_total", {}, partition.events.counts["preemptions"]
 
 
@@ -110,6 +113,15 @@ def _devices(partition: Partition) -> Records:
     for name, counts in (("ykshim_devices", devices), ("ykshim_device_pools", pools)):
         for (driver, state), count in counts.items():
             yield name, {"driver": driver, "state": state}, count
+
+
+def _fragmentation(figures: Fragmentation) -> Iterator[Sample]:
+    yield "ykshim_gpus", {}, figures.gpus
+    yield "ykshim_free_gpus", {}, figures.free_gpus
+    yield "ykshim_stranded_gpus", {}, figures.stranded_gpus
+    yield "ykshim_whole_free_gpu_nodes", {}, figures.whole_free_nodes
+    yield "ykshim_largest_job_pods", {}, figures.largest_job.pods
+    yield "ykshim_largest_job_gpus_per_pod", {}, figures.largest_job.gpus_per_pod
 
 
 def _by(name: str, label: str, **values: int) -> list[Sample]:

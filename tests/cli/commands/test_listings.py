@@ -70,9 +70,10 @@ def test_the_commands_show_a_running_scheduler(cluster, ykshim, tmp_path, monkey
 
     assert "├─ ml Active 1/5 1 1 cpu 1 2 4 1 50% of guarantee, 25% of max" in rows("queues")
     assert rows("nodes")[1:] == [
-        "gpu-1 Healthy yes 3/110 3.1/8 192Mi/32Gi 2/4",
-        "spare Draining yes 0/110 0/8 0/32Gi -",
+        "gpu-1 Healthy yes 3/110 3.1/8 192Mi/32Gi 2/4 2 0",
+        "spare Draining yes 0/110 0/8 0/32Gi - - -",
     ]
+    assert "Whole free nodes: 0 of 1. Largest job that fits: 1 x 2 GPUs." in run("nodes").stderr
     assert "waiting for quota" in rows("apps", "--queue", "root.ml", "-o", "wide")[1]
     assert rows("apps", "--ended")[1].startswith("stray root.ml eve Rejected")
     assert sum(row.endswith("default/first default/train-0") for row in rows("devices", "--node", "gpu-1")) == 2

@@ -1,7 +1,9 @@
 """Whole free nodes, stranded GPUs and the largest job that would fit."""
 
+import msgspec
 import pytest
 
+from shim.model.fragmentation import Fragmentation, NodeGpus
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import DRIVER, device_class, gpus, job, pool, shareable, want
 from tests.support.rig import Rig
@@ -11,8 +13,9 @@ GPU = "nvidia.com/gpu"
 
 
 def fragmentation(rig):
-    (record,) = view(rig, "fragmentation")
-    return record
+    nodes = dict(view(rig, "fragmentation"))
+    summary = Fragmentation.of(msgspec.convert([*nodes.values()], list[NodeGpus]))
+    return {"nodes": nodes, "summary": msgspec.to_builtins(summary)}
 
 
 @pytest.mark.parametrize("claims", [False, True])

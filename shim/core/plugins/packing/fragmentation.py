@@ -1,34 +1,37 @@
-"""How much of each node's free GPU is of any use. It reads what the packing score knows, and changes none of it."""
+"""How much of each node's free GPUs is of any use. It reads what the packing score knows, and changes none of it."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
 from shim.core.plugins.packing.plugin import Packing
-from shim.core.plugins.packing.supply import ONE, Floats, Indexes
-from shim.core.state.nodes import NodeTable
+from shim.core.plugins.packing.supply import ONE
+from shim.core.state.nodes import Node, NodeTable, Readiness
+from shim.model.fragmentation import NodeGpus
+
+# Shares are rounded to millionths of a device, which must not show.
+_DIGITS = 3
 
 
-class NodeGpus(NamedTuple):
-    """In GPUs, by the position of the node among those that were asked about. What is reserved is not free."""
-
-    total: Floats
-    idle: Floats  # of which nothing is in use
-    free: Floats  # with the unused parts of shared and partitioned ones
-    stranded: Floats  # free, but of no use to any of the usual shapes
-    largest_pod: Floats  # the idle ones that the node's other resources would feed
-
-
-def node_gpus(packing: Packing, indexes: Indexes) -> NodeGpus:
+def node_gpus(packing: Packing, nodes: list[Node]) -> dict[str, NodeGpus]:
+    """Of those of the nodes that have some."""
     supply = packing.supply
     supply.follow()
-    counted, idle = supply.accelerators[indexes] > 0, supply.idle[indexes]
-    left = supply.left[indexes] * counted
-    free = left.sum(axis=1) / ONE
-    if not (packing.workload.shapes and len(indexes)):
-        return NodeGpus(supply.total[indexes], idle, free, np.zeros_like(free), idle)
-    scorer = packing.scorer()
-    usable, fed = scorer.measure.reach(scorer.node_states(indexes), scorer.resources(NodeTable.size, indexes), counted)
-    # Shares are rounded to millionths, which must not show as stranded.
-    stranded = np.round((left - usable).sum(axis=1) / ONE, 3)
-    return NodeGpus(supply.total[indexes], idle, free, stranded, np.minimum(idle, np.floor(fed / ONE + 1e-3)))
+    nodes = [node for node in nodes if supply.total[node.index]]
+    indexes = np.array([node.index for node in nodes], np.intp)
+    counted = supply.accelerators[indexes] > 0
+    left = usable = supply.left[indexes] * counted
+    fed = np.full(len(nodes), np.inf)
+    if nodes and packing.workload.shapes:
+        scorer = packing.scorer()
+        capacity = scorer.resources(NodeTable.size, indexes)
+        usable, fed = scorer.measure.reach(scorer.node_states(indexes), capacity, counted)
+    amounts = np.round(np.array([left.sum(axis=1), (left - usable).sum(axis=1), fed]).T / ONE, _DIGITS).tolist()
+    found = {}
+    for node, (free, stranded, most) in zip(nodes, amounts, strict=True):
+        total, idle = int(supply.total[node.index]), int(supply.idle[node.index])
+        if node.open and not node.facts.cordoned and node.facts.readiness is Readiness.READY:
+            found[node.name] = NodeGpus(total, free, stranded, math.floor(min(idle, most)), idle == total)
+        else:
+            found[node.name] = NodeGpus(total)
+    return found
