@@ -1033,22 +1033,26 @@ class KubeNode(_message.Message):
         CAPACITY_FIELD_NUMBER: _builtins.int
         ALLOCATABLE_FIELD_NUMBER: _builtins.int
         CONDITIONS_FIELD_NUMBER: _builtins.int
+        DECLARED_FEATURES_FIELD_NUMBER: _builtins.int
         @_builtins.property
         def capacity(self) -> _containers.MessageMap[_builtins.str, Global___KubeNode.Quantity]: ...
         @_builtins.property
         def allocatable(self) -> _containers.MessageMap[_builtins.str, Global___KubeNode.Quantity]: ...
         @_builtins.property
         def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___KubeNode.Condition]: ...
+        @_builtins.property
+        def declared_features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
             self,
             *,
             capacity: _abc.Mapping[_builtins.str, Global___KubeNode.Quantity] | None = ...,
             allocatable: _abc.Mapping[_builtins.str, Global___KubeNode.Quantity] | None = ...,
             conditions: _abc.Iterable[Global___KubeNode.Condition] | None = ...,
+            declared_features: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "declared_features", b"declared_features"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,13 +25,19 @@ class NodeTemplate:
     capacity: Quantities
     allocatable: Quantities
     slice_specs: tuple[SliceSpec, ...] = ()
+    features: tuple[str, ...] | None = None  # that its kubelet declares; None until a node has shown them
 
     def node(self, name: str) -> CloudNode:
         """A Ready node of this name."""
         return CloudNode(
             Metadata(name, uid=name, labels=self.labels | {HOSTNAME_LABEL: name}),
             CloudNodeSpec(taints=self.taints),
-            CloudNodeStatus(self.allocatable, (Condition("Ready", "True"),), capacity=self.capacity),
+            CloudNodeStatus(
+                self.allocatable,
+                (Condition("Ready", "True"),),
+                declared_features=self.features or (),
+                capacity=self.capacity,
+            ),
         )
 
     def slices(self, node_name: str) -> list[ResourceSlice]:

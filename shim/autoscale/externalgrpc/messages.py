@@ -45,6 +45,7 @@ def node_message(node: CloudNode) -> pb.KubeNode:
             capacity={name: kube.Quantity(text=amount) for name, amount in status.capacity.items()},
             allocatable={name: kube.Quantity(text=amount) for name, amount in status.allocatable.items()},
             conditions=[kube.Condition(type=one.type, status=one.status) for one in status.conditions],
+            declared_features=status.declared_features,
         ),
     )
 

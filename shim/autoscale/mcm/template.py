@@ -33,11 +33,12 @@ class Sample(Slim, frozen=True):
     capacity: Quantities
     allocatable: Quantities
     slices: tuple[SliceSpec, ...]
+    features: tuple[str, ...] = ()
 
     @property
-    def completeness(self) -> tuple[int, int]:
+    def completeness(self) -> tuple[int, int, int]:
         """A node that is starting or ending lacks some of its devices, and must not displace one that had them all."""
-        return sum(len(spec.devices) for spec in self.slices), len(self.capacity)
+        return sum(len(spec.devices) for spec in self.slices), len(self.capacity), len(self.features)
 
 
 class _Stored(Slim, frozen=True):
@@ -69,7 +70,7 @@ def sample_of(class_name: str, node: CloudNode, slices: Sequence[ResourceSlice])
     allocatable = node.status.allocatable
     capacity = {name: amount for name, amount in (allocatable | node.status.capacity).items() if nanos(amount) > 0}
     specs = in_complete_pools([one.spec for one in sorted(slices, key=lambda one: one.metadata.name)])
-    return Sample(class_name, capacity, allocatable, tuple(map(_as_new, specs)))
+    return Sample(class_name, capacity, allocatable, tuple(map(_as_new, specs)), node.status.declared_features)
 
 
 def build_template(
@@ -89,7 +90,8 @@ def build_template(
     capacity = _capacity(described, sample)
     allocatable = at_most(subtract(capacity, settings.reserved), sample.allocatable if sample else {})
     allocatable = subtract(allocatable, daemon_requests(daemon_sets, labels, taints))
-    return NodeTemplate(labels, taints, capacity, allocatable, settings.slices or (sample.slices if sample else ()))
+    slices = settings.slices or (sample.slices if sample else ())
+    return NodeTemplate(labels, taints, capacity, allocatable, slices, sample.features if sample else None)
 
 
 def _capacity(described: ClassTemplate, sample: Sample | None) -> Quantities:

@@ -135,6 +135,7 @@ class GroupTracker:
             taints=template.taints,
             allocatable={name: amount for name, amount in from_quantities(template.allocatable).items() if amount},
             slices=template.slice_specs,
+            features=None if template.features is None else frozenset(template.features),
             upcoming=self.upcoming,
             room=0 if self.growth_obstacle else max(0, most - self.status.target_size),
             obstacle=self.growth_obstacle or f"its maximum size is {most}",

@@ -2,9 +2,10 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
-from shim.autoscale.mcm.template import build_template, sample_of
+from shim.autoscale.mcm.template import SAMPLE, build_template, encode_sample, sample_of, stored_sample
 from shim.autoscale.objects import CloudNode, DaemonSet
 from shim.autoscale.settings import GroupSettings
 from shim.model.devices import ResourceSlice
@@ -45,6 +46,20 @@ def test_only_complete_current_pools_are_learned():
     assert pools == [("a", "x", 2)] * 2
     assert template.slices("x")[0].spec.pool.name != template.slices("y")[0].spec.pool.name
     assert (template.allocatable["cpu"], template.allocatable.get("nvidia.com/gpu")) == ("15", None)
+
+
+def test_a_stored_sample_keeps_features_and_devices_until_the_class_changes():
+    def stored(text):
+        return replace(DEPLOYMENT, metadata=replace(DEPLOYMENT.metadata, annotations={SAMPLE: text}))
+
+    node = manifests.node("live")
+    node["status"]["declaredFeatures"] = ["Resize"]
+    sample = sample_of("pool", msgspec.convert(node, CloudNode), [gpu_slice("a", 1, 1)])
+    text = encode_sample(sample, CLASS)
+    assert stored_sample(stored(text), CLASS) == sample
+    assert build_template(DEPLOYMENT, CLASS, sample, GroupSettings(), []).features == ("Resize",)
+    assert stored_sample(stored(text), replace(CLASS, capacity={"cpu": 64})) is None
+    assert [stored_sample(stored(broken), CLASS) for broken in ("", "é", text[:40], text[4:])] == [None] * 4
 
 
 @pytest.mark.parametrize(("described", "cause"), [(None, "no nodeTemplate"), (ClassTemplate({"cpu": 1}), "for memory")])
