@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shim.demo import cast
+from shim.demo import workloads
 from shim.sandbox import manifests
 from shim.sandbox.mcm import manifests as mcm
 from shim.simulate.page import page
@@ -58,7 +58,7 @@ def test_waits_and_utilization_are_those_worked_out_by_hand(simulate):
 
 
 def test_a_job_makes_pods_as_others_finish_and_frees_their_devices(simulate):
-    template, job = cast.job("sweep", "any", 8, gpus=1, cpu=1)
+    template, job = workloads.job("sweep", "any", 8, gpus=1, cpu=1)
     job["spec"]["completions"] = 20
     run = simulate([*GPU_NODES, template, job], duration=60)
     assert (run.seconds, run.total.finished, run.total.utilization["gpu"]) == (180, 20, round(20 / 24, 4))
@@ -66,7 +66,7 @@ def test_a_job_makes_pods_as_others_finish_and_frees_their_devices(simulate):
 
 @pytest.mark.parametrize(("spread", "fragmentation"), [(False, round(2 / 6, 4)), (True, 1)])
 def test_fragmentation_is_the_share_of_free_gpus_on_partly_used_nodes(simulate, spread, fragmentation):
-    run = simulate([*GPU_NODES, *cast.job("sweep", "any", 2, gpus=1, cpu=1)], spread_devices=spread)
+    run = simulate([*GPU_NODES, *workloads.job("sweep", "any", 2, gpus=1, cpu=1)], spread_devices=spread)
     assert run.total.gpu_fragmentation == fragmentation
 
 
@@ -87,7 +87,7 @@ def test_a_dump_keeps_its_running_pods_and_their_claims_until_they_end(simulate)
 
 def test_a_hard_gang_that_never_fits_fails_at_its_timeout(simulate):
     style = {"yunikorn.apache.org/schedulingPolicyParameters": "gangSchedulingStyle=Hard"}
-    run = simulate([manifests.node("n1"), *cast.job("big", "any", 2, gang=True, cpu=8, annotations=style)])
+    run = simulate([manifests.node("n1"), *workloads.job("big", "any", 2, gang=True, cpu=8, annotations=style)])
     assert (run.seconds, run.total.failed) == (900, 2)
 
 
@@ -108,7 +108,7 @@ def test_each_pod_has_a_row_and_a_name_is_never_a_formula(simulate):
 
 def test_a_pods_time_limit_counts_from_its_start_and_a_jobs_from_its_arrival(simulate):
     limited = [manifests.pod(name, cpu=8, activeDeadlineSeconds=100) for name in ("a", "b")]
-    (job,) = cast.job("job", "any", 2, cpu=8, annotations=timed(10, 1000))
+    (job,) = workloads.job("job", "any", 2, cpu=8, annotations=timed(10, 1000))
     job["spec"]["activeDeadlineSeconds"] = 290
     run = simulate([manifests.node("n1", cpu=8), *limited, job])
     assert [life[1:] for life in lives(simulate.rows)] == [

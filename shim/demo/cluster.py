@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 60
 POLL_SECONDS = 0.1
 
 
-class Stage:
+class DemoCluster:
     def __init__(self, sandbox: Sandbox, display: Display) -> None:
         self.sandbox, self.api, self.display = sandbox, sandbox.api, display
         self.url = f"http://127.0.0.1:{free_port()}"
