@@ -77,6 +77,8 @@ class Decisions:
 
     def preempt(self, preemption: sync_pb2.Preemption) -> None:
         victims = [task for key in preemption.allocation_keys if (task := self._tasks.by_uid.get(key)) and task.app]
+        for task in victims:
+            task.preemption = preemption.message
         self._actions.evict(victims, preemption.message)
 
     def objection(self, task: Task) -> str:
@@ -129,6 +131,8 @@ class Decisions:
 
     def apply(self, outcome: Settled | Bound | NotBound | VictimsStay) -> None:
         if isinstance(outcome, VictimsStay):
+            for spared in filter(None, map(self._tasks.by_uid.get, (*outcome.refused, *outcome.dropped))):
+                spared.preemption = ""
             self._news.refused_victims.extend(outcome.refused)
             self._news.dropped_victims.extend(outcome.dropped)
             self._shared.changed()

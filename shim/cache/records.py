@@ -67,6 +67,7 @@ class Task:
     refusal: Refusal | None = None
     nominated: str = ""  # the node on which room is kept for it
     yielding_since: float | None = None  # when it first let another scheduler's pods go first
+    preemption: str = ""  # by whom and why, once it has been chosen as a victim
     setbacks: int = 0
     backoff: Backoff | None = None
     membership: Membership = ALONE

@@ -250,8 +250,7 @@ class Tasks:
         self._shared.timers.cancel(task)
         self._awaiting_namespace.pop(task, None)
         if task.app:
-            phase = task.pod.status.phase
-            self._machine.fire(task, "CompleteTask", phase.lower() if phase in FINISHED_PHASES else "deleted")
+            self._machine.fire(task, "CompleteTask", _how_it_ended(task))
             self.gangs.observe(task)
             self.gangs.leave(task)
             self.apps.leave(task.app, task)
@@ -308,3 +307,13 @@ def _is_held(task: Task) -> bool:
 def _release_of(task: Task) -> si_pb2.AllocationRelease:
     app_id = task.app.name if task.app else ""
     return si_pb2.AllocationRelease(applicationID=app_id, allocationKey=task.uid, terminationType=si_pb2.STOPPED_BY_RM)
+
+
+def _how_it_ended(task: Task) -> str:
+    phase = task.pod.status.phase
+    if phase == "Succeeded":
+        return "succeeded"
+    # Whoever else evicts or preempts a pod says so in this condition.
+    disruption = task.pod.condition("DisruptionTarget")
+    disrupted = disruption.message if disruption and disruption.status == "True" else ""
+    return task.preemption or disrupted or ("failed" if phase == "Failed" else "deleted")

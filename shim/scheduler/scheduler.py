@@ -18,6 +18,7 @@ from shim.journal.recorder import Journal
 from shim.kube import kinds, workloads
 from shim.kube.client import KubeClient
 from shim.kube.election import Election
+from shim.kube.heartbeat import Heartbeat
 from shim.kube.informer import Informer, start_all
 from shim.model.meta import KubeObject
 from shim.scheduler.configuration import Configuration
@@ -46,7 +47,7 @@ class Scheduler:
         journal: Journal | None,
     ) -> None:
         self._options, self._client, self.election = options, client, election
-        self.channel = channel
+        self.channel, self._heartbeat = channel, Heartbeat(client)
         self.planner: LivePlanner | None = None
         self.journal = journal.writer if journal else None
         clock = journal.clock if journal else time.monotonic
@@ -72,6 +73,8 @@ class Scheduler:
             return f"the queue configuration is invalid: {self.configuration.problem}"
         if unsynced := [informer.kind.plural for informer in self.informers if not informer.synced.is_set()]:
             return f"still listing {', '.join(dict.fromkeys(unsynced))}"
+        if trouble := self._heartbeat.trouble:
+            return trouble
         cache, link = self.dispatcher.cache, self.dispatcher.link
         if self.election and not self.election.elected.is_set():
             return "" if self._options.core else link.trouble
@@ -94,6 +97,7 @@ class Scheduler:
             log.info(
                 "scheduling", server=self._client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
             )
+            tasks.create_task(self._heartbeat.run())
             tasks.create_task(self.auditor.run(self._options.audit_interval))
             tasks.create_task(self._look_for_new_apis())
             await self._schedule()

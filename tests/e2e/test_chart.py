@@ -102,6 +102,7 @@ def test_an_installation_is_sound_schedules_with_its_own_flags_and_account_and_u
         "yunikornDefaults": {"queues.yaml": QUEUES},
         "http": {"authenticate": False},
         "admission": {"verifyUsers": False},
+        "visibility": {"enabled": False},
     }
     installed = helm.run("install", "ykshim", helm.CHART, *target, values=values)
     assert installed.returncode == 0, installed.stderr

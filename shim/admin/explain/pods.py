@@ -27,9 +27,9 @@ async def pod(inquiry: Inquiry, name: str) -> Record:
         clause = f"is waiting: {gist}"
     elif "node" in record and state == "Waiting":
         clause = f"has just been given node {record['node']}"
-    elif record.get("preempted"):
-        clause += ", and is being preempted"
-    return record | {"summary": f"Pod {key} {clause}."}
+    elif task.preemption or record.get("preempted"):
+        clause += f", and has been {task.preemption or 'preempted'}"
+    return record | {"summary": f"Pod {key} {clause}.{_stuck_claims(record)}"}
 
 
 async def application(inquiry: Inquiry, name: str) -> Record:
@@ -37,9 +37,13 @@ async def application(inquiry: Inquiry, name: str) -> Record:
     apps = cache.tasks.apps.by_id
     if inquiry.confined:
         apps = {each: app for each, app in apps.items() if namespace_of(app) == inquiry.namespace}
+    # Where two namespaces use one id, the later application has its namespace added.
+    name = f"{name}.{inquiry.namespace}" if f"{name}.{inquiry.namespace}" in apps else name
     app = apps.get(name)
     if app is None:
-        if not inquiry.confined and (past := inquiry.past("application", name, "Application")):
+        own = {"namespaces": [inquiry.namespace]}
+        past = inquiry.past("application", name, "Application")
+        if past and (not inquiry.confined or await inquiry.core_part("app-namespaces", name=name) == own):
             return past
         raise Unknown("application", name, apps)
     pods = Counter(standing(cache, task)[0] for task in app.tasks)
@@ -52,6 +56,12 @@ async def application(inquiry: Inquiry, name: str) -> Record:
     if reasons := record.get("reasons"):
         summary += f". {commonest(reasons)}"
     return record | {"summary": f"{summary}."}
+
+
+def _stuck_claims(record: Record) -> str:
+    holders = [holder for request in record.get("devices", ()) for holder in request["holders"]]
+    stuck = {each["claim"]: each["deleting"] for each in holders if each.get("deleting") and not each["pods"]}
+    return "".join(f" Claim {claim} holds devices but is stuck: {why}." for claim, why in list(stuck.items())[:3])
 
 
 def some_of(tasks: list[Task]) -> Record:
