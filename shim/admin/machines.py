@@ -7,6 +7,7 @@ from aiohttp import web
 
 from shim.admin.errors import Refusal
 from shim.admin.namespaces import namespace_of, scope
+from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.cache.cache import Cache
 from shim.cache.diagrams import final_states
@@ -15,11 +16,13 @@ from shim.cache.machines import Table
 from shim.cache.states import TABLES
 
 
-def routes(cache: Cache) -> list[web.RouteDef]:
+def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
     async def history(request: web.Request) -> web.Response:
         kind, name, namespace = request.match_info["kind"], request.match_info["name"], scope(request)
         app = cache.tasks.apps.by_id.get(name) if kind == "app" else None
-        is_own = namespace_of(app) == namespace if app else kind != "node" and name.startswith(f"{namespace}/")
+        is_own = namespace_of(app) == namespace if app else kind == "pod" and name.startswith(f"{namespace}/")
+        if namespace and kind == "app" and not app:
+            is_own = await queries.one("app-namespaces", object, name=name) == {"namespaces": [namespace]}
         try:
             if namespace and not is_own:
                 raise NoHistory

@@ -23,7 +23,7 @@ _CONFINED = (
 )
 # NAMESPACE/NAME. A resource, device or queue has a dot or slash before it, and a label has `=` after it.
 _KEY = re.compile(r"(?<![\w./-])(?P<namespace>[a-z0-9-]++)/(?P<name>[\w.-]*\w)(?![\w.-]*=)")
-_APPLICATION = re.compile(r"(?<=\bapplication )[^\s,;()]*[^\s,;().:]|(?<=\bgang )[^\s,;()]*[^\s,;().:]")
+_APPLICATION = re.compile(r"\b(?P<lead>(?P<other>for )?(?:application|gang) )(?P<name>[^\s,;()]*[^\s,;().:])")
 
 
 def scope(request: web.Request) -> str:
@@ -59,9 +59,13 @@ def redacted(namespace: str, cache: Cache, value: object) -> object:
         is_fraction = match["namespace"].isdigit() and match["name"][0].isdigit()
         return match[0] if is_fraction or match["namespace"] == namespace else HIDDEN
 
-    def application(name: str) -> str:
+    def application(name: str, *, known_only: bool) -> str:
+        """After "application" may come any word, but after "for application" comes a name."""
         app = cache.tasks.apps.by_id.get(name)
-        return HIDDEN if app and namespace_of(app) != namespace else name
+        return name if (namespace_of(app) == namespace if app else known_only) else HIDDEN
+
+    def in_sentence(match: re.Match[str]) -> str:
+        return match["lead"] + application(match["name"], known_only=not match["other"])
 
     def walk(item: object, field: str) -> object:
         if isinstance(item, dict):
@@ -70,7 +74,8 @@ def redacted(namespace: str, cache: Cache, value: object) -> object:
             return [walk(each, field) for each in item]
         if not isinstance(item, str) or field == "apiVersion":
             return item
-        text = application(item) if field in ("application", "app", "gang") else item
-        return _APPLICATION.sub(lambda match: application(match[0]), _KEY.sub(key, text))
+        if field in ("application", "reservedFor"):
+            return application(item, known_only=False)
+        return _APPLICATION.sub(in_sentence, _KEY.sub(key, item))
 
     return walk(value, "")

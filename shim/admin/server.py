@@ -68,7 +68,7 @@ async def serving(
 def application(scheduler: Scheduler) -> web.Application:
     cache, link = scheduler.dispatcher.cache, scheduler.dispatcher.link
     queries = Queries(scheduler.channel, lambda: cache.rm_id, lambda: link.trouble and scheduler.not_ready())
-    config, history, limit = Config(queries), History(queries), ConcurrencyLimit()
+    config, history, events, limit = Config(queries), History(queries), Events(queries), ConcurrencyLimit()
 
     async def record_history(_: web.Application) -> AsyncIterator[None]:
         recorder = asyncio.create_task(history.record())
@@ -83,7 +83,7 @@ def application(scheduler: Scheduler) -> web.Application:
         configuration.routes(queries, scheduler),
         probes(scheduler.not_ready, lambda: leadership.when_ready(scheduler)),
         listings.routes(queries, cache),
-        machines.routes(cache),
+        machines.routes(queries, cache),
         dashboard.routes(queries, scheduler),
         groups.routes(scheduler),
         audit.routes(scheduler),
@@ -94,8 +94,8 @@ def application(scheduler: Scheduler) -> web.Application:
         health.routes(queries, scheduler),
         config.routes(),
         history.routes(),
-        Events(queries).routes(),
-        dumps.routes(queries, config, history),
+        events.routes(),
+        dumps.routes(queries, config, history, events),
     ):
         app[ROUTES] += routes
     app.add_routes(app[ROUTES])

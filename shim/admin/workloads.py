@@ -11,7 +11,6 @@ import msgspec
 
 from shim.admin.errors import Refusal
 from shim.admin.explain.pods import standing
-from shim.admin.namespaces import namespace_of
 from shim.admin.queries import Queries
 from shim.cache.cache import Cache
 from shim.cache.records import Task
@@ -83,12 +82,9 @@ async def applications(cache: Cache, queries: Queries, wanted: Filter) -> AsyncG
         labelled = {application_of(task) for task in await pods(cache, queries, Filter(selector=wanted.selector))}
     async with aclosing(queries.batches("apps", queue=queue, ended=wanted.ended)) as batches:
         async for lines in batches:
-            apps = [msgspec.json.decode(line) for line in lines]
-            for app in apps:
-                app["namespace"] = namespace_of(known) if (known := cache.tasks.apps.by_id.get(app["id"])) else ""
             apps = [
                 app
-                for app in apps
+                for app in map(msgspec.json.decode, lines)
                 if wanted.namespace in ("", app["namespace"])
                 and wanted.user in ("", app["user"])
                 and (labelled is None or app["id"] in labelled)

@@ -13,7 +13,7 @@ NONE = "-"
 _GAP = "   "
 _COLOURS = {
     **dict.fromkeys(("Active", "Healthy", "Running", "free"), "green"),
-    **dict.fromkeys(("Accepted", "Draining", "Recovering", "Resuming", "overlapped"), "yellow"),
+    **dict.fromkeys(("Accepted", "Draining", "Recovering", "Resuming", "overlapped", "reserved", "tainted"), "yellow"),
     **dict.fromkeys(("Failed", "Failing", "NotReady", "Rejected", "unusable"), "red"),
 }
 _BYTE_UNITS = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")

@@ -115,7 +115,7 @@ class Reporter:
     def _tell(self, ask: Ask, diagnosis: Diagnosis) -> None:
         message = diagnosis.describe(ask)
         if message != ask.reported and not ask.reservation:
-            ask.reported = message
+            ask.reported, ask.reported_at = message, self._partition.timers.now
             self._partition.outbox.waiting(ask, diagnosis.quota, message)
 
 

@@ -13,6 +13,7 @@ from shim.kube import kinds
 from shim.kube.client import KubeClient, RateLimiter
 from shim.kube.errors import ApiError, KubeError
 from shim.model.times import rfc3339
+from shim.model.wire import UNMADE_CLAIM
 from shim.util.backoff import Backoff
 
 log = structlog.get_logger()
@@ -72,7 +73,8 @@ class Statuses:
                 log.warning("cannot write a pod's status", pod=task.name, cause=str(error))
         else:
             self._backoff.reset()
-            if refusal.reason != "SchedulerError":  # the failure itself has been told
+            # A failed binding has had its own event, and a claim that is about to be made is nothing to warn of.
+            if refusal.reason != "SchedulerError" and UNMADE_CLAIM not in refusal.message:
                 self._events.emit(meta, "Pod", _event_reason(refusal, fails), refusal.message, warning=True)
 
 

@@ -64,3 +64,7 @@ def batches(items: Iterable[M]) -> Iterator[list[M]]:
         size += item_size
     if batch:
         yield batch
+
+
+# In the reason of a pod that only waits for the controller manager, as every pod with a claim template does at first.
+UNMADE_CLAIM = "has not been made from its template"

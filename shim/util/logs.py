@@ -36,6 +36,10 @@ def configure(level: str | None, *, as_json: bool, adjustable: bool = True) -> N
     )
 
 
+def level() -> str:
+    return str(logging.getLevelName(_threshold)).lower()
+
+
 def set_level(level: str | None) -> None:
     global _threshold
     _threshold = _LEVELS[(level or "info").lower()]

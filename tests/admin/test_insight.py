@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from shim.admin.concurrency import MAX_AT_ONCE
 from shim.admin.queries import Queries
 from shim.cli.main import app
+from shim.sandbox.manifests import node, pod
 from tests.support.insight import explain
 from tests.support.views import QUEUES, member
 
@@ -154,3 +155,19 @@ async def test_plan_takes_a_queue_file_and_a_node(run, tmp_path):
     assert (result.exit_code, "lets 1 waiting pod start" in result.output) == (0, True)
     result = await run("plan", "--drain", "gpu-1")
     assert (result.exit_code, "Would find no node" in result.output) == (1, True)
+
+
+async def test_plan_counts_every_drain_and_the_disruption_budgets(run, rig):
+    rig.apply(node("a", labels={"pair": "yes"}), node("b", labels={"pair": "yes"}))
+    rig.apply(pod("db", nodeName="a", labels={"app": "db"}, nodeSelector={"pair": "yes"}))
+    assert (await run("plan", "--drain", "a")).exit_code == 0
+    for first, second in ("ab", "ba"):
+        result = await run("plan", "--drain", first, "--drain", second)
+        assert (result.exit_code, "would find no other node" in result.output) == (1, True)
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}
+    rig.apply(
+        {"kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": spec, "status": {"disruptionsAllowed": 0}}
+    )
+    result = await run("plan", "--drain", "a")
+    assert result.exit_code == 1
+    assert "Could not be evicted\n  default/db\n    disruption budget default/db does not allow" in result.output

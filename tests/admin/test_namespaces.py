@@ -6,6 +6,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from shim.admin import server
+from shim.admin.namespaces import redacted
 from shim.admin.visibility import server as visibility
 from shim.model.visibility import ROOT
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, namespace, node, pod
@@ -88,3 +89,14 @@ async def test_what_is_not_of_the_namespace_is_refused(api, rig):
         assert (await api.get(f"{MINE}/views/{path}")).status == status, path
     for body in ({"drain": "gpu-1"}, {"queues": ""}, {"objects": [theirs(pod("p"))]}):
         assert (await api.post(f"{MINE}/plans", json=body)).status == 403
+
+
+async def test_an_id_that_another_namespace_had_first_still_finds_ones_own_application(api, rig):
+    rig.apply(theirs(member("secret-9", "etl")))
+    rig.apply(member("one", "etl"), member("two", "etl"))
+    assert "has 2 pods" in (await (await api.get(f"{MINE}/views/explain/app/etl")).json())["summary"]
+
+
+def test_the_gang_that_preempted_is_not_named_even_after_it_has_gone(rig):
+    told = {"cause": "preempted for gang secret-llm of queue root.ml", "reason": "gang mine needs room for 2 pods"}
+    assert redacted("default", rig.cache, told) == told | {"cause": "preempted for gang (hidden) of queue root.ml"}

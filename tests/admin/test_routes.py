@@ -192,3 +192,29 @@ async def test_what_the_shim_knows_is_served_while_the_core_is_away(http, core):
     assert not (await get(http, "/ws/v1/scheduler/healthcheck"))["Healthy"]
     async with http.get(f"{P}/nodes") as response:
         assert response.status == 503
+
+
+async def test_fields_that_yunikorn_always_writes_are_there(http, rig):
+    async def get(path):
+        async with http.get(f"/ws/v1/{path}", headers={"Accept": "application/json"}) as reply:
+            return await reply.json()
+
+    (partition,) = (await get("config"))["Partitions"]
+    assert (partition["Preemption"], partition["NodeSortPolicy"]) == ({}, {"Type": ""})
+    assert partition["Queues"][0] | {"Queues": None} == {
+        "Name": "root",
+        "Parent": True,
+        "SubmitACL": "*",
+        "Queues": None,
+        "Resources": {},
+        "ChildTemplate": {"Resources": {}},
+    }
+    assert (await get("partition/default/node/gpu-1"))["attributes"]["si/node-partition"] == "[mycluster]default"
+    assert (await get("partition/default/applications/rejected"))[0]["startTime"] == -62_135_596_800_000
+    (request,) = (await get("partition/default/application/train"))["requests"]
+    assert request["allocationLog"][0]["lastOccurrence"] == rig.now * 10**9
+    rig.bind()
+    rig.advance(60)
+    rig.delete("Pod", "train-0")
+    history = (await get("partition/default/application/train"))["resourceHistory"]
+    assert history["resourceUsage"]["UNKNOWN"]["vcore"] == 60_000

@@ -12,17 +12,23 @@ from shim.dispatch import statuses as statuses_module
 from shim.dispatch.statuses import Statuses
 from shim.kube.client import connect
 from shim.kube.objects import Pod
+from shim.model.wire import UNMADE_CLAIM
 from shim.sandbox import manifests
 from tests.support.waiting import until
 
 
 @pytest.fixture
-async def report(proxy, cluster, monkeypatch):
+def events():
+    return Mock()
+
+
+@pytest.fixture
+async def report(proxy, cluster, events, monkeypatch):
     """Gives a pod a reason. Of rewordings, the pace lets two through and then holds the rest for an hour."""
     monkeypatch.setattr(statuses_module, "REWORDINGS_PER_SECOND", 1 / 3600)
     monkeypatch.setattr(statuses_module, "REWORDINGS_AT_ONCE", 1)
     async with await connect(str(proxy.kubeconfig)) as client:
-        statuses = Statuses(client, Mock())
+        statuses = Statuses(client, events)
 
         def report(name, reason, message):
             pod = msgspec.convert(cluster.get("Pod", name), Pod)
@@ -49,3 +55,12 @@ async def test_rewordings_are_paced_and_a_new_reason_overtakes_them(cluster, rep
     await until(lambda: messages()[3] == "no quota")
     assert messages() == ["0/2 nodes", "0/2 nodes", "0/1 nodes", "no quota"]
     assert cluster.get("Pod", "d")["status"]["conditions"][0]["observedGeneration"] == 1
+
+
+async def test_a_claim_that_is_about_to_be_made_gets_a_condition_but_no_warning(cluster, report, events):
+    for name, message in (("a", f"claim gpu: {UNMADE_CLAIM} one yet"), ("b", "claim gpu: template one does not exist")):
+        cluster.create(manifests.pod(name))
+        report(name, "Unschedulable", message)
+        await asyncio.to_thread(cluster.wait_pending, name, message)
+    await until(lambda: events.emit.called)
+    assert [call.args[0].name for call in events.emit.call_args_list] == ["b"]

@@ -34,7 +34,7 @@ class Inquiry:
     confined: bool = False  # the user may see no other namespace
 
     def key(self, name: str) -> str:
-        key = name if "/" in name else f"{self.namespace}/{name}"
+        key = name if "/" in name else f"{self.namespace or 'default'}/{name}"
         if not self.visible([key]):
             raise needs_cluster("an object of another namespace")
         return key

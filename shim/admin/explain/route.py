@@ -24,7 +24,7 @@ def routes(queries: Queries, scheduler: Scheduler, limit: ConcurrencyLimit) -> l
 
     async def explain(request: web.Request) -> web.Response:
         kind, name = request.match_info["kind"], request.match_info["name"]
-        namespace = scope(request) or request.query.get("namespace") or "default"
+        namespace = scope(request) or request.query.get("namespace", "")
         inquiry = Inquiry(scheduler.dispatcher.cache, ask, namespace, confined=bool(scope(request)))
         try:
             with limit.enter():

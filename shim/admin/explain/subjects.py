@@ -7,6 +7,7 @@ from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plur
 from shim.admin.namespaces import needs_cluster
 from shim.cache.nodes import NodeRecord
 from shim.cache.states import OPEN_STATES, NodeState
+from shim.model.deletions import deletion
 from shim.model.devices import ResourceClaim
 
 
@@ -83,8 +84,28 @@ async def _claim(inquiry: Inquiry, name: str) -> Record:
         clause = f"is not allocated, as its pod {waiting.name} waits: {why.get('gist', 'for its turn')}"
     else:
         clause = "is not allocated, as no pod that this scheduler is placing uses it"
-    deleted = " It is being deleted." if claim.metadata.deletion_timestamp else ""
+    deleted = (
+        f" It is stuck: {deletion(claim)}."
+        if claim.metadata.deletion_timestamp and not users
+        else " It is being deleted." * bool(claim.metadata.deletion_timestamp)
+    )
     return record | {"name": key, "state": state, "summary": f"Claim {key} {clause}.{deleted}"}
+
+
+async def _device(inquiry: Inquiry, name: str) -> Record:
+    record = await inquiry.ask("explain-device", {"name": name})
+    holders, taints = record["holders"], ", ".join(record["taints"])
+    clause = {
+        "free": "is free",
+        "allocated": f"is allocated to claim {', '.join(each['claim'] or 'to come' for each in holders)}",
+        "shared": f"is shared by {plural(len(holders), 'claim')}",
+        "reserved": "is reserved for "
+        + ", ".join(f"application {app}" for each in holders for app in each["reservedFor"]),
+        "overlapped": f"cannot be used while {', '.join(record['overlappedBy'])} is, as they overlap",
+        "tainted": f"is idle, but only requests that tolerate {taints} can have it",
+        "unusable": f"cannot be used, as {record.pop('reason')}",
+    }[record["state"]]
+    return record | {"summary": f"Device {record['name']} {clause}."}
 
 
 async def _queue(inquiry: Inquiry, name: str) -> Record:
@@ -99,4 +120,5 @@ KINDS: dict[str, Callable[[Inquiry, str], Awaitable[Record]]] = {
     "node": _node,
     "claim": _claim,
     "queue": _queue,
+    "device": _device,
 }

@@ -31,6 +31,16 @@ _GO_NAMES = {
 }
 # The keys inside these stay as they are.
 _VERBATIM = ("extra", "guaranteed", "max", "maxresources", "properties", "resourceweights", "usergroupresolver")
+# What Go writes even when it is empty, by the key above it.
+_DEFAULTS: dict[str, dict[str, object]] = {
+    "partitions": {"preemption": {}, "nodesortpolicy": {}, "usergroupresolver": {}},
+    "nodesortpolicy": {"type": ""},
+    "queues": {"resources": {}, "childtemplate": {}},
+    "childtemplate": {"resources": {}},
+    **{rule: {"filter": {}} for rule in ("placementrules", "parent")},
+    "filter": {"type": ""},
+    "limits": {"limit": ""},
+}
 
 
 class Config:
@@ -45,7 +55,7 @@ class Config:
     async def with_go_names(self) -> object:
         document = await self._document()
         async with self._thread:
-            return await asyncio.to_thread(_with_go_names, document)
+            return await asyncio.to_thread(lambda: _with_go_names(_with_defaults(document)))
 
     async def _document(self) -> dict[str, Any]:
         document = await self._queries.one("configuration", dict[str, Any])
@@ -84,6 +94,16 @@ def _verdict(body: bytes) -> dict[str, object]:
 
 def _refused(reason: str) -> dict[str, object]:
     return {"allowed": False, "reason": reason}
+
+
+def _with_defaults(value: object, key: str = "") -> object:
+    if isinstance(value, list):
+        return [_with_defaults(item, key) for item in value]
+    if not isinstance(value, dict) or key in _VERBATIM:
+        return value
+    is_root = key == "queues" and value["name"].lower() == "root" and "queues" in value
+    filled = _DEFAULTS.get(key, {}) | value | ({"parent": True} if is_root else {})
+    return {name: _with_defaults(item, name) for name, item in filled.items()}
 
 
 def _with_go_names(value: object) -> object:

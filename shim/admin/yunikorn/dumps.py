@@ -12,12 +12,14 @@ from aiohttp import web
 from shim.admin.queries import Batches, Queries
 from shim.admin.replies import Parts, array, reply, streamed_reply
 from shim.admin.yunikorn.config import Config
+from shim.admin.yunikorn.events import Events
 from shim.admin.yunikorn.history import History
+from shim.util import logs
 
 
-def routes(queries: Queries, config: Config, history: History) -> list[web.RouteDef]:
+def routes(queries: Queries, config: Config, history: History, events: Events) -> list[web.RouteDef]:
     async def state(request: web.Request) -> web.StreamResponse:
-        return await streamed_reply(request, _state(queries, config, history))
+        return await streamed_reply(request, _state(queries, config, history, events))
 
     return [
         web.get("/debug/fullstatedump", state),
@@ -42,7 +44,7 @@ def _awaits(coroutine: object) -> Iterator[str]:
         coroutine = coroutine.cr_await
 
 
-async def _state(queries: Queries, config: Config, history: History) -> Parts:
+async def _state(queries: Queries, config: Config, history: History, events: Events) -> Parts:
     (cluster,) = await queries.all("yunikorn.clusters", dict[str, object])
     partition = cluster["partition"]
     small = {
@@ -52,6 +54,8 @@ async def _state(queries: Queries, config: Config, history: History) -> Parts:
         "queues": await queries.all("yunikorn.queue", msgspec.Raw),
         "placementRules": [{"partition": partition, "rules": await queries.all("yunikorn.rules", msgspec.Raw)}],
         "config": await config.with_go_names(),
+        "logLevel": logs.level().replace("warning", "warn"),
+        "eventStreams": events.streams,
         "appHistory": history.apps(),
         "containerHistory": history.containers(),
     }

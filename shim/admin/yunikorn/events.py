@@ -1,7 +1,7 @@
 """The event batch and the event stream."""
 
 import asyncio
-from collections import Counter
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -12,6 +12,7 @@ from aiohttp import hdrs, web
 from shim.admin.errors import JSON, Refusal
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
+from shim.model.times import rfc3339
 from shim.util.text import natural_number, shorten
 
 POLL_SECONDS = 0.5
@@ -41,7 +42,7 @@ class _Batch(msgspec.Struct):
 class Events:
     def __init__(self, queries: Queries) -> None:
         self._queries = queries
-        self._streams: Counter[str] = Counter()  # by the client's address
+        self.streams: list[dict[str, str]] = []  # those that are open, as the state dump shows them
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -87,14 +88,14 @@ class Events:
 
     @contextmanager
     def _admitted(self, client: str, settings: _Settings) -> Iterator[None]:
-        full = self._streams.total() >= settings.number("event.maxStreams")
-        if full or self._streams[client] >= settings.number("event.maxStreamsPerHost"):
+        full = len(self.streams) >= settings.number("event.maxStreams")
+        if full or sum(each["Name"] == client for each in self.streams) >= settings.number("event.maxStreamsPerHost"):
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "Too many streaming connections")
-        self._streams[client] += 1
+        self.streams.append(stream := {"Name": client, "CreatedAt": rfc3339(time.time())})
         try:
             yield
         finally:
-            self._streams -= Counter([client])
+            self.streams.remove(stream)
 
     async def _settings(self) -> _Settings:
         settings = await self._queries.one("event-settings", _Settings)

@@ -260,11 +260,23 @@ def _device_table(items: list[Item], wide: bool) -> Table:
         _Column("STATE", "state"),
         _Column("CLASSES", lambda device: listed(device["classes"])),
         _Column("CLAIMS", lambda device: some([each["claim"] for each in device["holders"] if each["claim"]])),
-        _Column("PODS", lambda device: some([pod for each in device["holders"] for pod in each["pods"]])),
+        _Column("PODS", lambda device: some(_users(device))),
+        _Column("SHARES", lambda device: some(_shares(device)), any(map(_shares, items))),
         _Column("DRIVER", "driver", wide),
         _Column("POOL", "pool", wide),
         _Column("TAINTS", lambda device: listed(device["taints"]), wide),
+        _Column("REASON", "reason", wide),
     )
+
+
+def _users(device: Item) -> list[str]:
+    return [
+        name for each in device["holders"] for name in (*each["pods"], *(f"(for {app})" for app in each["reservedFor"]))
+    ]
+
+
+def _shares(device: Item) -> list[str]:
+    return ["+".join(each["share"].values()) for each in device["holders"] if each["share"]]
 
 
 def _group_table(items: list[Item], wide: bool) -> Table:
@@ -312,6 +324,8 @@ def _queue_rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[lis
 
 def _resource_cells(queue: Item, name: str) -> list[str]:
     used = queue["used"].get(name, 0)
+    if "." not in queue["path"]:  # its max is the number of devices, however many shares each has
+        used = queue["devicesInUse"].get(name, used)
     figures = [
         amount(name, queue[key][name]) if name in queue[key] else NONE for key in ("guaranteed", "max", "pending")
     ]

@@ -22,6 +22,8 @@ def _sections(item: Item) -> Iterator[Section]:
     yield "Nodes", _filtered_nodes(item["funnel"]) if "funnel" in item else []
     yield "Taints", item.get("taints", [])
     yield "Devices", list(_devices(item))
+    yield "Device", list(_about_device(item)) if item["kind"] == "device" else []
+    yield "Holders", _holders(item.get("holders", []))
     yield "Gang", _gang(item["gang"]) if "gang" in item else []
     yield "Preemption", _preemption(item["preemption"]) if "preemption" in item else []
     yield "Node groups", [item["nodeGroups"]] if "nodeGroups" in item else []
@@ -89,21 +91,50 @@ def _filtered_nodes(funnel: Item) -> list[str]:
 def _devices(item: Item) -> Iterator[str]:
     for request in item.get("devices", ()):
         claim = f"claim {request['claim']}" if request["claim"] else "extended resources"
-        yield f"{claim}, request {request['request']}: {request['count'] or 'all'} of class {request['deviceClass']}"
+        kind = f" of class {request['deviceClass']}" if request["deviceClass"] else ""
+        yield f"{claim}, request {request['request']}: {request['count'] or 'all'}{kind}"
         yield from (f"{INDENT}where {' '.join(selector.split())}" for selector in request["selectors"])
         yield f"{INDENT}{request['matching']} matching and {request['free']} free on the nodes that got this far"
         yield from (INDENT + _holder(holder) for holder in request["holders"])
     if (own := item.get("nodeDevices")) and own["total"]:
-        yield f"{own['free']} of {own['total']} free"
+        others = "".join(f", {count} {state}" for state, count in own["states"].items() if state != "free")
+        yield f"{own['free']} of {own['total']} free{others}"
         yield from map(_holder, own["holders"])
     for device in item.get("allocated", ()):
         owner = f"claim {device['claim']}, " if device.get("claim") else ""
         yield f"{device['driver']}/{device['pool']}/{device['device']} ({owner}request {device['request']})"
 
 
+def _holders(holders: list[Item]) -> list[str]:
+    rows = [
+        [
+            each["claim"] or NONE,
+            some([*each["pods"], *(f"reserved for application {app}" for app in each["reservedFor"])]) or NONE,
+            _pairs(each["share"]) or "all",
+        ]
+        for each in holders
+    ]
+    return table(["CLAIM", "PODS", "SHARE"], rows)
+
+
+def _about_device(item: Item) -> Iterator[str]:
+    yield f"nodes: {'all' if item['allNodes'] else some(item['nodes']) or NONE}"
+    yield f"classes: {', '.join(item['classes']) or NONE}"
+    for title, key in (("attributes", "attributes"), ("capacity", "deviceCapacity"), ("left", "left")):
+        if item[key]:
+            yield f"{title}: {_pairs(item[key])}"
+
+
+def _pairs(values: Item) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
 def _holder(holder: Item) -> str:
+    if "count" in holder:
+        return f"{holder['node']}: {holder['count']} held by {some(holder['pods'])}"
     claim = f"claim {holder['claim']}" if holder["claim"] else "a claim that does not exist yet"
-    return f"{holder['node']}: {some(holder['devices'])} held by {claim} ({some(holder['pods']) or 'no pod'})"
+    users = (some(holder["pods"]) or "no pod") + ("; being deleted" if "deleting" in holder else "")
+    return f"{holder['node']}: {some(holder['devices'])} held by {claim} ({users})"
 
 
 def _gang(gang: Item) -> list[str]:

@@ -47,6 +47,8 @@ class Application:
     allocated: dict[str, int] = field(default_factory=dict)
     reserved: dict[str, int] = field(default_factory=dict)  # the part of that which placeholders hold
     peak: dict[str, int] = field(default_factory=dict)
+    # Resource-seconds of its ended pods: by whether they were used, preempted or placeholders, then by instance type.
+    history: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
     pending: dict[str, int] = field(default_factory=dict)
     group: str = ""  # the one group whose limits it is charged to
     accounts: tuple[Account, ...] = ()  # of every queue on its path, and of its user and group in each

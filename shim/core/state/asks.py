@@ -63,6 +63,7 @@ class Ask:
     plugins: tuple[Any, ...] = ()  # those that apply to it; they are a layer above
     device_charge: Resources = field(default_factory=dict)
     reported: str = ""  # the last reason for waiting that was sent
+    reported_at: float = 0.0
     urgent: bool = False  # it repairs a running gang, so it goes before other work
     preempted: bool = False
 

@@ -2,21 +2,23 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from shim.core.state.applications import Application, AppState
 from shim.core.state.event_log import EventLog
-from shim.core.state.events import EventBus, SignatureChanged
+from shim.core.state.events import AskGone, EventBus, SignatureChanged
 from shim.core.state.hints import RequeueHints
 from shim.core.state.outbox import Outbox
 from shim.core.state.queue_tree import QueueTree
-from shim.model.wire import COMPLETING_SECONDS
+from shim.model.resources import add_into
+from shim.model.wire import APP_NAMESPACE_TAG, COMPLETING_SECONDS
 from shim.util.timers import Timers
 from si_proto import si_pb2
 from si_proto.si_pb2 import EventRecord
 
 EXPIRY_SECONDS = 3 * 24 * 3600.0
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 MAX_ENDED = 10_000
 MAX_STATE_LOG = 100
 
@@ -30,7 +32,9 @@ class EndedApplication:
     submitted: float
     state_log: tuple[tuple[float, AppState], ...]  # the last entry is its end
     peak: Mapping[str, int]
+    namespace: str
     message: str = ""
+    history: Mapping[tuple[str, str], Mapping[str, int]] = field(default_factory=dict)
 
 
 class Lifecycle:
@@ -42,6 +46,7 @@ class Lifecycle:
         self.active: dict[str, Application] = {}
         self.ended: deque[EndedApplication] = deque(maxlen=MAX_ENDED)  # oldest first
         self.outcomes: Counter[AppState] = Counter()
+        bus.on(AskGone, self._add_to_history)
 
     def accept(self, app: Application) -> None:
         self.active[app.id] = app
@@ -58,7 +63,19 @@ class Lifecycle:
         )
         self._events.record(EventRecord.APP, EventRecord.REMOVE, EventRecord.APP_REJECT, app_id, message=reason)
         log = ((now, AppState.NEW), (now, AppState.REJECTED))
-        self._remember(EndedApplication(app_id, request.queueName, user.user, tuple(user.groups), now, log, {}, reason))
+        self._remember(
+            EndedApplication(
+                app_id,
+                request.queueName,
+                user.user,
+                tuple(user.groups),
+                now,
+                log,
+                {},
+                request.tags.get(APP_NAMESPACE_TAG, ""),
+                reason,
+            )
+        )
 
     def asked(self, app: Application) -> None:
         if app.state is AppState.NEW:
@@ -93,7 +110,26 @@ class Lifecycle:
         app.queue.outcomes[app.state] += 1
         self._queues.remove(app)
         log = tuple(app.state_log)
-        self._remember(EndedApplication(app.id, app.queue.path, app.user, app.groups, app.submitted, log, app.peak))
+        self._remember(
+            EndedApplication(
+                app.id,
+                app.queue.path,
+                app.user,
+                app.groups,
+                app.submitted,
+                log,
+                app.peak,
+                app.tags.get(APP_NAMESPACE_TAG, ""),
+                history=app.history,
+            )
+        )
+
+    def _add_to_history(self, event: AskGone) -> None:
+        ask, node = event
+        if ask.app and node and ask.placed_at:
+            kind = "placeholder" if ask.placeholder else "preempted" if ask.preempted else "used"
+            total = ask.app.history.setdefault((kind, node.facts.labels.get(INSTANCE_TYPE, "UNKNOWN")), {})
+            add_into(total, ask.resources, int(self._timers.now - ask.placed_at))
 
     def move(self, app: Application, state: AppState, message: str = "") -> None:
         was_running, app.state = app.running, state

@@ -17,8 +17,11 @@ from shim.core.views.queues import named_queue
 from shim.core.views.spelling import filled, nanoseconds
 from shim.core.views.view import encoded, named_partition
 from shim.model.times import rfc3339
+from shim.model.wire import APP_NAMESPACE_TAG
 
 _ACTIVE_STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
+_NEVER = -62_135_596_800  # the zero of Go's time, in seconds
+_HISTORY_FIELDS = {"used": "resourceUsage", "preempted": "preemptedResource", "placeholder": "placeholderResource"}
 
 
 def yunikorn_applications(
@@ -60,6 +63,11 @@ def app_summaries(core: Core, queue: str = "", ended: bool = False) -> Records:
         yield _summary(past, past.queue) | {"message": past.message} if within else None
     for app in _live(partition, partition.apps.active.values()):
         yield (yield from _active_summary(partition, app)) if top in app.queue.lineage else None
+
+
+def app_namespaces(core: Core, name: str) -> Records:
+    """Those of the ended applications of that id, which share one history."""
+    yield {"namespaces": list(dict.fromkeys(past.namespace for past in core.partition.apps.ended if past.id == name))}
 
 
 def _live(partition: Partition, apps: Iterable[Application]) -> Iterator[Application]:
@@ -105,20 +113,23 @@ def _ended_record(partition: Partition, ended: EndedApplication) -> Record:
 
 
 def _record(partition: Partition, app: Application | EndedApplication, queue: str) -> Record:
-    started = next((time for time, state in app.state_log if state is AppState.RUNNING), 0)
+    started = next((time for time, state in app.state_log if state is AppState.RUNNING), _NEVER)
+    history: dict[str, Record] = {}
+    for (kind, instance_type), seconds in app.history.items():
+        history.setdefault(_HISTORY_FIELDS[kind], {})[instance_type] = seconds
     return {
         "applicationID": app.id,
         "partition": partition.name,
         "queueName": queue,
         "applicationState": app.state_log[-1][1],
         "stateLog": [{"time": nanoseconds(time), "applicationState": state} for time, state in app.state_log],
-        "resourceHistory": {},
+        "resourceHistory": history,
+        "startTime": int(started * 1000),  # YuniKorn gives this one in milliseconds
     } | filled(
         user=app.user,
         groups=app.groups,
         maxUsedResource=app.peak,
         submissionTime=nanoseconds(app.submitted),
-        startTime=int(started * 1000),  # YuniKorn gives this one in milliseconds
     )
 
 
@@ -137,6 +148,7 @@ def _active_summary(partition: Partition, app: Application) -> Work[Record]:
 def _summary(app: Application | EndedApplication, queue: str) -> Record:
     return {
         "id": app.id,
+        "namespace": app.namespace if isinstance(app, EndedApplication) else app.tags.get(APP_NAMESPACE_TAG, ""),
         "queue": queue,
         "user": app.user,
         "state": app.state_log[-1][1],
@@ -152,4 +164,5 @@ VIEWS = {
     "yunikorn.applications": yunikorn_applications,
     "yunikorn.application": yunikorn_application,
     "apps": app_summaries,
+    "app-namespaces": app_namespaces,
 }

@@ -15,11 +15,14 @@ def reservation_for(partition: Partition, ask: Ask) -> Reservation | None:
 
 
 def request_record(partition: Partition, ask: Ask) -> Record:
-    reservation = reservation_for(partition, ask)
+    reservation, eclass = reservation_for(partition, ask), partition.backlog.class_of.get(ask)
+    diagnosis = eclass.diagnosis if eclass else None
     return _owned(partition, ask) | filled(
         requiredNodeId=ask.required_node,
-        allocationLog=ask.reported and [{"message": ask.reported, "count": 1}],
+        allocationLog=ask.reported
+        and [{"message": ask.reported, "lastOccurrence": nanoseconds(ask.reported_at), "count": 1}],
         schedulingAttempted=bool(ask.reported),
+        triggeredScaleUp=bool(ask.reported and diagnosis and not diagnosis.quota),  # as autoscalers see it
         triggeredPreemption=reservation and reservation.preempting,
     )
 

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field
 from shim.config.problems import quote
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.simulation.query import NotFound, Records, Work
+from shim.core.plugins.devices.device import DeviceId
+from shim.core.plugins.devices.holdings import overlapping
+from shim.core.plugins.devices.reports import DeviceRecord, device_record, devices_at
+from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
+from shim.core.state.queues import Queue
+from shim.model.quantity import spell
 from shim.model.resources import DEVICES_SUFFIX
 
 
@@ -16,7 +21,7 @@ class Tally:
 
     capacity: Counter[str] = field(default_factory=Counter)
     allocated: Counter[str] = field(default_factory=Counter)
-    blocked: Counter[str] = field(default_factory=Counter)  # overlapped by partitions in use, or in an invalid pool
+    blocked: Counter[str] = field(default_factory=Counter)  # reserved, tainted, overlapped or unusable
 
 
 def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
@@ -28,14 +33,19 @@ def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
             names = [name + DEVICES_SUFFIX for name in device.classes]
             tally.capacity.update(names)
             if device.state != "free":
-                (tally.allocated if device.holders else tally.blocked).update(names)
+                (tally.allocated if device.state in ("allocated", "shared") else tally.blocked).update(names)
         yield None
     return tallies
 
 
 def node_devices(core: Core) -> Records:
     for node, tally in (yield from node_tallies(core.partition)).items():
-        yield {"node": node, "capacity": tally.capacity, "allocated": tally.allocated}
+        yield {
+            "node": node,
+            "capacity": tally.capacity,
+            "allocated": tally.allocated,
+            "free": tally.capacity - tally.allocated - tally.blocked,
+        }
 
 
 def devices(core: Core, node: str = "") -> Records:
@@ -46,17 +56,72 @@ def devices(core: Core, node: str = "") -> Records:
         if node and not device.all_nodes and node not in device.nodes:
             yield None
             continue
-        yield {
-            "driver": device.driver,
-            "pool": device.pool,
-            "name": device.device,
-            "state": device.state,
-            "allNodes": device.all_nodes,
-            "nodes": device.nodes,
-            "classes": device.classes,
-            "taints": device.taints,
-            "holders": [{"claim": each.claim, "pods": each.pods, "assumed": each.assumed} for each in device.holders],
+        yield device_item(device)
+
+
+def device_item(device: DeviceRecord) -> Record:
+    holders = [
+        {
+            "claim": each.claim,
+            "pods": each.pods,
+            "assumed": each.assumed,
+            "reservedFor": each.reserved_for,
+            "share": each.share,
         }
+        for each in device.holders
+    ]
+    return {
+        "driver": device.driver,
+        "pool": device.pool,
+        "name": device.device,
+        "state": device.state,
+        "reason": device.reason,
+        "allNodes": device.all_nodes,
+        "nodes": device.nodes,
+        "classes": device.classes,
+        "taints": device.taints,
+        "holders": holders,
+    }
+
+
+def explain_device(core: Core, name: str) -> Records:
+    """`name` is DRIVER/POOL/NAME, or NODE/NAME, or a NAME that only one device has."""
+    book = core.partition.framework.devices.book
+    place, _, bare = name.rpartition("/")
+    if node := core.partition.nodes.by_name.get(place):
+        found = [(device, pool) for device, pool in devices_at(book, node) if device.id.name == bare]
+    else:
+        pools = (pool for key, pool in sorted(book.inventory.pools.items()) if place in ("", key[1], "/".join(key)))
+        found = [(device, pool) for pool in pools for device in pool.named.get(bare, ())[:1]]
+    if not found:
+        raise NotFound(f"there is no device {quote(name)}; `ykshim devices` lists them")
+    if len({device.id for device, _ in found}) > 1:
+        raise Invalid(f"{len(found)} devices are named {quote(bare)}; give one such as {found[0][0].id}")
+    device, pool = found[0]
+    capacity = {key: each.value for key, each in device.spec.capacity.items()}
+    left = {key: spell(device.capacity_left(key)) for key in capacity if device.shareable}
+    yield device_item(device_record(book, device, pool)) | {
+        "name": str(device.id),
+        "attributes": {key: str(value) for key, value in device.view.attributes.items()},
+        "deviceCapacity": capacity,
+        "left": left,
+        "overlappedBy": [each.id.name for each in overlapping(device) if each.in_use and each is not device],
+    }
+
+
+def devices_in_use(partition: Partition) -> Work[defaultdict[Queue, Counter[str]]]:
+    """For each queue, a device counts once. Its quota is charged once for each share."""
+    seen: set[tuple[Queue, DeviceId]] = set()
+    counts: defaultdict[Queue, Counter[str]] = defaultdict(Counter)
+    for claim in list(partition.framework.devices.book.claims.values()):
+        if claim.payer and claim.payer.app:
+            for (device, _), charge in claim.charges.items():
+                for queue in claim.payer.app.queue.lineage:
+                    if (queue, device) not in seen:
+                        seen.add((queue, device))
+                        counts[queue].update(name for name in charge if name.endswith(DEVICES_SUFFIX))
+            yield None
+    return counts
 
 
 def pools(core: Core) -> Records:
@@ -71,4 +136,4 @@ def pools(core: Core) -> Records:
         }
 
 
-VIEWS = {"devices": devices, "pools": pools, "node-devices": node_devices}
+VIEWS = {"devices": devices, "pools": pools, "node-devices": node_devices, "explain-device": explain_device}

@@ -82,7 +82,11 @@ def _record(partition: Partition, node: Node, devices: Tally) -> Record:
     return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": bool(reservations)} | filled(
         hostName=node.attributes.get("si.io/hostname"),
         rackName=node.attributes.get("si.io/rackname"),
-        attributes={**node.facts.labels, **node.attributes},
+        attributes={
+            **node.facts.labels,
+            **node.attributes,
+            "si/node-partition": f"[{partition.rm_id}]{partition.name}",
+        },
         capacity=capacity,
         allocated=allocated,
         occupied=occupied,

@@ -9,6 +9,7 @@ from shim.core.partition import Partition
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import INT32_MIN, Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
+from shim.core.views.devices import devices_in_use
 from shim.core.views.spelling import filled, go_duration, percentages
 from shim.core.views.view import encoded, named_partition
 from shim.model.resources import Resources
@@ -42,6 +43,7 @@ def yunikorn_queue(core: Core, partition: str = "", queue: str = ROOT, subtree: 
 def queue_summaries(core: Core) -> Records:
     partition = core.partition
     demands = yield from queue_demands(partition, partition.queues.root)
+    in_use = yield from devices_in_use(partition)
     cluster = partition.capacity()
     for queue in subtree(partition.queues.root):
         demand = demands[queue]
@@ -53,6 +55,7 @@ def queue_summaries(core: Core) -> Records:
             "guaranteed": queue.guaranteed,
             "max": ceiling(queue, cluster),
             "used": queue.account.allocated,
+            "devicesInUse": in_use[queue],
             "pending": demand.pending,
             "runningApplications": len(queue.account.running),
             "maxApplications": queue.account.max_applications,
@@ -92,6 +95,9 @@ def _usage(partition: Partition, queue: Queue, demand: Demand, cluster: Resource
         absUsedCapacity=percentages(account.allocated, ceiling(queue, cluster)),
         maxRunningApps=account.max_applications,
         runningApps=len(account.running),
+        allocatingAcceptedApps=[
+            app.id for each in subtree(queue) for app in each.apps.values() if app.reserved and not app.running
+        ],
     )
 
 

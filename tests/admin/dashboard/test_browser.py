@@ -13,6 +13,7 @@ from shim.sandbox.control_plane import free_port
 from shim.sandbox.manifests import node, pod
 from shim.util.addresses import LOOPBACK, Address
 from tests.support.browser import browser_tab, card, link, row
+from tests.support.devices import cluster, device, job, pool, shareable, want
 from tests.support.views import member
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold?#%"
@@ -229,3 +230,21 @@ async def test_what_was_removed_or_rejected_is_counted_and_listed_with_its_histo
         await link(page, name).click()
         await expect(page.locator(".summary")).to_contain_text(story)
         await expect(card(page, "Timeline")).to_contain_text(state)
+
+
+async def test_devices_show_their_states_and_every_holder_with_its_share(page, rig):
+    tainted = device("bad", fields={"taints": [{"key": "ecc", "effect": "NoSchedule"}]})
+    rig.apply(*cluster(n=[shareable("big", "80Gi"), tainted]), pool("half", [device("h0")], slices=2, nodeName="n"))
+    for number in range(8):
+        rig.apply(*job(f"share-{number}", want(1, "device.allowMultipleAllocations", memory="5Gi")))
+    await page.goto("/#/queues")
+    await expect(row(page, "root").locator("[data-key^='gpu.deviceclass']")).to_contain_text("3 / 7")
+    await page.goto("/#/nodes?q=kubernetes.io/hostname=n")
+    await expect(page.locator("tbody")).to_contain_text(re.compile("0 of 3 free.*1 tainted.*1 unusable"))
+    await link(page, "n").click()
+    await expect(row(page, "h0")).to_contain_text("its pool is incomplete")
+    await link(page, "big").click()
+    await expect(page.locator(".summary")).to_contain_text("is shared by 8 claims")
+    await expect(card(page, "Holders").locator(".holding")).to_have_text([re.compile("share-.*5Gi memory")] * 8)
+    await link(page, "default/share-7").last.click()
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Pod default/share-7")

@@ -38,9 +38,12 @@ async def test_nodes_are_found_by_state_name_and_label(http, rig):
 async def test_a_node_counts_every_schedulers_pods_and_names_who_holds_its_devices(http):
     (found,) = (await get(http, "nodes", name="gpu-1"))["items"]
     assert found["used"]["vcore"] == 3100
-    assert [(each["state"], each["claims"], each["pods"]) for each in found["devices"]["items"]] == [
-        *[("held", ["default/first"], ["default/train-0"])] * 2,
-        *[("free", [], [])] * 2,
+    assert [
+        (each["state"], [(held["claim"], held["pods"]) for held in each["holders"]])
+        for each in found["devices"]["items"]
+    ] == [
+        *[("allocated", [("default/first", ["default/train-0"])])] * 2,
+        *[("free", [])] * 2,
     ]
 
 

@@ -84,7 +84,10 @@ def test_an_unmet_constraint_is_named():
 def test_a_claim_from_a_template_must_exist_and_belong_to_the_pod(rig):
     waiting = pod("p", resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}])
     rig.apply(waiting)
-    assert rig.reason("p") == "claim gpu: has not been made from its template one yet"
+    assert rig.reason("p") == "claim gpu: template one does not exist"
+    rig.apply({"kind": "ResourceClaimTemplate", "metadata": {"name": "one"}, "spec": {"spec": claim("-")["spec"]}})
+    rig.apply(pod("q", resourceClaims=waiting["spec"]["resourceClaims"]))
+    assert rig.reason("q") == "claim gpu: has not been made from its template one yet"
     made = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "p-gpu"}]}
     rig.apply(claim("p-gpu", ownerReferences=owned_by("another")), waiting | {"status": made})
     assert rig.reason("p") == "claim p-gpu: was not made for this pod"
@@ -309,7 +312,7 @@ def test_the_claim_made_for_extended_resources_takes_over_from_the_decision(rig)
     rig.apply(device_class(extendedResourceName="example.com/gpu"), pod("p", resources={"example.com/gpu": "1"}))
     rig.apply(extended_claim(uid(rig, "p")))
     [record] = rig.core.partition.framework.devices.inventory()
-    assert record.holders == (("default/made", ("default/p",), False),)
+    assert record.holders == (("default/made", ("default/p",), False, (), {}),)
     assert not told(rig, "revocations")
 
 

@@ -203,5 +203,5 @@ def test_a_selector_that_fails_affects_only_the_devices_that_it_fails_on():
 def test_the_inventory_shows_who_holds_what(rig):
     rig.apply(pool("rack", gpus(1), nodeSelector=RACK), node("n2", labels={"rack": "a"}), *job("p"))
     [record] = devices_of(rig).inventory()
-    holders = (("default/p", ("default/p",), True),)
-    assert record == (DRIVER, "rack", "g0", "allocated", False, ("n2",), ("gpu",), (), holders)
+    holders = (("default/p", ("default/p",), True, (), {}),)
+    assert record == (DRIVER, "rack", "g0", "allocated", False, ("n2",), ("gpu",), (), "", holders)

@@ -92,7 +92,7 @@ def test_a_placeholder_may_name_a_template_and_share_a_claim(bench):
     bench.apply(claim("one") | {"kind": "ResourceClaimTemplate", "spec": {"spec": claim("one")["spec"]}})
     bench.place(ask, *bench.find(ask))
     assert len(picked(bench.find(bench.ask("q", "shared")))) == 1
-    assert [record.state for record in bench.plugin.inventory()] == ["allocated"] * 2
+    assert [record.state for record in bench.plugin.inventory()] == ["reserved"] * 2
 
 
 def test_a_claim_that_is_made_again_does_not_hold_what_was_decided_for_its_namesake():

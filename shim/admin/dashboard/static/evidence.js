@@ -1,6 +1,6 @@
 // The parts of an explanation. Each kind of object has only some of them.
 
-import { deviceTable } from "./devices.js";
+import { deviceTable, holderLine } from "./devices.js";
 import { h } from "./dom.js";
 import { amounts, clock, number, plural, resourceNames, sentence } from "./format.js";
 import { badge, bar, card, link, links, meter, muted, table, tags } from "./widgets.js";
@@ -12,6 +12,8 @@ const PARTS = [
   ["queue", "Queue", queue],
   ["used", "Usage", usage],
   ["inventory", "Devices", deviceTable],
+  ["attributes", "Device", device],
+  ["holders", "Holders", (holders) => h("div", { class: "lines" }, holders.map(holderLine))],
   ["quotas", "Quotas", quotas],
   ["funnel", "Nodes", funnel],
   ["devices", "Devices asked for", (requests, { name }) => requests.map((each) => deviceRequest(each, name))],
@@ -59,6 +61,21 @@ function queue({ path, application, user, position, waiting }, { requests, node,
     ["Asks for", requests && amounts(requests).join(", ")],
     ["Placed", placedAt && ["on ", link("node", node), `, ${clock(placedAt)}`]],
   ];
+  return factList(facts);
+}
+
+function device(attributes, { nodes, allNodes, classes, deviceCapacity, left }) {
+  const pairs = (values) => Object.entries(values).map((pair) => pair.join("=")).join(", ");
+  return factList([
+    ["Nodes", allNodes ? "all" : links("node", nodes.slice(0, 20))],
+    ["Classes", classes.join(", ")],
+    ["Attributes", pairs(attributes)],
+    ["Capacity", pairs(deviceCapacity)],
+    ["Left", pairs(left)],
+  ]);
+}
+
+function factList(facts) {
   return h(
     "dl",
     { class: "facts" },
@@ -106,21 +123,25 @@ function deviceRequest({ claim, request, count, deviceClass, selectors, matching
   const owner = claim ? ["Claim ", claimLink(claim, subject)] : "Extended resources";
   const columns = [
     ["Node", (holder) => link("node", holder.node)],
-    ["Devices", (holder) => holder.devices.join(", ")],
-    ["Held by claim", (holder) => (holder.claim ? link("claim", holder.claim) : muted("one to come"))],
-    ["For", (holder) => holder.pods.join(", ")],
+    ["Devices", (holder) => holder.count ?? holder.devices.join(", ")],
+    ...(deviceClass ? [["Held by claim", heldBy]] : []),
+    ["For", (holder) => holder.pods.map((pod, index) => [index > 0 && ", ", pod.includes(" ") ? pod : link("pod", pod)])],
   ];
   return [
     h(
       "p",
       {},
       owner,
-      `, request ${request}: ${count || "all"} of class ${deviceClass}. `,
+      `, request ${request}: ${count || "all"}${deviceClass && ` of class ${deviceClass}`}. `,
       muted(`${number(matching)} match and ${number(free)} are free on the nodes that got this far.`),
     ),
     selectors.length > 0 && tags(selectors),
     holders.length > 0 && table(holders, columns),
   ];
+}
+
+function heldBy({ claim, deleting }) {
+  return [claim ? link("claim", claim) : muted("one to come"), deleting && [" ", badge("Failed", "being deleted")]];
 }
 
 // A pod names its claims without their namespace, which is its own.
@@ -130,7 +151,7 @@ function claimLink(claim, subject) {
 
 function allocated(devices, { kind, name }) {
   return table(devices, [
-    ["Device", (device) => device.device, "name"],
+    ["Device", ({ driver, pool, device }) => link("device", `${driver}/${pool}/${device}`, device), "name"],
     ["Pool", (device) => device.pool],
     ["Driver", (device) => device.driver],
     ["Request", (device) => device.request],

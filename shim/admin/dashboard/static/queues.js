@@ -76,7 +76,8 @@ export function usage(queue, root) {
   const limits = queue === root ? {} : { ...queue.guaranteed, ...queue.max };
   const one = (name) =>
     meter(name, {
-      used: queue.used[name],
+      // A quota is charged for each share of a device, but the cluster's size counts the devices themselves.
+      used: (name in limits ? undefined : queue.devicesInUse[name]) ?? queue.used[name],
       max: queue.max[name],
       guaranteed: queue.guaranteed[name],
       scale: queue.max[name] ?? root.max[name],

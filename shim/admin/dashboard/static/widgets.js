@@ -6,14 +6,14 @@ import { amount, number, resourceLabel, sentence } from "./format.js";
 
 const TONES = {
   good: ["Active", "Bound", "Healthy", "Running", "Allocated", "Steady", "free"],
-  warn: ["Waiting", "Pending", "Gated", "BackingOff", "BackedOff", "Draining", "Recovering", "overlapped"],
-  bad: ["NotReady", "Rejected", "Failed", "Halted"],
+  warn: ["Waiting", "Pending", "Gated", "BackingOff", "BackedOff", "Draining", "Recovering", "overlapped", "reserved", "tainted"],
+  bad: ["NotReady", "Rejected", "Failed", "Halted", "unusable"],
 };
 const HIDDEN = "(hidden)";
 const NEARLY_FULL = 0.9;
 
 export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "plain";
-export const badge = (state) => h("span", { class: `badge ${tone(state)}` }, state);
+export const badge = (state, text = state) => h("span", { class: `badge ${tone(state)}` }, text);
 export const muted = (...text) => h("span", { class: "muted" }, text);
 export const empty = (text) => h("p", { class: "empty" }, text);
 export const nothing = ({ mistake }, text) => empty(mistake ? sentence(mistake) : text);

@@ -19,7 +19,7 @@ _TEMPLATE_SUFFIX = ":template"  # no object has such a name
 
 class ClaimBook:
     def __init__(self, context: Context, inventory: Inventory) -> None:
-        self._context, self._inventory = context, inventory
+        self._context, self.inventory = context, inventory
         self.holdings: Holdings[Claim] = Holdings(inventory, context.hints)
         self.claims: dict[str, Claim] = {}  # those that exist or are referred to, and the templates
         self.shared: dict[Claim, None] = {}  # those whose placed users differ in their queue or user
@@ -181,7 +181,7 @@ class ClaimBook:
         total: dict[str, int] = {}
         for claim in self.used_by(ask):
             if claim.payer is ask:
-                charge = charge_of(claim, self._inventory)
+                charge = charge_of(claim, self.inventory)
                 if ask.node and claim not in self._entries[ask]:
                     served = [name for name in ask.resources if name not in ask.node.capacity]
                     charge = beyond_request(charge, ask, served)

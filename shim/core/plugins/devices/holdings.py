@@ -8,7 +8,7 @@ from shim.core.plugins.devices.device import Device, DeviceId
 from shim.core.plugins.devices.inventory import Inventory
 from shim.core.state.hints import Hint, RequeueHints
 from shim.model.devices import Allocation, DeviceResult
-from shim.model.quantity import QuantityError, nanos
+from shim.model.quantity import QuantityError, nanos, spell
 
 Holder = TypeVar("Holder")
 
@@ -30,6 +30,14 @@ class Holdings(Generic[Holder]):
 
     def holders(self, device: DeviceId) -> list[Holder]:
         return list(self._holds.get(device, ()))
+
+    def share(self, holder: Holder, device: DeviceId) -> dict[str, str]:
+        """What it holds of each capacity. Empty if it holds the whole device."""
+        results = self._holds[device][holder]
+        if len(results) == 1:
+            return dict(results[0].consumed_capacity)
+        shares = list(map(consumed_by, results))
+        return {name: spell(sum(share.get(name, 0) for share in shares)) for name in shares[0]}
 
     def move(self, holder: Holder, before: Allocation | None, after: Allocation | None) -> None:
         released, taken = held_results(before), held_results(after)

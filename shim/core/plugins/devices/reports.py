@@ -8,6 +8,7 @@ from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.device import Device
 from shim.core.plugins.devices.inventory import Inventory
 from shim.core.plugins.devices.pools import Pool, PoolState
+from shim.core.state.nodes import Node
 
 
 class PoolRecord(NamedTuple):
@@ -23,17 +24,20 @@ class HolderRecord(NamedTuple):
     claim: str  # `namespace/name`; empty for one that is yet to be made
     pods: tuple[str, ...]
     assumed: bool  # decided, and not written yet
+    reserved_for: tuple[str, ...]  # the applications whose placeholders hold it
+    share: dict[str, str]  # of each capacity; empty for the whole device
 
 
 class DeviceRecord(NamedTuple):
     driver: str
     pool: str
     device: str
-    state: str  # free, allocated, shared, overlapped (by partitions in use) or unusable (its pool is not ready)
+    state: str  # as `device_state` gives it
     all_nodes: bool
     nodes: tuple[str, ...]  # none when all reach it
     classes: tuple[str, ...]
     taints: tuple[str, ...]
+    reason: str  # why its pool is not ready
     holders: tuple[HolderRecord, ...]
 
 
@@ -49,25 +53,51 @@ def device_records(inventory: Inventory, book: ClaimBook) -> Iterator[DeviceReco
     for _, pool in sorted(inventory.pools.items()):
         for device in list(pool.devices()):
             if device in inventory.find(device.id):
-                nodes = sorted(node.name for node in inventory.shelves.nodes_of(device.reach)) if device.reach else ()
-                yield DeviceRecord(
-                    *device.id,
-                    state=_state(device, pool),
-                    all_nodes=device.reach is None,
-                    nodes=(device.reach,) if isinstance(device.reach, str) else tuple(nodes),
-                    classes=device.classes,
-                    taints=tuple(map(str, device.taints)),
-                    holders=tuple(map(_holder, book.holdings.holders(device.id))),
-                )
+                yield device_record(book, device, pool)
 
 
-def _state(device: Device, pool: Pool) -> str:
+def devices_at(book: ClaimBook, node: Node) -> Iterator[tuple[Device, Pool]]:
+    """All that the node reaches, including those of pools that serve nothing."""
+    for shelf in book.inventory.shelves.at(node):
+        yield from ((device, book.inventory.pools[device.id[:2]]) for device in shelf.stock.devices)
+        yield from ((device, pool) for pool, devices in shelf.stock.troubled.items() for device in devices)
+
+
+def device_record(book: ClaimBook, device: Device, pool: Pool) -> DeviceRecord:
+    nodes = sorted(node.name for node in book.inventory.shelves.nodes_of(device.reach)) if device.reach else ()
+    return DeviceRecord(
+        *device.id,
+        state=device_state(book, device, pool),
+        all_nodes=device.reach is None,
+        nodes=(device.reach,) if isinstance(device.reach, str) else tuple(nodes),
+        classes=device.classes,
+        taints=tuple(map(str, device.taints)),
+        holders=tuple(_holder(book, claim, device) for claim in book.holdings.holders(device.id)),
+        reason="" if pool.state == PoolState.READY else f"its pool is {pool.state.value}: {pool.reason}",
+    )
+
+
+def device_state(book: ClaimBook, device: Device, pool: Pool) -> str:
+    """The first that applies. `overlapped` is by partitions in use, and `unusable` means that its pool is not ready."""
     if device.in_use:
+        if all(map(_is_reservation, book.holdings.holders(device.id))):
+            return "reserved"
         return "allocated" if device.taken else "shared"
     if pool.state != PoolState.READY:
         return "unusable"
-    return "overlapped" if device.starved else "free"
+    return "overlapped" if device.starved else "tainted" if device.taints else "free"
 
 
-def _holder(claim: Claim) -> HolderRecord:
-    return HolderRecord(claim.key if claim.current else "", tuple(map(repr, claim.placed)), claim.assumed)
+def _is_reservation(claim: Claim) -> bool:
+    return not claim.written and all(ask.placeholder for ask in claim.placed)
+
+
+def _holder(book: ClaimBook, claim: Claim, device: Device) -> HolderRecord:
+    reservations = (ask.reservation for ask in claim.placed if ask.reservation)
+    return HolderRecord(
+        claim.key if claim.current else "",
+        tuple(repr(ask) for ask in claim.placed if not ask.reservation),
+        claim.assumed,
+        tuple(dict.fromkeys(each.app.id for each in reservations if each.app)),
+        book.holdings.share(claim, device.id),
+    )

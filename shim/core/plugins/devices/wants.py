@@ -12,6 +12,7 @@ from shim.core.state.asks import COPY_PREFIX, Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.nodes import Mask, Node, NodeTable
 from shim.model.devices import MAX_RESERVATIONS
+from shim.model.wire import UNMADE_CLAIM
 
 LEFTOVER = "extended-claim-left"
 
@@ -62,7 +63,7 @@ def wants_of(ask: Ask, book: ClaimBook, classes: Classes) -> Wants:
     claims = book.entries(ask)
     for entry, claim in enumerate(claims):
         if claim is None:
-            return Wants(Cause("claim-missing", _unmade(ask.claims[entry].template), (), entry))
+            return Wants(Cause("claim-missing", _unmade(ask, ask.claims[entry].template, book), (), entry))
         if found := _obstacle(ask, entry, claim):
             return Wants(Cause(*found, ((claim.source or claim).hint,), entry))
         if claims.index(claim) == entry:
@@ -73,8 +74,10 @@ def wants_of(ask: Ask, book: ClaimBook, classes: Classes) -> Wants:
     return wants
 
 
-def _unmade(template: str) -> str:
-    return f"has not been made from its template {template} yet" if template else "has not been made yet"
+def _unmade(ask: Ask, template: str, book: ClaimBook) -> str:
+    if template and not book.template(f"{ask.namespace}/{template}"):
+        return f"template {template} does not exist"
+    return f"{UNMADE_CLAIM} {template} yet" if template else "has not been made yet"
 
 
 def _obstacle(ask: Ask, entry: int, claim: Claim) -> tuple[str, str] | None:

@@ -32,6 +32,7 @@ class Change:
     edit: Callable[[Ask], Ask] | None = None  # of the pod, or of each pod of its task group
     apply: Callable[[], None] | None = None
     subject: str = ""  # a later change with the same action and subject replaces this one
+    node: Node | None = None  # where it aims, if that is not the situation's node
 
     def record(self) -> Record:
         return {"action": self.action, **self.fields, "text": self.text}
@@ -46,6 +47,7 @@ class Situation:
     members: list[Ask]  # all that must be placed together
     cause: Cause
     node: Node | None  # one that the cause removed
+    runners_up: list[Node]  # others that it removed, the closest first
 
 
 Remedy = Callable[[Situation], Iterator[Change]]

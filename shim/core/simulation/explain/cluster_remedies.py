@@ -1,11 +1,13 @@
 """Changes to nodes, quotas, gangs and other pods."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from msgspec.structs import replace as changed
 
+from shim.core.actions.allocate import Refused, place
 from shim.core.partition import Partition
 from shim.core.simulation.dry_run import set_cordoned
 from shim.core.simulation.explain.changes import Change, Situation, Size
@@ -21,6 +23,7 @@ from shim.model.resources import add_into, spell_amount
 from shim.model.selectors import READINESS_TAINTS
 
 _MAX_NAMED = 3
+_MAX_SEARCHED = 256  # members; each step of the search places them all
 
 
 def uncordon(at: Situation) -> Iterator[Change]:
@@ -36,8 +39,15 @@ def repair(at: Situation) -> Iterator[Change]:
 
 
 def free_node(at: Situation) -> Iterator[Change]:
-    pods = _in_the_way(at.partition, at.member, at.node, by_devices=at.cause.claim is not None) if at.node else []
-    if not (at.node and pods):
+    """The one on which the fewest pods are in the way."""
+    node, pods = None, list[Ask]()
+    for candidate in (at.node, *at.runners_up) if at.node else ():
+        found = _in_the_way(at.partition, at.member, candidate, by_devices=at.cause.claim is not None)
+        if found and not 0 < len(pods) <= len(found):
+            node, pods = candidate, found
+        if len(pods) == 1:
+            break
+    if node is None:
         return
 
     def evict() -> None:
@@ -47,8 +57,8 @@ def free_node(at: Situation) -> Iterator[Change]:
 
     names = [repr(ask) for ask in pods]
     listed = ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else "")
-    text = f"free node {at.node}: end, or wait for, {listed}"
-    yield Change("free-node", text, Size.DRASTIC, {"node": at.node.name, "pods": names}, None, evict, at.node.name)
+    text = f"free node {node}: end, or wait for, {listed}"
+    yield Change("free-node", text, Size.DRASTIC, {"node": node.name, "pods": names}, None, evict, node.name, node)
 
 
 def raise_quota(at: Situation) -> Iterator[Change]:
@@ -97,20 +107,32 @@ def drop_topology(at: Situation) -> Iterator[Change]:
 
 
 def smaller_gang(at: Situation, placed: int) -> Iterator[Change]:
-    """`placed` of the members found a node."""
-    gang = pod_group_of(at.member)
+    """The largest that fits. If none would, the `placed` members give a size for other changes to join."""
+    partition, gang = at.partition, pod_group_of(at.member)
     group = gang.subgroups.get(at.member.task_group) if isinstance(gang, Gang) else None
-    if group is None or (count := len(group.required) + len(group.placeholders) - len(at.members) + placed) < 1:
+    if group is None:
         return
+    size = len(group.required) + len(group.placeholders)
 
-    def shrink() -> None:
+    def shrink(count: int) -> None:
         placeholders = list(group.placeholders.items())[: max(0, count - len(group.required))]
-        at.partition.transaction.assign(group, required=group.required[:count])
-        at.partition.transaction.assign(group.reservation, placeholders=dict(placeholders))
+        partition.transaction.assign(group, required=group.required[:count])
+        partition.transaction.assign(group.reservation, placeholders=dict(placeholders))
 
+    def is_too_large(count: int) -> bool:
+        with partition.transaction.dry_run():
+            shrink(count)
+            rest = gang.unplaced()
+            return not rest or isinstance(place(partition, gang, rest[0]), Refused)
+
+    count = bisect_left(range(1, size), True, key=is_too_large) if len(at.members) <= _MAX_SEARCHED else 0
+    if (count := count or size - len(at.members) + placed) < 1 or count >= size:
+        return
     name, members = group.spec.name, count + group.succeeded
     text = f"lower minMember of task group {name} from {group.spec.min_member} to {members}"
-    yield Change("lower-min-member", text, Size.POD, {"taskGroup": name, "count": members}, None, shrink, name)
+    yield Change(
+        "lower-min-member", text, Size.POD, {"taskGroup": name, "count": members}, None, partial(shrink, count), name
+    )
 
 
 def _make_ready(partition: Partition, node: Node) -> None:
@@ -125,23 +147,35 @@ def _in_the_way(partition: Partition, member: Ask, node: Node, *, by_devices: bo
     pods = sorted(
         (ask for ask in others if not ask.reservation), key=lambda ask: (not ask.stays, -ask.priority, ask.arrival)
     )
-    places = [(ask, ask.node, ask.grants) for ask in pods if ask.node]
+    places = {ask: (ask.node, ask.grants) for ask in pods if ask.node}
 
     def fits() -> bool:
         return framework.fit.has_room(member, node) and not isinstance(
             framework.find(member, {}, framework.only(node)), Diagnosis
         )
 
-    with partition.transaction.dry_run():
-        for ask, _, _ in places:
-            transaction.evict(ask)
-        if not fits():
-            return []
-        for place in places:
-            transaction.restore(*place)
+    def fewest(keeping_first: list[Ask]) -> list[Ask]:
+        with transaction.dry_run():
+            for ask in places:
+                transaction.evict(ask)
             if not fits():
-                transaction.evict(place[0])
-        return [ask for ask in pods if not ask.node]
+                return []
+            for ask in keeping_first:
+                transaction.restore(ask, *places[ask])
+                if not fits():
+                    transaction.evict(ask)
+            return [ask for ask in places if not ask.node]
+
+    def largeness(ask: Ask) -> float:
+        shares = (amount / member.resources[name] for name, amount in ask.resources.items() if name in lacking)
+        return sum(shares) + (sum(ask.device_charge.values()) if by_devices else 0)
+
+    # Keeping the most important pods first may leave many small ones in the way, where one large one would do.
+    lacking = [name for name, amount in member.resources.items() if node.free(name) < amount]
+    found = fewest(list(places))
+    if sum(ask.stays for ask in found) < 2:
+        return found
+    return min(found, fewest(sorted(places, key=largeness)), key=lambda pods: sum(ask.stays for ask in pods))
 
 
 def _account(at: Situation) -> Account:

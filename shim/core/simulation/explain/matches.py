@@ -18,6 +18,7 @@ from shim.core.simulation.explain.records import MAX_LISTED, holder
 from shim.core.simulation.query import Record
 from shim.core.state.asks import Ask
 from shim.core.state.nodes import Mask, Node
+from shim.model.selectors import tolerated
 
 NODES_SHOWN = 3
 
@@ -36,6 +37,7 @@ class Matches:
         self._devices, self._ask = partition.framework.devices, ask
         self._tallies: dict[Option, _Tally] = {}
         self._nodes = 0
+        self._partition = partition
         if self._devices.applies_to(ask):
             self._count([partition.nodes.at(index) for index in np.flatnonzero(among).tolist()])
 
@@ -46,7 +48,7 @@ class Matches:
     def records(self) -> list[Record]:
         entries = self._devices.book.entries(self._ask) if self._tallies else []
         open_claims = [claim for claim in dict.fromkeys(entries) if claim and not claim.held]
-        return [
+        of_claims: list[Record] = [
             {
                 "claim": open_claims[option.claim].name if option.claim < len(open_claims) else "",
                 "request": option.name,
@@ -60,6 +62,41 @@ class Matches:
             }
             for option, tally in self._tallies.items()
         ]
+        extended = (self._of_device_plugin(name) for name in self._ask.resources if "/" in name)
+        return [*of_claims, *filter(None, extended)]
+
+    def _of_device_plugin(self, resource: str) -> Record | None:
+        """An extended resource has only counts, so its holders are pods and name no devices."""
+        nodes = self._partition.nodes
+        indexes = np.flatnonzero(self._partition.framework.could_ever(self._ask) & nodes.offering(resource))
+        indexes = indexes if len(indexes) else np.flatnonzero(nodes.present & nodes.offering(resource))
+        if not len(indexes) and self._tallies:
+            return None
+        free = nodes.free(resource)[indexes].clip(0)
+        freest = [nodes.at(index) for index in indexes[np.argsort(-free, kind="stable")[:NODES_SHOWN]].tolist()]
+        holders = [
+            {
+                "node": node.name,
+                "devices": [],
+                "count": ask.resources[resource],
+                "claim": "",
+                "pods": [f"reserved for {ask!r}" if ask.reservation else repr(ask)],
+            }
+            for node in freest
+            for ask in node.asks.values()
+            if ask.resources.get(resource)
+        ]
+        return {
+            "claim": "",
+            "request": resource,
+            "deviceClass": "",
+            "count": self._ask.resources[resource],
+            "selectors": [],
+            "nodes": len(indexes),
+            "matching": int(nodes.size(resource)[indexes].sum()),
+            "free": int(free.sum()),
+            "holders": holders[:MAX_LISTED],
+        }
 
     def _count(self, nodes: list[Node]) -> None:
         """Nodes whose device plugin serves an extended resource have another demand, and are left out."""
@@ -72,13 +109,13 @@ class Matches:
         self._tallies = {option: _Tally() for option in survey.demand.options}
         for node in nodes:
             site = survey.site(node)
-            for number, tally in enumerate(self._tallies.values() if site.stocks else ()):
+            for number, (option, tally) in enumerate(self._tallies.items() if site.stocks else ()):
                 free = 0
                 for stock, offers in zip(site.stocks, site.offers, strict=True):
                     if stock not in tally.stocks:
                         selected = offers[number].selected
                         tally.matching += selected.bit_count()
-                        tally.stocks[stock] = _count_free(stock, selected)
+                        tally.stocks[stock] = _count_free(stock, selected, option)
                     free += tally.stocks[stock]
                 tally.nearest.append((-free, node))
 
@@ -105,8 +142,18 @@ def is_free(device: Device) -> bool:
     return not (device.taken or (device.draws and device.starved))
 
 
-def _count_free(stock: Stock, selected: int) -> int:
-    return sum([is_free(device) for at, device in enumerate(stock.devices) if selected >> at & 1])
+def _count_free(stock: Stock, selected: int, option: Option) -> int:
+    return sum(
+        [
+            is_free(device) and _tolerates(option, device)
+            for at, device in enumerate(stock.devices)
+            if selected >> at & 1
+        ]
+    )
+
+
+def _tolerates(option: Option, device: Device) -> bool:
+    return all(tolerated(taint, option.spec.tolerations) for taint in device.taints)
 
 
 def _best(tally: _Tally) -> list[tuple[int, Node]]:

@@ -12,6 +12,7 @@ from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang
+from shim.model.deletions import deletion
 from shim.model.devices import Allocation, DeviceGrant
 
 MAX_LISTED = 20
@@ -31,11 +32,17 @@ def quotas(accounts: Iterable[Account], diagnosis: Diagnosis | None = None) -> l
             "used": {name: account.allocated.get(name, 0) for name in account.max},
             "maxApplications": account.max_applications,
             "runningApplications": len(account.running),
-            "inTheWay": blocker is not None and account in blocker.hints,
+            "inTheWay": blocker is not None and blocker.text in _own_texts(account),
         }
         for account in accounts
         if account.max or account.max_applications
     ]
+
+
+def _own_texts(account: Account) -> list[str]:
+    """A cause's hints can name other accounts too, as a change in any of them may help."""
+    causes = (cause(resource) for resource in account.max for cause in (account.spent, account.reserved))
+    return [cause.text for cause in (account.full(), *causes)]
 
 
 def gang(group: Gang | None) -> Record | None:
@@ -84,7 +91,7 @@ def holder(claim: Claim, node: Node, devices: list[str]) -> Record:
         "devices": devices,
         "claim": claim.key if claim.current else "",
         "pods": pods[:MAX_LISTED],
-    }
+    } | ({"deleting": why} if (why := deletion(claim.current)) else {})
 
 
 def granted_devices(partition: Partition, ask: Ask) -> list[Record]:

@@ -7,9 +7,9 @@ from shim.config.problems import quote, suggestion
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.plugins.devices.claim import Claim
+from shim.core.plugins.devices.reports import device_state, devices_at
 from shim.core.queueing.classes import EquivalenceClass
 from shim.core.simulation.explain import records
-from shim.core.simulation.explain.matches import is_free
 from shim.core.simulation.explain.records import MAX_LISTED
 from shim.core.simulation.query import NotFound, Record, Records, Work
 from shim.core.state.asks import Ask
@@ -26,9 +26,10 @@ def application(core: Core, name: str) -> Records:
     if app is None:
         raise NotFound(f"the core has no application {quote(name)}")
     classes = [eclass for eclass in partition.backlog.classes.values() if app in eclass.asks]
+    obstacles = (each.obstacle for each in classes if each.unschedulable and each.obstacle and each.obstacle.blocker)
     yield {
         "queue": {"path": app.queue.path, "user": app.user},
-        "quotas": records.quotas(app.accounts, classes[0].diagnosis if classes else None),
+        "quotas": records.quotas(app.accounts, next(obstacles, None)),
         "used": dict(app.allocated),
         "gang": records.gang(next(iter(app.gangs.values()), None)),
         "reasons": records.reasons((eclass, *records.pods_in(eclass, app)) for eclass in classes),
@@ -39,6 +40,8 @@ def queue(core: Core, name: str) -> Records:
     partition = core.partition
     paths = partition.queues.by_path
     found = paths.get(name.lower()) or paths.get(f"root.{name.lower()}")
+    ends = [queue for path, queue in paths.items() if path.endswith(f".{name.lower()}")]
+    found = found or (ends[0] if len(ends) == 1 else None)
     if found is None:
         hint = suggestion(name if name.startswith("root.") else f"root.{name}", paths)
         raise NotFound(f"there is no queue {quote(name)}{hint}")
@@ -111,13 +114,15 @@ def _refusal(partition: Partition, eclass: EquivalenceClass, ask: Ask, found: No
 
 def _devices(partition: Partition, found: Node) -> Record:
     devices = partition.framework.devices
-    reached = devices.reached_from(found)
+    reached = list(devices_at(devices.book, found))
     held: dict[Claim, list[str]] = {}
-    for device in reached:
+    for device, _ in reached:
         for holder in devices.book.holdings.holders(device.id):
             held.setdefault(holder, []).append(device.id.name)
+    states = Counter(device_state(devices.book, *each) for each in reached)
     return {
         "total": len(reached),
-        "free": sum(map(is_free, reached)),
+        "free": states["free"],
+        "states": states,
         "holders": [records.holder(claim, found, names) for claim, names in islice(held.items(), MAX_LISTED)],
     }

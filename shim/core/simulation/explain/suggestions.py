@@ -29,6 +29,7 @@ MAX_CHANGES = 4  # in one suggestion
 MAX_DRY_RUNS = 32
 MAX_PLACEMENTS = 400  # in all dry runs together; a gang takes one for each member
 MAX_CAUSES = 4  # followed from one diagnosis, those of the closest nodes first
+MAX_NODES = 4  # for one cause, among which the easiest to free is sought
 
 
 class _Lead(NamedTuple):
@@ -91,12 +92,13 @@ class Suggester:
         if isinstance(outcome, Node):
             self._found += [(lead.changes, outcome)] if lead.changes else []
             return
-        for cause, node in self._obstacles(outcome, lead.node):
-            at = Situation(self._partition, self._app, originals[outcome.member], outcome.member, members, cause, node)
+        for cause, nodes in self._obstacles(outcome, lead.node):
+            node, member = next(iter(nodes), None), outcome.member
+            at = Situation(self._partition, self._app, originals[member], member, members, cause, node, nodes[1:])
             for remedy in REMEDIES.get(cause.code, ()):
                 for change in remedy(at):
-                    self._follow(lead, change, node)
-        if outcome.placed:
+                    self._follow(lead, change, change.node or node)
+        if outcome.placed or (len(members) > 1 and outcome.diagnosis.quota):
             for change in smaller_gang(at, outcome.placed):
                 self._follow(lead, change, None)
 
@@ -130,15 +132,15 @@ class Suggester:
         assert first.node
         return first.node
 
-    def _obstacles(self, misfit: Misfit, node: Node | None) -> Iterator[tuple[Cause, Node | None]]:
+    def _obstacles(self, misfit: Misfit, node: Node | None) -> Iterator[tuple[Cause, list[Node]]]:
         diagnosis = misfit.diagnosis
         if diagnosis.blocker or (node and not gang_of(self._ask)):
-            yield diagnosis.causes[-1], node
+            yield diagnosis.causes[-1], [node] if node else []
             return
         filtering = Filtering(self._partition, misfit.member)
         for cause in diagnosis.causes[::-1][:MAX_CAUSES]:
             freest = [each for each in self._freest if cause.claim is not None and filtering.removed(cause)[each.index]]
-            yield cause, next(iter(freest or filtering.examples(cause, 1)), None)
+            yield cause, list(dict.fromkeys([*freest, *filtering.examples(cause, MAX_NODES)]))
 
     def _follow(self, lead: _Lead, change: Change, node: Node | None) -> None:
         kept = [each for each in lead.changes if (each.action, each.subject) != (change.action, change.subject)]
