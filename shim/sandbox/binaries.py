@@ -19,6 +19,8 @@ _BRING_YOUR_OWN = f"put {', '.join(REQUIRED)} on PATH or in the folder that KUBE
 def find_binaries() -> dict[str, Path]:
     """Each program's path by name. Only kubectl may be absent."""
     assets = os.environ.get("KUBEBUILDER_ASSETS", "")
+    if assets and not _search([assets]):  # A mistyped folder would otherwise test the default release unnoticed.
+        raise UserError(f"KUBEBUILDER_ASSETS names {assets!r}, which holds none of {', '.join(PROGRAMS)}")
     found = _search([assets, *os.get_exec_path()])
     if all(name in found for name in REQUIRED):
         return found

@@ -64,6 +64,12 @@ def test_assets_come_before_path_and_spare_the_download(downloads, monkeypatch, 
     assert not downloads
 
 
+def test_a_folder_of_assets_without_any_program_is_a_mistake(downloads, monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path / "misspelt"))
+    with pytest.raises(UserError, match="misspelt', which holds none of etcd"):
+        find_binaries()
+
+
 def test_another_platform_is_told_what_to_supply(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     with pytest.raises(UserError, match=r"not for Linux aarch64; put etcd, .*KUBEBUILDER_ASSETS"):

@@ -10,13 +10,14 @@ RESIDENTS = 14
 PROBES = 120
 TOPICS = ("rules", "rules", "rules", "sizes", "volumes", "devices")
 SIZES = ("500m", "2", "3", "5")
+RESTART_ALL = {"action": "RestartAllContainers", "exitCodes": {"operator": "In", "values": [42]}}
 RUNTIME = {"kind": "RuntimeClass", "metadata": {"name": "vm"}, "handler": "vm", "overhead": {"podFixed": {"cpu": "2"}}}
 
 
 def build(cluster, seed):
     dice = Dice(seed)
     residents = [_resident(dice, f"resident-{index}") for index in range(RESIDENTS)]
-    for manifest in (
+    objects = [
         RUNTIME,
         *map(dice.namespace, NAMESPACES),
         *map(dice.node, NODE_NAMES),
@@ -24,7 +25,10 @@ def build(cluster, seed):
         *devices(dice),
         *residents,
         *(_probe(dice, index) for index in range(PROBES)),
-    ):
+    ]
+    if cluster.is_at_least(37):
+        _use_newer_fields(dice, objects)
+    for manifest in objects:
         cluster.create(manifest)
     for pod in dice.sample(residents, 2):
         cluster.delete("Pod", pod["metadata"]["name"], pod["metadata"]["namespace"], grace_seconds=3600)
@@ -51,6 +55,28 @@ def _probe(dice, index):
     if extend := {"sizes": _enlarge, "volumes": mount, "devices": claim}.get(topic):
         extend(dice, pod)
     return pod
+
+
+def _use_newer_fields(dice, objects):
+    """Declared node features, resizes of whole pods, and CSI drivers that must be on the node."""
+    for each in objects:
+        spec = each.get("spec", {})
+        if each["kind"] == "Node" and dice.chance(0.6):
+            each["status"]["declaredFeatures"] = ["RestartAllContainersOnContainerExits"]
+        elif each["kind"] == "CSIDriver":
+            spec["preventPodSchedulingIfMissing"] = dice.chance(0.7)
+        elif each["kind"] == "Pod" and "nodeName" not in spec and dice.chance(0.1):
+            spec["containers"][0] |= {"restartPolicy": "Never", "restartPolicyRules": [RESTART_ALL]}
+        elif each["kind"] == "Pod" and "nodeName" in spec and dice.chance(0.3):
+            wanted, allocated, actual = ({"cpu": dice.choice(SIZES)} for _ in range(3))
+            pending = {"type": "PodResizePending", "status": "True", "reason": dice.choice(("Infeasible", "Deferred"))}
+            spec |= {"resources": {"requests": wanted}, "initContainers": []}
+            spec["containers"][0]["resources"]["requests"]["cpu"] = "100m"
+            each["status"] = {
+                "allocatedResources": allocated,
+                "resources": {"requests": actual},
+                "conditions": [pending],
+            }
 
 
 def _enlarge(dice, pod):
