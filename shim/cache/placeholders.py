@@ -1,4 +1,4 @@
-"""Placeholder pods, node by node: those that exist, and those that would show the room which the core keeps."""
+"""Placeholder pods, node by node: those that exist, and those that would show the core's reservations."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from si_proto.extensions_pb2 import GangRoom
 PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
 
 
-class Seat(NamedTuple):
+class Placeholder(NamedTuple):
     node: str  # empty while the gang lacks nodes
     app_id: str
     group: str
@@ -25,8 +25,8 @@ def is_placeholder(pod: Pod) -> bool:
 class Placeholders:
     def __init__(self) -> None:
         self.on_change: Callable[[str], None] = lambda node: None
-        self._seats_of: dict[str, list[Seat]] = {}  # by application
-        self._wanted: dict[str, dict[Seat, int]] = {}  # by node
+        self._placeholders_of: dict[str, list[Placeholder]] = {}  # by application
+        self._wanted: dict[str, dict[Placeholder, int]] = {}  # by node
         self._node_of: dict[str, str] = {}  # by pod key
         self._pods: dict[str, dict[str, Pod]] = {}  # by node and pod key
 
@@ -47,30 +47,33 @@ class Placeholders:
 
     def reported(self, room: GangRoom) -> None:
         app_id = room.application_id
-        counts = {Seat(seats.node, app_id, seats.task_group): seats.count for seats in room.seats}
-        before = {seat: self._wanted[seat.node].pop(seat) for seat in self._seats_of.pop(app_id, ())}
-        for seat, count in counts.items():
-            self._wanted.setdefault(seat.node, {})[seat] = count
-            self._seats_of.setdefault(app_id, []).append(seat)
-        for node in {seat.node for seat, _ in counts.items() ^ before.items()}:
+        counts = {Placeholder(each.node, app_id, each.task_group): each.count for each in room.seats}
+        before = {
+            placeholder: self._wanted[placeholder.node].pop(placeholder)
+            for placeholder in self._placeholders_of.pop(app_id, ())
+        }
+        for placeholder, count in counts.items():
+            self._wanted.setdefault(placeholder.node, {})[placeholder] = count
+            self._placeholders_of.setdefault(app_id, []).append(placeholder)
+        for node in {placeholder.node for placeholder, _ in counts.items() ^ before.items()}:
             if not self._wanted[node]:
                 del self._wanted[node]
             self.on_change(node)
 
     def forget_told(self) -> None:
-        """The next core reports all the room that it keeps."""
-        for app_id in list(self._seats_of):
+        """The next core reports all its reservations."""
+        for app_id in list(self._placeholders_of):
             self.reported(GangRoom(application_id=app_id))
 
-    def differences(self, node: str) -> tuple[list[Pod], list[Seat]]:
-        """The pods to delete, and the seats that lack one."""
+    def differences(self, node: str) -> tuple[list[Pod], list[Placeholder]]:
+        """The pods to delete, and the placeholders that lack a pod."""
         missing, surplus = Counter(self._wanted.get(node)), []
         for pod in self._pods.get(node, {}).values():
-            seat = Seat(
+            placeholder = Placeholder(
                 node, pod.metadata.annotations.get(APP_ID, ""), pod.metadata.annotations.get(TASK_GROUP_NAME, "")
             )
-            if missing[seat]:
-                missing[seat] -= 1
+            if missing[placeholder]:
+                missing[placeholder] -= 1
             else:
                 surplus.append(pod)
         return surplus, list(missing.elements())

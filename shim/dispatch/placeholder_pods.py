@@ -1,4 +1,4 @@
-"""Creates and deletes placeholder pods until they match the core's kept room. Each node has at most one writer."""
+"""Creates and deletes placeholder pods until they match the core's reservations. Each node has at most one writer."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -8,7 +8,7 @@ import msgspec
 import structlog
 
 from shim.cache.cache import Cache
-from shim.cache.placeholders import Seat
+from shim.cache.placeholders import Placeholder
 from shim.cache.records import AppRecord
 from shim.dispatch.events import Events
 from shim.dispatch.placeholder_spec import Manifest, placeholder_pod
@@ -41,7 +41,7 @@ class PlaceholderPods:
         self._placeholders = cache.placeholders
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._writers: dict[str, asyncio.Task[None]] = {}
-        self._retries: dict[Seat | str, asyncio.TimerHandle] = {}  # by the seat to fill, or the UID to delete
+        self._retries: dict[Placeholder | str, asyncio.TimerHandle] = {}  # what to create, or the UID to delete
 
     def start(self) -> None:
         self._placeholders.on_change = self._review
@@ -79,10 +79,10 @@ class PlaceholderPods:
         """Deletions first, as they free the room. What has just failed is passed over."""
         surplus, missing = self._placeholders.differences(node)
         pods = [pod for pod in surplus if pod.metadata.uid not in self._retries]
-        seats = [seat for seat in missing if seat not in self._retries]
-        return [*map(self._delete, pods)] or [*map(self._create, seats[:WRITES_IN_FLIGHT])]
+        placeholders = [placeholder for placeholder in missing if placeholder not in self._retries]
+        return [*map(self._delete, pods)] or [*map(self._create, placeholders[:WRITES_IN_FLIGHT])]
 
-    def _retry_later(self, what: Seat | str, node: str) -> None:
+    def _retry_later(self, what: Placeholder | str, node: str) -> None:
         def retry() -> None:
             del self._retries[what]
             self._review(node)
@@ -113,21 +113,21 @@ class PlaceholderPods:
                 raise
             await evict(self._client, meta, options)
 
-    async def _create(self, seat: Seat) -> None:
-        app = self._cache.tasks.apps.by_id.get(seat.app_id)
-        groups = (gang.leaf(seat.group) for gang in (app.gangs if app else ()))
+    async def _create(self, placeholder: Placeholder) -> None:
+        app = self._cache.tasks.apps.by_id.get(placeholder.app_id)
+        groups = (gang.leaf(placeholder.group) for gang in (app.gangs if app else ()))
         group = next((each for each in groups if each and each.min_resource), None)
         owner = _owner(app) if app else None
         if not (group and owner):
-            self._retry_later(seat, seat.node)  # by then the core will have taken the seat back
+            self._retry_later(placeholder, placeholder.node)  # by then the core will have taken the placeholder back
             return
         try:
             async with self._slots:
-                await self._post(placeholder_pod(seat, group, owner, self._cache.reader.settings))
+                await self._post(placeholder_pod(placeholder, group, owner, self._cache.reader.settings))
         except KubeError as error:
-            message = f"cannot write a placeholder for task group {seat.group}: {error}"
+            message = f"cannot write a placeholder for task group {placeholder.group}: {error}"
             self._events.emit(owner.metadata, "Pod", GANG_EVENT, message, warning=True)
-            self._retry_later(seat, seat.node)
+            self._retry_later(placeholder, placeholder.node)
 
     async def _post(self, manifest: Manifest) -> None:
         reply = await self._client.post(kinds.POD.path(manifest["metadata"]["namespace"]), manifest)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from shim.cache.placeholders import PLACEHOLDER, Seat
+from shim.cache.placeholders import PLACEHOLDER, Placeholder
 from shim.cache.pod_facts import TASK_GROUP_NAME
 from shim.cache.submission import APP_ID, USER_INFO
 from shim.config.configmaps import Settings
@@ -17,10 +17,10 @@ from shim.model.resources import PODS, kubernetes_name, spell_amount
 Manifest = dict[str, Any]
 
 
-def placeholder_pod(seat: Seat, group: TaskGroup, owner: Pod, settings: Settings) -> Manifest:
+def placeholder_pod(placeholder: Placeholder, group: TaskGroup, owner: Pod, settings: Settings) -> Manifest:
     spec = _placement(group) | {
         "schedulerName": owner.spec.scheduler_name,
-        "nodeName": seat.node,
+        "nodeName": placeholder.node,
         "priorityClassName": owner.spec.priority_class_name,
         "imagePullSecrets": msgspec.to_builtins(owner.spec.image_pull_secrets),
         "terminationGracePeriodSeconds": 0,
@@ -29,19 +29,19 @@ def placeholder_pod(seat: Seat, group: TaskGroup, owner: Pod, settings: Settings
         "securityContext": _identity(settings),
         "containers": [_container(group, settings.placeholder_image)],
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(seat, group, owner), "spec": spec}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(placeholder, group, owner), "spec": spec}
 
 
-def _metadata(seat: Seat, group: TaskGroup, owner: Pod) -> Manifest:
+def _metadata(placeholder: Placeholder, group: TaskGroup, owner: Pod) -> Manifest:
     meta = owner.metadata
     # The admission webhook lets only trusted controllers speak for a user.
     annotations = {key: value for key, value in group.annotations.items() if key != USER_INFO}
-    prefix = re.sub("[^a-z0-9]", "-", placeholder_prefix(seat.app_id, group.name).lower())
+    prefix = re.sub("[^a-z0-9]", "-", placeholder_prefix(placeholder.app_id, group.name).lower())
     return {
         "name": prefix + secrets.token_hex(5),
         "namespace": meta.namespace,
         "labels": group.labels,
-        "annotations": annotations | {PLACEHOLDER: "true", APP_ID: seat.app_id, TASK_GROUP_NAME: group.name},
+        "annotations": annotations | {PLACEHOLDER: "true", APP_ID: placeholder.app_id, TASK_GROUP_NAME: group.name},
         "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid}],
     }
 
