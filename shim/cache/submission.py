@@ -89,9 +89,15 @@ def application_key(meta: Metadata, membership: Membership, generate_unique: boo
 
 def stated_id(meta: Metadata) -> str:
     """The pod's id, unless it has none or only the one that the webhook gives to such pods."""
-    named = next(iter(named_app_ids(meta)), "")
-    generated = (meta.namespace[:26] + UNIQUE_SUFFIX, _shared_id(meta.namespace))
-    return application_id(meta, False) if named and named not in generated else ""
+    named = _named_id(meta)
+    by_webhook = named and named in (meta.namespace[:26] + UNIQUE_SUFFIX, _shared_id(meta.namespace))
+    return application_id(meta, False) if named and not by_webhook else ""
+
+
+def _named_id(meta: Metadata) -> str:
+    labels = meta.labels
+    named = labels.get(APP_ID) or meta.annotations.get(APP_ID) or labels.get(OLDER_LABELS[APP_ID])
+    return named or labels.get(SPARK_APP_ID, "")
 
 
 def _shared_id(namespace: str) -> str:
@@ -99,8 +105,8 @@ def _shared_id(namespace: str) -> str:
 
 
 def application_id(meta: Metadata, generate_unique: bool) -> str:
-    if named := named_app_ids(meta):
-        return f"{named[0].removesuffix(UNIQUE_SUFFIX)}-{meta.uid}" if named[0].endswith(UNIQUE_SUFFIX) else named[0]
+    if named := _named_id(meta):
+        return f"{named.removesuffix(UNIQUE_SUFFIX)}-{meta.uid}" if named.endswith(UNIQUE_SUFFIX) else named
     return f"{meta.namespace[:26]}-{meta.uid}"[:MAX_GENERATED_ID] if generate_unique else _shared_id(meta.namespace)
 
 

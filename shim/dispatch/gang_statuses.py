@@ -72,7 +72,7 @@ class GangStatuses:
         while True:
             self._wake.clear()
             due, self._due = self._due, {}
-            writes = [self._write_for(gang, write) for gang in due for write in self._writes(gang)]
+            writes = [self._write_for(gang, write) for gang in due for write in self.writes(gang)]
             await asyncio.gather(*writes, *map(self._write, self._admissions()))
             if not self._podless:
                 await self._wake.wait()
@@ -99,7 +99,7 @@ class GangStatuses:
             return not error.transient
         return True
 
-    def _writes(self, gang: Gang) -> Iterator[Write]:
+    def writes(self, gang: Gang) -> Iterator[Write]:
         yield from _state_annotations(gang)
         key, mirror, write = f"{gang.id.namespace}/{gang.id.name}", self._cache.mirror, None
         if gang.id.source in (pod_groups.POD_GROUP, pod_groups.COMPOSITE_POD_GROUP):

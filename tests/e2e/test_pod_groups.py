@@ -1,6 +1,5 @@
 """The examples of gangs that need no controller but Kubernetes' own, against a real API server."""
 
-from http import HTTPStatus
 from pathlib import Path
 
 import pytest
@@ -9,35 +8,15 @@ import yaml
 from shim.cache.gangs.gang import STATE
 from shim.kube import kinds
 from shim.sandbox import manifests
-from shim.sandbox.api import AdminError
+from tests.support.pod_groups import install, is_served, kind_of
 
 EXAMPLES = Path(__file__).parents[2] / "conf" / "examples" / "gangs"
 ZONE = {"topology.kubernetes.io/zone": "a"}
 
 
-def install(cluster, kind, subresources):
-    """A CRD with the real one's names and subresources."""
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": kind.group_version.partition("/")[2], "served": True, "storage": True, "schema": schema}
-    spec = {"group": kind.group, "scope": "Namespaced", "names": {"kind": "PodGroup", "plural": kind.plural}}
-    spec["versions"] = [version | {"subresources": subresources}]
-    cluster.create({"kind": "CustomResourceDefinition", "metadata": {"name": kind.resource}, "spec": spec})
-    cluster.eventually(lambda: is_served(cluster, kind))
-
-
-def is_served(cluster, kind):
-    try:
-        return cluster.request("GET", kind.path())
-    except AdminError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return False
-
-
 def submit(cluster, name):
     for manifest in yaml.safe_load_all((EXAMPLES / f"{name}.yaml").read_text()):
-        kind = kinds.BY_NAME[kinds.name_of(manifest["kind"], manifest["apiVersion"])]
-        cluster.request("POST", kind.path("default"), manifest)
+        cluster.request("POST", kind_of(manifest).path("default"), manifest)
 
 
 def pods_of(cluster, name):
@@ -69,10 +48,10 @@ def test_the_examples_start_whole_and_their_groups_say_so(cluster, ykshim):
         kinds.COSCHEDULING_POD_GROUP,
         kinds.VOLCANO_POD_GROUP,
     )
-    install(cluster, plugins, {"status": {}})
+    install(cluster, plugins)
     cluster.create(manifests.node("small", cpu=12, memory="1Ti", labels=ZONE))
     ykshim()
-    install(cluster, volcano, {})  # which the scheduler must notice while it runs
+    install(cluster, volcano)  # which the scheduler must notice while it runs
     for name in names:
         submit(cluster, name)
     wait_status(cluster, plugins, "scheduler-plugins", lambda status: status.get("phase") == "Scheduling")

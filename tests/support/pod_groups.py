@@ -1,7 +1,11 @@
 """The objects of each source of gangs, and pods as their controllers would make them."""
 
+from http import HTTPStatus
+
 from shim.kube import kinds
 from shim.sandbox import manifests
+from shim.sandbox.api import AdminError
+from tests.support.cluster import eventually
 
 GANG = {"ykshim.io/gang": "true"}
 JOB_SET, LWS, KUEUE = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/", "kueue.x-k8s.io/"
@@ -71,3 +75,28 @@ def in_leader_worker_set(name, group, worker, size):
     labels = {"name": name, "group-index": str(group), "group-key": f"key-{group}", "worker-index": str(worker)}
     labels = {LWS + key: value for key, value in labels.items()}
     return manifests.pod(f"{name}-{group}-{worker}", cpu=1, labels=labels, annotations={LWS + "size": str(size)})
+
+
+def kind_of(manifest):
+    return kinds.BY_NAME[kinds.name_of(manifest["kind"], manifest.get("apiVersion", ""))]
+
+
+def install(api, *custom_kinds):
+    """CRDs with the real ones' names and subresources, and no schema."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for kind in custom_kinds:
+        version = {"name": kind.group_version.partition("/")[2], "served": True, "storage": True, "schema": schema}
+        version["subresources"] = {} if kind is kinds.VOLCANO_POD_GROUP else {"status": {}}
+        names = {"kind": kind.name.split()[-1], "plural": kind.plural}
+        spec = {"group": kind.group, "scope": "Namespaced", "names": names, "versions": [version]}
+        api.create({"kind": "CustomResourceDefinition", "metadata": {"name": kind.resource}, "spec": spec})
+    eventually(lambda: all(is_served(api, kind) for kind in custom_kinds))
+
+
+def is_served(api, kind):
+    try:
+        return bool(api.request("GET", kind.path()))
+    except AdminError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return False

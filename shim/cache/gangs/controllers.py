@@ -90,10 +90,16 @@ def _define_late_owner(name: str, _: Objects, __: Pod, ___: Collection[str]) -> 
 def _define_job(name: str, objects: Objects, pod: Pod, _: Collection[str]) -> Definition:
     job = objects.require(kinds.JOB, name, Job)
     _check_annotation(job.metadata, pod.metadata)
-    root = TaskGroup(MEMBERS, _size(job.spec), topology=topology_of(job.metadata, pod.metadata))
+    root = TaskGroup(MEMBERS, _size(job.spec), topology=topology_of(job.metadata) or _of_pod_set(pod.metadata))
     if _places_its_leader_first(pod.metadata):
         root = like(pod, MEMBERS, root.min_member, Topology(pod.metadata.annotations[EXCLUSIVE_JOBS]))
     return Definition(root, completions={MEMBERS: _completions(job.spec)}, done={MEMBERS: _done(job)})
+
+
+def _of_pod_set(pod: Metadata) -> Topology | None:
+    """Kueue's annotations speak for all pods of one template, so they are read only where that is a task group."""
+    kueue = topology_of(pod, required=KUEUE + "podset-required-topology", preferred=KUEUE + "podset-preferred-topology")
+    return topology_of(pod) or kueue
 
 
 def _completions(spec: JobSpec) -> int:
@@ -105,7 +111,9 @@ def _size(spec: JobSpec) -> int:
 
 
 def _done(job: Job) -> int:
-    """An index that has used up its retries gets no further pod either."""
+    """How many completions need no further pod. A Job without a count of them makes none after its first success."""
+    if job.spec.completions is None and job.status.succeeded:
+        return job.spec.parallelism
     ranges = ([natural_number(end) or 0 for end in part.split("-")] for part in job.status.failed_indexes.split(","))
     return job.status.succeeded + (sum(ends[-1] - ends[0] + 1 for ends in ranges) if job.status.failed_indexes else 0)
 
@@ -154,16 +162,16 @@ def _replicated_job(job_set: JobSet, part: ReplicatedJob, follows: bool) -> Task
     """`follows` says that its Jobs are made only once others of the gang are ready."""
     job, pod = part.template.metadata, part.template.spec.template.pod()
     exclusive = job if EXCLUSIVE_JOBS in job.annotations else job_set.metadata
-    key = exclusive.annotations.get(EXCLUSIVE_JOBS) or pod.metadata.annotations.get(
-        KUEUE + "podset-slice-required-topology"
-    )
-    size, topology = _size(part.template.spec), topology_of(job) or (Topology(key) if key else None)
+    size, key = _size(part.template.spec), exclusive.annotations.get(EXCLUSIVE_JOBS)
+    if pod.metadata.annotations.get(KUEUE + "podset-slice-size", str(size)) == str(size):
+        key = key or pod.metadata.annotations.get(KUEUE + "podset-slice-required-topology")
+    topology = topology_of(job) or (Topology(key) if key else None)
     names = [f"{job_set.metadata.name}-{part.name}-{index}" for index in range(part.replicas)]
     if follows or _places_its_leader_first(exclusive):
         jobs = tuple(like(pod, name, size, topology) for name in names)
     else:
         jobs = tuple(TaskGroup(name, size, topology=topology) for name in names)
-    return TaskGroup(f"{part.name}/", len(jobs), topology=topology_of(pod.metadata), groups=jobs)
+    return TaskGroup(f"{part.name}/", len(jobs), topology=_of_pod_set(pod.metadata), groups=jobs)
 
 
 def in_leader_worker_set(pod: Pod, objects: Objects) -> Membership | None:

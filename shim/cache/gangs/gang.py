@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
+from itertools import chain
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -219,10 +220,7 @@ class Gang:
 
     def _define(self, objects: Objects) -> None:
         if self.model is None or self.mistake or not self.running:
-            covers = self.id.source.covers_application
-            pods = (member.pod for member in self.with_standing(*STAYING))
-            pods = (pod for pod in pods if not covers or pod.metadata.annotations.get(TASK_GROUPS))
-            self.model = min(pods, key=created_at, default=None if self.mistake else self.model)
+            self.model = self._next_model() or (None if self.mistake else self.model)
         self.mistake = ""
         if self.model is None:
             return
@@ -238,6 +236,14 @@ class Gang:
         warnings = list(definition.warnings)
         self._style, self._timeout = read_parameters(self.model.metadata.annotations, warnings)
         self.definition, self.warnings = definition, tuple(warnings)
+
+    def _next_model(self) -> Pod | None:
+        """At first the oldest member. It goes on speaking for the gang for as long as it stays."""
+        last = self.members.get(self.model.metadata.uid) if self.model else None
+        members = (each for each in chain([last] if last else [], self.members.values()) if each.standing in STAYING)
+        covers = self.id.source.covers_application
+        pods = (each.pod for each in members if not covers or each.pod.metadata.annotations.get(TASK_GROUPS))
+        return next(pods, None) if self.model else min(pods, key=created_at, default=None)
 
     def _adopt_found(self) -> None:
         if not self._found:

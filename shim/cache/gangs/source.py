@@ -20,13 +20,6 @@ REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY = "ykshim.io/required-topology", "ykshim.i
 KUEUE = "kueue.x-k8s.io/"
 MEMBERS = "members"  # the only task group of a gang that has no others
 
-_TOPOLOGY_ANNOTATIONS = {
-    REQUIRED_TOPOLOGY: True,
-    PREFERRED_TOPOLOGY: False,
-    KUEUE + "podset-required-topology": True,
-    KUEUE + "podset-preferred-topology": False,
-}
-
 
 class Unusable(Exception):
     """The gang's definition is missing or has a mistake. Its pods wait, with this message as their reason."""
@@ -100,12 +93,14 @@ class Membership(NamedTuple):
     job_successes: int = 0  # of its task group, as its Job counts them
 
 
-def topology_of(*objects: Metadata) -> Topology | None:
+def topology_of(
+    *objects: Metadata, required: str = REQUIRED_TOPOLOGY, preferred: str = PREFERRED_TOPOLOGY
+) -> Topology | None:
     """The first that their annotations state."""
     for meta in objects:
-        for annotation, required in _TOPOLOGY_ANNOTATIONS.items():
+        for annotation in (required, preferred):
             if key := meta.annotations.get(annotation, "").strip():
-                return Topology(key, required)
+                return Topology(key, annotation == required)
     return None
 
 

@@ -157,3 +157,16 @@ def test_nothing_is_left_of_a_gang_once_its_pods_are_gone():
         rig.delete("Pod", f"g-{index}")
     rig.advance(1000)
     assert (rig.cache.tasks.gangs.all(), rig.cache.tasks.apps.by_id, rig.cache.idle_time()) == ([], {}, None)
+
+
+@pytest.mark.parametrize(
+    ("completions", "status"), [(3, {"failedIndexes": "0-1"}), (None, {"succeeded": 1})], ids=["indexed", "work queue"]
+)
+def test_a_member_that_its_job_will_not_replace_does_not_break_the_gang(completions, status):
+    rig, job = Rig(), make.job("g", 3, annotations=make.GANG)
+    job["spec"]["completions"] = completions
+    rig.apply(node("n1"), job, *(make.in_job(job, f"g-{index}") for index in range(3)))
+    rig.bind()
+    finish(rig, "g-0", "Failed"), finish(rig, "g-1", "Failed" if completions else "Succeeded")
+    rig.apply(job | {"status": status})
+    assert (progress(rig, "g-2")[1], kept(rig)) == (0, {})
