@@ -19,6 +19,8 @@ from tests.chaos.state import (
 from tests.support.queues import PREFIX
 
 TASK_GROUP = PREFIX + "task-group-name"
+RECOVERY_QUEUE = "root.@recovery@"
+FOREIGN = "foreign-"  # begins the names of the other scheduler's pods and claims
 
 
 def violations(history):
@@ -32,39 +34,34 @@ def violations(history):
 
 def unsettled(state):
     """What the scheduler, or the controller manager after it, still has to do."""
-    return [*_left_waiting(state), *_held_for_nobody(state)]
+    return [*_left_waiting(state), *_held_for_nobody(state), *_given_twice(state.holders())]
 
 
 class _Checker:
     """No scheduler can know of a change that is still on its way to it, so a quota counts at the highest that it has
-    been, and pods on a node that was once removed do not count toward it."""
+    been. A queue's pods count whatever their namespace or application, also on a node that is gone."""
 
     def __init__(self):
         self._objects = {kind: {} for kind in PATHS}
         self._capacities = {}
         self._highest = defaultdict(dict)
-        self._removed = set()
 
     def apply(self, change):
         before = self._objects[change.kind].pop(change.name, None)
         if change.current:
             self._objects[change.kind][change.name] = change.current
         state = State(self._objects)
-        if change.kind == "Node":
-            self._note_node(change.name, change.current)
+        if change.kind == "Node" and change.current:
+            self._capacities[change.name] = capacity(change.current)
         elif change.kind == "ConfigMap":
             self._note_quotas(state.quotas() or {})
         elif change.kind == "ResourceClaim":
-            yield from _given_twice(state)
+            # What the other scheduler takes from under us is a clash that must end, which `unsettled` checks.
+            ours = {key: [it for it in claims if not it.startswith(FOREIGN)] for key, claims in state.holders().items()}
+            yield from _given_twice(ours)
             yield from _without_claims(state, [pod for pod in state.bound if change.name in claim_names(pod)])
         elif change.kind == "Pod" and before and change.current and node_of(change.current) != node_of(before):
             yield from self._admission(state, change.current)
-
-    def _note_node(self, name, node):
-        if node:
-            self._capacities[name] = capacity(node)
-        else:
-            self._removed.add(name)
 
     def _note_quotas(self, quotas):
         for queue, maximum in quotas.items():
@@ -75,15 +72,19 @@ class _Checker:
         node, queue = node_of(pod), label(pod, "queue")
         if (used := state.cpus_on(node)) > self._capacities[node]:
             yield f"{name_of(pod)} overcommits {node}: {used:g} of {self._capacities[node]} CPUs"
-        usage = state.usage(queue, except_on=self._removed)
+        elif used + state.cpus_nominated(node, pod) > self._capacities[node]:
+            yield f"{name_of(pod)} takes what a nominated pod needs on {node}"
+        if queue == RECOVERY_QUEUE:
+            yield f"{name_of(pod)} starts in {queue}"
+        usage = state.usage(queue)
         for resource, maximum in self._highest[queue].items():
             if usage[resource] > maximum:
                 yield f"{name_of(pod)} exceeds the quota of {queue}: {usage[resource]:g} of {maximum} {resource}"
         yield from _without_claims(state, [pod])
 
 
-def _given_twice(state):
-    for (node, device), claims in state.holders().items():
+def _given_twice(holders):
+    for (node, device), claims in holders.items():
         if len(claims) > 1:
             yield f"{device} of {node} is given to {' and '.join(sorted(claims))}"
 
@@ -108,11 +109,11 @@ def _held_for_nobody(state):
 def _left_waiting(state):
     """A gang's members go together or not at all, and any other pod goes alone."""
     units = defaultdict(list)
-    for pod in state.pending:
+    for pod in (pod for pod in state.pending if label(pod, "queue") != RECOVERY_QUEUE):
         in_gang = TASK_GROUP in pod["metadata"].get("annotations", {})
         units[label(pod, "app-id") if in_gang else name_of(pod)].append(pod)
     for name, pods in units.items():
-        if _within_quota(state, pods) and _seats(state, pods[0]) >= len(pods):
+        if _within_quota(state, pods) and _capacity_for(state, pods[0]) >= len(pods):
             yield f"{name} fits but waits: {[condition.get('message') for condition in _conditions(pods[0])]}"
 
 
@@ -132,18 +133,18 @@ def _within_quota(state, pods):
     return all(usage[resource] + wanted[resource] <= maximum[resource] for resource in maximum)
 
 
-def _seats(state, pod):
-    """How many pods like this one the nodes have room for."""
+def _capacity_for(state, pod):
+    """How many pods like this one the nodes can take."""
     claims = state.claims_of([pod])
     if any("deletionTimestamp" in claim["metadata"] for claim in claims) or _lacks_a_named_claim(state, pod):
         return 0
     tied_to = {node for claim in claims for node, _ in devices(claim)}
-    gpus, free_gpus, seats = _gpus_wanted(state, [pod]), state.free_gpus(), 0
+    gpus, free_gpus, copies = _gpus_wanted(state, [pod]), state.free_gpus(), 0
     for name, node in state.nodes.items():
         if not node["spec"].get("unschedulable") and tied_to <= {name}:
-            by_cpu = max(0, capacity(node) - state.cpus_on(name)) // cpus(pod)
-            seats += min(by_cpu, free_gpus[name] // gpus) if gpus else by_cpu
-    return seats
+            by_cpu = max(0, capacity(node) - state.cpus_on(name) - state.cpus_nominated(name, pod)) // cpus(pod)
+            copies += min(by_cpu, free_gpus[name] // gpus) if gpus else by_cpu
+    return copies
 
 
 def _lacks_a_named_claim(state, pod):

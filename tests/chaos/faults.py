@@ -53,14 +53,14 @@ class Faults:
         self._dealt["silent watch"] += 1
 
     def hit_a_process(self):
-        member, blow = self._dice.choice(self._fleet.members), self._dice.choice(("kill", "kill", "stop", "pause"))
-        if blow == "kill":
+        member, fault = self._dice.choice(self._fleet.members), self._dice.choice(("kill", "kill", "stop", "pause"))
+        if fault == "kill":
             member.kill()
-        elif blow == "stop":
+        elif fault == "stop":
             member.terminate()
         else:
             member.pause(self._dice.uniform(0.3, 1.7) * LEASE_SECONDS)
-        self._dealt[f"{blow} {member.name.partition('-')[0]}"] += 1
+        self._dealt[f"{fault} {member.name.partition('-')[0]}"] += 1
 
     def lay_an_ambush(self):
         """The leader is to be killed between the writes of one decision."""

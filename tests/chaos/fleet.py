@@ -81,6 +81,9 @@ class Fleet:
         return self
 
     def __exit__(self, *_):
+        self.kill()
+
+    def kill(self):
         for member in self.members:
             member.kill()
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from shim.sandbox.manifests import GPU_CLASS
 from tests.support.queues import PREFIX
 
+OURS = "yunikorn"
 CPU = "vcore"
 GPU = f"{GPU_CLASS}.deviceclass.resource.k8s.io/devices"
 
@@ -19,7 +20,12 @@ def node_of(pod):
 
 
 def label(pod, name):
-    return pod["metadata"].get("labels", {}).get(PREFIX + name, "")
+    """Or the annotation of that name."""
+    return (pod["metadata"].get("annotations", {}) | pod["metadata"].get("labels", {})).get(PREFIX + name, "")
+
+
+def is_ours(pod):
+    return pod["spec"]["schedulerName"] == OURS
 
 
 def cpus(pod):
@@ -47,24 +53,34 @@ def reservers(claim):
 
 
 class State:
-    def __init__(self, objects):
-        self.objects = objects
+    def __init__(self, objects, last_good=None):
+        """`last_good` are the quotas that count while the configuration is invalid."""
+        self.objects, self._last_good = objects, last_good
         self.nodes, self.claims = objects["Node"], objects["ResourceClaim"]
         live = [pod for pod in objects["Pod"].values() if pod["status"]["phase"] not in ("Succeeded", "Failed")]
         self.bound = [pod for pod in live if node_of(pod)]
-        self.pending = [pod for pod in live if not node_of(pod)]
+        self.pending = [pod for pod in live if not node_of(pod) and is_ours(pod)]
+        self._foreign_pending = [pod for pod in live if not node_of(pod) and not is_ours(pod)]
 
     def quotas(self):
-        """Queue -> resource -> maximum. None while the document is invalid."""
+        """Queue -> resource -> maximum."""
         config = self.objects["ConfigMap"].get("yunikorn-configs")
         try:
             queues = json.loads(config["data"]["queues.yaml"])["partitions"][0]["queues"][0]["queues"] if config else []
-        except ValueError:
-            return None
+        except (ValueError, KeyError):
+            return self._last_good
         return {f"root.{queue['name']}": queue["resources"].get("max", {}) for queue in queues}
 
     def cpus_on(self, node):
         return sum(cpus(pod) for pod in self.bound if node_of(pod) == node)
+
+    def cpus_nominated(self, node, against):
+        """Those that another scheduler's pods have been promised, and that the pod `against` may not take."""
+        return sum(
+            cpus(pod)
+            for pod in self._foreign_pending
+            if pod["status"].get("nominatedNodeName") == node and pod["spec"]["priority"] >= against["spec"]["priority"]
+        )
 
     def holders(self):
         holders = defaultdict(list)
@@ -83,8 +99,8 @@ class State:
         names = dict.fromkeys(name for pod in pods for name in claim_names(pod))
         return [self.claims[name] for name in names if name in self.claims]
 
-    def usage(self, queue, except_on=()):
-        pods = [pod for pod in self.bound if label(pod, "queue") == queue and node_of(pod) not in except_on]
+    def usage(self, queue):
+        pods = [pod for pod in self.bound if label(pod, "queue") == queue]
         return {CPU: sum(map(cpus, pods)), GPU: sum(len(devices(claim)) for claim in self.claims_of(pods))}
 
 

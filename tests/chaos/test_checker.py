@@ -3,11 +3,11 @@
 import pytest
 
 from shim.sandbox import manifests
-from tests.chaos.checker import unsettled, violations
+from tests.chaos.checker import RECOVERY_QUEUE, unsettled, violations
 from tests.chaos.recorder import Recorder, present
 from tests.chaos.state import CPU, State
 from tests.chaos.workload import gang, queues
-from tests.support.queues import config_map, queued
+from tests.support.queues import PREFIX, config_map, queued
 
 
 @pytest.fixture
@@ -45,8 +45,16 @@ def test_an_overcommitment_is_seen_though_it_is_over_at_once(cluster, recorder):
     assert broken(recorder) == ["second overcommits n1: 3 of 2 CPUs"]
 
 
-def test_an_exceeded_quota(cluster, recorder):
+def test_a_pod_in_the_place_of_a_nominated_one_or_in_the_recovery_queue(cluster, recorder):
+    cluster.create(manifests.pod("theirs", cpu=2, scheduler="other") | {"status": {"nominatedNodeName": "n1"}})
+    bind(cluster, manifests.pod("p", cpu=1, annotations={PREFIX + "queue": RECOVERY_QUEUE}))
+    assert broken(recorder) == ["p takes what a nominated pod needs on n1", "p starts in root.@recovery@"]
+
+
+def test_an_exceeded_quota_though_the_node_is_gone_and_the_configuration_empty(cluster, recorder):
     bind(cluster, queued("first", "capped"))
+    cluster.delete("Node", "n1")
+    cluster.patch("ConfigMap", "yunikorn-configs", {"data": {"queues.yaml": ""}}, "yunikorn")
     bind(cluster, queued("second", "capped"))
     assert broken(recorder) == ["second exceeds the quota of root.capped: 2 of 1 vcore"]
 
@@ -55,7 +63,7 @@ def test_a_device_given_twice_and_held_for_nobody(cluster, recorder):
     allocate(cluster, "a")
     allocate(cluster, "b")
     assert broken(recorder) == ["gpu-0 of n1 is given to a and b"]
-    assert waiting(cluster) == [f"claim {name} holds devices for no running pod" for name in "ab"]
+    assert waiting(cluster) == [*(f"claim {name} holds devices for no running pod" for name in "ab"), *broken(recorder)]
 
 
 def test_a_pod_bound_without_its_claim(cluster, recorder):

@@ -6,8 +6,8 @@ from itertools import count
 
 from shim.sandbox import manifests
 from shim.sandbox.api import AdminError
-from tests.chaos.checker import TASK_GROUP
-from tests.chaos.state import CPU, GPU
+from tests.chaos.checker import FOREIGN, RECOVERY_QUEUE, TASK_GROUP
+from tests.chaos.state import CPU, GPU, claim_names, name_of, node_of
 from tests.support.queues import PREFIX, config_map, document, queue, queued
 
 NODES = ("n0", "n1", "n2", "n3")
@@ -17,6 +17,8 @@ QUEUES = ("capped", "open")
 TOP_QUOTA = {CPU: 9, GPU: 5}
 TEMPLATE, URGENT = "one-gpu", "urgent"
 MAX_JOBS = 16
+NOMINEE = f"{FOREIGN}nominee"
+INVALID = ({"queues.yaml": "partitions: ["}, {"queues.yaml": ""}, {"queues.yaml": None, "queues.yml": "partitions: []"})
 
 
 def claim_template():
@@ -42,6 +44,10 @@ def queues(quota):
     return document(queue("capped", max=quota), queue("open"))
 
 
+def _bound_at(pod):
+    return next(each["lastTransitionTime"] for each in pod["status"]["conditions"] if each["type"] == "PodScheduled")
+
+
 class Workload:
     """What it does depends on the seed alone, never on what the scheduler has done."""
 
@@ -57,21 +63,40 @@ class Workload:
         for name in NODES:
             api.create(manifests.node(name, cpu=CPUS_PER_NODE))
             api.create(manifests.gpu_slice(name, GPUS_PER_NODE))
+        for name in QUEUES:
+            if not api.find("Namespace", name):
+                api.create(manifests.namespace(name))
+        api.create(manifests.pod(NOMINEE, cpu=2, scheduler="other"))
+        api.patch_status("Pod", NOMINEE, {"nominatedNodeName": NODES[0]})
 
     def step(self):
         moves = {self._submit: 10, self._withdraw: 3, self._reconfigure: 1, self._cordon: 1, self._flicker: 2}
         self._dice.choices(list(moves), list(moves.values()))[0]()
 
-    def mend(self):
+    def restore(self):
         """Bring back what was taken away, and leave a valid configuration with the highest quota."""
         for manifest in self._absent.values():
             self._api.create(manifest)
-        self._configure(queues(TOP_QUOTA))
+        self._configure({"queues.yaml": queues(TOP_QUOTA)})
+
+    def spoil_the_configuration(self):
+        self._configure(self._dice.choice(INVALID))
+
+    def take_a_device_twice(self, state):
+        """As a scheduler does that has not yet seen our claim."""
+        ours = max((pod for pod in state.bound if claim_names(pod)), key=_bound_at)
+        name, (claim,) = f"{FOREIGN}late", state.claims_of([ours])
+        allocation = {key: claim["status"]["allocation"][key] for key in ("devices", "nodeSelector")}
+        self._api.create(manifests.gpu_claim(name))
+        pod = self._api.create(manifests.pod(name, cpu=0, scheduler="other", claims=[name], nodeName=node_of(ours)))
+        consumer = {"resource": "pods", "name": name, "uid": pod["metadata"]["uid"]}
+        self._api.patch_status("ResourceClaim", name, {"allocation": allocation, "reservedFor": [consumer]})
 
     def refill(self):
         """Replace all jobs by pods that need every CPU, every GPU and the whole quota, so that any leak shows."""
         for name in NODES:
             self._api.patch("Node", name, {"spec": {"unschedulable": False}})
+        self._api.delete("Pod", NOMINEE)
         while self._jobs:
             self._withdraw()
         for index in range(len(NODES) * CPUS_PER_NODE):
@@ -84,7 +109,9 @@ class Workload:
     def _submit(self):
         if len(self._jobs) >= MAX_JOBS:
             self._withdraw()
-        make = self._dice.choice((self._plain, self._templated, self._two_claims, self._sharing, self._gang))
+        dodges = (self._namesake, self._without_id, self._in_recovery, self._joining)
+        usual = (self._plain, self._templated, self._two_claims, self._sharing, self._gang)
+        make = self._dice.choice(usual + usual + dodges)
         job = make(f"job-{next(self._numbers)}", self._dice.choice(QUEUES))
         self._jobs.append(job)
         for manifest in job:
@@ -93,6 +120,28 @@ class Workload:
     def _plain(self, name, path):
         urgency = {"priorityClassName": URGENT} if self._dice.random() < 0.3 else {}
         return [queued(name, path, cpu=self._dice.randint(1, 4), **urgency)]
+
+    def _namesake(self, name, _):
+        """Two teams use one application id."""
+        return [queued(f"{name}-{path}", path, app=name, cpu=2, namespace=path) for path in reversed(QUEUES)]
+
+    def _without_id(self, name, _):
+        return [
+            manifests.pod(f"{name}-{path}", cpu=2, labels={PREFIX + "queue": f"root.{path}"})
+            for path in reversed(QUEUES)
+        ]
+
+    def _in_recovery(self, name, _):
+        return [
+            manifests.pod(name, cpu=1, labels={PREFIX + "app-id": name}, annotations={PREFIX + "queue": RECOVERY_QUEUE})
+        ]
+
+    def _joining(self, name, _):
+        """Two queues share one claim."""
+        return [
+            manifests.gpu_claim(name, 2),
+            *(queued(f"{name}-{path}", path, claims=[name]) for path in reversed(QUEUES)),
+        ]
 
     def _templated(self, name, path):
         pod = with_gpu(queued(name, path))
@@ -114,14 +163,14 @@ class Workload:
     def _withdraw(self):
         for manifest in self._jobs.pop(self._dice.randrange(len(self._jobs))) if self._jobs else ():
             with suppress(AdminError):  # It may have been preempted.
-                self._api.delete(manifest["kind"], manifest["metadata"]["name"])
+                self._api.delete(manifest["kind"], name_of(manifest), manifest["metadata"]["namespace"])
 
     def _reconfigure(self):
         quota = {resource: self._dice.randint(1, top) for resource, top in TOP_QUOTA.items()}
-        self._configure(queues(quota) if self._dice.random() < 0.8 else "partitions: [")
+        self._configure({"queues.yaml": queues(quota)} if self._dice.random() < 0.7 else self._dice.choice(INVALID))
 
-    def _configure(self, text):
-        self._api.patch("ConfigMap", "yunikorn-configs", {"data": {"queues.yaml": text}}, "yunikorn")
+    def _configure(self, data):
+        self._api.patch("ConfigMap", "yunikorn-configs", {"data": {"queues.yml": None, **data}}, "yunikorn")
 
     def _cordon(self):
         name = self._dice.choice([name for name in NODES if name not in self._absent])
