@@ -33,6 +33,8 @@ QUIET_SECONDS = 1.0
 MAX_DELAY_SECONDS = 15.0
 # One pod that wants devices is seldom the last, and the next may be placed before we have seen it.
 MEMORY_SECONDS = 60.0
+# Undoing a clash is second best: kube-scheduler then takes the device for free, though its own claim holds it.
+PAUSE_SECONDS = 0.25
 
 _ANY_NODE = ""
 
@@ -98,13 +100,13 @@ class Contenders:
 
     def delay(self, task: Task, node: NodeRecord, load: Load, waited: float) -> float:
         """How much longer a decision that has `waited` should wait, unless the other pods are placed sooner."""
-        if not self._class_of:
+        if not self._classes:
             return 0.0
         now = self._clock()
         contenders = self._contenders(task, node, load)
         progress = (self._progress.get((each.scheduler, each.unschedulable), -inf) for each in contenders)
         if (latest := max(progress, default=None)) is None:
-            return 0.0
+            return max(0.0, PAUSE_SECONDS - waited) if self.want_devices_of(task, node) else 0.0
         if task.yielding_since is None:
             task.yielding_since = now
         return max(0.0, min(max(now - waited, latest) + QUIET_SECONDS, task.yielding_since + MAX_DELAY_SECONDS) - now)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.cache.foreign_pods import MAX_DELAY_SECONDS, MEMORY_SECONDS, QUIET_SECONDS
+from shim.cache.foreign_pods import MAX_DELAY_SECONDS, MEMORY_SECONDS, PAUSE_SECONDS, QUIET_SECONDS
 from shim.sandbox import manifests
 from si_proto import si_pb2
 from tests.support import devices
@@ -117,7 +117,7 @@ def test_devices_are_contested_however_they_are_asked_for_and_a_little_longer(wi
     rig.apply(theirs(**wish))
     assert (delay(rig), contested()) == (QUIET_SECONDS, True)
     rig.delete("Pod", "theirs")
-    assert (delay(rig), contested()) == (0, True)
+    assert (delay(rig), contested()) == (PAUSE_SECONDS, True)
     rig.advance(MEMORY_SECONDS)
     assert not contested()
 
