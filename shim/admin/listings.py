@@ -18,8 +18,8 @@ from shim.admin.queries import Batches, Queries
 from shim.admin.replies import array, json_reply, streamed_reply
 from shim.admin.workloads import Filter
 from shim.cache.cache import Cache
-from shim.cache.loads import Load
 from shim.cache.nodes import NodeRecord
+from shim.cache.records import Load
 from shim.cache.states import NodeState
 from shim.model.fragmentation import FRAGMENTATION_QUERY, Fragmentation, NodeGpus
 

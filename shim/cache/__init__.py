@@ -1,1 +1,1 @@
-"""What Kubernetes says, what the core has been told, and the difference. No I/O."""
+"""What Kubernetes says, what has been sent to the core, and the difference. No I/O."""

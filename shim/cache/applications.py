@@ -3,15 +3,13 @@
 from collections.abc import Callable, Container
 from functools import partial
 
-from shim.cache.actions import Actions
 from shim.cache.batch import Batch
 from shim.cache.gangs.source import Membership
 from shim.cache.gangs.task_groups import TASK_GROUPS, write_task_groups
 from shim.cache.machines import StateMachine
 from shim.cache.pod_facts import created_at
 from shim.cache.reader import PodReader
-from shim.cache.records import GANG_TIMEOUT, AppRecord, Refusal, Task
-from shim.cache.shared import Shared
+from shim.cache.records import GANG_TIMEOUT, Actions, AppRecord, Refusal, Shared, Task
 from shim.cache.states import APPLICATION, AppState
 from shim.cache.submission import AppKey, Submission
 from shim.config.names import RECOVERY, ROOT
@@ -126,7 +124,7 @@ class Applications:
             app.created_at = 0
             app.failure = Refusal("ApplicationRejected", f"application {app_id} was rejected: {reason}")
             for task in list(app.tasks):
-                task.told = None
+                task.sent = None
                 self._reconsider(task)
 
     def updated(self, update: si_pb2.UpdatedApplication) -> None:
@@ -152,7 +150,7 @@ class Applications:
             for task in list(app.tasks):
                 self._resend(task, cause)
 
-    def forget_told(self, cause: str) -> None:
+    def forget_sent(self, cause: str) -> None:
         self._complete_idle(cause)
         self._removed.clear()
         for app in self.by_id.values():

@@ -9,7 +9,6 @@ import structlog
 
 from shim import __version__
 from shim.cache import inputs
-from shim.cache.actions import Actions
 from shim.cache.batch import Batch, Cut
 from shim.cache.decisions import WINDOW, Decisions
 from shim.cache.device_clashes import DeviceClashes
@@ -19,8 +18,7 @@ from shim.cache.mirror import Mirror
 from shim.cache.nodes import Nodes
 from shim.cache.placeholders import Placeholders, is_placeholder
 from shim.cache.reader import PodReader
-from shim.cache.records import Task
-from shim.cache.shared import Shared
+from shim.cache.records import Actions, Shared, Task
 from shim.cache.states import NodeState
 from shim.cache.tasks import Tasks
 from shim.config.configmaps import Settings
@@ -82,8 +80,8 @@ class Cache:
         self.cut_objects: Cut = batches
         self.rm_id = ""
         self.standing_by = False  # the core is kept up to date, but may not decide
-        self.synced = False  # the core has been told everything, and may decide
-        self._told_settings: Settings | None = None
+        self.synced = False  # the core has been sent everything, and may decide
+        self._sent_settings: Settings | None = None
 
     def apply(self, event: inputs.Input) -> list[Request]:
         """The one entrance. Only `Sent` gives requests."""
@@ -103,12 +101,12 @@ class Cache:
             case inputs.SettingsChanged():
                 self._configure(event.settings)
             case inputs.RegistrationBegun():
-                self._told_settings = self.reader.settings
+                self._sent_settings = self.reader.settings
                 self.rm_id = self.rm_id or self.reader.settings.cluster_id
             case inputs.Registered():
                 self.shared.registration = event.registration
             case inputs.Lost():
-                self._forget_told(event.cause)
+                self._forget_sent(event.cause)
             case inputs.Led():
                 self.standing_by = False
                 self.tasks.adopt_nominations()
@@ -193,20 +191,20 @@ class Cache:
         self.reader.settings = settings
         self.shared.changed()
 
-    def _forget_told(self, cause: str) -> None:
+    def _forget_sent(self, cause: str) -> None:
         self.shared.registration, self.shared.next_sequence, self.synced = "", 1, False
-        self.mirror.forget_told()
-        self.nodes.forget_told(cause)
-        self.tasks.forget_told(cause)
-        self.nominated_pods.forget_told()
-        self.decisions.forget_told()
-        self.device_clashes.forget_told()
-        self.placeholders.forget_told()
+        self.mirror.forget_sent()
+        self.nodes.forget_sent(cause)
+        self.tasks.forget_sent(cause)
+        self.nominated_pods.forget_sent()
+        self.decisions.forget_sent()
+        self.device_clashes.forget_sent()
+        self.placeholders.forget_sent()
 
     def _differences(self) -> list[Request]:
         batch = Batch(self.shared.next_sequence)
-        if (settings := self.reader.settings) is not self._told_settings:
-            self._told_settings = settings
+        if (settings := self.reader.settings) is not self._sent_settings:
+            self._sent_settings = settings
             update = si_pb2.UpdateConfigurationRequest(
                 rmID=self.rm_id,
                 policyGroup=settings.policy_group,
@@ -218,9 +216,9 @@ class Cache:
         # A core that may decide must hear of all changes at once. One that may not can take a large cluster in parts.
         self.tasks.differences(batch, math.inf if self.synced else PODS_PER_BATCH)
         self.nominated_pods.differences(batch)
-        self.nodes.differences(batch, may_open=self.tasks.all_told)
+        self.nodes.differences(batch, may_open=self.tasks.all_sent)
         news = self.decisions.news()
-        if not self.tasks.all_told:
+        if not self.tasks.all_sent:
             self.shared.changed()
         elif not (self.synced or self.standing_by or self.nodes.unanswered):
             self.synced = news.synced = True
@@ -280,7 +278,7 @@ class Cache:
             log.warning("the core passed over something", cause=message)
 
     def _pod(self, key: str, pod: Pod | None) -> None:
-        """A placeholder pod only shows room that the core counts already."""
+        """A placeholder pod only shows a reservation that the core counts already."""
         placeholder = pod is not None and is_placeholder(pod) and self.reader.is_ours(pod)
         self.placeholders.watched(key, pod if placeholder else None)
         known = self.tasks.by_key.get(key)

@@ -1,11 +1,9 @@
 """The core's decisions, from their arrival to their outcome, checked against the newest cache."""
 
-from shim.cache.actions import Actions
 from shim.cache.foreign_pods import Contenders, NominatedPods
 from shim.cache.inputs import Bound, Entrance, NotBound, Settled, VictimsStay
 from shim.cache.nodes import Nodes
-from shim.cache.records import Refusal, Task
-from shim.cache.shared import Shared
+from shim.cache.records import Actions, Refusal, Shared, Task
 from shim.cache.states import TaskState
 from shim.cache.tasks import Tasks
 from shim.model.resources import kubernetes_name
@@ -93,7 +91,7 @@ class Decisions:
             return f"node {task.node} is gone"
         if node.changed_at > decision.sequence:
             return f"node {task.node} has changed"
-        if task.told is None or task.told.facts != task.facts:
+        if task.sent is None or task.sent.facts != task.facts:
             return "the pod has changed"
         load = self._tasks.loads.by_node[task.node]
         if (load.arrival_at if task.facts.minds_neighbours else load.repellent_at) > decision.sequence:
@@ -151,7 +149,7 @@ class Decisions:
                 self._actions.event(task, "PodBindFailure", outcome.cause, warning=True)
             self._tasks.withdraw(task, outcome.cause, stale=outcome.stale)
 
-    def forget_told(self) -> None:
+    def forget_sent(self) -> None:
         self._unsettled.clear()
         self._received = self._acknowledged = 0
 
@@ -165,4 +163,4 @@ class Decisions:
 
     def _asking(self, uid: str, revision: int) -> Task | None:
         task = self._tasks.by_uid.get(uid)
-        return task if task and task.state == TaskState.SCHEDULING and task.told and task.revision == revision else None
+        return task if task and task.state == TaskState.SCHEDULING and task.sent and task.revision == revision else None

@@ -34,7 +34,7 @@ class DeviceClashes:
         else:
             self._by_claim.pop(clash.claim, None)
 
-    def forget_told(self) -> None:
+    def forget_sent(self) -> None:
         self._by_claim.clear()
 
     def losers(self, now: float) -> Iterator[tuple[Task, str]]:

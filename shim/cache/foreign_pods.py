@@ -12,13 +12,11 @@ from math import inf
 import msgspec
 
 from shim.cache.batch import Batch
-from shim.cache.loads import Load
 from shim.cache.mirror import Mirror
 from shim.cache.nodes import NodeRecord
 from shim.cache.pod_facts import PodFacts, write_ask
 from shim.cache.reader import PodReader
-from shim.cache.records import Task
-from shim.cache.shared import Shared
+from shim.cache.records import Load, Shared, Task
 from shim.cache.tasks import FINISHED_PHASES
 from shim.kube.objects import Pod
 from shim.model.devices import IMPLICIT_RESOURCE_PREFIX, DeviceClass, DeviceGrant, ResourceSlice
@@ -254,7 +252,7 @@ class NominatedPods:
         priority = task.pod.spec.priority
         return any(each.since > sequence and each.pod.spec.priority >= priority for each in self._by_node[task.node])
 
-    def forget_told(self) -> None:
+    def forget_sent(self) -> None:
         self._ended.clear()
         self._unsent = dict.fromkeys(self._by_key.values())
         for each in self._unsent:

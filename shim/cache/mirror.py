@@ -23,7 +23,7 @@ class Mirror:
         self._changed, self._enter = changed, enter or self.apply
         self._objects: defaultdict[str, dict[str, KubeObject]] = defaultdict(dict)
         self._listeners: defaultdict[str, dict[Listener, None]] = defaultdict(dict)
-        self._untold: dict[tuple[str, str], None] = {}
+        self._unsent: dict[tuple[str, str], None] = {}
         # Only for these is a watch event compared by version, so a restored API server cannot freeze the mirror.
         self._ahead_of_watch: set[tuple[str, str]] = set()
 
@@ -78,12 +78,12 @@ class Mirror:
             self._ahead_of_watch.add((kind, key))
             self._store(kind, key, current)
 
-    def forget_told(self) -> None:
-        self._untold = {(kind, key): None for kind, key, _ in self.everything()}
+    def forget_sent(self) -> None:
+        self._unsent = {(kind, key): None for kind, key, _ in self.everything()}
 
     def differences(self) -> Iterator[sync_pb2.Object]:
-        untold, self._untold = self._untold, {}
-        for kind, key in untold:
+        unsent, self._unsent = self._unsent, {}
+        for kind, key in unsent:
             current = self._objects[kind].get(key)
             yield sync_pb2.Object(kind=kind, key=key, json=msgspec.json.encode(current) if current else b"")
 
@@ -96,7 +96,7 @@ class Mirror:
             objects[key] = current
         if _without_version(known) != _without_version(current):
             if kind not in workloads.KINDS:
-                self._untold[kind, key] = None
+                self._unsent[kind, key] = None
                 self._changed()
             for listener in list(self._listeners[kind]):
                 listener(key)

@@ -1,4 +1,4 @@
-"""The node cache: what Kubernetes says of each node, what runs on it, and how far the core has been told."""
+"""The node cache: what Kubernetes says of each node, what runs on it, and what has been sent to the core."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import msgspec
 
 from shim.cache.batch import Batch
 from shim.cache.machines import StateMachine
-from shim.cache.shared import Shared
+from shim.cache.records import Shared
 from shim.cache.states import NODE, OPEN_STATES, NodeState
 from shim.kube.objects import Node
 from shim.model.resources import Resources, from_quantities
@@ -41,7 +41,7 @@ class NodeRecord:
     changed_at: int
     backoff: Backoff
     state: str = NodeState.NEW.value
-    told: NodeFacts | None = None  # set while the core may have the node
+    sent: NodeFacts | None = None  # set while the core may have the node
     created_at: int = 0
     not_ready: str = ""  # why, in the words of its Ready condition
 
@@ -89,26 +89,26 @@ class Nodes:
         if record := self._awaiting(name, sequence):
             self._reject(record, reason)
 
-    def forget_told(self, cause: str) -> None:
+    def forget_sent(self, cause: str) -> None:
         self._decommissioned.clear()
         self.unanswered.clear()
         for record in self.by_name.values():
             self._shared.timers.cancel(record)
-            record.told, record.changed_at = None, 0
+            record.sent, record.changed_at = None, 0
             if record.state != NodeState.NEW:
                 self._machine.fire(record, "CoreLost", cause)
             self._stale[record] = None
 
     def differences(self, batch: Batch, *, may_open: bool) -> None:
-        """Nodes may open once every pod has been told, at the latest in this batch, which puts the pods first."""
+        """Nodes may open once every pod has been sent, at the latest in this batch, which puts the pods first."""
         batch.nodes += [NodeInfo(nodeID=name, action=NodeInfo.DECOMISSION) for name in self._decommissioned]
         self._decommissioned.clear()
         stale, self._stale = self._stale, {}
         for record in stale:
             if record.state == NodeState.NEW:
                 self._create(record, batch)
-            elif record.known_to_core and record.told != record.facts:
-                batch.nodes.append(self._tell(record, NodeInfo.UPDATE))
+            elif record.known_to_core and record.sent != record.facts:
+                batch.nodes.append(self._send(record, NodeInfo.UPDATE))
             if record.state == NodeState.ACCEPTED and not may_open:
                 self._stale[record] = None
             elif record.state == NodeState.ACCEPTED:
@@ -116,17 +116,17 @@ class Nodes:
                 self._follow_standing(record)
 
     def _create(self, record: NodeRecord, batch: Batch) -> None:
-        if record.told:
+        if record.sent:
             batch.nodes.append(NodeInfo(nodeID=record.name, action=NodeInfo.DECOMISSION))
-        batch.nodes.append(self._tell(record, NodeInfo.CREATE_DRAIN))
+        batch.nodes.append(self._send(record, NodeInfo.CREATE_DRAIN))
         record.created_at = batch.first_sequence
         self.unanswered.add(record)
         self._machine.fire(record, "RecoverNode", "sent to the core")
         reason = f"the core did not answer in {ANSWER_SECONDS:g} s"
         self._shared.timers.set(record, ANSWER_SECONDS, partial(self._reject, record, reason))
 
-    def _tell(self, record: NodeRecord, action: NodeInfo.ActionFromRM.ValueType) -> NodeInfo:
-        facts = record.told = record.facts
+    def _send(self, record: NodeRecord, action: NodeInfo.ActionFromRM.ValueType) -> NodeInfo:
+        facts = record.sent = record.facts
         info = NodeInfo(nodeID=record.name, action=action)
         info.attributes["si.io/hostname"], info.attributes["si.io/rackname"] = record.name, "/rack-default"
         write_resources(facts.capacity, info.schedulableResource)
@@ -176,7 +176,7 @@ class Nodes:
     def _remove(self, record: NodeRecord, cause: str) -> None:
         del self.by_name[record.name]
         self._answered(record, "RemoveNode", cause)
-        if record.told:
+        if record.sent:
             self._decommissioned.append(record.name)
         self._recount(record.name)
 

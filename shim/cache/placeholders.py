@@ -60,7 +60,7 @@ class Placeholders:
                 del self._wanted[node]
             self.on_change(node)
 
-    def forget_told(self) -> None:
+    def forget_sent(self) -> None:
         """The next core reports all its reservations."""
         for app_id in list(self._placeholders_of):
             self.reported(GangRoom(application_id=app_id))

@@ -1,21 +1,18 @@
-"""Pods: what Kubernetes says of each, how far its scheduling has come, and what the core has been told."""
+"""Pods: what Kubernetes says of each, how far its scheduling has come, and what has been sent to the core."""
 
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
-from shim.cache.actions import Actions
 from shim.cache.applications import Applications
 from shim.cache.batch import Batch
 from shim.cache.gangs.membership import facts_of_member
 from shim.cache.gangs.source import Membership, Objects
 from shim.cache.gangs.tracker import Gangs
-from shim.cache.loads import Loads
 from shim.cache.machines import StateMachine
 from shim.cache.pod_facts import PodFacts, write_ask
 from shim.cache.reader import PodReader
-from shim.cache.records import GANG_TIMEOUT, AppRecord, Refusal, Task, View
-from shim.cache.shared import Shared
+from shim.cache.records import GANG_TIMEOUT, Actions, AppRecord, Loads, Refusal, Shared, Task, View
 from shim.cache.states import TASK, TaskState
 from shim.cache.submission import conflicts
 from shim.kube.objects import Pod
@@ -102,7 +99,7 @@ class Tasks:
         """The former leader wrote them, and the core must know them before it decides."""
         for task in self.by_uid.values():
             if not task.node and task.nominated != task.pod.status.nominated_node_name:
-                task.nominated, task.told = task.pod.status.nominated_node_name, None
+                task.nominated, task.sent = task.pod.status.nominated_node_name, None
                 self._touch(task)
 
     def namespace_arrived(self) -> None:
@@ -113,13 +110,13 @@ class Tasks:
     def recount(self, node: str) -> None:
         """The core has a new node of that name or none, so the pods on it must be sent again."""
         for task in self.loads.tasks_on(node):
-            if task.told and task.told.node == node:
-                task.told = View(task.told.facts, "") if task.app else None  # it may still count ours, on no node
+            if task.sent and task.sent.node == node:
+                task.sent = View(task.sent.facts, "") if task.app else None  # it may still count ours, on no node
             self._touch(task)
 
     def allocated(self, task: Task, node: str, decision: Decision) -> None:
-        assert task.told
-        task.node, task.decision, task.refusal, task.told = node, decision, None, View(task.told.facts, node)
+        assert task.sent
+        task.node, task.decision, task.refusal, task.sent = node, decision, None, View(task.sent.facts, node)
         self._machine.fire(task, "TaskAllocated", f"the core chose {node}")
         self.gangs.observe(task)
         self.loads.count(task, self._shared.next_sequence)
@@ -145,16 +142,16 @@ class Tasks:
             task.refusal = Refusal("SchedulerError", cause)
         self.reconcile(task)
 
-    def forget_told(self, cause: str) -> None:
-        self.apps.forget_told(cause)
-        self.loads.forget_told()
+    def forget_sent(self, cause: str) -> None:
+        self.apps.forget_sent(cause)
+        self.loads.forget_sent()
         self._moved.clear()
         self._stale.clear()
         for task in self.by_uid.values():
             self._resend(task, cause)
 
     @property
-    def all_told(self) -> bool:
+    def all_sent(self) -> bool:
         return not self._stale
 
     def differences(self, batch: Batch, most: float) -> None:
@@ -166,8 +163,8 @@ class Tasks:
             wanted = self._wanted(task)
             if wanted is None:
                 self._release(task, batch)
-            elif wanted != task.told or task.state == TaskState.PENDING:
-                self._tell(task, wanted, batch)
+            elif wanted != task.sent or task.state == TaskState.PENDING:
+                self._send(task, wanted, batch)
         self.apps.differences(batch)
         self.gangs.differences(batch)
 
@@ -187,7 +184,7 @@ class Tasks:
             task.membership = found
             self.gangs.follow(task, objects)
             return found != before
-        if task.told:
+        if task.sent:
             self._moved.append(_release_of(task))
         self._resend(task, "it has joined or left a gang")
         self.gangs.leave(task)
@@ -203,15 +200,15 @@ class Tasks:
 
     def _resend(self, task: Task, cause: str) -> None:
         """The core no longer has the pod."""
-        task.told = None
+        task.sent = None
         if task.state == TaskState.SCHEDULING:
             self._machine.fire(task, "WithdrawTask", cause)
         self._touch(task)
 
     def _wanted(self, task: Task) -> View | None:
         if task.node:
-            being_written = task.state == TaskState.ALLOCATED and task.told and task.told.node
-            return task.told if being_written else View(task.facts, task.node) if self._counted(task) else None
+            being_written = task.state == TaskState.ALLOCATED and task.sent and task.sent.node
+            return task.sent if being_written else View(task.facts, task.node) if self._counted(task) else None
         if task.state not in (TaskState.PENDING, TaskState.SCHEDULING) or task.gone or _is_held(task):
             return None
         if not self._reader.knows_namespace(task.pod):
@@ -219,10 +216,10 @@ class Tasks:
             return None
         return None if task in self._shared.timers else View(task.facts, "")
 
-    def _tell(self, task: Task, view: View, batch: Batch) -> None:
+    def _send(self, task: Task, view: View, batch: Batch) -> None:
         app = task.app
         message = write_ask(task.pod, view.facts, app.name if app else None)
-        task.told, task.revision = view, task.revision + 1
+        task.sent, task.revision = view, task.revision + 1
         message.nodeID, message.facts.revision = view.node, task.revision
         if not view.node:
             message.facts.nominated_node = task.nominated
@@ -240,8 +237,8 @@ class Tasks:
         batch.allocations.append(message)
 
     def _release(self, task: Task, batch: Batch) -> None:
-        if task.told:
-            task.told = None
+        if task.sent:
+            task.sent = None
             batch.releases.append(_release_of(task))
 
     def _complete(self, task: Task) -> None:
@@ -258,10 +255,10 @@ class Tasks:
     def _found_bound(self, task: Task) -> None:
         task.node, task.refusal = task.pod.spec.node_name, None
         if task.app:
-            if not (task.told and task.told.node):
+            if not (task.sent and task.sent.node):
                 self.apps.found_running(task.app)
             if task.state != TaskState.BOUND:
-                task.told = task.told and View(task.told.facts, "")  # whatever the core had chosen, it must hear this
+                task.sent = task.sent and View(task.sent.facts, "")  # whatever the core had chosen, it must hear this
                 self._machine.fire(task, "RecoverTask", f"found on {task.node}")
 
     def _keep_pending(self, task: Task) -> None:
@@ -290,7 +287,7 @@ class Tasks:
             task.refusal = None
 
     def _touch(self, task: Task) -> None:
-        if task.told is None or task.state != TaskState.BOUND or task.told != (task.facts, task.node):
+        if task.sent is None or task.state != TaskState.BOUND or task.sent != (task.facts, task.node):
             self._stale[task] = None
             self._shared.changed()
 

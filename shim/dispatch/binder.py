@@ -25,7 +25,7 @@ BIND_ATTEMPTS = 4
 FIRST_LOOK = 0.02  # seconds until a pod that lets another scheduler go first looks again; later looks are rarer
 NOMINATE_AFTER = 0.5  # seconds of waiting for a volume or device; a shorter wait is not worth a write
 
-MakeWay = Callable[[str], Awaitable[None]]  # clears a node of the placeholder pods whose room is given away
+MakeWay = Callable[[str], Awaitable[None]]  # clears a node of the placeholder pods whose capacity is given away
 
 
 class _Job:

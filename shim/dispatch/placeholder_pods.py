@@ -34,7 +34,7 @@ _UNSCHEDULABLE = {
 
 
 class PlaceholderPods:
-    """Where the core reports no room, as without the flag, it only removes what an earlier scheduler left."""
+    """Where the core reports no reservations, as without the flag, it only removes what an earlier scheduler left."""
 
     def __init__(self, client: KubeClient, cache: Cache, events: Events) -> None:
         self._client, self._cache, self._events = client, cache, events
@@ -56,7 +56,7 @@ class PlaceholderPods:
             retry.cancel()
 
     async def make_way(self, node: str) -> None:
-        """Returns once no placeholder is left on the node whose room the core has given away. Raises BindFailure."""
+        """Returns once no placeholder is left on the node whose capacity has been given away. Raises BindFailure."""
         if writer := self._writers.get(node):
             await asyncio.wait([writer])
         surplus, _ = self._placeholders.differences(node)
@@ -76,7 +76,7 @@ class PlaceholderPods:
             del self._writers[node]
 
     def _next_writes(self, node: str) -> list[Awaitable[object]]:
-        """Deletions first, as they free the room. What has just failed is passed over."""
+        """Deletions first, as they free the capacity. What has just failed is passed over."""
         surplus, missing = self._placeholders.differences(node)
         pods = [pod for pod in surplus if pod.metadata.uid not in self._retries]
         placeholders = [placeholder for placeholder in missing if placeholder not in self._retries]

@@ -8,7 +8,7 @@ import pytest
 
 from shim.admin.server import serving
 from shim.core.rpc import queries
-from shim.core.rpc.timings import Timings
+from shim.core.rpc.sessions import Timings
 from shim.dispatch.link import open_channel
 from shim.sandbox.control_plane import free_port
 from shim.util.addresses import LOOPBACK, Address

@@ -185,9 +185,9 @@ def cache_view(rig):
     # Whether a pod with no queue waits or fails depends on whether its application once had a bound pod.
     comparable = [task for task in tasks.by_uid.values() if task.node or task.app.name != NOWHERE]
     return {
-        "nodes": {name: (node.state, node.facts, node.told) for name, node in rig.cache.nodes.by_name.items()},
+        "nodes": {name: (node.state, node.facts, node.sent) for name, node in rig.cache.nodes.by_name.items()},
         "loads": {name: (load.used, load.occupied, len(load.tasks)) for name, load in tasks.loads.by_node.items()},
-        "tasks": {task.uid: (task.state, task.node, task.facts, task.told) for task in comparable},
+        "tasks": {task.uid: (task.state, task.node, task.facts, task.sent) for task in comparable},
         "told why": {task.uid: bool(task.refusal) for task in comparable if task.state == "Scheduling"},
         "applications": {name: {task.uid for task in app.tasks} for name, app in tasks.apps.by_id.items()},
     }

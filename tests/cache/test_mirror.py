@@ -12,7 +12,7 @@ def version(number, label=None):
     return KubeObject(metadata=Metadata(name="x", resource_version=str(number), labels={"v": label or str(number)}))
 
 
-def told(mirror):
+def sent(mirror):
     return [(change.key, bool(change.json)) for change in mirror.differences()]
 
 
@@ -20,13 +20,13 @@ def told(mirror):
 def mirror():
     mirror = Mirror(lambda: None)
     mirror.watched(KIND, "x", version(5))
-    assert told(mirror) == [("x", True)]
+    assert sent(mirror) == [("x", True)]
     return mirror
 
 
 def test_a_new_version_alone_is_not_told(mirror):
     mirror.watched(KIND, "x", version(6, label="5"))
-    assert told(mirror) == []
+    assert sent(mirror) == []
 
 
 def test_a_watch_that_lags_behind_a_reply_does_not_undo_it(mirror):
@@ -40,7 +40,7 @@ def test_a_reply_brings_back_neither_an_old_version_nor_a_deleted_object(mirror)
     assert mirror.get(KIND, "x", KubeObject) == version(5)
     mirror.watched(KIND, "x", None)
     mirror.replied(KIND, version(6))
-    assert told(mirror) == [("x", False)]
+    assert sent(mirror) == [("x", False)]
 
 
 def test_versions_may_fall_when_the_server_is_restored(mirror):
@@ -49,5 +49,5 @@ def test_versions_may_fall_when_the_server_is_restored(mirror):
 
 
 def test_a_new_core_is_told_all_again(mirror):
-    mirror.forget_told()
-    assert told(mirror) == [("x", True)]
+    mirror.forget_sent()
+    assert sent(mirror) == [("x", True)]

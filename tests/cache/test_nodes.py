@@ -183,7 +183,7 @@ def test_the_pods_of_a_replaced_node_went_with_it_and_are_told_again(shim):
     shim.accept()
     shim.sent()
     shim.see(manifests.node("n1"), uid="second")
-    assert shim.cache.tasks.by_uid["tenant"].told is None
+    assert shim.cache.tasks.by_uid["tenant"].sent is None
     assert shim.sent() == ["DECOMISSION", "CREATE_DRAIN"]
     shim.accept()
     assert shim.sent() == ["tenant", "DRAIN_TO_SCHEDULABLE"]

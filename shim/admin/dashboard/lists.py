@@ -11,8 +11,7 @@ from shim.admin.errors import Refusal
 from shim.admin.queries import Queries
 from shim.admin.workloads import Filter
 from shim.cache.cache import Cache
-from shim.cache.loads import Load
-from shim.cache.records import Task
+from shim.cache.records import Load, Task
 from shim.cache.states import NodeState
 
 Record = dict[str, Any]

@@ -21,7 +21,7 @@ async def pod(inquiry: Inquiry, name: str) -> Record:
         raise Unknown("pod", key, inquiry.visible(cache.tasks.by_key), NOT_WATCHED)
     state, clause = standing(cache, task)
     record: Record = {"name": key, "state": state}
-    if task.told:
+    if task.sent:
         record |= await inquiry.core_part("explain-pod", key=task.uid)
     if (gist := record.pop("gist", "")) and state == "Waiting":
         clause = f"is waiting: {gist}"

@@ -7,8 +7,8 @@ from shim.autoscale.objects import CloudNode, is_protected
 from shim.autoscale.planner.cluster import NodeStore
 from shim.autoscale.planner.policy import Policy
 from shim.cache.cache import Cache
-from shim.cache.loads import Load
 from shim.cache.pod_facts import created_at
+from shim.cache.records import Load
 from shim.kube import kinds
 from shim.kube.objects import Pod
 from shim.model.budgets import PodDisruptionBudget

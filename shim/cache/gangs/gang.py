@@ -1,4 +1,4 @@
-"""One gang: its pods, its definition, and from those what the core should be told and which pods must wait."""
+"""One gang: its pods, its definition, and from those what should be sent to the core and which pods must wait."""
 
 from collections import Counter
 from collections.abc import Iterator

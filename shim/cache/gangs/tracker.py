@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from shim.cache.actions import Actions
 from shim.cache.batch import Batch
 from shim.cache.gangs.controllers import LATE_OWNER
 from shim.cache.gangs.gang import STAYING, Gang, Standing
@@ -14,8 +13,7 @@ from shim.cache.gangs.membership import membership
 from shim.cache.gangs.source import GangId, Membership, Objects
 from shim.cache.gangs.task_groups import TASK_GROUPS, TASK_GROUPS_ERROR, WITHOUT_ID
 from shim.cache.reader import PodReader
-from shim.cache.records import AppRecord, Task
-from shim.cache.shared import Shared
+from shim.cache.records import Actions, AppRecord, Shared, Task
 from shim.cache.states import TaskState
 from shim.kube.objects import Pod
 from shim.util.text import shorten
@@ -45,9 +43,9 @@ class _Record:
     gang: Gang
     tasks: dict[Task, None] = field(default_factory=dict)
     app: AppRecord | None = None
-    told: GangProgress | None = None
-    told_to: tuple[AppRecord, int, int] | None = None  # the application, its batch, and the gang's restarts
-    told_at: int = 0  # the batch that created the gang
+    sent: GangProgress | None = None
+    sent_to: tuple[AppRecord, int, int] | None = None  # the application, its batch, and the gang's restarts
+    sent_at: int = 0  # the batch that created the gang
     explained: bool = False  # its held pods have been given their reason
 
 
@@ -61,7 +59,7 @@ class Gangs:
         self._readers: defaultdict[ObjectKey, dict[Task | _Record, None]] = defaultdict(dict)
         self._read_by: dict[Task | _Record, dict[ObjectKey, None]] = {}
         self._due: dict[_Record, None] = {}
-        self._untold: dict[_Record, None] = {}
+        self._unsent: dict[_Record, None] = {}
 
     def all(self) -> list[Gang]:
         return [record.gang for record in self._records.values()]
@@ -167,19 +165,19 @@ class Gangs:
     def sent(self, task: Task) -> None:
         """Its application may be new to the core."""
         if task.gang:
-            self._untold[self._records[task.gang.id]] = None
+            self._unsent[self._records[task.gang.id]] = None
 
     def differences(self, batch: Batch) -> None:
-        for record in self._untold:
-            self._tell(record, batch)
-        self._untold.clear()
+        for record in self._unsent:
+            self._send(record, batch)
+        self._unsent.clear()
 
     def reported(self, app: AppRecord, report: GangReport) -> None:
         gang = next((each for each in app.gangs if each.spec and each.id.wire_name == report.gang), None)
         record = self._records[gang.id] if gang else None
-        if record is None or record.told is None or report.sequence < record.told_at:
+        if record is None or record.sent is None or report.sequence < record.sent_at:
             return
-        record.gang.saved = record.told.saved = report.saved
+        record.gang.saved = record.sent.saved = report.saved
         for task in list(record.tasks) if report.failure else ():
             self._pods.fail(task, report.failure)
         self.on_change(record.gang)
@@ -252,7 +250,7 @@ class Gangs:
             for task in [task for task in record.tasks if not task.node]:
                 self._pods.reconcile(task)
         self._flatten(record)
-        self._untold[record] = None
+        self._unsent[record] = None
         self.on_change(gang)
         if not (record.tasks or gang.members):
             self._shared.timers.set(record, RETRY_SECONDS if gang.has_successes else 0, partial(self._drop, record))
@@ -262,8 +260,8 @@ class Gangs:
         app, gang = record.app, record.gang
         if not (app and app.created_at and gang.spec and record.tasks):
             return
-        told = record.told.definition if record.told and record.told_to == (app, app.created_at, gang.restarts) else b""
-        if told != gang.progress(app.name).definition:
+        sent = record.sent.definition if record.sent and record.sent_to == (app, app.created_at, gang.restarts) else b""
+        if sent != gang.progress(app.name).definition:
             self._pods.resubmit(app, "its gang has changed")
 
     def _drop(self, record: _Record) -> None:
@@ -271,28 +269,28 @@ class Gangs:
             del self._records[record.gang.id]
             self._depend(record, {})
 
-    def _tell(self, record: _Record, batch: Batch) -> None:
+    def _send(self, record: _Record, batch: Batch) -> None:
         gang, app = record.gang, record.app
         target = (app, app.created_at, gang.restarts) if app and app.created_at and gang.spec else None
         wanted = gang.progress(app.name) if app and target else None
         # The core reads what was saved only when it creates the gang.
         if (
-            record.told
-            and record.told_to
-            and (target != record.told_to or (wanted and wanted.saved != record.told.saved))
+            record.sent
+            and record.sent_to
+            and (target != record.sent_to or (wanted and wanted.saved != record.sent.saved))
         ):
-            before, created_at, _ = record.told_to
+            before, created_at, _ = record.sent_to
             if before.created_at == created_at:
                 batch.progress.append(GangProgress(application_id=before.name, gang=gang.id.wire_name, removed=True))
-            record.told = None
-        if wanted and wanted != record.told:
+            record.sent = None
+        if wanted and wanted != record.sent:
             batch.progress.append(message := GangProgress())
             message.CopyFrom(wanted)
-            if record.told is None:
-                record.told_at = batch.first_sequence
-            elif record.told.definition == wanted.definition:
+            if record.sent is None:
+                record.sent_at = batch.first_sequence
+            elif record.sent.definition == wanted.definition:
                 message.definition = b""
-        record.told, record.told_to = wanted, target
+        record.sent, record.sent_to = wanted, target
 
 
 def _standing(task: Task) -> Standing:

@@ -9,17 +9,15 @@ import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Callable
-from contextlib import suppress
 
 import structlog
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
 
 from shim.core.machine import Core
-from shim.core.rpc.timings import Timings
 from shim.model.wire import Request, Response
 from si_proto import si_pb2
 
 log = structlog.get_logger()
-
 
 STEPS_PER_TURN = 100
 MAX_RESOURCE_MANAGERS = 16
@@ -29,6 +27,30 @@ MAX_UNREAD_DECISIONS = 64
 MAX_UNREAD = 4096
 
 MakeCore = Callable[[si_pb2.RegisterResourceManagerRequest, str, float], Core]
+
+_BUCKETS = [10.0**exponent for exponent in range(-4, 4)]
+
+
+class Timings:
+    """The names are YuniKorn's. Like its histograms, they count seconds."""
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._cycle = self._histogram("cycle", "Seconds for one turn of the core in which it tried some ask.")
+        self._latency = self._histogram("latency", "Seconds for one try of an ask, as the mean of its turn.")
+
+    def observe_turn(self, seconds: float, attempts: int) -> None:
+        if attempts:
+            self._cycle.observe(seconds)
+        for _ in range(attempts):
+            self._latency.observe(seconds / attempts)
+
+    def exposition(self) -> str:
+        return generate_latest(self._registry).decode()
+
+    def _histogram(self, what: str, documentation: str) -> Histogram:
+        name = f"yunikorn_scheduler_scheduling_{what}_milliseconds"
+        return Histogram(name, documentation, buckets=_BUCKETS, registry=self._registry)
 
 
 class SessionEnded(Exception):
@@ -190,6 +212,6 @@ def _groups_of(user: str) -> list[str]:
         return []
     names = []
     for group_id in ids:
-        with suppress(KeyError):
+        with contextlib.suppress(KeyError):
             names.append(grp.getgrgid(group_id).gr_name)
     return names
