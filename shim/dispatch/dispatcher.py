@@ -62,6 +62,7 @@ class Dispatcher:
     async def lead(self) -> None:
         """Until this, nothing is decided. The cache must be current."""
         await self._claims.tidy(self.cache.reader.is_ours)
+        self._start(self._claims.feature_gate.follow(self._any_pod))
         self.cache.lead()
         self._placeholders.start()
         self._start(self._gangs.run())
@@ -110,6 +111,9 @@ class Dispatcher:
 
     async def _make_way(self, node: str) -> None:
         await self._placeholders.make_way(node)
+
+    def _any_pod(self) -> Pod | None:
+        return next((task.pod for task in self.cache.tasks.by_uid.values() if not task.gone), None)
 
     def _pod_by_uid(self, uid: str) -> Pod | None:
         task = self.cache.tasks.by_uid.get(uid)

@@ -15,6 +15,7 @@ from shim.core.machine import Core
 from shim.journal import records
 from shim.journal.recorder import decisions_in
 from shim.kube.objects import ConfigMap
+from shim.model.meta import KubeObject
 from shim.model.quantity import QuantityError
 from shim.model.wire import Request, Response
 from si_proto import si_pb2, sync_pb2
@@ -44,7 +45,7 @@ class Rerun:
         match record:
             case records.Seen():
                 gone = record.object == records.GONE
-                current = None if gone else msgspec.json.decode(record.object, type=KINDS[record.kind])
+                current = None if gone else msgspec.json.decode(record.object, type=KINDS.get(record.kind, KubeObject))
                 with suppress(QuantityError):  # the informer passed over it too
                     cache.apply(inputs.ObjectChanged(record.source, record.kind, record.key, current))
             case records.CoreStarted() | records.CoreApplied() | records.CoreRan() | records.CoreAnswered():

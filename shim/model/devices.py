@@ -12,6 +12,8 @@ EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 IMPLICIT_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 OPTIONAL_OPERATIONS_FEATURE = "DRAOptionalNodeOperations"  # which a node must declare for `skipNodeOperations`
 NOTED_CLAIM_TAG = "ykshim.io/extended-resource-claim"  # of a waiting pod whose status names one from a failed attempt
+# The kind and key of an object that the shim makes up, for as long as the API server has that feature gate off.
+DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE = "DisabledFeature", "DRAExtendedResource"
 MAX_RESERVATIONS = 256
 MAX_DEVICES_PER_CLAIM = 32
 

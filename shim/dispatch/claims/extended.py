@@ -1,15 +1,33 @@
 """The claim that is made for a pod whose extended resources are served by a DeviceClass."""
 
+import asyncio
 import secrets
+from collections.abc import Callable
 
+import structlog
+
+from shim.cache.mirror import Mirror
 from shim.dispatch.claims import patches, pods
 from shim.dispatch.claims.store import ClaimStore
 from shim.dispatch.steps import StaleDecision
 from shim.kube.client import KubeClient
+from shim.kube.errors import KubeError
 from shim.kube.kinds import POD, RESOURCE_CLAIM
 from shim.kube.objects import Pod
-from shim.model.devices import CLAIM_FINALIZER, EXTENDED_CLAIM_ANNOTATION, ClaimGrant, ExtendedGrant
+from shim.model.devices import (
+    CLAIM_FINALIZER,
+    DISABLED_FEATURE,
+    EXTENDED_CLAIM_ANNOTATION,
+    EXTENDED_RESOURCE_FEATURE,
+    ClaimGrant,
+    DeviceClass,
+    ExtendedGrant,
+)
+from shim.model.meta import KubeObject, Metadata
 
+log = structlog.get_logger()
+
+POLL_SECONDS, RETEST_SECONDS = 5, 600
 # Keeps the whole name within 63 characters, like the names that Kubernetes generates.
 _STEM_LENGTH = 35
 
@@ -17,6 +35,39 @@ _STEM_LENGTH = 35
 def new_name(pod: Pod) -> str:
     """Chosen here rather than by the server, so that the claim can be found again if the reply is lost."""
     return f"{pod.metadata.name[:_STEM_LENGTH].rstrip('.-')}-extended-resources-{secrets.token_hex(4)}"
+
+
+class FeatureGate:
+    """With DRAExtendedResource off, the server silently drops the status by which the kubelet finds the claim.
+
+    No API reports that, so it is learnt from a write. The core is told, so that it neither places nor preempts in vain.
+    """
+
+    def __init__(self, client: KubeClient, mirror: Mirror) -> None:
+        self._client, self._mirror = client, mirror
+
+    @property
+    def off(self) -> bool:
+        return self._mirror.get(DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, KubeObject) is not None
+
+    def learn(self, *, off: bool) -> None:
+        if off != self.off:
+            log.info("whether device classes can serve extended resources has changed", can=not off)
+            marker = KubeObject(Metadata(EXTENDED_RESOURCE_FEATURE)) if off else None
+            self._mirror.watched(DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, marker)
+
+    async def follow(self, any_pod: Callable[[], Pod | None]) -> None:
+        """Tests it once the cluster has a class, and again while it is off, as the server may be upgraded."""
+        tested = False
+        while True:
+            if (self.off or not tested) and self._mirror.all(DeviceClass.__name__, DeviceClass) and (pod := any_pod()):
+                try:
+                    self.learn(off=await pods.drops_notes(self._client, pod))
+                    tested = True
+                except KubeError as error:
+                    log.debug("cannot test the feature gate DRAExtendedResource", cause=str(error))
+                await asyncio.sleep(RETEST_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
 
 class ExtendedClaims:

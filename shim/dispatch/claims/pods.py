@@ -31,10 +31,20 @@ def noted_claim(pod: Pod) -> str:
     return note.resource_claim_name if note else ""
 
 
-async def note_claim(client: KubeClient, pod: Pod, name: str, mappings: Sequence[RequestMapping]) -> None:
-    """Tell the kubelet which claim serves the pod's extended resources."""
-    if not await _write_note(client, pod, {"resourceClaimName": name, "requestMappings": mappings}):
+async def note_claim(client: KubeClient, pod: Pod, name: str, mappings: Sequence[RequestMapping]) -> bool:
+    """Tell the kubelet which claim serves the pod's extended resources. False if the server drops the note."""
+    reply = await _write_note(client, pod, {"resourceClaimName": name, "requestMappings": mappings})
+    if not reply:
         raise StaleDecision("the pod was deleted")
+    return noted_claim(msgspec.json.decode(reply, type=Pod)) == name
+
+
+async def drops_notes(client: KubeClient, pod: Pod) -> bool:
+    """A server that keeps them refuses an empty one. Any pod will do, and it is not changed. Raises KubeError."""
+    path = POD.path(pod.metadata.namespace, pod.metadata.name, "status") + "?dryRun=All"
+    note = {"resourceClaimName": "", "requestMappings": []}
+    body = {"status": {"extendedResourceClaimStatus": note}}
+    return await persist(lambda: client.patch(path, body), HTTPStatus.UNPROCESSABLE_ENTITY) is not None
 
 
 async def erase_note(client: KubeClient, pod: Pod) -> None:

@@ -17,7 +17,7 @@ from shim.dispatch.claims.leftovers import Leftovers
 from shim.dispatch.claims.reservations import Reservation, Reservations
 from shim.dispatch.claims.store import ClaimStore
 from shim.dispatch.retries import FIRST_PAUSE, LONGEST_PAUSE
-from shim.dispatch.steps import BindFailure, Binding
+from shim.dispatch.steps import BindFailure, Binding, StaleDecision
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
 from shim.kube.kinds import RESOURCE_CLAIM
@@ -57,6 +57,7 @@ class ClaimStep:
         self._clashes = Clashes()
         self._reservations = Reservations(self._store, self._clashes)
         self._extended = extended.ExtendedClaims(client, self._store)
+        self.feature_gate = extended.FeatureGate(client, mirror)
         self._leftovers = Leftovers(client, self._store, pod_by_uid)
         # By pod UID. A step is not told of success, so a settled attempt is kept until its pod is seen bound or gone.
         self._unsettled: dict[str, _Attempt] = {}
@@ -78,7 +79,9 @@ class ClaimStep:
             reservation = self._reservations.apply(pod, await self._extended.create(pod, name, granted.extended))
             attempt.reservations.append(reservation)
             await reservation.write()
-            await pods.note_claim(self._client, pod, name, granted.extended.request_mappings)
+            if not await pods.note_claim(self._client, pod, name, granted.extended.request_mappings):
+                self.feature_gate.learn(off=True)
+                raise StaleDecision("the API server has the feature gate DRAExtendedResource off")
 
     async def settle(self, binding: Binding, grant: bytes) -> None:
         uid = binding.pod.metadata.uid

@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 
+from shim.model.devices import DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, IMPLICIT_RESOURCE_PREFIX
+from shim.model.meta import KubeObject, Metadata
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import cluster, device_class, gpus, job, pool, results
 from tests.support.rig import Rig
@@ -46,6 +48,16 @@ def test_init_containers_use_the_devices_of_the_containers_after_them(rig, inits
     assert of_request.total() == total
     assert [of_container[f"init{at}"] for at in range(len(inits))] == init_devices
     assert [of_container[f"main{at}"] for at in range(len(mains))] == mains
+
+
+def test_no_class_serves_an_extended_resource_while_the_server_has_the_feature_off(rig):
+    resource, marker = IMPLICIT_RESOURCE_PREFIX + "gpu", KubeObject(Metadata(EXTENDED_RESOURCE_FEATURE))
+    rig.cache.mirror.watched(DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, marker)
+    rig.apply(pod("p", resources={resource: "1"}))
+    assert f"insufficient {resource}" in rig.reason("p")
+    rig.cache.mirror.watched(DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, None)
+    rig.apply()
+    assert rig.node_of("p") == "n1"
 
 
 def test_a_pod_whose_status_names_a_claim_keeps_off_device_plugins(rig):

@@ -1,8 +1,15 @@
 """The claim behind a pod's extended resources."""
 
+import asyncio
+import json
+
 import pytest
 
+from shim.dispatch.steps import StaleDecision
 from shim.kube.errors import ApiError
+from shim.kube.objects import Pod
+from shim.model.devices import DeviceClass
+from shim.model.meta import Metadata
 from shim.sandbox import manifests
 from tests.support.claims import MAPPINGS, allocation, is_note_erased, noted_claim
 
@@ -52,3 +59,17 @@ async def test_a_pod_that_turns_out_to_be_bound_keeps_its_claim(bench):
     bench.bind("p")
     await decision.undo()
     assert bench.state(noted_claim(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
+
+
+async def test_a_note_that_the_server_drops_leaves_no_claim_and_turns_the_feature_off_until_it_is_back(bench):
+    decision = bench.decide("p", extended=GRANT)
+    bench.proxy.answer("PATCH .*/pods/", 200, body=json.dumps(bench.cluster.pod("p")).encode())
+    with pytest.raises(StaleDecision, match="DRAExtendedResource off"):
+        await decision.prepare()
+    await decision.undo()
+    gate = bench.step.feature_gate
+    assert (bench.cluster.list("ResourceClaim"), gate.off) == ([], True)
+    bench.mirror.watched("DeviceClass", "gpu", DeviceClass(Metadata("gpu")))
+    following = asyncio.create_task(gate.follow(lambda: Pod(Metadata("p", "default"))))
+    await asyncio.to_thread(bench.cluster.eventually, lambda: not gate.off)
+    following.cancel()

@@ -72,6 +72,7 @@ class Classes:
         self.evaluator = Evaluator()
         self.by_name: dict[str, DeviceClass] = {}
         self.filters: dict[str, Filter] = {}
+        self.serve_extended = True  # false where the API server could not tell the kubelet of such a claim
         self._serving: dict[str, str] = {}
         self._taint_rules: dict[str, tuple[DeviceTaintRule, Filter]] = {}
 
@@ -95,6 +96,8 @@ class Classes:
 
     def serving(self, resource: str) -> str:
         """The name of the class that serves an extended resource, if any does."""
+        if not self.serve_extended:
+            return ""
         if not resource.startswith(IMPLICIT_RESOURCE_PREFIX):
             return self._serving.get(resource, "")
         name = resource.removeprefix(IMPLICIT_RESOURCE_PREFIX)

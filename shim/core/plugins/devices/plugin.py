@@ -27,6 +27,8 @@ from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.nodes import Node
 from shim.model.devices import (
+    DISABLED_FEATURE,
+    EXTENDED_RESOURCE_FEATURE,
     KINDS,
     NOTED_CLAIM_TAG,
     DeviceClass,
@@ -45,7 +47,7 @@ RETRY_SECONDS = 1.0
 class Devices(Plugin):
     name = "devices"
     grant_type = DeviceGrant
-    kinds = KINDS
+    kinds = KINDS | {DISABLED_FEATURE: KubeObject}
 
     def __init__(self, context: Context) -> None:
         """Raises ValueError if the parameter schemas are invalid."""
@@ -68,9 +70,10 @@ class Devices(Plugin):
         elif kind == DeviceClass.__name__ and isinstance(current, DeviceClass | None):
             self._devices_changed(self._inventory.set_class(key, current))
             self._allocator.class_changed(key)
-            for ask in self._book.asks.values():
-                if ask.rules.extended_requests:
-                    self.context.reclassify(ask)
+            self._reclassify_extended()
+        elif (kind, key) == (DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE):
+            self._inventory.classes.serve_extended = current is None
+            self._reclassify_extended()
 
     def applies_to(self, ask: Ask) -> bool:
         return bool(ask.claims or ask.rules.extended_requests)
@@ -240,6 +243,11 @@ class Devices(Plugin):
     def _devices_changed(self, devices: list[Device]) -> None:
         self._book.devices_changed(devices)
         self.context.hints.announce(DEVICES_CHANGED)
+
+    def _reclassify_extended(self) -> None:
+        for ask in self._book.asks.values():
+            if ask.rules.extended_requests:
+                self.context.reclassify(ask)
 
     def _search_again(self) -> None:
         self._allocator.resume()
