@@ -8,7 +8,7 @@ import structlog
 
 from shim.cache.mirror import Mirror
 from shim.dispatch.claims import patches, pods
-from shim.dispatch.claims.store import ClaimStore
+from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.steps import StaleDecision
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
@@ -71,9 +71,9 @@ class FeatureGate:
 
 
 class ExtendedClaims:
-    def __init__(self, client: KubeClient, store: ClaimStore) -> None:
+    def __init__(self, client: KubeClient, claims: ClaimClient) -> None:
         self._client = client
-        self._store = store
+        self._claims = claims
 
     async def create(self, pod: Pod, name: str, grant: ExtendedGrant) -> ClaimGrant:
         """Create the claim, which is then allocated and reserved like any other."""
@@ -89,7 +89,7 @@ class ExtendedClaims:
             },
             "spec": grant.spec,
         }
-        claim = await self._store.create(f"{pod.metadata.namespace}/{name}", manifest)
+        claim = await self._claims.create(f"{pod.metadata.namespace}/{name}", manifest)
         if claim is None or claim.extended_for != pod.metadata.uid:
             raise StaleDecision(f"claim {name} was deleted")
         return ClaimGrant(name, claim.metadata.uid, grant.allocation, fresh=True)
@@ -102,7 +102,7 @@ class ExtendedClaims:
                 return
             # First, because after a crash only the claim would lead back to the pod.
             await pods.erase_note(self._client, pod)
-        claim = await self._store.fetch(f"{pod.metadata.namespace}/{name}")
+        claim = await self._claims.fetch(f"{pod.metadata.namespace}/{name}")
         if claim and claim.extended_for == pod.metadata.uid:
-            await self._store.edit(claim, lambda latest: patches.toward_released(latest, pod.metadata.uid))
-            await self._store.delete(claim)
+            await self._claims.edit(claim, lambda latest: patches.toward_released(latest, pod.metadata.uid))
+            await self._claims.delete(claim)

@@ -6,10 +6,10 @@ import structlog
 
 from shim.cache.tasks import FINISHED_PHASES
 from shim.dispatch.claims import patches, pods
+from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.claims.extended import ExtendedClaims
 from shim.dispatch.claims.patches import Patch, consumers
 from shim.dispatch.claims.reservations import Shared
-from shim.dispatch.claims.store import ClaimStore
 from shim.kube.client import KubeClient
 from shim.kube.objects import Pod
 from shim.model.devices import ResourceClaim
@@ -19,17 +19,17 @@ log = structlog.get_logger()
 
 
 class Leftovers:
-    def __init__(self, client: KubeClient, store: ClaimStore, pod_by_uid: Callable[[str], Pod | None]) -> None:
+    def __init__(self, client: KubeClient, claims: ClaimClient, pod_by_uid: Callable[[str], Pod | None]) -> None:
         self._client = client
-        self._store = store
+        self._claims = claims
         self._pod_by_uid = pod_by_uid
-        self._extended = ExtendedClaims(client, store)
+        self._extended = ExtendedClaims(client, claims)
 
     async def release(self, claim: ResourceClaim, shared: Shared, pod: Pod) -> None:
         """Clear the allocation if nobody but the pod, which must be pending, has reserved it or is about to."""
 
         def toward_released(current: ResourceClaim) -> Patch | None:
-            in_use = shared.applicants or consumers(current) - {pod.metadata.uid}
+            in_use = shared.waiting or consumers(current) - {pod.metadata.uid}
             same = current.status.allocation in (claim.status.allocation, None)
             return patches.toward_released(current, pod.metadata.uid) if same and not in_use else None
 
@@ -37,7 +37,7 @@ class Leftovers:
             if claim.extended_for == pod.metadata.uid:
                 await self._extended.discard(pod, claim.metadata.name)
             elif not await pods.is_bound(self._client, pod):
-                released = await self._store.edit(claim, toward_released)
+                released = await self._claims.edit(claim, toward_released)
                 if released and released.status.allocation is None:
                     log.info("released a stranded allocation", claim=claim.metadata.key, pod=pod.metadata.key)
 
@@ -48,13 +48,13 @@ class Leftovers:
             named = Pod(metadata=Metadata(name=owner.name, namespace=claim.metadata.namespace, uid=owner.uid))
             pod = await pods.reread(self._client, named)
             if pod is None or pod.status.phase in FINISHED_PHASES:
-                await self._store.edit(claim, lambda current: patches.toward_released(current, owner.uid))
+                await self._claims.edit(claim, lambda current: patches.toward_released(current, owner.uid))
 
     async def tidy(self, claim: ResourceClaim, is_ours: Callable[[Pod], bool]) -> None:
         """Leave the claim such that the next decision either completes it or finds it stranded."""
         owner = self._pod_by_uid(claim.extended_for) if claim.extended_for else None
         if owner is None:
-            await self._store.edit(claim, lambda current: self._toward_thinned(current, is_ours))
+            await self._claims.edit(claim, lambda current: self._toward_thinned(current, is_ours))
             await self.release_if_orphaned(claim)
         elif is_ours(owner) and not (owner.spec.node_name and pods.noted_claim(owner) == claim.metadata.name):
             await self._extended.discard(owner, claim.metadata.name)

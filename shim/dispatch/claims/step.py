@@ -5,24 +5,24 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import ClassVar
 
 import msgspec
 import structlog
 
 from shim.cache.mirror import Mirror
-from shim.dispatch.claims import conditions, extended, pods
-from shim.dispatch.claims.clashes import Clashes
+from shim.dispatch.claims import extended, pods
+from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.claims.leftovers import Leftovers
-from shim.dispatch.claims.reservations import Reservation, Reservations
-from shim.dispatch.claims.store import ClaimStore
+from shim.dispatch.claims.reservations import Clashes, Reservation, Reservations
 from shim.dispatch.retries import FIRST_PAUSE, LONGEST_PAUSE
 from shim.dispatch.steps import BindFailure, Binding, StaleDecision
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
 from shim.kube.kinds import RESOURCE_CLAIM
 from shim.kube.objects import Pod
-from shim.model.devices import DeviceGrant, ResourceClaim
+from shim.model.devices import DeviceCondition, DeviceGrant, DeviceResult, ResourceClaim
 from shim.util.backoff import Backoff
 
 log = structlog.get_logger()
@@ -53,16 +53,16 @@ class ClaimStep:
         self._mirror = mirror
         self._binding_timeout = binding_timeout
         self._pod_by_uid = pod_by_uid
-        self._store = ClaimStore(client, mirror)
+        self._claims = ClaimClient(client, mirror)
         self._clashes = Clashes()
-        self._reservations = Reservations(self._store, self._clashes)
-        self._extended = extended.ExtendedClaims(client, self._store)
+        self._reservations = Reservations(self._claims, self._clashes)
+        self._extended = extended.ExtendedClaims(client, self._claims)
         self.feature_gate = extended.FeatureGate(client, mirror)
-        self._leftovers = Leftovers(client, self._store, pod_by_uid)
+        self._leftovers = Leftovers(client, self._claims, pod_by_uid)
         # By pod UID. A step is not told of success, so a settled attempt is kept until its pod is seen bound or gone.
         self._unsettled: dict[str, _Attempt] = {}
         self._settled: OrderedDict[str, _Attempt] = OrderedDict()
-        self._alarms: dict[str, set[asyncio.Event]] = {}
+        self._watchers: dict[str, set[asyncio.Event]] = {}
         mirror.listen(RESOURCE_CLAIM.name, self._claim_changed)
         for claim in mirror.all(RESOURCE_CLAIM.name, ResourceClaim):
             self._claim_changed(claim.metadata.key)
@@ -76,7 +76,7 @@ class ClaimStep:
             await reservation.write()
         if granted.extended:
             attempt.extended_claim = name = attempt.extended_claim or extended.new_name(pod)
-            reservation = self._reservations.apply(pod, await self._extended.create(pod, name, granted.extended))
+            reservation = self._reservations.begin(pod, await self._extended.create(pod, name, granted.extended))
             attempt.reservations.append(reservation)
             await reservation.write()
             if not await pods.note_claim(self._client, pod, name, granted.extended.request_mappings):
@@ -93,7 +93,7 @@ class ClaimStep:
             binding.step_aside()
             await self._await_devices(reservations)
         for reservation in reservations:
-            reservation.stop_applying()
+            reservation.leave()
         self._settled[uid] = self._unsettled.pop(uid)
 
     async def undo(self, binding: Binding, grant: bytes) -> None:
@@ -101,7 +101,7 @@ class ClaimStep:
         attempt = self._unsettled.get(uid) or self._settled.pop(uid, None) or self._begin(binding.pod, _decode(grant))
         self._unsettled[uid] = attempt
         for reservation in attempt.reservations:
-            reservation.stop_applying()
+            reservation.leave()
         will_repeat = False
         try:
             await self._take_back(binding.pod, attempt)
@@ -118,7 +118,7 @@ class ClaimStep:
         The core asks only once, so this outlasts an outage of the API server.
         """
         backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
-        while claim := self._store.known(key, uid):
+        while claim := self._claims.known(key, uid):
             try:
                 if (pod := self._pod_by_uid(pod_uid)) is None:
                     await self._leftovers.release_if_orphaned(claim)
@@ -139,7 +139,7 @@ class ClaimStep:
                 log.warning("cannot tidy a half-written claim", claim=claim.metadata.key, cause=str(error))
 
     def _begin(self, pod: Pod, granted: DeviceGrant) -> _Attempt:
-        return _Attempt([self._reservations.apply(pod, claim) for claim in granted.claims])
+        return _Attempt([self._reservations.begin(pod, claim) for claim in granted.claims])
 
     def _forget_finished(self) -> None:
         while self._settled:
@@ -152,13 +152,13 @@ class ClaimStep:
         """One claim that cannot be written does not keep the others from being released."""
         # A bound pod keeps its devices, whoever bound it.
         held = [] if await pods.is_bound(self._client, pod) else attempt.reservations
-        chores = [reservation.withdraw for reservation in held]
+        writes = [reservation.withdraw for reservation in held]
         if attempt.extended_claim:
-            chores.append(lambda: self._extended.discard(pod, attempt.extended_claim))
+            writes.append(lambda: self._extended.discard(pod, attempt.extended_claim))
         failures: list[KubeError] = []
-        for chore in chores:
+        for write in writes:
             try:
-                await chore()
+                await write()
             except KubeError as error:
                 failures.append(error)
         if failures:
@@ -174,7 +174,7 @@ class ClaimStep:
     async def _await_devices(self, reservations: Sequence[Reservation]) -> None:
         clock = asyncio.get_running_loop().time
         began = clock()
-        with self._alarm({reservation.key for reservation in reservations}) as changed:
+        with self._watching({reservation.key for reservation in reservations}) as changed:
             while (time_left := self._time_left(reservations, clock() - began)) is not None:
                 changed.clear()
                 with suppress(TimeoutError):
@@ -187,29 +187,71 @@ class ClaimStep:
         for reservation in reservations:
             claim = reservation.verify()
             try:
-                times_left.append(conditions.time_left(claim, self._binding_timeout, waited))
+                times_left.append(_time_left_for(claim, self._binding_timeout, waited))
             except BindFailure:
-                reservation.condemn()
+                reservation.mark_failed()
                 raise
         return min(filter(None, times_left), default=None)
 
     @contextmanager
-    def _alarm(self, keys: set[str]) -> Iterator[asyncio.Event]:
+    def _watching(self, keys: set[str]) -> Iterator[asyncio.Event]:
         """An event that is set whenever one of the claims changes or meets a clash."""
-        alarm = asyncio.Event()
+        changed = asyncio.Event()
         for key in keys:
-            self._alarms.setdefault(key, set()).add(alarm)
+            self._watchers.setdefault(key, set()).add(changed)
         try:
-            yield alarm
+            yield changed
         finally:
             for key in keys:
-                self._alarms[key].remove(alarm)
-                if not self._alarms[key]:
-                    del self._alarms[key]
+                self._watchers[key].remove(changed)
+                if not self._watchers[key]:
+                    del self._watchers[key]
 
     def _claim_changed(self, key: str) -> None:
         claim = self._mirror.get(RESOURCE_CLAIM.name, key, ResourceClaim)
         rivals = self._clashes.observe(key, claim.status.allocation if claim else None)
         for affected in (key, *rivals):
-            for alarm in self._alarms.get(affected, ()):
-                alarm.set()
+            for changed in self._watchers.get(affected, ()):
+                changed.set()
+
+
+def _time_left_for(claim: ResourceClaim, timeout: float, waited: float) -> float | None:
+    """How much longer the binding conditions may take, or None if they are met. Raises BindFailure."""
+    unmet = _unmet_condition(claim)
+    if unmet is None:
+        return None
+    left = timeout - max(waited, _seconds_allocated(claim))
+    if left <= 0:
+        raise BindFailure(f"waited {timeout:g} s in vain for {unmet}")
+    return left
+
+
+def _unmet_condition(claim: ResourceClaim) -> str | None:
+    """Describes the first condition that is not true yet. Raises BindFailure if any device has failed."""
+    unmet: list[str] = []
+    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+        if not result.binding_conditions:
+            continue
+        device = f"device {result.device} of claim {claim.metadata.name}"
+        true = _true_conditions(claim, result)
+        for name in result.binding_failure_conditions:
+            if name in true:
+                raise BindFailure(f"{device} reports {name}: {true[name].message or 'no cause given'}")
+        unmet += (f"{device} to report {name}" for name in result.binding_conditions if name not in true)
+    return unmet[0] if unmet else None
+
+
+def _seconds_allocated(claim: ResourceClaim) -> float:
+    stamp = claim.status.allocation.allocation_timestamp if claim.status.allocation else None
+    return (datetime.now(UTC) - stamp).total_seconds() if stamp else 0.0
+
+
+def _true_conditions(claim: ResourceClaim, result: DeviceResult) -> dict[str, DeviceCondition]:
+    return {
+        condition.type: condition
+        for status in claim.status.devices
+        if (status.driver, status.pool, status.device) == (result.driver, result.pool, result.device)
+        and status.share_id in ("", result.share_id)
+        for condition in status.conditions
+        if condition.status == "True"
+    }

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 import pytest
 
-from shim.dispatch.claims.clashes import Clashes
+from shim.dispatch.claims.reservations import Clashes
 from shim.dispatch.steps import StaleDecision
 from shim.model.devices import Allocation
 from tests.support.claims import UNTOUCHED, allocated_claim, allocation

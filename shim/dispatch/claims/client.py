@@ -6,8 +6,7 @@ from http import HTTPStatus
 import msgspec
 
 from shim.cache.mirror import Mirror
-from shim.dispatch.claims import protobuf
-from shim.dispatch.claims.patches import Patch, SetAllocation, SetConsumers, SetFinalizers
+from shim.dispatch.claims.patches import Patch, SetAllocation, SetConsumers, SetFinalizers, patched_protobuf
 from shim.dispatch.retries import persist
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError
@@ -20,7 +19,7 @@ MAX_WRITES_PER_EDIT = 12
 _decode = msgspec.json.Decoder(ResourceClaim).decode
 
 
-class ClaimStore:
+class ClaimClient:
     """Every write names the version that it was worked out from, so repeating one is safe.
 
     If it had been applied and only the reply was lost, the repeat meets a conflict, and the claim is read back.
@@ -92,7 +91,7 @@ class ClaimStore:
             # The server compares opaque parameters byte for byte, yet respells them on any trip through JSON. If their
             # author left so much as a space, it takes a patch for a change of the immutable spec or allocation.
             encoded = await self._client.get_protobuf(_path(claim.metadata.key))
-            return await self._client.put_protobuf(path, protobuf.patched(encoded, claim.metadata, patch))
+            return await self._client.put_protobuf(path, patched_protobuf(encoded, claim.metadata, patch))
 
 
 def _as_json_patch(guard: Metadata, patch: Patch) -> list[dict[str, object]]:
