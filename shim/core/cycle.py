@@ -20,15 +20,7 @@ class Cycle:
         self.actions = [action(partition) for action in actions]
         self.gangs = GangController(partition)
         self._stock_gangs = StockProtocol(partition)
-        self._requeuer = Requeuer(
-            partition.backlog,
-            partition.nodes,
-            partition.framework,
-            partition.amounts,
-            partition.hints,
-            partition.timers,
-            partition.bus,
-        )
+        self._requeuer = Requeuer(partition.backlog, partition.framework, partition.amounts, partition.context)
         self.attempts = 0
 
     def step(self) -> int:

@@ -12,7 +12,7 @@ from shim.core.intake.applications import ApplicationIntake
 from shim.core.intake.nodes import NodeIntake
 from shim.core.intake.objects import apply_object
 from shim.core.partition import Partition
-from shim.core.reporter import Reporter
+from shim.core.reporting.reporter import Reporter
 from shim.core.state.event_log import DEFAULT_CAPACITY
 from shim.core.state.events import Scheduled, Synced, VictimStays
 from shim.model.likeness import checksum

@@ -63,9 +63,8 @@ class Partition:
         self.reservations = Reservations(self.transaction, self.terminating, self.hints, self.bus)
         self.runtimes = Runtimes()
         self.budgets = Budgets(honoured=not options.delete_victims)
-        self.framework = Framework(
-            Context(self.nodes, self.hints, self.timers, self.outbox, options, self.bus, self.transaction)
-        )
+        self.context = Context(self.nodes, self.hints, self.timers, self.outbox, options, self.bus, self.transaction)
+        self.framework = Framework(self.context)
         self.domains = Domains(self.nodes, self.framework)
         self.amounts = Amounts(self.nodes, self.framework)
         self.backlog = self.new_backlog()

@@ -140,19 +140,19 @@ class Backlog:
         return self._best_to_backfill(eclass) if eclass.queue in self.backfilling else eclass
 
     def first_unschedulable(
-        self, root: Queue, wanted: Callable[[EquivalenceClass], bool], few: list[EquivalenceClass] | None
+        self, root: Queue, wanted: Callable[[EquivalenceClass], bool], few: list[EquivalenceClass] | None, count: int
     ) -> list[EquivalenceClass]:
-        """Those of the wanted classes that `next` could choose if all were requeued. None is outside `few`."""
+        """Those of the wanted classes that `next` could choose first if all were requeued. None is outside `few`."""
         in_line = self._unschedulable(root) if few is None else sorted(few, key=self.position)
         urgent = self._urgent[UNSCHEDULABLE] if few is None else ()
-        first = next(filter(wanted, chain(urgent, in_line)), None)
-        if first is None or first.queue not in self.backfilling:
-            return [first] if first else []
-        ranking = self._queues[first.queue].shortest[UNSCHEDULABLE]
+        first = list(islice(filter(wanted, chain(urgent, in_line)), count))
+        if not first or first[0].queue not in self.backfilling:
+            return first
+        ranking = self._queues[first[0].queue].shortest[UNSCHEDULABLE]
         shortest = (
             ranking if few is None else sorted(filter(ranking.rank, few), key=lambda each: ranking.rank(each) or ())
         )
-        return [first, *islice(filter(wanted, shortest), 1)]
+        return [*first, *islice(filter(wanted, shortest), count)]
 
     def position(self, eclass: EquivalenceClass) -> tuple[Rank, ...]:
         """Among all classes, as of the last `settle`."""

@@ -8,15 +8,15 @@ import numpy as np
 
 from shim.core.plugins.amounts import Amounts
 from shim.core.plugins.framework import Framework
+from shim.core.plugins.plugin import Context
 from shim.core.queueing.backlog import Backlog
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.queueing.needs import Rows
 from shim.core.state.accounts import Account
-from shim.core.state.events import CapacityFreed, EventBus
-from shim.core.state.hints import ANY_CHANGE, RequeueHints, room_on
-from shim.core.state.nodes import Node, NodeTable
+from shim.core.state.events import CapacityFreed
+from shim.core.state.hints import ANY_CHANGE, room_on
+from shim.core.state.nodes import Node
 from shim.core.state.queues import Queue
-from shim.util.timers import Timers
 
 # So many classes take only milliseconds to try, so any hint requeues them. Of more, only those that may now run are.
 FEW_CLASSES = 32
@@ -32,21 +32,14 @@ Offer = Node | Account
 class Requeuer:
     """A node or an account that gained capacity stays on offer until no class could use what is left of it."""
 
-    def __init__(
-        self,
-        backlog: Backlog,
-        nodes: NodeTable,
-        framework: Framework,
-        amounts: Amounts,
-        hints: RequeueHints,
-        timers: Timers,
-        bus: EventBus,
-    ) -> None:
-        self._backlog, self._nodes, self._framework, self._restocked = backlog, nodes, framework, amounts.restocked
-        self._hints, self._timers, self._bus = hints, timers, bus
+    def __init__(self, backlog: Backlog, framework: Framework, amounts: Amounts, context: Context) -> None:
+        self._backlog, self._framework, self._restocked = backlog, framework, amounts.restocked
+        self._nodes, self._hints, self._timers, self._bus = context.nodes, context.hints, context.timers, context.bus
+        self._refreshes = not context.transaction.dry  # nobody reads the reasons of a dry run's backlog
         self._waitlist, self._stock_seen = backlog.waitlist, amounts.restocked.version
         self._offers: dict[Offer, int] = {}  # each is news to the classes whose needs were added before that count
-        bus.on(ClassClosed, lambda event: timers.cancel(_rest_timer(event.eclass)))
+        self._takers: list[EquivalenceClass] = []  # of the last step
+        self._bus.on(ClassClosed, lambda event: self._timers.cancel(_rest_timer(event.eclass)))
 
     def requeue(self, root: Queue) -> None:
         """Before each step."""
@@ -73,9 +66,10 @@ class Requeuer:
         self._refresh_later()
         offers: list[Offer] = [*roomier, *(hint for hint in hints if isinstance(hint, Account))]
         self._offers.update(dict.fromkeys(offers, waitlist.needs.added))
+        self._takers = []
 
     def _offer(self, root: Queue) -> None:
-        """Only the first taker in line is requeued, as it usually uses the room up. Each step looks for the next."""
+        """Only the first taker in line is requeued, as it usually uses the room up. More follow if it does not."""
         backlog, needs = self._backlog, self._waitlist.needs
         backlog.settle()
         offers = [offer for offer in self._offers if isinstance(offer, Account) or offer.open] if needs else []
@@ -87,8 +81,10 @@ class Requeuer:
         if len(met) > MAX_OFFERS_CHECKED:
             takers, self._offers = needs.classes(rows), {}
         else:
+            count = 2 * len(self._takers) if self._takers and self._takers[0].unschedulable else 1
             few = needs.classes(rows) if np.count_nonzero(rows) <= FEW_CLASSES else None
-            takers = backlog.first_unschedulable(root, partial(self._takes, rows, met), few)
+            takers = backlog.first_unschedulable(root, partial(self._takes, rows, met), few, count)
+        self._takers = takers
         for eclass in takers:
             backlog.requeue(eclass)
         if not takers:
@@ -115,7 +111,7 @@ class Requeuer:
             backlog.requeue(eclass)
 
     def _refresh_later(self) -> None:
-        if self._waitlist.outdated and self not in self._timers:
+        if self._waitlist.outdated and self._refreshes and self not in self._timers:
             self._timers.set(self, REFRESH_SECONDS, self._refresh)
 
     def _refresh(self) -> None:

@@ -25,7 +25,8 @@ class UnschedulableClasses:
         hints = self._hints_of[eclass] = dict.fromkeys(diagnosis.hints)
         if self._add_needs(eclass, ask, diagnosis, obstacle):
             self._told_by_needs[eclass] = None
-            hints.pop(ANY_CHANGE, None)
+            for hint in [hint for hint in hints if hint is ANY_CHANGE or isinstance(hint, Account)]:
+                del hints[hint]
         for hint in hints:
             self._classes.setdefault(hint, {})[eclass] = None
 

@@ -19,7 +19,6 @@ from shim.core.state.events import Allocated, AskGone, Preempted
 from shim.core.state.nodes import Node
 from shim.core.state.outbox import Outbox
 from shim.core.state.pod_groups import gang_of, pod_group_of
-from shim.core.state.reservations import Reservation
 from shim.util.timers import Timers
 
 # In the cycle's unit of cost. Scheduling waits for a dry run, so this keeps one to a moment.
@@ -28,17 +27,17 @@ CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 class DryRun:
-    """Its backlog starts empty. Victims exit as soon as they are evicted."""
+    """Its backlog starts empty. Victims exit as soon as the cycle has nothing else to do."""
 
     def __init__(self, partition: Partition, actions: Sequence[type[Action]], budget: int) -> None:
         self.partition, self.budget = partition, budget
         self.began = partition.timers.now
-        self.live_classes = [eclass for eclass in partition.backlog.classes.values() if eclass.size]
+        self.live_classes = sorted(partition.backlog.classes.values(), key=partition.backlog.position)
         self.preemptions: list[Preempted] = []
         self.evicted_from: dict[Ask, Node] = {}
         self.placed_at: dict[Ask, float] = {}
         self.after_preemption: set[Ask] = set()  # those that are placed only once others have gone
-        self._exiting: list[Reservation] = []
+        self._exiting: list[Ask] = []
         self._isolate()
         self.cycle = Cycle(partition, actions)
         partition.bus.on(Allocated, self._allocated)
@@ -60,7 +59,7 @@ class DryRun:
 
     def enqueue_waiting(self, most: int) -> list[Ask]:
         """The front of each live class, as it stands: a class that was refused is tried only when it may be helped."""
-        classes = sorted(self.live_classes, key=lambda eclass: eclass.size)[:most]
+        classes = sorted(self.live_classes[:most], key=lambda eclass: eclass.size)
         asks: list[Ask] = []
         for number, eclass in enumerate(classes):
             # The short classes leave their share to the long ones.
@@ -87,17 +86,8 @@ class DryRun:
             self.settle()
 
     def settle(self) -> None:
-        while not self.cut_short and (cost := self.cycle.step()):
+        while not self.cut_short and (cost := self.cycle.step() or self._let_victims_exit()):
             self.budget -= cost
-            while self._exiting:
-                self.await_exits(self._exiting.pop())
-
-    def await_exits(self, reservation: Reservation) -> None:
-        """The pods in a preemptor's way go, and the placeholders of their gangs with them."""
-        for ask in filter(None, map(self.partition.asks.get, list(reservation.awaited))):
-            if not ask.terminating:
-                self.partition.budgets.evicted.append(ask)
-            self.end(ask)
 
     def end(self, ask: Ask) -> None:
         partition, node = self.partition, ask.node
@@ -106,6 +96,14 @@ class DryRun:
             partition.bus.emit(AskGone(ask, node))
             if ask.app and not ask.reservation:
                 partition.apps.lost_an_ask(ask.app)
+
+    def _let_victims_exit(self) -> int:
+        exiting, self._exiting = dict.fromkeys(self._exiting), []
+        for ask in exiting:
+            if not ask.terminating:
+                self.partition.budgets.evicted.append(ask)
+            self.end(ask)
+        return len(exiting)
 
     def _isolate(self) -> None:
         partition, transaction = self.partition, self.partition.transaction
@@ -149,7 +147,7 @@ class DryRun:
     def _preempted(self, event: Preempted) -> None:
         self.preemptions.append(event)
         self.evicted_from.update((ask, ask.node) for ask in event.victims if ask.node and not ask.reservation)
-        self._exiting.append(event.reservation)
+        self._exiting += filter(None, map(self.partition.asks.get, event.reservation.awaited))
 
 
 @contextmanager

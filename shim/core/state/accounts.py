@@ -53,6 +53,10 @@ class Account:
         return Cause("max-applications", text, (self,), quota=True)
 
 
+def is_capped(app: Application) -> bool:
+    return any(account.max or account.max_applications for account in app.accounts)
+
+
 def awaits_a_start(app: Application) -> bool:
     """Whether a cap on the number of running applications could hold it back."""
     return not app.running and any(account.max_applications for account in app.accounts)
@@ -91,3 +95,44 @@ def name_device_quota(app: Application, diagnosis: Diagnosis) -> Diagnosis:
         else tightest.spent(resource)
     )
     return replace(diagnosis, blocker=blocker, nodes=0, removed=(), extra_hints=hints)
+
+
+@dataclass(slots=True)
+class _Left:
+    room: dict[str, int]
+    starts: int
+
+
+class QuotaTally:
+    """What the quotas would admit of many waiting pods together. An account is read when it is first met."""
+
+    def __init__(self) -> None:
+        self._left: dict[Account, _Left] = {}
+        self._started: dict[Application, None] = {}
+
+    def objection(self, app: Application, amounts: Resources) -> Cause | None:
+        for account, left in self._capped(app):
+            if account.max_applications and left.starts <= 0 and self._has_to_start(app):
+                return account.full()
+            for resource, room in left.room.items():
+                if amounts.get(resource, 0) > room and resource in account.max:
+                    return account.spent(resource)
+        return None
+
+    def charge(self, app: Application, amounts: Resources) -> None:
+        for _, left in self._capped(app):
+            left.starts -= self._has_to_start(app)
+            for resource in left.room:
+                left.room[resource] -= amounts.get(resource, 0)
+        self._started[app] = None
+
+    def _has_to_start(self, app: Application) -> bool:
+        return not app.running and app not in self._started
+
+    def _capped(self, app: Application) -> list[tuple[Account, _Left]]:
+        capped = [account for account in app.accounts if account.max or account.max_applications]
+        for account in capped:
+            if account not in self._left:
+                room = {resource: account.room(resource) for resource in account.max}
+                self._left[account] = _Left(room, account.max_applications - len(account.running))
+        return [(account, self._left[account]) for account in capped]

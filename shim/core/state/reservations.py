@@ -222,6 +222,13 @@ class Reservations:
         return outranked
 
 
+def used(allocated: Resources, reserved: Resources) -> dict[str, int]:
+    """What is allocated to pods, and not to placeholders."""
+    amounts = dict(allocated)
+    add_into(amounts, reserved, -1)
+    return amounts
+
+
 def original_key(placeholder: Ask) -> str:
     """The key of the waiting ask that it was made for."""
     return placeholder.key.rpartition("/")[0]

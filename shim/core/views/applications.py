@@ -1,24 +1,32 @@
 """Applications, as YuniKorn shows them and as our own API does."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from weakref import WeakKeyDictionary
 
 from shim.config.names import ROOT
 from shim.config.problems import quote, suggestion
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
+from shim.core.simulation.start_times import expected_starts
 from shim.core.state.applications import Application, AppState
 from shim.core.state.lifecycle import EndedApplication
 from shim.core.state.pod_groups import Subgroup
-from shim.core.state.queues import INT32_MIN
+from shim.core.state.queues import INT32_MIN, Queue
+from shim.core.state.reservations import used
 from shim.core.views.asks import allocation_record, request_record, reservation_for
-from shim.core.views.demand import app_demand, live_asks
+from shim.core.views.demand import app_demand, backfill_reservations, live_asks
 from shim.core.views.queues import named_queue
 from shim.core.views.spelling import filled, nanoseconds
 from shim.core.views.view import encoded, named_partition
 from shim.model.times import rfc3339
 from shim.model.wire import APP_NAMESPACE_TAG
 
+# In the cycle's unit of cost.
+FREE_COST, SECONDS_PER_COST = 200, 0.005
+
+_forecasts: WeakKeyDictionary[Core, tuple[float, dict[str, Record]]] = WeakKeyDictionary()
 _ACTIVE_STATUSES = ("new", "accepted", "running", "completing", "failing", "resuming")
 _NEVER = -62_135_596_800  # the zero of Go's time, in seconds
 _HISTORY_FIELDS = {"used": "resourceUsage", "preempted": "preemptedResource", "placeholder": "placeholderResource"}
@@ -61,8 +69,29 @@ def app_summaries(core: Core, queue: str = "", ended: bool = False) -> Records:
     for past in list(partition.apps.ended) if ended else ():
         within = top.parent is None or f"{past.queue}.".startswith(f"{top.path}.")
         yield _summary(past, past.queue) | {"message": past.message} if within else None
+    starts, positions = (yield from _expected_starts(core)), _positions(partition)
     for app in _live(partition, partition.apps.active.values()):
-        yield (yield from _active_summary(partition, app)) if top in app.queue.lineage else None
+        line = {"position": positions.get(app), "start": starts.get(app.id) if app in positions else None}
+        yield (yield from _active_summary(partition, app)) | line if top in app.queue.lineage else None
+
+
+def _expected_starts(core: Core) -> Work[dict[str, Record]]:
+    """Lists are polled, and scheduling waits for a dry run, so a costly one serves for a while."""
+    until, starts = _forecasts.get(core, (0.0, {}))
+    if core.partition.timers.now >= until:
+        starts, cost = (yield from expected_starts(core.partition)) if core.partition.backlog.class_of else ({}, 0)
+        _forecasts[core] = core.partition.timers.now + max(0, cost - FREE_COST) * SECONDS_PER_COST, starts
+    return starts
+
+
+def _positions(partition: Partition) -> dict[Application, int]:
+    """Of each application with waiting pods, among those of its queue."""
+    backlog, counts, positions = partition.backlog, Counter[Queue](), {}
+    backlog.settle()
+    for app in sorted((app for app in partition.apps.active.values() if app.pending), key=backlog.app_rank):
+        counts[app.queue] += 1
+        positions[app] = counts[app.queue]
+    return positions
 
 
 def app_namespaces(core: Core, name: str) -> Records:
@@ -137,12 +166,17 @@ def _active_summary(partition: Partition, app: Application) -> Work[Record]:
     demand = yield from app_demand(partition, app)
     reasons = (ask.reported for ask in app.asks.values() if not ask.node and ask.reported)
     return _summary(app, app.queue.path) | {
-        "used": app.allocated,
+        "used": used(app.allocated, app.reserved),
+        "reserved": _reserved_for(partition, app),
         "pending": demand.pending,
         "placedPods": demand.placed,
         "waitingPods": demand.waiting,
         "message": next(reasons, ""),
     }
+
+
+def _reserved_for(partition: Partition, app: Application) -> Counter[str]:
+    return Counter(app.reserved) + backfill_reservations(partition, lambda other: other is app)
 
 
 def _summary(app: Application | EndedApplication, queue: str) -> Record:
@@ -154,6 +188,9 @@ def _summary(app: Application | EndedApplication, queue: str) -> Record:
         "state": app.state_log[-1][1],
         "submitted": rfc3339(app.submitted),
         "used": {},
+        "reserved": {},
+        "position": None,
+        "start": None,
         "pending": {},
         "placedPods": 0,
         "waitingPods": 0,

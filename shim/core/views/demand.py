@@ -1,13 +1,13 @@
 """What applications and queues are waiting for, devices included."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from shim.core.partition import Partition
 from shim.core.simulation.query import Work
 from shim.core.state.applications import Application
-from shim.core.state.asks import Ask
+from shim.core.state.asks import Ask, footprint
 from shim.core.state.queues import Queue
 from shim.model.resources import Resources
 
@@ -49,6 +49,15 @@ def app_demand(partition: Partition, app: Application) -> Work[Demand]:
                 demand.preempting.update(size_of(partition, ask))
         yield None
     return demand
+
+
+def backfill_reservations(partition: Partition, wanted: Callable[[Application], bool]) -> Counter[str]:
+    """What they reserve on nodes for those applications. No queue is charged for it."""
+    total: Counter[str] = Counter()
+    for reservation in partition.reservations.lendable:
+        for ask in reservation.placeholders.values() if reservation.app and wanted(reservation.app) else ():
+            total.update(footprint(ask))
+    return total
 
 
 def queue_demands(partition: Partition, top: Queue) -> Work[defaultdict[Queue, Demand]]:

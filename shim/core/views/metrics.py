@@ -12,7 +12,7 @@ from shim.core.state.queues import Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
 from shim.core.views.fragmentation import gpus_by_node
 from shim.core.views.nodes import schedulable, usage_buckets
-from shim.core.views.queues import ceiling
+from shim.core.views.queues import ceiling, reserved_in
 from shim.model.fragmentation import Fragmentation
 from shim.model.resources import Resources
 
@@ -30,6 +30,8 @@ def metrics(core: Core) -> Records:
     cluster = partition.capacity()
     for queue in subtree(partition.queues.root):
         yield from _queue(queue, demands[queue], cluster)
+        for resource, amount in reserved_in(partition, queue).items():
+            yield "ykshim_queue_reserved", {"queue": queue.path, "resource": resource}, amount
     for resource, buckets in (yield from usage_buckets(partition)).items():
         for step, nodes in enumerate(buckets):
             span = f"({step * 10}%,{step * 10 + 10}%]" if step else "[0,10%]"

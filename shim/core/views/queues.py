@@ -1,5 +1,6 @@
 """Queues, as YuniKorn shows them and as our own API does."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from shim.config.names import QUEUE_NAME, ROOT
@@ -8,7 +9,8 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import INT32_MIN, Queue
-from shim.core.views.demand import Demand, queue_demands, subtree
+from shim.core.state.reservations import used
+from shim.core.views.demand import Demand, backfill_reservations, queue_demands, subtree
 from shim.core.views.devices import devices_in_use
 from shim.core.views.spelling import filled, go_duration, percentages
 from shim.core.views.view import encoded, named_partition
@@ -26,6 +28,10 @@ def named_queue(partition: Partition, path: str) -> Queue:
     if queue := partition.queues.by_path.get(path.lower()):
         return queue
     raise NotFound("Queue not found")
+
+
+def reserved_in(partition: Partition, queue: Queue) -> Counter[str]:
+    return Counter(queue.reserved) + backfill_reservations(partition, lambda app: queue in app.queue.lineage)
 
 
 def ceiling(queue: Queue, cluster: Resources) -> Resources:
@@ -54,7 +60,8 @@ def queue_summaries(core: Core) -> Records:
             "dynamic": not queue.managed,
             "guaranteed": queue.guaranteed,
             "max": ceiling(queue, cluster),
-            "used": queue.account.allocated,
+            "used": used(queue.account.allocated, queue.reserved),
+            "reserved": reserved_in(partition, queue),
             "devicesInUse": in_use[queue],
             "pending": demand.pending,
             "runningApplications": len(queue.account.running),

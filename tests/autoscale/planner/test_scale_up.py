@@ -442,3 +442,13 @@ async def test_a_plan_leaves_no_trace_is_made_once_and_in_the_end_places_all_tha
             world.join(each)
         await world.run(1, 5)
     assert placed(world, "j").total() == sum(size for cpu, gpus, size in jobs if cpu <= 16 and gpus <= 4)
+
+
+async def test_the_one_node_that_a_limit_allows_goes_to_the_queue_with_the_priority_offset():
+    queues = document(queue("plain"), queue("favoured", properties={"priority.offset": "100"}))
+    world = World(pool := Group("pool", cpu=8, max=1), queues=queues)
+    world.apply(queued("first", "plain", cpu=8), queued("second", "favoured", cpu=7))
+    await world.run(0, 1)
+    assert "cannot grow enough" in world.outlook("first")
+    world.join(pool)
+    assert world.decided == ["second"]

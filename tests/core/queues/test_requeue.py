@@ -74,8 +74,7 @@ def test_their_reasons_are_brought_up_to_date_a_few_at_a_time(rig):
     assert {rig.reason(f"p{index}") for index in range(MANY)} == {"0/2 nodes are available: 2 insufficient cpu"}
 
 
-def test_all_learn_in_turn_that_their_quota_has_been_spent(monkeypatch):
-    monkeypatch.setattr("shim.core.reporter.CHECKED_AT_ONCE", MANY // 2)
+def test_all_learn_in_turn_that_their_quota_has_been_spent():
     rig = Rig(document(queue("a", max={"vcore": 3})))
     rig.apply(node("n0", cpu=1), *of_own_sizes(2001))
     rig.apply(queued("small", "a"))

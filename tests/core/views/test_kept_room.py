@@ -26,7 +26,7 @@ def test_a_gang_shows_its_placeholders_but_counts_only_pods():
     assert (data["taskGroupName"], data["count"], data["replaced"]) == ("workers", 3, 1)
     assert sorted("placeholder" in each for each in app["allocations"]) == [False, False, True]
     (summary,) = view(rig, "apps")
-    assert (summary["placedPods"], summary["used"]["vcore"]) == (2, 3000)
+    assert (summary["placedPods"], summary["used"]["vcore"], summary["reserved"]["vcore"]) == (2, 2000, 1000)
     assert healthy(rig)
 
 

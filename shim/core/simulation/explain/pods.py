@@ -15,6 +15,7 @@ from shim.core.simulation.explain.matches import Matches
 from shim.core.simulation.explain.preemption import preemption
 from shim.core.simulation.explain.suggestions import Suggester
 from shim.core.simulation.query import NotFound, Record, Records, Work
+from shim.core.simulation.start_times import expected_start
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
@@ -83,6 +84,8 @@ def _waiting(core: Core, app: Application, ask: Ask) -> Work[Record]:
     suggester = Suggester(partition, app, ask, matches.freest())
     would_do = filtering.closest(filtering.left, 1) if diagnosis.quota else []
     record["preemption"] = preemption(partition, ask, diagnosis)
+    record["reservation"] = records.reservation(partition.reservations.of(ask))
+    record["start"] = yield from expected_start(partition, ask)
     yield None
     record["suggestions"] = yield from suggester.run(member.task_group, next(iter(would_do), None))
     return record

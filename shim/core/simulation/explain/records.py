@@ -12,8 +12,10 @@ from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang
+from shim.core.state.reservations import Reservation
 from shim.model.deletions import deletion
 from shim.model.devices import Allocation, DeviceGrant
+from shim.model.times import rfc3339
 
 MAX_LISTED = 20
 
@@ -63,6 +65,17 @@ def gang(group: Gang | None) -> Record | None:
             }
             for name, each in group.subgroups.items()
         ],
+    }
+
+
+def reservation(own: Reservation | None) -> Record | None:
+    if not (own and own.ready):
+        return None
+    return {
+        "reason": own.reason.name.lower(),
+        "since": rfc3339(own.since),
+        "nodes": [node.name for node in own.nodes()][:MAX_LISTED],
+        "quotas": [account.title for account in own.quota],
     }
 
 

@@ -9,13 +9,16 @@ from shim.core.partition import Partition
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.reports import device_state, devices_at
 from shim.core.queueing.classes import EquivalenceClass
+from shim.core.queueing.order import ask_rank
 from shim.core.simulation.explain import records
 from shim.core.simulation.explain.records import MAX_LISTED
 from shim.core.simulation.query import NotFound, Record, Records, Work
+from shim.core.simulation.start_times import expected_start
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang
+from shim.core.state.reservations import used
 
 MAX_CLASSES_TRIED = 100  # on one node
 
@@ -27,13 +30,17 @@ def application(core: Core, name: str) -> Records:
         raise NotFound(f"the core has no application {quote(name)}")
     classes = [eclass for eclass in partition.backlog.classes.values() if app in eclass.asks]
     obstacles = (each.obstacle for each in classes if each.unschedulable and each.obstacle and each.obstacle.blocker)
-    yield {
+    first = min((eclass.asks[app].first() for eclass in classes), key=ask_rank, default=None)
+    record = {
         "queue": {"path": app.queue.path, "user": app.user},
         "quotas": records.quotas(app.accounts, next(obstacles, None)),
-        "used": dict(app.allocated),
+        "used": used(app.allocated, app.reserved),
+        "reserved": dict(app.reserved),
+        "reservation": first and records.reservation(partition.reservations.of(first)),
         "gang": records.gang(next(iter(app.gangs.values()), None)),
         "reasons": records.reasons((eclass, *records.pods_in(eclass, app)) for eclass in classes),
     }
+    yield record | {"start": (yield from expected_start(partition, first)) if first else None}
 
 
 def queue(core: Core, name: str) -> Records:
@@ -49,7 +56,8 @@ def queue(core: Core, name: str) -> Records:
     yield {
         "name": found.path,
         "state": "Draining" if found.draining else "Active",
-        "used": dict(found.account.allocated),
+        "used": used(found.account.allocated, found.reserved),
+        "reserved": dict(found.reserved),
         "guaranteed": dict(found.guaranteed),
         "quotas": records.quotas(above.account for above in found.lineage),
         "reasons": records.reasons((eclass, *_pods_in(eclass)) for eclass in classes),
@@ -77,7 +85,7 @@ def node(core: Core, name: str) -> Records:
     reasons = yield from _refusals(partition, found)
     yield {
         "capacity": dict(found.capacity),
-        "used": dict(Counter(found.used) - Counter(found.reserved)),
+        "used": used(found.used, found.reserved),
         "reserved": dict(found.reserved),
         "keptFor": [repr(ask) for ask in found.asks.values() if ask.reservation][:MAX_LISTED],
         "nodeDevices": _devices(partition, found),

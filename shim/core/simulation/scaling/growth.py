@@ -6,9 +6,9 @@ from shim.core.simulation.scaling.draft import Draft
 from shim.core.simulation.scaling.order import in_line
 from shim.core.simulation.scaling.packing import Packing
 from shim.core.simulation.scaling.pod_groups import GroupPlanner
-from shim.core.simulation.scaling.quotas import Quotas
 from shim.core.simulation.scaling.shapes import Shapes
 from shim.core.simulation.scaling.supply import Supply
+from shim.core.state.accounts import QuotaTally
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, total_size
 from shim.core.state.diagnosis import Diagnosis
@@ -22,7 +22,7 @@ class GrowthPlan:
     def __init__(self, partition: Partition, question: GrowthQuestion) -> None:
         self._partition, self._question = partition, question
         self._waiting = in_line(partition)
-        self._draft, self._supply, self._quotas = Draft(partition), Supply(dict(question.allowance)), Quotas()
+        self._draft, self._supply, self._quotas = Draft(partition), Supply(dict(question.allowance)), QuotaTally()
         self._shapes = Shapes(self._draft, question.offers, shared_claims(ask for ask in self._waiting if ask.claims))
         self._groups = GroupPlanner(self._draft, self._supply, self._shapes)
         self._demand: list[Ask] = []

@@ -5,13 +5,12 @@ from collections import Counter
 from shim.core.gangs.controller import GangReviewed
 from shim.core.partition import Partition
 from shim.core.queueing.classes import EquivalenceClass
-from shim.core.state.accounts import over_quota
+from shim.core.reporting.within_quota import WithinQuota
+from shim.core.state.accounts import is_capped
 from shim.core.state.applications import Application
-from shim.core.state.asks import Ask, total_size
+from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
-from shim.core.state.events import Allocated
-from shim.core.state.pod_groups import pod_group_of
-from shim.model.resources import add_into
+from shim.core.state.events import Allocated, AskGone, Configured
 from si_proto.extensions_pb2 import GangRoom
 
 # Where only the counts of nodes have changed, a long class is told at most this often.
@@ -19,9 +18,8 @@ RECOUNT_SECONDS = 60.0
 LARGE_CLASS = 100
 # Each reason is a write, so the pods of long classes learn of a new one a few at a time, unless it is about quota.
 RETOLD_AT_ONCE, RETELL_SECONDS = 5, 0.25
-QUOTA_CHECK_SECONDS = 1.0
-# Many classes are checked a few at a time, so that no fresh pod waits for it.
-CHECKED_AT_ONCE, CHECK_PAUSE_SECONDS = 200, 0.1
+# The pods within each quota are counted again this soon after a change, or later by this much for each one counted.
+QUOTA_CHECK_SECONDS, SECONDS_PER_COUNT = 1.0, 0.005
 
 _RETELL = "retell"
 
@@ -31,10 +29,13 @@ class Reporter:
         self._partition = partition
         self._untold: dict[EquivalenceClass, list[Ask]] = {}  # of the round that is under way, the next one last
         self._to_retell: dict[EquivalenceClass, None] = {}  # in a round that has yet to begin
-        self._unchecked: list[EquivalenceClass] = []
-        self._spent = False  # some quota, since that list was made
+        self._within_quota = WithinQuota(partition)
+        self._check_interval = QUOTA_CHECK_SECONDS
         self._regrouped: dict[Application, None] = {}
-        partition.bus.on(Allocated, self._quota_spent)
+        self._reports_placeholders = reports_placeholders
+        partition.bus.on(Allocated, lambda event: self._check_quotas_later(event.ask.app))
+        partition.bus.on(AskGone, lambda event: self._check_quotas_later(event.ask.app))
+        partition.bus.on(Configured, lambda _: self._check_quotas())
         if reports_placeholders:
             partition.bus.on(GangReviewed, lambda event: self._regrouped.setdefault(event.gang.app))
 
@@ -51,7 +52,7 @@ class Reporter:
                 self._to_retell[eclass] = None
                 self._untold.setdefault(eclass, [])
             for ask in eclass if news and at_once else eclass.newcomers:
-                self._tell(ask, diagnosis)
+                self._tell(eclass, ask, diagnosis)
             eclass.newcomers.clear()
         backlog.unreported.clear()
         if self._untold and _RETELL not in self._partition.timers:
@@ -70,15 +71,12 @@ class Reporter:
 
     def _lacks_nodes(self, ask: Ask) -> bool:
         eclass = self._partition.backlog.class_of.get(ask)
-        return bool(eclass and eclass.diagnosis and not eclass.diagnosis.quota)
+        return bool(eclass and eclass.diagnosis and not eclass.diagnosis.quota and eclass in self._within_quota)
 
-    def _quota_spent(self, event: Allocated) -> None:
-        """A pod that was told to wait for nodes may now wait for quota, and an autoscaler must not act for it."""
-        partition, app = self._partition, event.ask.app
-        if partition.backlog.waitlist and app and any(each.max or each.max_applications for each in app.accounts):
-            self._spent = True
-            if self not in partition.timers:
-                partition.timers.set(self, QUOTA_CHECK_SECONDS, self._wake_those_over_quota)
+    def _check_quotas_later(self, app: Application | None) -> None:
+        timers = self._partition.timers
+        if self._within_quota and app and self not in timers and is_capped(app):
+            timers.set(self, self._check_interval, self._check_quotas)
 
     def _retell(self) -> None:
         """Classes take turns. One whose reason changes again meanwhile has another round afterwards."""
@@ -89,32 +87,30 @@ class Reporter:
             untold = list(eclass)[::-1]
         for ask in reversed(untold[-RETOLD_AT_ONCE:]):
             if eclass.diagnosis and backlog.class_of.get(ask) is eclass:
-                self._tell(ask, eclass.diagnosis)
+                self._tell(eclass, ask, eclass.diagnosis)
         del untold[-RETOLD_AT_ONCE:]
         if untold or eclass in self._to_retell:
             self._untold[eclass] = untold
 
-    def _wake_those_over_quota(self) -> None:
-        backlog, timers = self._partition.backlog, self._partition.timers
-        if not self._unchecked:
-            self._unchecked, self._spent = list(backlog.waitlist), False
-        for eclass in self._unchecked[:CHECKED_AT_ONCE]:
-            if eclass.diagnosis and not eclass.diagnosis.quota and eclass.tried and self._is_over_quota(eclass.tried):
-                backlog.requeue(eclass)
-        del self._unchecked[:CHECKED_AT_ONCE]
-        if self._unchecked or self._spent:
-            timers.set(
-                self, CHECK_PAUSE_SECONDS if self._unchecked else QUOTA_CHECK_SECONDS, self._wake_those_over_quota
-            )
+    def _check_quotas(self) -> None:
+        """A pod that was told to wait for nodes may now wait for quota, or the reverse."""
+        changed, counted = self._within_quota.recount()
+        self._check_interval = max(QUOTA_CHECK_SECONDS, counted * SECONDS_PER_COUNT)
+        for ask in changed:
+            if (eclass := self._partition.backlog.class_of.get(ask)) and eclass.diagnosis and ask.app:
+                self._tell(eclass, ask, eclass.diagnosis)
+                if self._reports_placeholders and ask.app.gangs:
+                    self._regrouped[ask.app] = None
 
-    def _is_over_quota(self, ask: Ask) -> bool:
-        size = total_size(pod_group_of(ask).unplaced())
-        add_into(size, self._partition.framework.devices.least_charge(ask))
-        return bool(ask.app and over_quota(ask.app, size))
-
-    def _tell(self, ask: Ask, diagnosis: Diagnosis) -> None:
+    def _tell(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis) -> None:
+        if ask.reservation:
+            return
+        if not diagnosis.quota and (cause := self._within_quota.objection(eclass, ask)):
+            diagnosis = Diagnosis(cause)
+            if not ask.reported:
+                self._check_quotas_later(ask.app)  # it may rank before pods that were counted
         message = diagnosis.describe(ask)
-        if message != ask.reported and not ask.reservation:
+        if message != ask.reported:
             ask.reported, ask.reported_at = message, self._partition.timers.now
             self._partition.outbox.waiting(ask, diagnosis.quota, message)
 

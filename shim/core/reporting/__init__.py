@@ -1,0 +1,1 @@
+"""What the core tells its client about the pods that wait."""
