@@ -18,6 +18,8 @@ class QueueProperties:
     preemption_policy: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
     quota_preemption_delay: float = 0.0  # 0 is off
+    gang_timeout: float = 0.0  # 0 is none
+    gang_style: Literal["", "Soft", "Hard"] = ""
 
 
 def _choice(meanings: Mapping[str, object], any_case: bool = True) -> Callable[[str], object]:
@@ -39,6 +41,8 @@ _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "preemption.policy": ("preemption_policy", _choice({word: word for word in ("default", "fence", "disabled")})),
     "preemption.delay": ("preemption_delay", parse_delay),
     "quota.preemption.delay": ("quota_preemption_delay", parse_delay),
+    "gang.timeout": ("gang_timeout", parse_delay),
+    "gang.style": ("gang_style", _choice({"soft": "Soft", "hard": "Hard"})),
     "application.unschedasks.backoff": ("", lambda text: parse_integer(text, UINT64)),
     "application.unschedasks.backoff.delay": ("", parse_delay),
 }

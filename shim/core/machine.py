@@ -105,6 +105,8 @@ class Core:
         return steps <= 0
 
     def take(self) -> list[Response]:
+        for report in self.partition.outbox.gangs.values():
+            report.sequence = self.sequence
         responses = self.partition.outbox.take()
         if responses and self.listener:
             self.listener(Taken(self.partition.timers.now))

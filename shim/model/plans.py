@@ -14,6 +14,7 @@ class Work(Slim, frozen=True):
     claims: tuple[ResourceClaim, ...] = ()
     templates: tuple[ResourceClaimTemplate, ...] = ()
     volume_claims: tuple[VolumeClaim, ...] = ()
+    gangs: tuple[bytes, ...] = ()  # each a GangProgress
 
 
 class Drain(Slim, frozen=True):

@@ -86,7 +86,8 @@ def test_a_dump_keeps_its_running_pods_and_their_claims_until_they_end(simulate)
 
 
 def test_a_hard_gang_that_never_fits_fails_at_its_timeout(simulate):
-    style = {"yunikorn.apache.org/schedulingPolicyParameters": "gangSchedulingStyle=Hard"}
+    parameters = "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=900"
+    style = {"yunikorn.apache.org/schedulingPolicyParameters": parameters}
     run = simulate([manifests.node("n1"), *workloads.job("big", "any", 2, gang=True, cpu=8, annotations=style)])
     assert (run.seconds, run.total.failed) == (900, 2)
 

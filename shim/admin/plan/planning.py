@@ -11,6 +11,7 @@ from shim.cache.cache import Cache
 from shim.manifests.reading import objects_in
 from shim.model.plans import Drain, Proposal
 from shim.util.errors import UserError
+from shim.util.text import listed
 
 _STAYING_OWNERS = ("DaemonSet", "Node")
 
@@ -65,6 +66,7 @@ class Planning:
             parts.append(_of_work(found["pods"]))
         yes = all(good for good, _ in parts)
         clauses = [clause for _, clause in parts]
+        clauses += [f"the drain would break {listed(map(_broken, gangs))}"] if (gangs := found["brokenGangs"]) else []
         clauses += [f"{plural(len(found['victims']), 'pod')} would be preempted"] if found["victims"] else []
         return {
             "yes": yes,
@@ -105,6 +107,11 @@ def _of_drain(nodes: list[str], pods: list[Record]) -> tuple[bool, str]:
         True,
         f"{_share(len(pods), len(pods))} on {node} would fit elsewhere" if pods else f"{node} has no pod to move",
     )
+
+
+def _broken(gang: Record) -> str:
+    outcome = "its members would fit elsewhere" if gang["repaired"] else "it could not be made whole again"
+    return f"{gang['name']} ({outcome})"
 
 
 def _of_queues(changes: list[Record], started: list[Record]) -> tuple[bool, str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shim.core.actions.action import Action, Attempt
 from shim.core.gangs.controller import GangRefused
 from shim.core.gangs.fitting import Fitting, Misfit, Preferred
+from shim.core.gangs.placeholders import replaceable
 from shim.core.partition import Partition
 from shim.core.state.applications import AppState
 from shim.core.state.asks import Ask
@@ -15,7 +16,7 @@ from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.events import AskGone, Scheduled
 from shim.core.state.hints import ANY_CHANGE, room_on
 from shim.core.state.nodes import Node
-from shim.core.state.pod_groups import Gang, PodGroup, gang_of, subgroup_of
+from shim.core.state.pod_groups import Gang, GangState, PodGroup, gang_of
 from shim.core.state.reservations import Reservation
 
 GANG_FAILED = Cause("gang-failed", "its gang did not fit in time, and has failed", quota=True)
@@ -83,7 +84,8 @@ def place(partition: Partition, group: PodGroup, ask: Ask) -> Placed | Refused:
     """Allocates the group's asks in the transaction, or none of them. `ask` is the one whose turn it is."""
     app, reservations = group.app, partition.reservations
     stock = app.stock_gang
-    if cause := GANG_FAILED if app.state is AppState.FAILING else stock and stock.obstacle(app, ask):
+    failed = app.state is AppState.FAILING or (app.gangs and (gang := gang_of(ask)) and gang.state is GangState.FAILED)
+    if cause := GANG_FAILED if failed else stock and stock.obstacle(app, ask):
         return Refused(Diagnosis(cause), Misfit(ask, Diagnosis(cause)))
     if app.gangs or stock or reservations.lendable or ask.key in reservations.by_holder:
         return _place_among_reservations(partition, group, ask)
@@ -101,7 +103,7 @@ def _place_among_reservations(partition: Partition, group: PodGroup, ask: Ask) -
     end = max((partition.runtimes.end(each, now) for each in asks), default=now) if reservations.lendable else now
     lent = [each for each in reservations.lent_to(end) if each is not own]
     outranked = [each for each in reservations.outranked_by(ask, own) if each not in lent]
-    for replaced in _replaceable(partition, ask):
+    for replaced in replaceable(partition, ask):
         misfit = _fit(partition, group, asks, own, replaced, lent)
         if misfit and outranked:
             misfit = _fit(partition, group, asks, own, replaced, lent + outranked)
@@ -155,16 +157,6 @@ def _idle_nodes(partition: Partition, reservations: list[Reservation], asks: lis
     for node in dict.fromkeys(node for reservation in reservations for node in reservation.nodes()):
         if any(amounts.has_idle(node, need) and framework.admits(ask, node) for ask, need in needs):
             yield node
-
-
-def _replaceable(partition: Partition, ask: Ask) -> Iterator[list[Ask]]:
-    """A member takes the place of one placeholder. If that is not enough, all of its subgroup's make way."""
-    subgroup = subgroup_of(ask) if ask.urgent and not ask.reservation else None
-    placed = [other for other in subgroup.placeholders.values() if other.node] if subgroup else []
-    if len(placed) > 1:
-        usable = partition.framework.could_ever(ask)
-        yield [next((other for other in placed if other.node and usable[other.node.index]), placed[0])]
-    yield placed
 
 
 def _gang_diagnosis(gang: Gang, size: int, misfit: Misfit) -> Diagnosis:

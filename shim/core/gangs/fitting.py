@@ -1,21 +1,27 @@
-"""Places several asks together or not at all."""
+"""Places several asks together or not at all: each on its best node, and failing that by a search."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from shim.core.gangs.backtracking import Backtracking
+from shim.core.gangs.search import STEPS, Search
 from shim.core.partition import Partition
 from shim.core.plugins.framework import Confinement
+from shim.core.plugins.topology import Level, levels_of
 from shim.core.state.accounts import over_quota
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, total_size
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
-from shim.model.resources import add_into
+from shim.core.state.pod_groups import Gang, gang_of, leaf_of
+from shim.core.state.reservations import shared_claims
 
-Groups = dict[str, list[Ask]]
 Preferred = dict[str, list[Node]]  # by task group, the nodes that are tried first
+
+# After so many tries besides two for each member, the other topology domains are left to the search.
+SPARE_TRIES = 256
+UNFINISHED = "the search for another arrangement is not finished, and goes on; "
 
 
 class Misfit(NamedTuple):
@@ -23,114 +29,117 @@ class Misfit(NamedTuple):
     diagnosis: Diagnosis
     placed: int = 0  # members that had found a node before it
     tries: int = 1
-    scarce: Sequence[Ask] = ()  # the member and its likes, if they outnumber the places for them
 
 
 class Fitting:
     def __init__(self, partition: Partition) -> None:
         self._partition = partition
-        self.domains = partition.domains
+        self._members: list[Ask] = []
+        self._preferred: dict[Ask, Node | None] = {}
         self._tries = 0
 
     def fit(self, app: Application, members: list[Ask], preferred: Preferred) -> Misfit | None:
-        """Places every member in the transaction, or none. The largest go first, then other orders, then a search."""
+        """Places every member in the transaction, or none."""
         if len(members) > 1 and (cause := over_quota(app, total_size(members))):
             return Misfit(members[0], Diagnosis(cause))
-        self._tries = 0
-        groups = by_subgroup(self._partition, members)
-        misfit = self._fit_groups(app, groups, preferred, pack=False)
-        if misfit is None or len(members) == 1:
-            return misfit
-        signature = self._partition.framework.signature
-        wanted = signature(misfit.member)
-        likes = [member for member in groups[misfit.member.task_group] if signature(member) == wanted]
-        for other in _other_orders(groups, misfit) if len(likes) < len(members) else ():
-            if self._fit_groups(app, other, {}, pack=True) is None:
-                return None
-        if misfit.placed and self._backtrack(app, groups, misfit.diagnosis):
-            return None
-        return misfit._replace(tries=self._tries, scarce=() if self.domains.might_hold(likes) else likes)
+        top = by_level(self._partition, members)
+        self._members, self._tries = top.members, 0
+        nodes = {name: iter(own) for name, own in preferred.items()}
+        self._preferred = {ask: next(nodes[ask.task_group], None) for ask in top.members if ask.task_group in nodes}
+        misfit = self._fit_level(app, top, None)
+        gang = gang_of(members[0]) if len(members) > 1 else None
+        if misfit and gang and self._may_have_missed(top, misfit):
+            misfit = self._search(gang, misfit)
+        elif gang:
+            self._keep(gang, None)
+        return misfit and misfit._replace(tries=self._tries)
 
-    def _backtrack(self, app: Application, groups: Groups, diagnosis: Diagnosis) -> bool:
-        members, nodes = [member for members in groups.values() for member in members], self._partition.nodes
-        short = (
-            name in nodes.capacity and amount > nodes.free(name).clip(0).sum(dtype=float)
-            for name, amount in total_size(members).items()
-        )
-        if diagnosis.blocker or any(short):
-            return False
-        search = Backtracking(self._partition, self.domains, app, members)
-        found = search.run()
-        self._tries += search.tries
-        return found
-
-    def _fit_groups(self, app: Application, groups: Groups, preferred: Preferred, *, pack: bool) -> Misfit | None:
-        with self._partition.transaction.checkpoint() as checkpoint:
-            placed = 0
-            for name, members in groups.items():
-                if misfit := self._fit_group(app, groups, name, preferred.get(name, []), pack):
-                    return misfit._replace(placed=placed + misfit.placed)
-                placed += len(members)
-            checkpoint.commit()
-        return None
-
-    def _fit_group(
-        self, app: Application, groups: Groups, name: str, preferred: list[Node], pack: bool
-    ) -> Misfit | None:
-        members, closest = groups[name], None
-        for domain in self.domains.choices(members):
+    def _fit_level(self, app: Application, level: Level, within: Confinement | None) -> Misfit | None:
+        """Gives the misfit of the domain in which most members found a node."""
+        closest = None
+        for domain in self._partition.domains.choices(level, within):
+            if closest and domain is not within and self._has_tried_enough:
+                continue
             with self._partition.transaction.checkpoint() as checkpoint:
-                misfit = self._fit_members(app, members, preferred, domain, pack)
-                if misfit is None:
+                if (misfit := self._fit_within(app, level, domain)) is None:
                     checkpoint.commit()
                     return None
                 if closest is None or misfit.placed > closest.placed:
-                    closest = self._blame_quota(app, misfit, groups)
+                    closest = self._blame_quota(app, misfit)
         return closest
 
-    def _fit_members(
-        self, app: Application, members: list[Ask], preferred: list[Node], domain: Confinement | None, pack: bool
-    ) -> Misfit | None:
-        partition = self._partition
-        for number, member in enumerate(members):
+    @property
+    def _has_tried_enough(self) -> bool:
+        return len(self._members) > 1 and self._tries > 2 * len(self._members) + SPARE_TRIES
+
+    def _fit_within(self, app: Application, level: Level, domain: Confinement | None) -> Misfit | None:
+        partition, placed = self._partition, 0
+        for inner in level.inner.values():
+            if misfit := self._fit_level(app, inner, domain):
+                return misfit._replace(placed=placed + misfit.placed)
+            placed += len(inner.members)
+        for number, member in enumerate(level.own, placed):
             self._tries += 1
-            found = None
-            if number < len(preferred) and (domain is None or domain[0][preferred[number].index]):
-                found = partition.find(app, member, partition.framework.only(preferred[number]))
+            found, node = None, self._preferred.get(member) or _former_node(member)
+            if node and (domain is None or domain[0][node.index]):
+                found = partition.find(app, member, partition.framework.only(node))
             if found is None or isinstance(found, Diagnosis):
-                found = partition.find(app, member, domain, pack=pack)
+                found = partition.find(app, member, domain)
             if isinstance(found, Diagnosis):
                 return Misfit(member, found, number)
             partition.transaction.allocate(member, *found)
         return None
 
-    def _blame_quota(self, app: Application, misfit: Misfit, groups: Groups) -> Misfit:
+    def _may_have_missed(self, top: Level, misfit: Misfit) -> bool:
+        """Members that are alike and independent fit in any order if they fit at all."""
+        members, rules = self._members, misfit.member.rules
+        if misfit.diagnosis.blocker or not misfit.diagnosis.nodes:
+            return False
+        if rules.affinity.pod_affinity.required or self._has_tried_enough:
+            return True
+        levels = [top, *top.inner.values()]
+        if len(levels) > 2 or levels[-1].inner or len(levels[-1].members) < len(members):
+            return True
+        unlike = len(set(map(self._partition.framework.signature, members))) > 1
+        return bool(misfit.placed and (unlike or rules.volumes or shared_claims(members)))
+
+    def _search(self, gang: Gang, misfit: Misfit) -> Misfit | None:
+        """A dry run cannot come back later, so it has a search of its own and a larger budget."""
+        dry = self._partition.transaction.dry
+        earlier = gang.search if isinstance(gang.search, Search) and not dry else None
+        fresh = Search(self._partition, self._members, earlier)
+        search = earlier if earlier and earlier.is_as_good_as(fresh) else fresh
+        placed = search.go_on(2 * STEPS if dry else STEPS)
+        self._tries += search.tries
+        if placed or (search.finished and search.is_current(fresh)):
+            self._keep(gang, None)
+            return None if placed else misfit
+        self._keep(gang, fresh if search.finished else search)
+        return misfit._replace(diagnosis=replace(misfit.diagnosis, preamble=UNFINISHED))
+
+    def _keep(self, gang: Gang, search: Search | None) -> None:
+        partition = self._partition
+        if not partition.transaction.dry:
+            gang.search = search
+            if search:
+                partition.timers.set(("search", gang), search.pause, partial(partition.hints.announce, gang))
+
+    def _blame_quota(self, app: Application, misfit: Misfit) -> Misfit:
         """Nodes ran out first, but more of them would not help if the devices of the rest exceed a quota."""
-        unplaced = [member for members in groups.values() for member in members if member.node is None]
-        if misfit.diagnosis.quota or len(unplaced) < 2 or not any(account.max for account in app.accounts):
+        if misfit.diagnosis.quota or not any(account.max for account in app.accounts):
             return misfit
-        devices: dict[str, int] = {}
-        counted: set[str] = set()
-        for member in unplaced:
-            names = {entry.claim for entry in member.claims if entry.claim}
-            if counted.isdisjoint(names):
-                add_into(devices, self._partition.framework.devices.least_charge(member))
-            counted |= names
-        cause = over_quota(app, devices)
+        unplaced = [member for member in self._members if member.node is None]
+        cause = over_quota(app, self._partition.amounts.least_demand(unplaced)) if len(unplaced) > 1 else None
         return misfit._replace(diagnosis=Diagnosis(cause)) if cause else misfit
 
 
-def _other_orders(groups: Groups, misfit: Misfit) -> Iterator[Groups]:
-    """The group that failed goes first, and also last if it may need the company of the others."""
-    name = misfit.member.task_group
-    failed, others = {name: groups[name]}, {other: members for other, members in groups.items() if other != name}
-    if misfit.placed:
-        yield failed | others
-    if others and misfit.member.rules.affinity.pod_affinity.required:
-        yield others | failed
+def _former_node(member: Ask) -> Node | None:
+    """Of the lost member that a placeholder is like, as its volumes may be there."""
+    leaf = leaf_of(member) if member.reservation else None
+    return leaf.former_nodes.get(member.key) if leaf else None
 
 
-def by_subgroup(partition: Partition, members: list[Ask]) -> Groups:
+def by_subgroup(partition: Partition, members: list[Ask]) -> dict[str, list[Ask]]:
     """The largest members go first."""
     capacity = partition.nodes.capacity
 
@@ -141,3 +150,7 @@ def by_subgroup(partition: Partition, members: list[Ask]) -> Groups:
     for member in sorted(members, key=largeness, reverse=True):
         groups[member.task_group].append(member)
     return groups
+
+
+def by_level(partition: Partition, members: list[Ask]) -> Level:
+    return levels_of([ask for own in by_subgroup(partition, members).values() for ask in own])

@@ -1,15 +1,13 @@
 """Application requests."""
 
 from shim.core.intake.allocations import AllocationIntake
-from shim.core.intake.gangs import check_admission, make_gang, read_stock_gang, read_task_groups
+from shim.core.intake.gangs import apply_progress, check_admission, define_gang, read_flat_gang, read_stock_gang
 from shim.core.partition import Partition
 from shim.core.state.applications import Application
-from shim.core.state.events import GangChanged
 from shim.core.state.placement_rules import Rejection, Submission
 from shim.model.wire import ANONYMOUS_USER, APP_CREATED_TAG
 from shim.util.text import natural_number
 from si_proto import si_pb2
-from si_proto.extensions_pb2 import GangProgress
 from si_proto.si_pb2 import EventRecord
 
 
@@ -25,7 +23,7 @@ class ApplicationIntake:
             except Rejection as rejection:
                 self._partition.apps.reject(addition, sequence, str(rejection))
         for progress in request.progress:
-            self._progress(progress)
+            apply_progress(self._partition, progress)
         for removal in request.remove:
             if app := self._partition.apps.active.get(removal.applicationID):
                 self._remove(app)
@@ -41,7 +39,7 @@ class ApplicationIntake:
         user = request.ugi.user or ANONYMOUS_USER
         tags = {key: request.tags[key] for key in sorted(request.tags)}
         submission = Submission(request.queueName, user, tuple(request.ugi.groups) or (user,), tags)
-        task_groups = read_task_groups(request)
+        gang = read_flat_gang(request)
         queue = partition.queues.queue_for(submission)
         partition.queues.sweep_later(queue)
         if partition.queues.apply_namespace_tags(queue, tags):
@@ -52,17 +50,10 @@ class ApplicationIntake:
         app = Application(
             request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
         )
-        if task_groups:
-            app.gangs[""] = make_gang(app, request, task_groups)
         app.stock_gang = read_stock_gang(request)
         partition.apps.accept(app)
-
-    def _progress(self, progress: GangProgress) -> None:
-        app = self._partition.apps.active.get(progress.application_id)
-        if app and (gang := app.gangs.get(progress.gang)):
-            for name, subgroup in gang.subgroups.items():
-                subgroup.succeeded = progress.succeeded.get(name, 0)
-            self._partition.bus.emit(GangChanged(gang))
+        if gang:
+            define_gang(partition, app, "", gang)
 
     def _remove(self, app: Application) -> None:
         for ask in list(app.asks.values()):

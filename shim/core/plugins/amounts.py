@@ -1,6 +1,7 @@
 """What asks need and nodes have, by amounts alone. A node that has the amounts may still refuse an ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -42,7 +43,7 @@ class Amounts:
     def __init__(self, nodes: NodeTable, framework: Framework) -> None:
         self._nodes, self._framework, self._devices = nodes, framework, framework.devices
         self._labels = NodeLabels(nodes)
-        self._columns: LRU[tuple[str, bool], Column[np.int64]] = LRU(_MAX_COLUMNS)
+        self._columns: LRU[Hashable, Column[np.int64]] = LRU(_MAX_COLUMNS)
         self.restocked: ChangeLog = self._devices.shelves.restocked
 
     def needs(self, ask: Ask, *, devices: bool = True) -> Needs:
@@ -52,21 +53,31 @@ class Amounts:
 
     def least_demand(self, asks: list[Ask]) -> dict[str, int]:
         """What the waiting asks will be charged together at the least. A claim that several share counts once."""
-        devices = self._devices
         total: dict[str, int] = {}
         counted: set[str] = set()
         for ask in asks:
             add_into(total, ask.resources)
-            own = tuple(entry for entry in ask.claims if not entry.claim or entry.claim not in counted)
-            counted.update(entry.claim for entry in own)
-            if own == ask.claims:
-                add_into(total, devices.least_charge(ask))
-                continue
-            probe = replace(ask, key=f"{ask.key}/probe", claims=own, placeholder=True)
-            devices.track(probe)
-            add_into(total, devices.least_charge(probe))
-            devices.untrack(probe)
+            with self.without_claims(ask, counted) as alone:
+                add_into(total, self._devices.least_charge(alone))
+            counted.update(entry.claim for entry in ask.claims if entry.claim)
         return total
+
+    @contextmanager
+    def without_claims(self, ask: Ask, names: set[str]) -> Iterator[Ask]:
+        """An ask like it that does not use those claims, to be asked about its amounts."""
+        own = tuple(entry for entry in ask.claims if entry.claim not in names)
+        if own == ask.claims:
+            yield ask
+            return
+        probe = replace(ask, key=f"{ask.key}/probe", claims=own, placeholder=True)
+        self._devices.track(probe)
+        try:
+            yield probe
+        finally:
+            self._devices.untrack(probe)
+
+    def size(self, node: Node, name: str) -> int:
+        return (self._devices.counts(node) if name.endswith(DEVICES_SUFFIX) else node.capacity).get(name, 0)
 
     def idle(self, node: Node, name: str) -> int:
         """At most how much no pod uses, whatever is reserved."""
@@ -89,7 +100,8 @@ class Amounts:
         copies = self._framework.could_ever(ask) * np.int64(1 << 32)
         for name, amount in needs.amounts:
             counted = self._nodes.offering(name) if name in needs.served else True
-            np.minimum(copies, self._column(name, borrowing) // min(amount, INT64_MAX), out=copies, where=counted)
+            column = self.by_node(self.idle if borrowing else self.free, name)
+            np.minimum(copies, column // min(amount, INT64_MAX), out=copies, where=counted)
         if not topology_key:
             return int(copies.sum())
         return int(np.bincount(self._labels.domains(topology_key), copies)[1:].max(initial=0))
@@ -98,7 +110,7 @@ class Amounts:
         """For a value that follows a node's pods and devices."""
         return Column(self._nodes, dtype, compute, self._nodes.occupancy, self.restocked)
 
-    def _column(self, name: str, borrowing: bool) -> NDArray[np.int64]:
-        read = self.idle if borrowing else self.free
+    def by_node(self, read: Callable[[Node, str], int], name: str) -> NDArray[np.int64]:
+        """`size`, `idle` or `free`, for all nodes."""
         make = partial(self.column, np.int64, lambda node: max(0, min(read(node, name), INT64_MAX)))
-        return self._columns.fetch((name, borrowing), make).values()
+        return self._columns.fetch((name, read), make).values()

@@ -21,8 +21,10 @@ from shim.core.simulation.queue_changes import queue_changes, snapshot
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.events import AskAdded
+from shim.core.state.pod_groups import Gang, Subgroup, subgroup_of
 from shim.model.plans import MAX_PODS, Drain, Proposal, Work
 from si_proto import si_pb2
+from si_proto.extensions_pb2 import GangProgress
 
 # Why preemption would not help is worked out for so many classes.
 MAX_OBJECTIONS = 20
@@ -43,6 +45,7 @@ def plan(core: Core, encoded: str) -> Records:
             partition.configure(document)
             record = {"queueChanges": queue_changes(before, partition.queues), "untried": pending - len(waiting)}
         drained, refusals = _drain(partition, proposal.drains)
+        broken = _broken_gangs(drained, refusals)
         new, rejected = _submit(partition, proposal.work)
         run.run([*new, *drained, *(waiting if document else ())])
         refusals |= _place_foreign(partition, drained)
@@ -50,6 +53,7 @@ def plan(core: Core, encoded: str) -> Records:
         record |= {
             "pods": [outcomes.of(ask) for ask in new] + rejected,
             "drained": [outcomes.of(ask) for ask in drained],
+            "brokenGangs": [_broken(*each) for each in broken.items()],
             "started": [outcomes.of(ask) for ask in waiting if document and ask.node and not ask.reservation],
             "victims": [victim(*each) for each in run.evicted_from.items()],
             "cutShort": run.cut_short,
@@ -120,9 +124,7 @@ def _place_foreign(partition: Partition, drained: list[Ask]) -> dict[Ask, str]:
 def _submit(partition: Partition, work: Work) -> tuple[list[Ask], list[Record]]:
     """The new asks, and the outcomes of those whose application is rejected."""
     _create_objects(partition, work)
-    rejections = _add_applications(
-        partition, [si_pb2.AddApplicationRequest.FromString(each) for each in work.applications]
-    )
+    rejections = _add_applications(partition, work)
     asks: list[Ask] = []
     rejected: list[Record] = []
     for message in map(si_pb2.Allocation.FromString, work.asks):
@@ -151,20 +153,47 @@ def _create_objects(partition: Partition, work: Work) -> None:
             partition.transaction.create(volumes, volume_claim, "PersistentVolumeClaim")
 
 
-def _add_applications(partition: Partition, requests: list[si_pb2.AddApplicationRequest]) -> dict[str, str]:
+def _add_applications(partition: Partition, work: Work) -> dict[str, str]:
     """New pods join an application that has pods, and replace one that has none. Gives the rejections."""
+    requests = [si_pb2.AddApplicationRequest.FromString(each) for each in work.applications]
     for request in requests:
         if (app := partition.apps.active.get(request.applicationID)) and not app.asks:
             partition.transaction.preserve(app)
             partition.apps.end(app)
     new = [request for request in requests if request.applicationID not in partition.apps.active]
-    ApplicationIntake(partition, AllocationIntake(partition)).apply(si_pb2.ApplicationRequest(new=new))
-    gangs = (
-        gang for each in new if (app := partition.apps.active.get(each.applicationID)) for gang in app.gangs.values()
+    named = [GangProgress.FromString(each) for each in work.gangs]
+    progress = [each for each in named if not _gang(partition, each.application_id, each.gang)]
+    ApplicationIntake(partition, AllocationIntake(partition)).apply(
+        si_pb2.ApplicationRequest(new=new, progress=progress)
     )
+    names = [*((each.applicationID, "") for each in new), *((each.application_id, each.gang) for each in progress)]
+    gangs = filter(None, (_gang(partition, *name) for name in dict.fromkeys(names)))
     if (members := sum(group.size for gang in gangs for group in gang.subgroups.values())) > MAX_PODS:
         raise Invalid(f"the gangs have {members:,} members, and the limit of one plan is {MAX_PODS:,}")
     return {rejection.applicationID: rejection.reason for rejection in partition.outbox.rejected_apps}
+
+
+def _gang(partition: Partition, app_id: str, name: str) -> Gang | None:
+    app = partition.apps.active.get(app_id)
+    return app.gangs.get(name) if app else None
+
+
+def _broken_gangs(drained: list[Ask], refusals: dict[Ask, str]) -> dict[Gang, list[Ask]]:
+    """The running gangs that would be left below their minimum, each with the members that it would lose."""
+    lost: dict[Subgroup, list[Ask]] = {}
+    for ask in drained:
+        if ask not in refusals and (leaf := subgroup_of(ask)) and leaf.gang.admitted:
+            lost.setdefault(leaf, []).append(ask)
+    broken: dict[Gang, list[Ask]] = {}
+    for leaf, asks in lost.items():
+        if leaf.vacant:
+            broken.setdefault(leaf.gang, []).extend(asks)
+    return broken
+
+
+def _broken(gang: Gang, lost: list[Ask]) -> Record:
+    repaired = gang.admitted and not gang.unplaced()
+    return {"name": str(gang), "application": gang.app.id, "lost": list(map(repr, lost)), "repaired": repaired}
 
 
 class _Outcomes:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.cache.gangs.task_groups import POLICY_PARAMETERS, read_groups, read_parameters, write_task_groups
-from shim.core.intake.gangs import read_task_groups
+from shim.core.intake.gangs import read_flat_gang
 from shim.model.gangs import GangSpec, TaskGroup
 from si_proto import si_pb2
 from tests.support.fuzzing import fuzz
@@ -96,4 +96,4 @@ def test_any_text_gives_a_gang_that_the_core_accepts_or_a_short_complaint(groups
     if gang and (needed := [each.name for each in gang.root.groups if each.min_member]):
         request = si_pb2.AddApplicationRequest()
         write_task_groups(gang, request, checked=True)
-        assert [each.name for each in read_task_groups(request)] == needed
+        assert [each.name for each in read_flat_gang(request).root.groups] == needed

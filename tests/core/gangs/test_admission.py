@@ -142,7 +142,7 @@ def test_a_gang_that_waits_for_quota_does_not_time_out(quota_spent_later):
 
 def test_a_gang_that_waits_for_device_quota_does_not_time_out():
     rig, gang = Rig(document(queue("a", max={DEVICES: 2}))), Gang("g", parameters=HARD, queue="root.a")
-    rig.apply(*cluster(n1=gpus(1)), claim("c0"), gang.pod(0, claims=["c0"]))
+    rig.apply(*cluster(n1=gpus(1)), claim("c0"), claim("c1"), gang.pod(0, claims=["c0"]), gang.pod(1, claims=["c1"]))
     rig.advance(1000)
     assert rig.task("g-0").refusal.reason == "SchedulingSkipped"
 

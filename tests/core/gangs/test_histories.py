@@ -122,7 +122,10 @@ def fingerprint(partition):
         [(each.name, dict(each.used), sorted(each.asks)) for each in nodes.by_name.values()],
         [column.tolist() for column in (nodes.fullness, *map(nodes.free, nodes.capacity))],
         [(dict(app.allocated), [dict(account.allocated) for account in app.accounts]) for app in apps],
-        [record._replace(holders=sorted(record.holders)) for record in partition.framework.devices.inventory()],
+        [
+            record._replace(holders=sorted(each._replace(pods=sorted(each.pods)) for each in record.holders))
+            for record in partition.framework.devices.inventory()
+        ],
         [partition.find(ask.app, ask) for ask in asks if not ask.node],
         partition.outbox.take(),
     )

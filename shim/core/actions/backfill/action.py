@@ -15,6 +15,7 @@ from shim.core.actions.action import Action, Attempt
 from shim.core.actions.backfill.overtaking import passed_over, record_start
 from shim.core.actions.backfill.reserving import Reserving
 from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline, is_driver
+from shim.core.gangs.search import could_ever_fit
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.queueing.order import ask_rank
@@ -160,7 +161,7 @@ class Backfill(Action):
         """A job that lacks quota reserves no nodes yet. One that lacks nodes reserves its quotas too."""
         partition, group = self.partition, pod_group_of(ask)
         asks = group.unplaced()
-        if not asks or not partition.domains.could_ever_hold(asks):
+        if not asks or not could_ever_fit(partition, asks):
             return False
         demand = partition.amounts.least_demand(asks)
         accounts = [line.account] if line.account else group.app.accounts

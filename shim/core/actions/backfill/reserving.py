@@ -1,23 +1,28 @@
 """Chooses where a backfill reservation lies: on the nodes that will be free first. It moves when others free sooner."""
 
 from collections.abc import Hashable, Iterator
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shim.core.actions.backfill.timeline import NEVER, PER_POD, UNKNOWN, Opening, Timeline
-from shim.core.gangs.fitting import by_subgroup
+from shim.core.gangs.fitting import by_level
 from shim.core.partition import Partition
+from shim.core.plugins.amounts import Needs
 from shim.core.plugins.candidates import Candidates
-from shim.core.plugins.framework import Placement
+from shim.core.plugins.framework import Confinement, Placement
+from shim.core.plugins.topology import Level, topologies_of
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask, Node
-from shim.core.state.pod_groups import topology_of
 from shim.core.state.reservations import Reservation, original_key, shared_claims
 
 # Nodes that are weighed besides one for each pod, as the plugins may refuse some that have the amounts.
 SPARE_NODES = 32
+# So many domains that could hold a gang with inner levels are compared.
+DOMAINS_WEIGHED = 4
 # A move must gain at least this, as each one costs time and requeues the holder.
 LEAST_GAIN = PER_POD / 2
 
@@ -29,28 +34,20 @@ class Reserving:
         """`ask` is a waiting pod of the holder."""
         self._partition, self._timeline, self._reservation, self._ask = partition, timeline, reservation, ask
         self._outranked = partition.reservations.outranked_by(ask, reservation)
+        self._shared: set[str] = set()
+        self._arrival = 0
+        self._earliest: dict[Ask, tuple[Needs, NDArray[np.float64]]] = {}
         self.cost = 1
 
     def reserve(self, asks: list[Ask]) -> bool:
         """False if they would not fit even after all that will end has ended. Nothing is reserved then."""
-        partition, reservation = self._partition, self._reservation
-        shared, arrival = shared_claims(asks), partition.next_arrival()
-        for alike in self._kinds(asks):
-            openings = self._openings(alike)
-            if len(openings) < len(alike):
-                break
-            placeholders = [partition.reservations.add_placeholder(reservation, ask, shared, arrival) for ask in alike]
-            charge = partition.framework.devices.least_devices(alike[0])
-            for placeholder in placeholders:
-                placeholder.device_charge = charge
-            if not self._place(placeholders, iter(openings)):
-                break
-        else:
-            for node in reservation.nodes():
-                self._update(node)
-            return True
-        partition.reservations.trim(reservation, 0)
-        return False
+        partition = self._partition
+        self._shared, self._arrival = shared_claims(asks), partition.next_arrival()
+        if self._reserve_level(by_level(partition, asks), None) == NEVER:
+            return False
+        for node in self._reservation.nodes():
+            self._update(node)
+        return True
 
     def improve(self, freed: Node) -> None:
         """Moves the placeholders that would wait longest to a node that has gained room, while that is sooner."""
@@ -68,33 +65,74 @@ class Reserving:
             if not (free_at[latest] and self._move(self._on(latest)[-1:], freed, free_at[latest] - LEAST_GAIN)):
                 return
 
-    def _kinds(self, asks: list[Ask]) -> Iterator[list[Ask]]:
-        for members in by_subgroup(self._partition, asks).values():
-            kinds: dict[Hashable, list[Ask]] = {}
-            for ask in members:
-                kinds.setdefault(self._partition.framework.signature(ask), []).append(ask)
-            yield from kinds.values()
+    def _reserve_level(self, level: Level, within: Confinement | None) -> float:
+        """In the domain that will be free first. Gives when, and reserves nothing if that is never."""
+        topology = level.group.spec.topology if level.group else None
+        if not (topology and topology.required):
+            return self._reserve_within(level, within)
+        kinds, mark = self._kinds(level.members), len(self._reservation.placeholders)
+        domains = list(self._partition.domains.choices(level, within, by_free_capacity=False))
+        # Counting each kind alone gives the earliest time. Unlike members and inner levels may make it later.
+        bounds = [max(self._last(alike, self._openings(alike, domain)) for alike in kinds) for domain in domains]
+        best, best_time, weighed = None, NEVER, 0
+        for bound, number in sorted(zip(bounds, range(len(domains)), strict=True)):
+            if bound >= best_time or weighed >= DOMAINS_WEIGHED:
+                break
+            time = self._reserve_within(level, domains[number])
+            if time <= bound:
+                return time
+            self._partition.reservations.trim(self._reservation, mark)
+            weighed += time < NEVER
+            if time < best_time:
+                best, best_time = domains[number], time
+        return self._reserve_within(level, best) if best else NEVER
 
-    def _openings(self, alike: list[Ask]) -> list[Opening]:
-        """On the nodes that suit the asks, the earliest first. For a subgroup with a topology, in the best domain."""
+    def _reserve_within(self, level: Level, domain: Confinement | None) -> float:
+        mark, latest = len(self._reservation.placeholders), 0.0
+        times = chain(
+            (self._reserve_level(inner, domain) for inner in level.inner.values()),
+            (self._reserve_alike(alike, domain) for alike in self._kinds(level.own)),
+        )
+        for time in times:
+            if (latest := max(latest, time)) == NEVER:
+                self._partition.reservations.trim(self._reservation, mark)
+                break
+        return latest
+
+    def _reserve_alike(self, alike: list[Ask], domain: Confinement | None) -> float:
+        partition, openings = self._partition, self._openings(alike, domain)
+        if len(openings) < len(alike):
+            return NEVER
+        add, charge = partition.reservations.add_placeholder, partition.framework.devices.least_devices(alike[0])
+        placeholders = [add(self._reservation, ask, self._shared, self._arrival) for ask in alike]
+        for placeholder in placeholders:
+            placeholder.device_charge = charge
+        return self._last(alike, openings) if self._place(placeholders, iter(openings)) else NEVER
+
+    def _kinds(self, asks: list[Ask]) -> list[list[Ask]]:
+        kinds: dict[Hashable, list[Ask]] = {}
+        for ask in asks:
+            kinds.setdefault(self._partition.framework.signature(ask), []).append(ask)
+        return list(kinds.values())
+
+    def _openings(self, alike: list[Ask], domain: Confinement | None) -> list[Opening]:
+        """On the nodes that suit the asks, the earliest first."""
         partition, sample = self._partition, alike[0]
-        needs = partition.amounts.needs(sample)
-        earliest = np.where(self._suitable(sample), self._timeline.earliest(needs), NEVER)
-        best: list[Opening] = []
-        for domain in self._domains(sample):
-            times = earliest if domain is None else np.where(domain, earliest, NEVER)
-            order = np.argsort(times, kind="stable")[: min(len(alike) + SPARE_NODES, int((times < NEVER).sum()))]
-            if not order.size or (best and times[order[0]] >= best[len(alike) - 1].time):
-                continue
-            self.cost += order.size // 8
-            nodes = map(partition.nodes.at, order.tolist())
-            found = [
-                each for node in nodes for each in self._timeline.openings(node, needs, self._outranked, len(alike))
-            ]
-            found.sort(key=lambda opening: opening[:3])
-            if len(found) >= len(alike) and (not best or found[len(alike) - 1].time < best[len(alike) - 1].time):
-                best = found
-        return best
+        if sample not in self._earliest:
+            needs = partition.amounts.needs(sample)
+            self._earliest[sample] = needs, np.where(self._suitable(sample), self._timeline.earliest(needs), NEVER)
+        needs, earliest = self._earliest[sample]
+        times = np.where(domain[0], earliest, NEVER) if domain else earliest
+        usable = np.flatnonzero(times < NEVER)
+        most = len(alike) + len(self._reservation.placeholders) + SPARE_NODES
+        order = usable[np.argsort(times[usable], kind="stable")[:most]]
+        self.cost += order.size // 8
+        nodes = map(partition.nodes.at, order.tolist())
+        found = [each for node in nodes for each in self._timeline.openings(node, needs, self._outranked, len(alike))]
+        return sorted(found, key=lambda opening: opening[:3])
+
+    def _last(self, alike: list[Ask], openings: list[Opening]) -> float:
+        return openings[len(alike) - 1].time if len(openings) >= len(alike) else NEVER
 
     def _suitable(self, ask: Ask) -> Mask:
         """A placeholder has no volumes, so those of its pod are checked here."""
@@ -102,14 +140,6 @@ class Reserving:
         if framework.volumes in ask.plugins:
             framework.volumes.filter(ask, candidates)
         return framework.could_ever(ask) & candidates.mask
-
-    def _domains(self, ask: Ask) -> list[Mask | None]:
-        subgroup = topology_of(ask)
-        if not (subgroup and subgroup.spec.topology and subgroup.spec.topology.required):
-            return [None]
-        masks = [each[0] for each in self._partition.domains.choices([ask], by_free_room=False) if each]
-        placed = [each.node for each in self._reservation.placeholders.values() if each.task_group == ask.task_group]
-        return [mask for mask in masks if all(node and mask[node.index] for node in placed)]
 
     def _place(self, placeholders: list[Ask], openings: Iterator[Opening], before: float = NEVER) -> bool:
         """Allocates them all, each in the first opening that is left, or none."""
@@ -165,14 +195,11 @@ class Reserving:
         return checkpoint.committed
 
     def _may_move(self, placeholder: Ask, origin: Node, node: Node) -> bool:
-        gang = self._reservation.holder
-        subgroup = None if isinstance(gang, str) else gang.subgroups.get(placeholder.task_group)
-        topology = subgroup.spec.topology if subgroup else None
-        if (
-            topology
-            and topology.required
-            and origin.facts.labels.get(topology.key) != node.facts.labels.get(topology.key)
-        ):
+        # The placeholder has no application, by which its gang would be found.
+        groups = topologies_of(replace(placeholder, app=self._reservation.app))
+        topologies = (group.spec.topology for group in groups)
+        keys = [topology.key for topology in topologies if topology and topology.required]
+        if any(origin.facts.labels.get(key) != node.facts.labels.get(key) for key in keys):
             return False
         if placeholder.rules.volumes and (ask := self._partition.asks.get(original_key(placeholder))):
             return bool(self._suitable(ask)[node.index])

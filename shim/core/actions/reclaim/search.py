@@ -9,9 +9,10 @@ import numpy as np
 from shim.core.actions.reclaim.on_node import MAX_FRUITLESS_NODES, MAX_NODES_PER_ROUND, NodeSearch, NodeVictims
 from shim.core.actions.reclaim.policies import Policy
 from shim.core.actions.reclaim.victims import Bundle, pods_of
-from shim.core.gangs.fitting import by_subgroup
+from shim.core.gangs.fitting import by_level
 from shim.core.partition import Partition
 from shim.core.plugins.framework import Confinement
+from shim.core.plugins.topology import Level
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask, Node
@@ -80,7 +81,7 @@ class Search:
 
     def run(self) -> Steps:
         """Yields whenever other work may go ahead. On success the reservation is filled and the victims are marked."""
-        if not (yield from self._place_groups()):
+        if not (yield from self._place_level(by_level(self._partition, self.policy.members), None)):
             return False
         for_quota = self.policy.for_quota(self._placeholders)
         self._choose(for_quota)
@@ -100,19 +101,19 @@ class Search:
     def abandon(self) -> None:
         self._back_to(0, 0)
 
-    def _place_groups(self) -> Steps:
-        for members in by_subgroup(self._partition, self.policy.members).values():
-            mark = (len(self._bundles), len(self._placed))
-            for domain in self._partition.domains.choices(members, by_free_room=False):
-                if (yield from self._place_all(members, domain)):
-                    break
-                self._back_to(*mark)
-            else:
-                return False
-        return True
+    def _place_level(self, level: Level, within: Confinement | None) -> Steps:
+        mark = (len(self._bundles), len(self._placed))
+        for domain in self._partition.domains.choices(level, within, by_free_capacity=False):
+            if (yield from self._place_all(level, domain)):
+                return True
+            self._back_to(*mark)
+        return False
 
-    def _place_all(self, members: list[Ask], domain: Confinement | None) -> Steps:
-        for member in members:
+    def _place_all(self, level: Level, domain: Confinement | None) -> Steps:
+        for inner in level.inner.values():
+            if not (yield from self._place_level(inner, domain)):
+                return False
+        for member in level.own:
             if len(self.policy.members) > 1 or domain:
                 yield
             if not (yield from self._place(member, domain)):

@@ -9,6 +9,7 @@ from msgspec.structs import replace as changed
 
 from shim.core.actions.allocate import Refused, place
 from shim.core.partition import Partition
+from shim.core.plugins.topology import topologies_of
 from shim.core.simulation.dry_run import set_cordoned
 from shim.core.simulation.explain.changes import Change, Situation, Size
 from shim.core.simulation.explain.claim_remedies import fewer_within_quota
@@ -18,7 +19,7 @@ from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask, total_size
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node, Readiness
-from shim.core.state.pod_groups import Gang, pod_group_of, topology_of
+from shim.core.state.pod_groups import Gang, pod_group_of
 from shim.model.resources import add_into, spell_amount
 from shim.model.selectors import READINESS_TAINTS
 
@@ -98,12 +99,14 @@ def raise_max_applications(at: Situation) -> Iterator[Change]:
 
 
 def drop_topology(at: Situation) -> Iterator[Change]:
-    group = topology_of(at.member)
-    if group and (topology := group.spec.topology):
-        relaxed = changed(group.spec, topology=changed(topology, required=False))
-        text = f"make the {topology.key} topology of task group {relaxed.name} preferred"
-        action = partial(at.partition.transaction.assign, group, spec=relaxed)
-        yield Change("relax-gang-topology", text, Size.POD, {"taskGroup": relaxed.name}, None, action, relaxed.name)
+    for group in topologies_of(at.member):
+        if (topology := group.spec.topology) and topology.required:
+            relaxed, name = changed(group.spec, topology=changed(topology, required=False)), group.spec.name
+            text = (
+                f"make the {topology.key} topology of {f'task group {name}' if group.parent else 'the gang'} preferred"
+            )
+            action = partial(at.partition.transaction.assign, group, spec=relaxed)
+            yield Change("relax-gang-topology", text, Size.POD, {"taskGroup": name}, None, action, name)
 
 
 def smaller_gang(at: Situation, placed: int) -> Iterator[Change]:
@@ -112,12 +115,12 @@ def smaller_gang(at: Situation, placed: int) -> Iterator[Change]:
     group = gang.subgroups.get(at.member.task_group) if isinstance(gang, Gang) else None
     if group is None:
         return
-    size = len(group.required) + len(group.placeholders)
+    size = len(group.required) + len(group.unreserved)
 
     def shrink(count: int) -> None:
-        placeholders = list(group.placeholders.items())[: max(0, count - len(group.required))]
-        partition.transaction.assign(group, required=group.required[:count])
-        partition.transaction.assign(group.reservation, placeholders=dict(placeholders))
+        required = dict(list(group.required.items())[:count])
+        unreserved = dict(list(group.unreserved.items())[: count - len(required)])
+        partition.transaction.assign(group, required=required, unreserved=unreserved)
 
     def is_too_large(count: int) -> bool:
         with partition.transaction.dry_run():

@@ -115,10 +115,9 @@ class Suggester:
                 self._partition.framework.track(copies[member])
         gang = pod_group_of(self._ask)
         if isinstance(gang, Gang) and (group := gang.subgroups.get(task_group)):
-            required = [copies.get(member, member) for member in group.required]
-            placeholders = {key: copies.get(member, member) for key, member in group.placeholders.items()}
-            self._partition.transaction.assign(group, required=required)
-            self._partition.transaction.assign(group.reservation, placeholders=placeholders)
+            required = {key: copies.get(member, member) for key, member in group.required.items()}
+            unreserved = {key: copies.get(member, member) for key, member in group.unreserved.items()}
+            self._partition.transaction.assign(group, required=required, unreserved=unreserved)
         return {copy: member for member, copy in copies.items()}
 
     def _attempt(self, members: list[Ask], node: Node | None) -> Node | Misfit:

@@ -1,0 +1,263 @@
+"""Looks for an arrangement of a gang that placing each member on its best node has missed.
+
+It counts on a copy of the nodes' amounts, so it can stop when its budget is spent and go on in a later attempt. The
+plugins then confirm each arrangement that it finds, and what they refuse is ruled out of the next.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shim.core.gangs.arrangement import Kind, Layout, Steps, Tie, arrange
+from shim.core.partition import Partition
+from shim.core.plugins.candidates import Candidates, Counts
+from shim.core.plugins.inter_pod import InterPod
+from shim.core.plugins.plugin import Plugin
+from shim.core.plugins.pod_index import term_query
+from shim.core.state.asks import Ask
+from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.nodes import Mask
+from shim.core.state.pod_groups import Subgroup, leaf_of
+from shim.core.state.reservations import shared_claims
+from shim.model.gangs import MAX_GANG_SIZE
+from shim.model.quantity import INT64_MAX
+from shim.model.rules import PodTerm
+from shim.model.selectors import HOSTNAME_LABEL
+
+# What one attempt may spend: about 50 ms.
+STEPS = 4000
+STEPS_PER_TRY = 10
+# Rules that amounts do not show, such as topology spread, may refuse every arrangement.
+MAX_REFUSED = 64
+
+_NODE = ""  # the key of a tie to one node
+_ELSEWHERE = Cause("other-node", "outside the arrangement")
+
+
+class _Resource(NamedTuple):
+    name: str
+    served: bool = False  # devices serve it on the nodes that list none
+    exclusive: bool = False  # each node has one: it is a host port, or anti-affinity among the members
+
+
+class Problem:
+    """The members and the nodes as amounts: those that are free now, or with `empty` those of nodes without pods."""
+
+    def __init__(self, partition: Partition, members: Sequence[Ask], *, empty: bool = False) -> None:
+        self._partition, self._empty, self._shared = partition, empty, shared_claims(members)
+        self.version = partition.nodes.described.version
+        alike: dict[Hashable, list[Ask]] = {}
+        for ask in members:
+            alike.setdefault((ask.task_group, partition.framework.signature(ask)), []).append(ask)
+        self.members = list(alike.values())
+        self._samples = [own[0] for own in self.members]
+        self._masks = list(map(self._usable, self._samples))
+        found = dict.fromkeys((key, tuple(tied)) for key, tied in self._ties())
+        ties = sorted(found, key=lambda tie: -sum(len(self.members[kind]) for kind in tie[1]))
+        self.ties = [Tie(key, self._domains(key).copy()) for key, _ in ties]
+        ties_of: list[list[int]] = [[] for _ in self.members]
+        for number, (_, tied) in enumerate(ties):
+            for kind in tied:
+                ties_of[kind].append(number)
+        needs, bounds = zip(*map(self._needs, self._samples), strict=True)
+        names = list(dict.fromkeys(name for own in needs for name in own))
+        self.free = np.array(list(map(self._column, names))).T
+        self.kinds = [
+            Kind(len(own), tuple(need.get(name, 0) for name in names), mask * most, tuple(tied))
+            for own, need, mask, most, tied in zip(self.members, needs, self._masks, bounds, ties_of, strict=True)
+        ]
+
+    @property
+    def fingerprint(self) -> Hashable:
+        return self.version, self.free.tobytes(), *(kind.most.tobytes() for kind in self.kinds)
+
+    def _usable(self, ask: Ask) -> Mask:
+        """The company that it needs may not be there yet, so pod affinity is left to the ties."""
+        framework = self._partition.framework
+        if self._empty:
+            return framework.could_ever(ask)
+        skipped = framework.plugin(InterPod) if ask.rules.affinity.pod_affinity.required else None
+        return self._filtered(ask, [plugin for plugin in ask.plugins if plugin is not skipped])
+
+    def _filtered(self, ask: Ask, plugins: list[Plugin]) -> Mask:
+        candidates = Candidates(self._partition.nodes, {})
+        for plugin in plugins:
+            plugin.filter(ask, candidates)
+            if candidates.blocker:
+                return np.zeros_like(candidates.mask)
+        return candidates.mask
+
+    def _needs(self, ask: Ask) -> tuple[dict[_Resource, int], Counts | int]:
+        """Also gives at most how many fit on each node. Claims that are shared are left to the ties."""
+        partition = self._partition
+        with partition.amounts.without_claims(ask, self._shared) as alone:
+            needs = partition.amounts.needs(alone)
+            most = MAX_GANG_SIZE if self._empty else partition.framework.copies(alone)
+        terms = ask.rules.affinity.pod_anti_affinity.required
+        apart = [term_query([it], ask) for it in terms if it.topology_key == HOSTNAME_LABEL and _selects(it, ask, ask)]
+        ports = [port for port in ask.rules.host_ports if port.port > 0]
+        exclusive = {_Resource(repr(each), exclusive=True): 1 for each in (*apart, *ports)}
+        return exclusive | {_Resource(name, name in needs.served): min(n, INT64_MAX) for name, n in needs.amounts}, most
+
+    def _column(self, resource: _Resource) -> Counts:
+        nodes, amounts, name = self._partition.nodes, self._partition.amounts, resource.name
+        if resource.exclusive:
+            return np.ones(len(nodes.slots), np.int64)
+        column = amounts.by_node(amounts.size if self._empty else amounts.free, name)
+        return np.where(nodes.offering(name), column, INT64_MAX) if resource.served else column
+
+    def _domains(self, key: str) -> Counts:
+        return self._partition.domains.codes(key) if key else np.arange(len(self._partition.nodes.present)) + 1
+
+    def _ties(self) -> Iterator[tuple[str, list[int]]]:
+        """Which kinds must share a value of which node label: by a topology, by pod affinity or by what they share."""
+        by_group: dict[Subgroup, list[int]] = {}
+        by_term: dict[Hashable, tuple[PodTerm, list[int]]] = {}
+        by_claim: dict[tuple[str, str], list[int]] = {}
+        for kind, ask in enumerate(self._samples):
+            for group in leaf.lineage if (leaf := leaf_of(ask)) else ():
+                by_group.setdefault(group, []).append(kind)
+            for term in ask.rules.affinity.pod_affinity.required:
+                by_term.setdefault((term.topology_key, term_query([term], ask)), (term, []))[1].append(kind)
+            for claim in () if self._empty else _claims(ask, self._shared):
+                by_claim.setdefault(claim, []).append(kind)
+        for group, kinds in by_group.items():
+            if (topology := group.spec.topology) and topology.required:
+                yield topology.key, kinds
+                if (value := group.domain()) is not None:
+                    for kind in kinds:
+                        self._masks[kind] = self._masks[kind] & self._partition.domains.mask(topology.key, value)
+        for term, kinds in by_term.values():
+            owner = self._samples[kinds[0]]
+            if selected := [kind for kind, ask in enumerate(self._samples) if _selects(term, owner, ask)]:
+                yield term.topology_key, sorted({*kinds, *selected})
+        for kinds in by_claim.values():
+            users = [ask for kind in kinds for ask in self.members[kind]]
+            if len(users) > 1 and (key := self._reach(users[0], users[1], self._masks[kinds[0]])) is not None:
+                yield key, kinds
+
+    def _reach(self, first: Ask, second: Ask, usable: Mask) -> str | None:
+        """The label that tells how far what they share reaches once the first has it. None if it limits nothing."""
+        partition, framework = self._partition, self._partition.framework
+        if isinstance(found := framework.find(first, {}), Diagnosis):
+            return None
+        plugins = [plugin for plugin in second.plugins if plugin in (framework.volumes, framework.devices)]
+        usable = usable & self._filtered(second, plugins)
+        with partition.transaction.checkpoint():
+            partition.transaction.allocate(first, *found)
+            reached = usable & self._filtered(second, plugins)
+        reached[found.node.index] = usable[found.node.index] = True
+        if (reached == usable).all():
+            return None
+        sizes = {_NODE: 1} if reached.sum() == 1 else {}
+        for key, value in found.node.facts.labels.items():
+            if ((domain := partition.domains.mask(key, value)) & usable == reached).all():
+                sizes[key] = int(domain.sum())
+        return min(sizes, key=sizes.__getitem__, default=None)
+
+
+def _selects(term: PodTerm, owner: Ask, ask: Ask) -> bool:
+    return all(each.matches(ask.labels) for each in term_query([term], owner).requirements)
+
+
+def _claims(ask: Ask, shared: set[str]) -> list[tuple[str, str]]:
+    volumes = (volume.persistent_volume_claim for volume in ask.rules.volumes if not ask.placeholder)
+    devices = [("devices", entry.claim) for entry in ask.claims if entry.claim in shared]
+    return list(dict.fromkeys([*devices, *(("volume", each.claim_name) for each in volumes if each)]))
+
+
+def could_ever_fit(partition: Partition, members: Sequence[Ask]) -> bool:
+    """False if amounts show that the nodes would not hold the members even without any pod."""
+    problem = Problem(partition, members, empty=True)
+    return _run(arrange(problem.kinds, problem.ties, problem.free), STEPS)[0] is not None
+
+
+def _run(steps: Steps[object], budget: int) -> tuple[object, int]:
+    """What it returns, or `...` if the budget ran out first, and what was spent."""
+    spent = 0
+    try:
+        while spent < budget:
+            spent += next(steps)
+    except StopIteration as end:
+        return end.value, spent
+    return ..., spent
+
+
+class Search:
+    def __init__(self, partition: Partition, members: list[Ask], earlier: "Search | None") -> None:
+        self._partition, self._members, self._problem = partition, members, Problem(partition, members)
+        self._steps = self._arrangements()
+        self._turns = 0
+        # While the nodes keep changing, each search gets twice the turns of the last, so a long one ends too.
+        self._promised: int = 2 * earlier._promised if earlier else 1
+        self.finished = False
+        self.tries = 0
+
+    @property
+    def pause(self) -> float:
+        """A search that may never end takes less and less of the time."""
+        return min(0.05 * self._turns, 10.0)
+
+    def is_as_good_as(self, fresh: "Search") -> bool:
+        return self._members == fresh._members and (self._turns < self._promised or self.is_current(fresh))
+
+    def is_current(self, fresh: "Search") -> bool:
+        return self._problem.fingerprint == fresh._problem.fingerprint
+
+    def go_on(self, budget: int) -> bool:
+        """True if it has placed every member in the transaction."""
+        outcome, spent = _run(self._steps, budget)
+        self._turns, self.finished, self.tries = self._turns + 1, outcome is not ..., spent // STEPS_PER_TRY
+        return outcome is True
+
+    def _arrangements(self) -> Steps[bool]:
+        """Where the plugins refuse what a node was given, any arrangement has less of one of those kinds there."""
+        problem = self._problem
+        untried = [problem.kinds]
+        for _ in range(MAX_REFUSED):
+            kinds = untried.pop()
+            if layout := (yield from arrange(kinds, problem.ties, problem.free)):
+                if (refused := self._place(layout)) is None:
+                    return True
+                yield STEPS_PER_TRY * len(self._members)
+                for kind, node, count in refused:
+                    most = kinds[kind].most.copy()
+                    most[node] = count - 1
+                    untried.append([*kinds[:kind], kinds[kind]._replace(most=most), *kinds[kind + 1 :]])
+            if not untried:
+                break
+        return False
+
+    def _place(self, layout: Layout) -> Layout | None:
+        """Places all members, or gives what one node had when it refused the next. That is empty if none could do."""
+        partition, problem = self._partition, self._problem
+        app, transaction = self._members[0].app, partition.transaction
+        assert app
+        if problem.version != partition.nodes.described.version:
+            return []
+        members = list(map(iter, problem.members))
+        places = [(next(members[kind]), kind, node) for kind, node, count in layout for _ in range(count)]
+        places.sort(key=lambda place: bool(place[0].rules.affinity.pod_affinity.required))
+        given: Counter[tuple[int, int]] = Counter()
+        refused: Layout = []
+        with transaction.checkpoint() as checkpoint:
+            astray = []
+            for ask, kind, node in places:
+                found = partition.find(app, ask, partition.framework.only(partition.nodes.at(node)))
+                given[kind, node] += 1
+                if isinstance(found, Diagnosis):
+                    refused = refused or [(each, at, count) for (each, at), count in given.items() if at == node]
+                    astray.append((ask, kind, node))
+                else:
+                    transaction.allocate(ask, *found)
+            for ask, kind, node in astray:
+                codes = [problem.ties[tie].domains for tie in problem.kinds[kind].ties]
+                within = np.all([partition.nodes.present, *(each == each[node] for each in codes)], axis=0)
+                found = partition.find(app, ask, (within, _ELSEWHERE), pack=True)
+                if isinstance(found, Diagnosis):
+                    return [] if found.blocker else refused
+                transaction.allocate(ask, *found)
+            checkpoint.commit()
+        return None
