@@ -130,7 +130,7 @@ class Removals:
         return not self._is_held(node, removal.emptied_at, now)
 
     async def _delete(self, tracker: GroupTracker, names: list[str], now: float) -> None:
-        """One write names them all. Between quick writes, MCM can replace a machine that it has just ended."""
+        """One write names them all, since with each write MCM may briefly replace a machine that it has just ended."""
         try:
             protected = await tracker.group.delete([tracker.members[name] for name in names])
             failed = {one.node_name: "its machine is preserved or annotated scale-down-disabled" for one in protected}
