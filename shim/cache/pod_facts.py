@@ -1,11 +1,12 @@
 """The facts about a pod that the core needs, and the Allocation message that carries them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 
 import msgspec
 
-from shim.cache.pod_size import is_sidecar, pod_size
+from shim.cache.pod_size import is_sidecar, pod_level_spare, pod_size
 from shim.cache.run_times import bound_at, is_endless, time_limit, workload_kind
 from shim.kube.objects import Pod, PodSpec
 from shim.model.devices import NOTED_CLAIM_TAG
@@ -65,6 +66,8 @@ def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
         _extended_requests(pod) if any("/" in name for name in size) else (),
         _node_features(spec),
         "" if annotations.get(IGNORE_UNKNOWN_FIELDS) == "true" else pod.metadata.unknown_field,
+        _claim_containers(spec) if spec.resource_claims else {},
+        pod_level_spare(pod) if spec.resources.requests else {},
     )
     allow = annotations.get(ALLOW_PREEMPTION)
     repels = bool(spec.affinity.pod_anti_affinity.required)
@@ -152,6 +155,11 @@ def _extended_requests(pod: Pod) -> tuple[ExtendedRequest, ...]:
         for resource, amount in sorted(container.resources.requests.items())
         if "/" in resource and (count := whole(amount)) > 0
     )
+
+
+def _claim_containers(spec: PodSpec) -> dict[str, int]:
+    names = Counter(use.name for each in spec.init_containers + spec.containers for use in each.resources.claims)
+    return {name: count for name, count in names.items() if count > 1}
 
 
 def _node_features(spec: PodSpec) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from shim.kube.objects import (
     ClaimFootprint,
@@ -50,11 +51,21 @@ def pod_size(pod: Pod) -> Resources:
         status.container_statuses + status.init_container_statuses,
         status.allocated_resources,
         status.resources,
-        status.node_allocatable_resource_claim_statuses,
-        status.extra_node_allocatable_resources,
+        # Until it is bound, these describe an attempt that may fail.
+        status.node_allocatable_resource_claim_statuses if spec.node_name else (),
+        status.extra_node_allocatable_resources if spec.node_name else (),
         resize is not None and resize.reason == "Infeasible",
     )
     return _size(_encode(demands))
+
+
+def pod_level_spare(pod: Pod) -> dict[str, int]:
+    """By how much each pod-level request exceeds those of the containers."""
+    containers = pod_size(Pod(spec=replace(pod.spec, resources=Requirements(), overhead={})))
+    own = from_nanos(
+        {name: amount for name, amount in _exact(pod.spec.resources.requests).items() if _is_pod_level(name)}
+    )
+    return {name: amount - containers.get(name, 0) for name, amount in own.items()}
 
 
 def is_sidecar(init_container: Container) -> bool:
@@ -95,29 +106,25 @@ def _containers_size(pod: _Demands) -> _Nanos:
     return _largest(_peak(pod, wanted, extras), _peak(pod, allocated, extras), _peak(pod, actual, {}))
 
 
-def _peak(pod: _Demands, requests: Callable[[Container], Quantities], extras: dict[str, _Nanos]) -> _Nanos:
+def _peak(pod: _Demands, requests: Callable[[Container], Quantities], extras: _Nanos) -> _Nanos:
     """The most that runs at once: sidecars stay, while other init containers run one by one."""
-    running = dict(extras.get("", {}))
+    running = dict(extras)
     peak: _Nanos = {}
     lifetimes = [(each, is_sidecar(each)) for each in pod.init_containers] + [(each, True) for each in pod.containers]
     for container, stays in lifetimes:
         together = running if stays else dict(running)
         add_into(together, _exact(requests(container)))
-        if container.name:
-            add_into(together, extras.get(container.name, {}))
         peak = _largest(peak, together)
     return peak
 
 
-def _taken_by_devices(pod: _Demands) -> dict[str, _Nanos]:
-    """The node's own resources that the pod's devices use up, by container. The empty name is the pod as a whole."""
-    taken: dict[str, _Nanos] = {"": {}}
-    for extra in pod.extras:
-        add_into(taken.setdefault(extra.container_name, {}), _exact(extra.requests))
+def _taken_by_devices(pod: _Demands) -> _Nanos:
+    """The node's own resources that the pod's devices use up. The entry without a name includes the containers'."""
+    taken = next((_exact(extra.requests) for extra in pod.extras if not extra.container_name), {})
     for claim in pod.footprints:
         for each in (*claim.mapping, *claim.overhead):
             amount = nanos(each.quantity) + nanos(each.per_pod) + nanos(each.per_container) * len(claim.containers)
-            add_into(taken[""], {each.name: amount})
+            add_into(taken, {each.name: amount})
     return taken
 
 

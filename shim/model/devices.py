@@ -96,6 +96,26 @@ class Consumption(Slim, frozen=True):
     compatibility_groups: tuple[str, ...] = ()
 
 
+class ResourceMapping(Slim, frozen=True):
+    """The device is some of the resource: so much for each device, or for each unit of a capacity that is consumed."""
+
+    device_multiplier: str = "0"
+    capacity_key: str = ""
+    capacity_multiplier: str = "1"
+
+
+class ResourceOverhead(Slim, frozen=True):
+    per_pod: str = "0"
+    per_container: str = "0"
+
+
+class NodeAllocatable(Slim, frozen=True):
+    """What a device takes of one of its node's own resources, such as CPU."""
+
+    mapping: ResourceMapping | None = None
+    overhead: ResourceOverhead = ResourceOverhead()
+
+
 class DeviceSpec(Slim, frozen=True):
     name: str = ""
     attributes: dict[str, Attribute] = {}
@@ -109,6 +129,7 @@ class DeviceSpec(Slim, frozen=True):
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
     allow_multiple_allocations: bool = False
+    node_allocatable_resources: dict[str, NodeAllocatable] = {}
 
 
 class PoolSpec(Slim, frozen=True):
@@ -314,6 +335,18 @@ class ExtendedGrant(Slim, frozen=True):
     request_mappings: tuple[RequestMapping, ...]
 
 
+class NodeUse(Slim, frozen=True):
+    """What the devices of one claim take of one of the node's own resources. Amounts are quantities."""
+
+    claim: str  # empty for that of the extended resources
+    resource: str
+    mapped: str
+    per_pod: str
+    per_container: str
+
+
 class DeviceGrant(Slim, frozen=True):
     claims: tuple[ClaimGrant, ...] = ()
     extended: ExtendedGrant | None = None
+    node_uses: tuple[NodeUse, ...] = ()
+    overhead: dict[str, int] = {}  # what those add to the pod's size

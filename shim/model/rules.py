@@ -95,6 +95,9 @@ class PodRules(Slim, frozen=True, forbid_unknown_fields=True):
     extended_requests: tuple[ExtendedRequest, ...] = ()
     node_features: tuple[str, ...] = ()  # which the node must declare
     unknown_field: str = ""  # a field that ykshim does not implement, which keeps the pod pending
+    # For devices that take some of the node's CPU or memory:
+    claim_containers: dict[str, int] = {}  # how many containers use each of the pod's claims, if several do
+    pod_level_spare: dict[str, int] = {}  # by how much each pod-level request exceeds those of the containers
 
 
 class PodClaim(NamedTuple):

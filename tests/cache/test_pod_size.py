@@ -25,7 +25,7 @@ def running(name, actual, allocated):
 
 def size(*containers, status=None, **spec):
     manifest = {"metadata": {"name": "p"}, "spec": {"containers": containers, **spec}, "status": status or {}}
-    amounts = pod_size(msgspec.convert(manifest, Pod))
+    amounts = dict(pod_size(msgspec.convert(manifest, Pod)))
     assert amounts.pop("pods") == 1
     return amounts
 
@@ -119,10 +119,12 @@ def test_what_devices_take_of_the_node_counts_in_both_spellings():
         "mapping": [{"name": "cpu", "quantity": "2"}],
         "overhead": [{"name": "memory", "perPod": "10", "perContainer": "3"}],
     }
-    extras = [{"requests": {"cpu": "2", "memory": "10"}}]
+    extras = [{"requests": {"cpu": "2", "memory": "16"}}]
     extras += [{"containerName": name, "requests": {"memory": "3"}} for name in "ab"]
     for status in ({"nodeAllocatableResourceClaimStatuses": [footprint]}, {"extraNodeAllocatableResources": extras}):
-        assert size(container("a", cpu="1"), container("b"), status=status) == {"vcore": 3000, "memory": 16}
+        containers = container("a", cpu="1"), container("b")
+        assert size(*containers, status=status, nodeName="n1") == {"vcore": 3000, "memory": 16}
+        assert size(*containers, status=status) == {"vcore": 1000}
 
 
 def test_a_pod_too_large_for_the_wire_waits_and_stops_no_other():

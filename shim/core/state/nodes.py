@@ -205,6 +205,13 @@ class NodeTable:
         self._refresh(node, ask.resources)
         self._hints.announce_room(node)
 
+    def add_overhead(self, node: Node, ask: Ask, overhead: Resources, times: int) -> None:
+        """What an occupant's devices take of the node beyond its size. With `times=-1`, takes that back."""
+        add_into(node.used, overhead, times)
+        if ask.reservation:
+            add_into(node.reserved, overhead, times)
+        self._refresh(node, overhead)
+
     def _refresh(self, node: Node, changed: Resources) -> None:
         if node.index == self._absent_index:
             return

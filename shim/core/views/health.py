@@ -33,12 +33,14 @@ def yunikorn_health(core: Core) -> Records:
 
 def _node_checks(partition: Partition) -> Records:
     overfull, unbalanced, orphans = [], [], []
+    overheads = partition.framework.devices.book.overheads
     for node in live_nodes(partition):
         asks = tenants(partition, node)
         used = _sum(ask.resources for ask in asks)
         if any(used[resource] > amount for resource, amount in node.capacity.items()):
             overfull.append(node.name)
-        if _sum(ask.resources for ask in node.asks.values()) != Counter(node.used):
+        sizes = (size for ask in node.asks.values() for size in (ask.resources, overheads.get(ask, {})))
+        if _sum(sizes) != Counter(node.used):
             unbalanced.append(node.name)
         orphans += [repr(ask) for ask in asks if not _owned(partition, ask)]
         yield None

@@ -82,6 +82,7 @@ class ClaimStep:
             if not await pods.note_claim(self._client, pod, name, granted.extended.request_mappings):
                 self.feature_gate.learn(off=True)
                 raise StaleDecision("the API server has the feature gate DRAExtendedResource off")
+        await pods.record_node_uses(self._client, pod, granted)
 
     async def settle(self, binding: Binding, grant: bytes) -> None:
         uid = binding.pod.metadata.uid

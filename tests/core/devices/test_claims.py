@@ -112,13 +112,13 @@ def test_a_written_claim_holds_its_device_until_it_is_deallocated(rig):
     assert granted(rig, "second") == ["g0"]
 
 
-def test_pods_with_equal_claims_wait_as_one(rig):
+def test_pods_with_equal_claims_wait_as_one_and_only_for_their_own_class(rig):
     rig.apply(device_class("gpu", "!has(device.attributes['gpu.example.com'].nic)"), device_class("nic", has("nic", 1)))
     rig.apply(pool("nics", gpus(1, nic=1), nodeName="n1"), *job("net", want(of="nic")))
     rig.apply(*(manifest for index in range(20) for manifest in job(f"p{index}")))
     assert rig.core.cycle.attempts == 3
     rig.delete("Pod", "net")
-    assert rig.core.cycle.attempts == 4
+    assert rig.core.cycle.attempts == 3
 
 
 def test_sharers_follow_a_decision_that_is_still_in_flight(rig):

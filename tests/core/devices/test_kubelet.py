@@ -7,7 +7,8 @@ import pytest
 from shim.model.devices import DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, IMPLICIT_RESOURCE_PREFIX
 from shim.model.meta import KubeObject, Metadata
 from shim.sandbox.manifests import node, pod
-from tests.support.devices import cluster, device_class, gpus, job, pool, results
+from tests.support.devices import carry_out, claim, cluster, device, device_class, gpus, job, pool, results, want
+from tests.support.queues import document, queue
 from tests.support.rig import Rig
 
 
@@ -77,3 +78,60 @@ def test_devices_that_skip_node_operations_need_a_node_that_declares_it(rig):
     rig.apply(declaring, pod("sharer", claims=["p"], nodeSelector={"kubernetes.io/hostname": "n1"}))
     assert (rig.node_of("p"), results(rig, "p")[0]["skipNodeOperations"]) == ("n2", ["*"])
     assert "need the node feature DRAOptionalNodeOperations" in rig.reason("sharer")
+
+
+CORES = {"cpu": {"mapping": {"capacityKey": "memory", "capacityMultiplier": "500m"}}}
+DRIVER_MEMORY = {"memory": {"overhead": {"perPod": "1Gi", "perContainer": "2Gi"}}}
+
+
+def used(rig, resource):
+    return rig.core.partition.nodes.by_name["n1"].used.get(resource, 0)
+
+
+@pytest.fixture
+def cores(rig):
+    """Of four CPUs, half a one for each unit of the device's capacity."""
+    fields = {"allowMultipleAllocations": True, "nodeAllocatableResources": CORES}
+    rig.apply(node("n1", cpu=4), pool("n1", [device("cores", memory="100", fields=fields)]))
+
+
+@pytest.mark.usefixtures("cores")
+def test_a_device_that_is_cpu_of_the_node_must_fit_and_then_takes_it(rig):
+    rig.apply(*job("a", want(memory="4"), cpu=1), *job("b", want(memory="1"), cpu=1), pod("plain", cpu=2))
+    assert (rig.node_of("a"), used(rig, "vcore")) == ("n1", 3000)
+    assert "insufficient cpu for the pod and its devices" in rig.reason("b")
+    assert rig.node_of("plain") is None
+    rig.delete("Pod", "a")
+    assert (rig.node_of("b"), rig.node_of("plain"), used(rig, "vcore")) == ("n1", "n1", 3500)
+
+
+@pytest.mark.usefixtures("cores")
+def test_it_counts_once_when_the_bound_pod_shows_it_and_its_claim_cannot_be_shared(rig):
+    rig.apply(*job("a", want(memory="4"), cpu=1))
+    recorded = [{"resourceClaimName": "a", "mapping": [{"name": "cpu", "quantity": "2"}]}]
+    rig.apply(rig.get("Pod", "a") | {"status": {"nodeAllocatableResourceClaimStatuses": recorded}})
+    assert used(rig, "vcore") == 3000
+    carry_out(rig, "a")
+    assert used(rig, "vcore") == rig.core.partition.queues.root.account.allocated["vcore"] == 3000
+    rig.apply(pod("b", claims=["a"], cpu=0))
+    assert "which pods cannot share" in rig.reason("b")
+
+
+@pytest.mark.usefixtures("cores")
+def test_a_pod_level_request_must_cover_it(rig):
+    for name, units in (("covered", "2"), ("short", "3")):
+        made, manifest = job(name, want(memory=units), cpu=1)
+        manifest["spec"]["resources"] = {"requests": {"cpu": "2"}}
+        rig.apply(made, manifest)
+    assert (rig.node_of("covered"), used(rig, "vcore")) == ("n1", 2000)
+    assert "too small a pod-level request of cpu" in rig.reason("short")
+
+
+def test_overhead_counts_for_each_pod_and_container_and_against_quotas():
+    rig, labels = Rig(document(queue("a", max={"memory": "9Gi"}))), {"queue": "root.a"}
+    rig.apply(*cluster(n1=gpus(1, fields={"nodeAllocatableResources": DRIVER_MEMORY})), claim("c"))
+    for name, count in (("two", 2), ("one", 1), ("over", 1)):
+        containers = [{"name": f"c{at}", "resources": {"claims": [{"name": "c"}]}} for at in range(count)]
+        rig.apply(pod(name, claims=["c"], labels=labels, containers=containers))
+    assert used(rig, "memory") == (5 + 3) << 30
+    assert "its maximum of 9Gi memory" in rig.reason("over")

@@ -16,6 +16,7 @@ from shim.core.plugins.devices.extended import ExtendedClaim, Served, extended_c
 from shim.core.plugins.devices.fitness import SLACK_RANGE
 from shim.core.plugins.devices.inventory import Inventory
 from shim.core.plugins.devices.layout import Layout, Lens
+from shim.core.plugins.devices.overhead import is_anothers
 from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.core.plugins.devices.problem import Caps
 from shim.core.plugins.devices.results import NODE_NAME_FIELD, allocation
@@ -77,6 +78,12 @@ class Allocator:
                 return
         # A claim that could be released comes last, so that it is blamed only for nodes that nothing else rules out.
         for entry, claim in sorted(wants.allocated.items(), key=lambda item: item[1].strands(ask)):
+            if is_anothers(claim, ask, self._inventory):
+                text = (
+                    "is in use by another pod, and its devices are CPU or memory of the node, which pods cannot share"
+                )
+                candidates.block(Cause("claim-full", text, (claim.hint,), entry))
+                return
             if claim.held and (selector := claim.held.node_selector):
                 hints = (claim.hint, *label_hints(selector))
                 candidates.keep(

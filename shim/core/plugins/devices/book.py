@@ -11,7 +11,7 @@ from shim.core.plugins.plugin import Context
 from shim.core.state.asks import COPY_PREFIX, Ask
 from shim.core.state.events import Synced
 from shim.model.devices import ClaimGrant, DeviceGrant, ResourceClaim, ResourceClaimTemplate
-from shim.model.resources import add_into
+from shim.model.resources import Resources, add_into
 from shim.model.rules import PodClaim
 
 _TEMPLATE_SUFFIX = ":template"  # no object has such a name
@@ -23,6 +23,8 @@ class ClaimBook:
         self.holdings: Holdings[Claim] = Holdings(inventory, context.hints)
         self.claims: dict[str, Claim] = {}  # those that exist or are referred to, and the templates
         self.shared: dict[Claim, None] = {}  # those whose placed users differ in their queue or user
+        # What the devices of a decision take of the node, until the pod comes back bound with that in its size.
+        self.overheads: dict[Ask, Resources] = {}
         self._entries: dict[Ask, list[Claim | None]] = {}
         self.asks: dict[str, Ask] = {}
         # By the pod's UID: the claims made for its extended resources, and what stands in until one is allocated.
@@ -94,6 +96,10 @@ class ClaimBook:
         del self._entries[ask], self.asks[ask.key]
 
     def reserve(self, ask: Ask, grant: DeviceGrant) -> None:
+        if grant.overhead and ask.node:
+            self.overheads[ask] = grant.overhead
+            self._context.nodes.add_overhead(ask.node, ask, grant.overhead, 1)
+            self._recharge(ask)
         granted = {claim.name: claim for claim in grant.claims}
         for claim in self.used_by(ask):
             claim.placed[ask] = granted.get(claim.name)
@@ -110,6 +116,9 @@ class ClaimBook:
             del claim.placed[ask]
             self._settle(claim)
         self._stand_ins.pop(ask.key, None)
+        if (overhead := self.overheads.pop(ask, None)) and ask.node:
+            self._context.nodes.add_overhead(ask.node, ask, overhead, -1)
+            self._recharge(ask)
 
     def set_cleaned_up(self, ask: Ask, gone: bool) -> None:
         for claim in self.used_by(ask):
@@ -178,7 +187,7 @@ class ClaimBook:
             self._requeue(claim)
 
     def _recharge(self, ask: Ask) -> None:
-        total: dict[str, int] = {}
+        total = dict(self.overheads.get(ask, {}))
         for claim in self.used_by(ask):
             if claim.payer is ask:
                 charge = charge_of(claim, self.inventory)

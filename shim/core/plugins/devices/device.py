@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shim.cel import AttributeValue, DeviceView, Version
-from shim.model.devices import Attribute, Capacity, DeviceResult, DeviceSpec, RequestPolicy
+from shim.model.devices import (
+    Attribute,
+    Capacity,
+    DeviceResult,
+    DeviceSpec,
+    NodeAllocatable,
+    RequestPolicy,
+    ResourceMapping,
+)
 from shim.model.quantity import NANO, nanos, round_up, spell
 from shim.model.resources import DEVICE_CLASS_DOMAIN, Resources
 from shim.model.selectors import NodeSelector, Taint
@@ -76,6 +84,7 @@ class Device:
         self._policies = {name: _Policy.of(capacity) for name, capacity in spec.capacity.items() if self.shareable}
         values = {name: value for name, given in spec.attributes.items() if (value := _value(given)) is not None}
         self.view = DeviceView(driver, values, self.capacity, self.shareable)
+        self.node_uses = {name: _NodeUse.of(use) for name, use in spec.node_allocatable_resources.items()}
         drawn = [nanos(counter.value) for entry in spec.consumes_counters for counter in entry.counters.values()]
         # Logarithms let amounts in different units add up, and a device that is larger in all of them stays larger.
         self.size = sum(math.log2(1 + max(0, amount) / NANO) for amount in (*self.capacity.values(), *drawn))
@@ -119,6 +128,12 @@ class Device:
     def charge_for(self, share: Mapping[str, int]) -> Resources:
         return {**self.charge, **capacity_charge(self.classes, share)} if share else self.charge
 
+    def mapped(self, resource: str, share: Mapping[str, int]) -> int:
+        """How much of the node's resource the share is, or without one the whole device."""
+        use, amounts = self.node_uses[resource], share or self.capacity
+        consumed = amounts.get(self._spelling(use.capacity, amounts), 0) if use.capacity else 0
+        return use.per_device - (-consumed * use.per_unit // NANO)
+
     def spell_share(self, requested: Mapping[str, str]) -> dict[str, str]:
         """Each amount as it was requested or published, or else in the format of its capacity."""
         texts = {self._spelling(name, self.capacity): text for name, text in requested.items()}
@@ -131,6 +146,28 @@ class Device:
             return name
         domain = f"{self.id.driver}/"
         return name.removeprefix(domain) if "/" in name else domain + name
+
+
+class _NodeUse(NamedTuple):
+    """Of one of the node's own resources, in nano-units."""
+
+    per_device: int
+    capacity: str
+    per_unit: int  # of that capacity
+    per_pod: int
+    per_container: int
+
+    @classmethod
+    def of(cls, use: NodeAllocatable) -> _NodeUse:
+        mapping = use.mapping or ResourceMapping()
+        amounts = (
+            mapping.device_multiplier,
+            mapping.capacity_multiplier,
+            use.overhead.per_pod,
+            use.overhead.per_container,
+        )
+        per_device, *rest = (max(0, nanos(amount)) for amount in amounts)
+        return cls(per_device, mapping.capacity_key, *rest)
 
 
 class _Policy(NamedTuple):

@@ -16,6 +16,7 @@ from shim.core.plugins.devices.copies import copies_on
 from shim.core.plugins.devices.device import Device
 from shim.core.plugins.devices.holdings import overlapping
 from shim.core.plugins.devices.inventory import Inventory
+from shim.core.plugins.devices.overhead import with_overhead
 from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.core.plugins.devices.problem import Problem
 from shim.core.plugins.devices.reports import DeviceRecord, PoolRecord, device_records, pool_records
@@ -125,7 +126,10 @@ class Devices(Plugin):
 
     def choose(self, ask: Ask, node: Node, candidates: Candidates) -> DeviceGrant | Cause | None:
         wants = self._wants(ask)
-        return wants.obstacle or self._allocator.choose(ask, wants, node, candidates.headroom)
+        grant = wants.obstacle or self._allocator.choose(ask, wants, node, candidates.headroom)
+        if isinstance(grant, DeviceGrant):
+            return with_overhead(grant, ask, node, candidates.headroom, self._inventory)
+        return grant
 
     def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
         self.retry_later(diagnosis.causes)
