@@ -15,6 +15,8 @@ from shim.core.state.nodes import Mask
 
 # Devices that one pod could reach but not all be fed still count for this much, as smaller pods may come for them.
 _UNFED_WEIGHT = 0.25
+# Multiples of its inverse add up exactly, so no result depends on the order of a sum or on the rest of its batch.
+_GRAIN = 2.0**30
 
 
 class NodeStates(NamedTuple):
@@ -95,22 +97,31 @@ def _capacity(offers: Offers, left: Floats) -> tuple[Floats, Floats, Floats]:
     Among n free devices a request for k has n - k + 1 starts. That grows faster on an emptier node, so breaking a
     large block always costs more than finishing a small one, and pods of whole devices are placed by best fit.
     """
-    allocations = np.minimum(left / offers.need, offers.most)
-    allocations *= allocations >= 1
+    usable = np.minimum(left, offers.most * offers.need) * (left >= offers.need)
+    allocations = np.floor(usable / offers.need * _GRAIN) / _GRAIN
+    whole, amount, total = _by_island(offers, np.floor(allocations), usable, allocations)
     wanted = offers.wanted[..., :1]
-    enough = _by_island(offers, np.floor(allocations)) >= wanted
-    amount, total = _by_island(offers, allocations * offers.need), _by_island(offers, allocations)
-    return (amount * enough).sum(axis=-1), (total * enough).sum(axis=-1), ((total - wanted + 1) * enough).sum(axis=-1)
+    enough = whole >= wanted
+    return _total(amount * enough), _total(total * enough), _total((total - wanted + 1) * enough)
 
 
 def _around(offers: Offers, values: Floats) -> Floats:
     """For each device, the sum over its island."""
-    return np.take_along_axis(_by_island(offers, values), offers.island.astype(np.intp), axis=-1)
+    return np.take_along_axis(_by_island(offers, values)[0], offers.island.astype(np.intp), axis=-1)
 
 
-def _by_island(offers: Offers, values: Floats) -> Floats:
-    """Sums over the last axis, which then goes by island."""
-    islands, rows = int(offers.island.max()) + 1, values.size // values.shape[-1]
-    bins = offers.island.reshape(rows, -1).astype(np.intp) + islands * np.arange(rows)[:, None]
-    sums = np.bincount(bins.ravel(), values.ravel(), rows * islands)
-    return sums.astype(np.float64, copy=False).reshape(*values.shape[:-1], islands)
+def _by_island(offers: Offers, *arrays: Floats) -> list[Floats]:
+    """Sums each over the last axis, which then goes by island."""
+    islands, (*outer, width) = int(offers.island.max()) + 1, arrays[0].shape
+    if islands == 1:
+        return [_total(values)[..., None] for values in arrays]
+    rows = arrays[0].size // width
+    bins = (offers.island.reshape(rows, width).astype(np.intp) + islands * np.arange(rows)[:, None]).ravel()
+    sums = (np.bincount(bins, values.ravel(), rows * islands) for values in arrays)
+    return [each.astype(np.float64, copy=False).reshape(*outer, islands) for each in sums]
+
+
+def _total(values: Floats) -> Floats:
+    """Over the last axis. It is short, and `sum` is slow on those."""
+    total: Floats = np.einsum("...i->...", values)
+    return total
