@@ -40,7 +40,7 @@ class Cluster:
     ) -> None:
         self.now, self._observer = now, observer
         self._writes: deque[Callable[[], None]] = deque()
-        self._changed = False
+        self._changed = True
         self.taps: list[Callable[[str, str, KubeObject | None], None]] = []  # they see what the cache sees
         self.cache = Cache(scheduler_name, self, self._note_change, lambda: self.now)
         self.cache.tasks.gangs.awaits_owners = False  # A dump may hold pods without their Jobs.
@@ -78,17 +78,20 @@ class Cluster:
 
     def settle(self) -> None:
         """Run until nothing more happens at this moment."""
-        busy = True
-        while busy:
-            self._changed = False
+        busy = True  # the core has work of its own
+        while busy or self._changed or self._writes:
             while self._writes:
                 self._writes.popleft()()
-            for request in self.cache.differences():
-                self.core.receive(request, self.now)
-            busy = self.core.run(self.now, _STEPS)
-            for response in self.core.take():
-                self.cache.receive(response)
-            busy = busy or self._changed or bool(self._writes)
+            # As in the live scheduler, each side works only when it has news or a deadline.
+            if self._changed or self.cache.idle_time() == 0:
+                self._changed = False
+                for request in self.cache.differences():
+                    self.core.receive(request, self.now)
+                    busy = True
+            if busy:
+                busy = self.core.run(self.now, _STEPS)
+                for response in self.core.take():
+                    self.cache.receive(response)
 
     def next_deadline(self) -> float | None:
         deadlines = (self.core.next_deadline, self.cache.shared.timers.next_deadline)

@@ -17,20 +17,20 @@ class Timers:
         self._due.set(name, (self.now + delay,))
 
     def cancel(self, name: Hashable) -> None:
-        self._actions.pop(name, None)
-        self._due.discard(name)
+        if self._actions.pop(name, None):
+            self._due.discard(name)
 
     def __contains__(self, name: Hashable) -> bool:
         return name in self._actions
 
     @property
     def next_deadline(self) -> float | None:
-        return self._actions[self._due.first()][0] if self._due else None
+        return self._due.first_rank()[0] if self._actions else None
 
     def advance(self, now: float) -> None:
         self.now = max(self.now, now)
-        while (deadline := self.next_deadline) is not None and deadline <= self.now:
+        while self._actions and self._due.first_rank()[0] <= self.now:
             name = self._due.first()
-            _, action = self._actions[name]
-            self.cancel(name)
+            _, action = self._actions.pop(name)
+            self._due.discard(name)
             action()
