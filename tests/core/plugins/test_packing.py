@@ -5,6 +5,7 @@ import random
 import pytest
 
 from shim.core.plugins.packing import workload
+from shim.core.plugins.packing.scorer import Scorer
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import (
     allocated,
@@ -18,7 +19,9 @@ from tests.support.devices import (
     shareable,
     want,
 )
+from tests.support.insight import plan
 from tests.support.rig import Rig
+from tests.support.views import view
 
 GPU = "nvidia.com/gpu"
 BINPACKING = """
@@ -196,3 +199,52 @@ def test_a_restarted_core_learns_from_what_runs():
     rig.apply(*machine("plugin", "a", 8), *work("plugin", "p", 2, nodeName="a"))
     rig.restart_core()
     assert [shape.requests[0].count for shape in learned(rig).shapes] == [2]
+
+
+def random_machine(chance, name):
+    size = {"cpu": chance.choice([8, 16, 32]), "labels": {"zone": chance.choice("ab")}}
+    listed = chance.choice(
+        [
+            None,
+            [device(f"g{number}", model="new", numa=number // 2) for number in range(chance.choice([2, 4, 12]))],
+            [shareable(f"g{number}", "40Gi", model="old", numa=0) for number in range(3)],
+        ]
+    )
+    return [node(name, **size), pool(name, listed)] if listed else machine("plugin", name, 4, **size)
+
+
+def random_work(chance, name):
+    size = {"cpu": chance.choice([1, 2, 5]), "nodeSelector": chance.choice([{}, {}, {"zone": "a"}])}
+    return chance.choice(
+        [
+            [pod(name, **size)],
+            work("extended", name, chance.choice([1, 2]), **size),
+            job(name, want(memory=chance.choice(["7Gi", "15Gi"])), **size),
+            job(name, want(2), same="numa", **size),
+            job(name, [want(2, has("model", "new")), want()], **size),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_neither_questions_nor_remembered_scores_change_a_decision(seed, monkeypatch):
+    def decisions(curious):
+        rig, chance, doubts = Rig(), random.Random(seed), random.Random(seed + 100)
+        rig.apply(device_class(extendedResourceName=GPU))
+        chosen = []
+        for number in range(60):
+            if number < 6 or chance.random() < 0.15:
+                rig.apply(*random_machine(chance, f"n{chance.randrange(number + 1)}-{number}"))
+            if curious:
+                plan(rig, *random_work(doubts, "supposed"))
+                view(rig, "fragmentation")
+            rig.apply(*random_work(chance, f"p{number}"))
+            chosen.append(rig.node_of(f"p{number}"))
+            if chance.random() < 0.4:
+                rig.delete("Pod", f"p{chance.randrange(number + 1)}")
+        return chosen
+
+    asked = decisions(curious=True)
+    monkeypatch.setattr(Scorer, "outdated", lambda self: True)
+    assert asked == decisions(curious=False)
+    assert len(set(asked)) > 6

@@ -1,7 +1,6 @@
 """The packing score. What it learns changes only in `observe`, so a dry run never alters a later decision."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -10,25 +9,20 @@ from shim.core.plugins.devices.plugin import Devices
 from shim.core.plugins.packing.requests import requests_of
 from shim.core.plugins.packing.scorer import Scorer
 from shim.core.plugins.packing.supply import Supply
-from shim.core.plugins.packing.workload import Workload
+from shim.core.plugins.packing.workload import Shape, Workload
 from shim.core.plugins.plugin import Context, Plugin
 from shim.core.state.asks import Ask
-from shim.core.state.columns import Column
 from shim.core.state.events import Allocated, AskAdded
-from shim.model.rules import PodRules
-from shim.util.caches import LRU
-
-_MAX_NODE_RULES = 256
+from shim.core.state.nodes import Mask
 
 
 class Packing:
-    def __init__(self, context: Context, devices: Devices, node_rules: Sequence[Plugin]) -> None:
-        """`node_rules` say which nodes a shape may use."""
-        self._node_rules = node_rules
+    def __init__(self, context: Context, devices: Devices, node_filters: Sequence[Plugin]) -> None:
+        """`node_filters` say which nodes a shape may use."""
+        self._node_filters = node_filters
         self._nodes, self._devices, self._spread = context.nodes, devices, context.options.spread_devices
         self.supply = Supply(context.nodes, devices.shelves, devices.evaluator)
         self.workload = Workload()
-        self._allowed: LRU[bytes, Column[np.bool_]] = LRU(_MAX_NODE_RULES)
         self._scorer: Scorer | None = None
         context.bus.on(AskAdded, lambda event: self.observe(event.ask))
         context.bus.on(Allocated, lambda event: self.observe(event.ask))
@@ -60,12 +54,13 @@ class Packing:
         """There must be shapes, and the supply must be up to date."""
         shapes = self.workload.shapes
         if self._scorer is None or self._scorer.shapes is not shapes or self._scorer.outdated():
-            allowed = [
-                self._allowed.fetch(shape.node_rules, partial(self._allowed_column, shape.rules)) for shape in shapes
-            ]
-            self._scorer = Scorer(shapes, allowed, self._nodes, self.supply)
+            self._scorer = Scorer(shapes, self._allowed, self._nodes, self.supply)
         return self._scorer
 
-    def _allowed_column(self, rules: PodRules) -> Column[np.bool_]:
-        ask = Ask("", {}, rules=rules)
-        return Column(self._nodes, np.bool_, lambda node: all(each.admits(ask, node) for each in self._node_rules))
+    def _allowed(self, shape: Shape) -> Mask:
+        ask, candidates = Ask("", {}, rules=shape.rules, rules_json=shape.node_rules), Candidates(self._nodes, {})
+        for plugin in self._node_filters:
+            plugin.track(ask)
+            plugin.filter(ask, candidates)
+            plugin.untrack(ask)
+        return candidates.mask

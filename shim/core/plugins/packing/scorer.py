@@ -1,7 +1,6 @@
 """What a pod would take from the usable devices of each node. Nodes in equal states share a result."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from shim.core.plugins.packing.usable import Measure, NodeStates, after
 from shim.core.plugins.packing.workload import Shape
 from shim.core.state.asks import Ask
 from shim.core.state.columns import Column
-from shim.core.state.nodes import Node, NodeTable
+from shim.core.state.nodes import Mask, Node, NodeTable
 
 # Losses are compared in ten-thousandths of a device, so that rounding errors decide nothing.
 _RESOLUTION = 100
@@ -24,14 +23,14 @@ class Scorer:
     """For one set of shapes. A node's kind is all that they can tell of it when empty; its state adds what is left."""
 
     def __init__(
-        self, shapes: Sequence[Shape], allowed: list[Column[np.bool_]], nodes: NodeTable, supply: Supply
+        self, shapes: Sequence[Shape], allowed: Callable[[Shape], Mask], nodes: NodeTable, supply: Supply
     ) -> None:
         self.shapes, self.measure = shapes, Measure(shapes)
-        self._allowed, self._nodes, self._supply = allowed, nodes, supply
-        self._looks, self._looks_version = list(map(supply.looks, self.measure.requests)), supply.restocked.version
-        self._traits: list[Column[Any]] = [*dict.fromkeys(each.column for each in self._looks), *dict.fromkeys(allowed)]
+        self._allowed_of, self._nodes, self._supply = allowed, nodes, supply
+        self._looks, self._version = list(map(supply.looks, self.measure.requests)), 0
         self._numbers: dict[Hashable, int] = {}
-        self._kinds = Column(nodes, np.intp, self._kind, supply.restocked)
+        self._kinds: Indexes = np.zeros(0, np.intp)
+        self._allowed: list[Mask] = []  # by shape
         self._states = Column(nodes, np.intp, self._state, supply.changed)
         self._offers: dict[int, Floats] = {}  # by kind
         self._losses: dict[Hashable, dict[int, float]] = {}  # by what the pod asks for, and by state
@@ -39,13 +38,13 @@ class Scorer:
 
     def outdated(self) -> bool:
         """It remembers too much, or the supply now tells nodes apart in another way."""
-        if self._looks_version != self._supply.restocked.version:
-            if self._looks != list(map(self._supply.looks, self.measure.requests)):
-                return True
-            self._looks_version = self._supply.restocked.version
+        supply = self._supply
+        if self._version != supply.restocked.version and self._looks != list(map(supply.looks, self.measure.requests)):
+            return True
         return self._loss_count + len(self._numbers) > _MAX_ENTRIES
 
     def losses(self, ask: Ask, requests: tuple[Request, ...], indexes: Indexes) -> Floats:
+        self._follow()
         states = self._states.values()[indexes]
         own = list(map(self._supply.looks, requests))
         if any(looks not in self._looks for looks in own):
@@ -64,15 +63,15 @@ class Scorer:
         return np.fromiter(map(known.__getitem__, listed), np.float64, len(listed))
 
     def node_states(self, indexes: Indexes) -> NodeStates:
+        self._follow()
         supply, measure = self._supply, self.measure
-        kinds, firsts, alike = np.unique(self._kinds.values()[indexes], return_index=True, return_inverse=True)
+        kinds, firsts, alike = np.unique(self._kinds[indexes], return_index=True, return_inverse=True)
         samples = indexes[firsts]
         if new := [at for at, kind in enumerate(kinds.tolist()) if kind not in self._offers]:
             offers = np.stack([supply.offers(request, samples[new]) for request in measure.requests], axis=2)
             self._offers.update(zip(kinds[new].tolist(), offers.swapaxes(0, 1), strict=True))
         offers = np.stack([self._offers[kind] for kind in kinds.tolist()], axis=1)[:, alike]
-        columns = {column: column.values()[samples] for column in dict.fromkeys(self._allowed)}
-        allowed = np.array([columns[column] for column in self._allowed]).T[alike]
+        allowed = np.array([mask[samples] for mask in self._allowed]).T[alike]
         return NodeStates(Offers(*offers), supply.left[indexes], self.resources(NodeTable.free, indexes), allowed)
 
     def resources(self, column: Callable[[NodeTable, str], Counts], indexes: Indexes) -> Floats:
@@ -91,12 +90,22 @@ class Scorer:
         free = before.free - np.array([ask.resources.get(name, 0) for name in measure.resources], np.float64)
         return np.round((measure.usable(before) - measure.usable(before._replace(left=left, free=free))) / _RESOLUTION)
 
-    def _kind(self, node: Node) -> int:
-        return self._number(tuple([column.values()[node.index].item() for column in self._traits]))
+    def _follow(self) -> None:
+        restocked = self._supply.restocked
+        if self._version == restocked.version:
+            return
+        indexes, self._version = np.array(restocked.since(self._version), np.intp), restocked.version
+        distinct = {shape.node_rules: shape for shape in self.shapes}
+        masks = {rules: self._allowed_of(shape) for rules, shape in distinct.items()}
+        self._allowed = [masks[shape.node_rules] for shape in self.shapes]
+        looks = np.stack([each.column.values()[indexes] for each in dict.fromkeys(self._looks)], axis=1)
+        allowed = np.packbits(np.stack([mask[indexes] for mask in masks.values()], axis=1), axis=1)
+        self._kinds = np.pad(self._kinds, (0, len(self._nodes.slots) - len(self._kinds)))
+        self._kinds[indexes] = [self._number(row.tobytes()) for row in np.hstack([looks, allowed])]
 
     def _state(self, node: Node) -> int:
         left = self._supply.left[node.index].tobytes()
-        return self._number((left, self._kinds.values()[node.index].item(), *map(node.free, self.measure.resources)))
+        return self._number((left, self._kinds.item(node.index), *map(node.free, self.measure.resources)))
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
