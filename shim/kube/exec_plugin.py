@@ -19,6 +19,7 @@ from shim.util.errors import UserError
 from shim.util.text import shorten
 
 PLUGIN_DEADLINE = 30.0
+LOGIN_DEADLINE = 600.0  # at a terminal, where it may ask for a password or show a code
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -48,36 +49,38 @@ async def run_plugin(plugin: Plugin, cluster: Cluster) -> Issued:
 
 
 async def _output(name: str, plugin: Plugin, cluster: Cluster) -> bytes:
+    interactive = plugin.interactive_mode != "Never" and os.isatty(0) and os.isatty(2)
+    deadline = LOGIN_DEADLINE if interactive else PLUGIN_DEADLINE
     try:
         process = await asyncio.create_subprocess_exec(
             plugin.command,
             *plugin.args,
-            env=_environment(plugin, cluster),
-            stdin=DEVNULL,
+            env=_environment(plugin, cluster, interactive),
+            stdin=None if interactive else DEVNULL,
             stdout=PIPE,
-            stderr=PIPE,
-            start_new_session=True,
+            stderr=None if interactive else PIPE,
+            start_new_session=not interactive,
         )
     except OSError as error:
         raise UserError(" ".join(f"cannot run {name}: {error.strerror}. {plugin.install_hint}".split())) from None
     try:
-        async with asyncio.timeout(PLUGIN_DEADLINE):
+        async with asyncio.timeout(deadline):
             output, complaints = await process.communicate()
     except TimeoutError:
-        raise UserError(f"{name} gave no answer within {PLUGIN_DEADLINE:.0f} s") from None
+        raise UserError(f"{name} gave no answer within {deadline:.0f} s") from None
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                (os.kill if interactive else os.killpg)(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode:
-        last_line = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = (b"see above" if interactive else complaints).decode(errors="replace").strip().rpartition("\n")[2]
         raise UserError(f"{name} failed with status {process.returncode}: {shorten(last_line, 300) or 'no message'}")
     return output
 
 
-def _environment(plugin: Plugin, cluster: Cluster) -> dict[str, str]:
-    spec: dict[str, object] = {"interactive": False}
+def _environment(plugin: Plugin, cluster: Cluster, interactive: bool) -> dict[str, str]:
+    spec: dict[str, object] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         config = next((one.extension for one in cluster.extensions if one.name == _PLUGIN_EXTENSION), None)
         spec["cluster"] = msgspec.to_builtins(msgspec.structs.replace(cluster, extensions=())) | {"config": config}

@@ -37,6 +37,7 @@ class Plugin(_Section, rename="camel", frozen=True):
     env: tuple[Variable, ...] = ()
     install_hint: str = ""
     provide_cluster_info: bool = False
+    interactive_mode: str = ""
 
 
 class Extension(_Section, frozen=True):

@@ -3,7 +3,10 @@
 import asyncio
 import json
 import os
+import pty
 import ssl
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -187,6 +190,19 @@ async def test_a_failing_plugin_is_named(write_kubeconfig, user, cause):
         await connect(write_kubeconfig(NOWHERE, user))
     assert cause in str(raised.value)
     assert "s3cret" not in str(raised.value)
+
+
+def test_at_a_terminal_a_plugin_can_ask_the_user(write_kubeconfig, issuer):
+    issuer.issue(token="any")
+    user = plugin_user(f"echo 'Password?' >&2; read word; [ \"$word\" = sesame ] && cat '{issuer.reply}'")
+    script = "import asyncio, sys, shim.kube.credentials as c; asyncio.run(c.load_credentials(sys.argv[1]))"
+    screen, terminal = pty.openpty()
+    with os.fdopen(screen, "r+b", buffering=0) as keyboard, os.fdopen(terminal) as tty:
+        keyboard.write(b"sesame\n")
+        subprocess.run(
+            [sys.executable, "-c", script, write_kubeconfig(NOWHERE, user)], stdin=tty, stderr=tty, check=True
+        )
+        assert b"Password?" in keyboard.read(1000)
 
 
 async def test_a_plugin_that_hangs_is_stopped(clock, write_kubeconfig, tmp_path):
