@@ -40,6 +40,7 @@ def rig():
     rig.apply(theirs(gpu_claim("secret-claim", 2)), gpu_claim("wanted", 1))
     rig.apply(theirs(member("secret-0", "secret-app", "secret-user", cpu=7, claims=["secret-claim"])))
     rig.apply(*(theirs(member(f"secret-{n}", "secret-app", "secret-user", cpu=20)) for n in (1, 2)))
+    rig.apply(theirs(member("secret-3", "secret-app", "secret-user", claims=["secret-missing"])))
     rig.apply(member("gpu", "mine", claims=["wanted"]), member("cpu", "mine", cpu=4))
     rig.apply(member("urgent", "hurry", queue="root.urgent", cpu=4))
     return rig

@@ -24,7 +24,7 @@ async def summary(queries: Queries, scheduler: Scheduler, namespace: str) -> dic
         "waitingPods": sum(namespace in ("", task.pod.metadata.namespace) for task in waiting),
         "notReady": scheduler.not_ready() or await _core_trouble(queries),
         "staleSeconds": silence if silence > STALE_SECONDS else 0,
-        "configurationProblem": scheduler.configuration.problem,
+        "configurationProblem": "" if namespace else scheduler.configuration.problem,
     }
 
 

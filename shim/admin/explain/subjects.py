@@ -110,8 +110,11 @@ async def _device(inquiry: Inquiry, name: str) -> Record:
 
 async def _queue(inquiry: Inquiry, name: str) -> Record:
     record = await inquiry.ask("explain-queue", {"name": name})
+    if inquiry.confined:
+        record |= await inquiry.ask("namespace-reasons", {"queue": record["name"], "namespace": inquiry.namespace})
     standing = "is draining, and takes no new applications" if record["state"] == "Draining" else "is active"
-    return record | {"summary": f"Queue {record['name']} {standing}.{_demand(record)}"}
+    own = f" In namespace {inquiry.namespace}:" if inquiry.confined else ""
+    return record | {"summary": f"Queue {record['name']} {standing}.{own}{_demand(record)}"}
 
 
 KINDS: dict[str, Callable[[Inquiry, str], Awaitable[Record]]] = {
