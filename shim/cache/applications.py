@@ -1,6 +1,7 @@
 """Applications: made for their first pod, sent before their first ask, and removed a while after their last."""
 
 from collections.abc import Callable, Container
+from dataclasses import replace
 from functools import partial
 
 from shim.cache.batch import Batch
@@ -74,6 +75,18 @@ class Applications:
             elif app.passed_over and app.key.is_shared and self._by_key.get(app.key) is app:
                 del self._by_key[app.key]  # The queue that its pods name may exist now, so new ones are placed anew.
 
+    def namespace_changed(self, name: str) -> None:
+        """The core reads a namespace's quota from the applications in it, and some of those never end."""
+        if not self._shared.registration:
+            return
+        for app in [app for app in self.by_id.values() if app.key.namespace == name and app.tasks]:
+            task = next(iter(app.tasks))
+            if app.submission and not app.failure and self._reader.knows_namespace(task.pod):
+                tags = self._submission(task).tags
+                if tags != app.submission.tags:
+                    app.submission = replace(app.submission, tags=tags)
+                    self.resubmit(app, "the annotations of its namespace changed")
+
     def ensure_submitted(self, app: AppRecord, batch: Batch) -> None:
         if app.state != AppState.NEW:
             return
@@ -85,8 +98,8 @@ class Applications:
                 self._actions.event(first, reason, message, warning=True)
         request = app.submission.request(app.name, app.submitted, forced=any(task.node for task in app.tasks))
         for gang in app.gangs:
-            if gang.spec:
-                write_task_groups(gang.spec, request, checked=gang.id.source.covers_application)
+            if gang.spec and gang.id.source.covers_application:
+                write_task_groups(gang.spec, request)
         batch.new_apps.append(request)
         app.created_at = batch.first_sequence
         self._machine.fire(app, "SubmitApplication", "sent to the core")

@@ -75,6 +75,7 @@ class Cache:
         self.device_clashes = DeviceClashes(self.mirror, self.tasks)
         self.placeholders = Placeholders()
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
+        self.mirror.listen("Namespace", self.tasks.apps.namespace_changed)
         for kind in workloads.KINDS:
             self.mirror.listen(kind, partial(self.tasks.gangs.object_changed, kind))
         self.cut_objects: Cut = batches

@@ -61,7 +61,7 @@ class AppKey(NamedTuple):
 
     namespace: str
     id: str
-    # For pods that state no id: their gang's source, or else what they say of their queue and user.
+    # For pods that state no id: the source of their gang if they have one, and their queue and user.
     scope: tuple[str, ...] = ()
 
     @property
@@ -77,13 +77,14 @@ class AppKey(NamedTuple):
 
 
 def application_key(meta: Metadata, membership: Membership, generate_unique: bool) -> AppKey:
-    gang = membership.gang
-    stated = stated_id(meta)
-    if gang and membership.workload and not (stated and gang.source.covers_application):
-        return AppKey(meta.namespace, stated or membership.workload, (gang.source.name, gang.name))
-    if stated:
+    gang, stated = membership.gang, stated_id(meta)
+    # An id that is made from the pod's UID cannot hold a gang of several pods.
+    if stated and not (membership.workload and gang and stated.endswith(meta.uid)):
         return AppKey(meta.namespace, stated)
     own = (next(iter(_queues(meta)), membership.queue), meta.annotations.get(USER_INFO, ""))
+    if gang and membership.workload:
+        only = gang.name if gang.source.covers_application else ""
+        return AppKey(meta.namespace, membership.workload, (gang.source.name, only, *own))
     return AppKey(meta.namespace, application_id(meta, generate_unique), ("", *own))
 
 

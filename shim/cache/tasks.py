@@ -12,7 +12,7 @@ from shim.cache.gangs.tracker import Gangs
 from shim.cache.machines import StateMachine
 from shim.cache.pod_facts import PodFacts, write_ask
 from shim.cache.reader import PodReader
-from shim.cache.records import GANG_TIMEOUT, Actions, AppRecord, Loads, Refusal, Shared, Task, View
+from shim.cache.records import GANG_TIMEOUT, Actions, Loads, Refusal, Shared, Task, View
 from shim.cache.states import TASK, TaskState
 from shim.cache.submission import conflicts
 from shim.kube.objects import Pod
@@ -69,9 +69,6 @@ class Tasks:
     def reread(self, task: Task) -> None:
         if not task.gone and self._read_membership(task):
             self._update(task, self._reader.facts(task.pod))
-
-    def resubmit(self, app: AppRecord, cause: str) -> None:
-        self.apps.resubmit(app, cause)
 
     def fail(self, task: Task, message: str) -> None:
         """Its gang has timed out."""

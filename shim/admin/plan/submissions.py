@@ -59,6 +59,7 @@ class Submissions:
         }
         self._pods: list[tuple[Pod, Membership]] = []
         self._gangs: dict[GangId, Gang] = {}
+        self._definitions: dict[Gang, bytes] = {}
         self._names: dict[AppKey, str] = {}
         self._applications: dict[str, AddApplicationRequest] = {}
         self._asks: dict[str, bytes] = {}
@@ -85,6 +86,7 @@ class Submissions:
             tuple(self._claims.values()),
             tuple(self._given("ResourceClaimTemplate", ResourceClaimTemplate).values()),
             tuple(self._volume_claims.values()),
+            tuple(self._definitions.values()),
         )
 
     def _find(self, kind: str, key: str) -> KubeObject | None:
@@ -171,8 +173,10 @@ class Submissions:
             self._applications[app_id] = asked.request(app_id, 0, forced=False)
             for _, warning in asked.warnings:
                 self._note(f"application {app_id}: {warning}")
-        if gang and gang.spec and first is pod:
-            write_task_groups(gang.spec, self._applications[app_id], checked=gang.id.source.covers_application)
+        if gang and gang.spec and gang not in self._definitions:
+            self._definitions[gang] = gang.progress(app_id).SerializeToString()
+            if gang.id.source.covers_application:
+                write_task_groups(gang.spec, self._applications[app_id])
         priority_class = self._surroundings.priority_classes.get(pod.spec.priority_class_name, KubeObject())
         facts = facts_of_member(pod_facts(pod, priority_class.metadata.annotations), found)
         self._asks[pod.metadata.uid] = write_ask(pod, facts, app_id).SerializeToString()

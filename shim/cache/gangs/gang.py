@@ -73,7 +73,7 @@ class Gang:
         self._hold = ""
         self._style: Style = ""
         self._timeout = 0
-        self._incomplete: frozenset[str] = frozenset()  # task groups that the gang may start without
+        self._incomplete: frozenset[str] = frozenset()  # task groups with too few pods, which the gang can do without
         self._counts: dict[Standing, Counter[str]] = {standing: Counter() for standing in Standing}
         self._totals: Counter[Standing] = Counter()
         self._task_groups: dict[str, None] = {}
@@ -226,7 +226,7 @@ class Gang:
             return
         try:
             definition = self.id.source.define(self.id.name, objects, self.model, self._task_groups)
-            trees.check_limits(definition.root)
+            trees.check(definition)
         except Unusable as error:
             self.mistake = shorten(f"the gang cannot start: {error}", 1000)
             self.warnings = ()
@@ -290,7 +290,8 @@ class Gang:
             self.spec, self._hold = None, self._hold or f"{self.id} may be starting again, and waits for its other pods"
             return
         minimums = {leaf.name: leaf.min_member for leaf in root.leaves()}
-        self._incomplete = frozenset(leaf.name for leaf in leaves if leaf.name not in minimums)
+        if not self.id.source.covers_application:
+            self._incomplete = frozenset((+waiting).keys() - minimums.keys())
         self._run.failed &= Counter(minimums) - present if running else Counter()
         self.spec = self._spec(root, definition) if _constrains(root) else None
 

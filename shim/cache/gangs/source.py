@@ -9,7 +9,7 @@ from shim.kube.kinds import Kind
 from shim.kube.objects import Pod
 from shim.model.gangs import MAX_GANG_SIZE, TaskGroup, Topology
 from shim.model.meta import KubeObject, Metadata
-from shim.model.quantity import QuantityError
+from shim.model.quantity import INT64_MAX, QuantityError
 from shim.model.rules import PodRules
 from shim.util.text import natural_number
 
@@ -72,8 +72,8 @@ class GangId(NamedTuple):
 
     @property
     def wire_name(self) -> str:
-        """As the core knows the gang within its application, where it has only one."""
-        return ""
+        """As the core knows the gang within its application."""
+        return "" if self.source.covers_application else str(self)
 
     def __str__(self) -> str:
         return f"{self.source.name} {self.name}"
@@ -116,7 +116,7 @@ def like(pod: Pod, name: str, size: int, topology: Topology | None = None) -> Ta
     """A task group whose pods are made only after others have started, so that room must be reserved for them."""
     spec = pod.spec
     try:
-        resources = dict(pod_size(pod))
+        resources = {name: min(amount, INT64_MAX) for name, amount in pod_size(pod).items() if amount > 0}
     except QuantityError as error:
         raise Unusable(f"the pod template of {name} cannot be read: {error}") from None
     rules = PodRules(spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints)

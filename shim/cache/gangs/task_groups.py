@@ -72,24 +72,15 @@ def in_task_groups(pod: Pod, _: Objects) -> Membership | None:
     return Membership(GangId(WITHOUT_ID, meta.namespace, name), task_group, (meta.controller or meta).name)
 
 
-def write_task_groups(spec: GangSpec, request: si_pb2.AddApplicationRequest, *, checked: bool) -> None:
-    """The gang as YuniKorn's request has it. If `checked`, a queue that could never run it refuses the application."""
-    groups = list(_flat(spec.root, None))
+def write_task_groups(spec: GangSpec, request: si_pb2.AddApplicationRequest) -> None:
+    """The gang as YuniKorn's request has it, so that a queue which could never run it refuses the application."""
+    groups = [group for group in spec.root.groups if group.min_member]
     total: dict[str, int] = {}
-    for group in groups if checked else ():
+    for group in groups:
         add_into(total, group.min_resource, group.min_member)
     write_resources({name: min(amount, INT64_MAX) for name, amount in total.items()}, request.placeholderAsk)
     request.task_groups = msgspec.json.encode(groups) if groups else b""
-    timeout = MAX_TIMEOUT_SECONDS if spec.must_be_whole and not spec.style else spec.timeout
-    request.gangSchedulingStyle, request.executionTimeoutMilliSeconds = spec.style, timeout * 1000
-
-
-def _flat(group: TaskGroup, topology: Topology | None) -> Iterator[TaskGroup]:
-    topology = group.topology or topology
-    for child in group.groups:
-        yield from _flat(child, topology)
-    if group.min_member and not group.groups:
-        yield msgspec.structs.replace(group, topology=topology, min_resource=group.min_resource or {PODS: 1})
+    request.gangSchedulingStyle, request.executionTimeoutMilliSeconds = spec.style, spec.timeout * 1000
 
 
 def _define(_: str, __: Objects, pod: Pod, ___: Collection[str]) -> Definition:

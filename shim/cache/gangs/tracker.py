@@ -33,8 +33,6 @@ class Pods(Protocol):
     def reread(self, task: Task) -> None:
         """Its membership may have changed."""
 
-    def resubmit(self, app: AppRecord, cause: str) -> None: ...
-
     def fail(self, task: Task, message: str) -> None: ...
 
 
@@ -249,20 +247,10 @@ class Gangs:
             record.explained = gang.settled
             for task in [task for task in record.tasks if not task.node]:
                 self._pods.reconcile(task)
-        self._flatten(record)
         self._unsent[record] = None
         self.on_change(gang)
         if not (record.tasks or gang.members):
             self._shared.timers.set(record, RETRY_SECONDS if gang.has_successes else 0, partial(self._drop, record))
-
-    def _flatten(self, record: _Record) -> None:
-        """The core takes a gang's definition only with its application."""
-        app, gang = record.app, record.gang
-        if not (app and app.created_at and gang.spec and record.tasks):
-            return
-        sent = record.sent.definition if record.sent and record.sent_to == (app, app.created_at, gang.restarts) else b""
-        if sent != gang.progress(app.name).definition:
-            self._pods.resubmit(app, "its gang has changed")
 
     def _drop(self, record: _Record) -> None:
         if not (record.tasks or record.gang.members) and self._records.get(record.gang.id) is record:

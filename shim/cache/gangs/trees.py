@@ -4,17 +4,20 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from shim.cache.gangs.source import Unusable
+from shim.cache.gangs.source import Definition, Unusable
 from shim.model.gangs import MAX_GANG_SIZE, MAX_TASK_GROUPS, TaskGroup
 
 Counts = Mapping[str, int]  # of pods, by task group; 0 for any other name
 
 
-def check_limits(root: TaskGroup) -> None:
-    groups = list(walk(root))
+def check(definition: Definition) -> None:
+    """Raises Unusable for what the core would refuse, since its pods would then start one by one."""
+    groups, leaves = list(walk(definition.root)), list(definition.root.leaves())
     if any(group.min_member < 0 for group in groups):
         raise Unusable("a minimum is negative")
-    if len(groups) > MAX_TASK_GROUPS or sum(leaf.min_member for leaf in root.leaves()) > MAX_GANG_SIZE:
+    if len({leaf.name for leaf in leaves}) < len(leaves):
+        raise Unusable("two of its groups have the same name")
+    if len(groups) > MAX_TASK_GROUPS or max(definition.total, sum(leaf.min_member for leaf in leaves)) > MAX_GANG_SIZE:
         raise Unusable(f"a gang may have at most {MAX_TASK_GROUPS} task groups and {MAX_GANG_SIZE} members")
 
 
@@ -29,7 +32,7 @@ def complete_part(group: TaskGroup, present: Counts, placed: Counts) -> TaskGrou
     kept = tuple(part for child in group.groups if (part := complete_part(child, present, placed)))
     if len(kept) >= group.min_member:
         return replace(group, groups=kept)
-    return group if any(placed[leaf.name] for leaf in group.leaves()) else None
+    return _attainable(group) if any(placed[leaf.name] for leaf in group.leaves()) else None
 
 
 def is_whole(group: TaskGroup, counts: Counts) -> bool:
@@ -56,3 +59,12 @@ def walk(group: TaskGroup) -> Iterator[TaskGroup]:
     yield group
     for child in group.groups:
         yield from walk(child)
+
+
+def _attainable(group: TaskGroup) -> TaskGroup:
+    """A composite group knows only those of its children that have had pods."""
+    if not group.groups:
+        return group
+    return replace(
+        group, min_member=min(group.min_member, len(group.groups)), groups=tuple(map(_attainable, group.groups))
+    )

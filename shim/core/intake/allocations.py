@@ -7,6 +7,7 @@ from shim.core.partition import Partition
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.events import AskGone
 from shim.core.state.nodes import Node
+from shim.core.state.placement_rules import RECOVERY_QUEUE
 from shim.model.wire import FOREIGN_TAG
 from si_proto import si_pb2
 from si_proto.si_pb2 import EventRecord
@@ -89,6 +90,9 @@ class AllocationIntake:
             node = was_on if was_on and was_on.name == message.nodeID else partition.nodes.absent(message.nodeID)
         if node is None and (message.nodeID or (foreign and not message.facts.nominated_node)):
             raise BadAsk(f"node {message.nodeID} does not exist" if message.nodeID else "a foreign pod needs a node")
+        resized = before and not message.facts.revision
+        if app and not (node or resized) and app.queue.path == RECOVERY_QUEUE:
+            raise BadAsk(f"application {app.id} is in {RECOVERY_QUEUE}, which is only for pods that already run")
         if before:
             return read_ask(message, app, before.created, before.arrival), node
         return read_ask(message, app, partition.timers.now, partition.next_arrival()), node

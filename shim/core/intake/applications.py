@@ -40,7 +40,8 @@ class ApplicationIntake:
         tags = {key: request.tags[key] for key in sorted(request.tags)}
         submission = Submission(request.queueName, user, tuple(request.ugi.groups) or (user,), tags)
         gang = read_flat_gang(request)
-        queue = partition.queues.queue_for(submission)
+        path, passed_over = partition.queues.route(submission)
+        queue = partition.queues.leaf(path)
         partition.queues.sweep_later(queue)
         if partition.queues.apply_namespace_tags(queue, tags):
             partition.backlog.reconsider(queue)
@@ -51,7 +52,7 @@ class ApplicationIntake:
             request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
         )
         app.stock_gang = read_stock_gang(request)
-        partition.apps.accept(app)
+        partition.apps.accept(app, passed_over)
         if gang:
             define_gang(partition, app, "", gang)
 

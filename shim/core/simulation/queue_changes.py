@@ -7,7 +7,7 @@ from copy import copy
 from shim.config.spec import PartitionSpec
 from shim.core.simulation.query import Record
 from shim.core.state.accounts import Account
-from shim.core.state.placement_rules import Rejection, Submission, route
+from shim.core.state.placement_rules import Rejection, Submission
 from shim.core.state.queue_tree import QueueTree
 from shim.core.state.queues import Queue
 from shim.model.resources import Resources, spell_amount
@@ -115,6 +115,6 @@ def _reroutings(before: QueueTree, after: QueueTree, queue: Queue) -> Iterator[R
 
 def _destination(tree: QueueTree, submission: Submission) -> str:
     try:
-        return route(tree.spec.rules, submission, tree.by_path.get)
+        return tree.route(submission).path
     except Rejection:
         return ""

@@ -48,13 +48,17 @@ class Lifecycle:
         self.outcomes: Counter[AppState] = Counter()
         bus.on(AskGone, self._add_to_history)
 
-    def accept(self, app: Application) -> None:
+    def accept(self, app: Application, passed_over: str = "") -> None:
         self.active[app.id] = app
         self._queues.add(app)
         app.state_log.append((self._timers.now, app.state))
         self._events.record(EventRecord.APP, EventRecord.ADD, EventRecord.APP_NEW, app.id)
         self._events.counts["applications accepted"] += 1
-        self._outbox.accepted_apps.append(si_pb2.AcceptedApplication(applicationID=app.id, sequence=app.sequence))
+        self._outbox.accepted_apps.append(
+            si_pb2.AcceptedApplication(
+                applicationID=app.id, sequence=app.sequence, queue=app.queue.path, passed_over=passed_over
+            )
+        )
 
     def reject(self, request: si_pb2.AddApplicationRequest, sequence: int, reason: str) -> None:
         app_id, now, user = request.applicationID, self._timers.now, request.ugi

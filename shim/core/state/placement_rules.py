@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shim.config.literals import parse_boolean
 from shim.config.names import QUEUE_NAME, QUEUE_NAME_FORM, RECOVERY, ROOT, is_full_path, searcher
@@ -50,6 +50,11 @@ class Submission:
             return False
 
 
+class Route(NamedTuple):
+    path: str  # in lower case; the caller creates whatever part of it is missing
+    passed_over: str = ""  # why it is not the queue that the application names, or is the recovery queue
+
+
 class Rejection(Exception):
     """No queue takes the application. The message says what each rule made of it."""
 
@@ -62,13 +67,10 @@ class _DeadEndError(_NoResultError):
     """A rule gives a queue that can never exist, which ends the search."""
 
 
-def route(rules: Sequence[RuleSpec], submission: Submission, find: Find) -> str:
-    """The lower-case path of the application's leaf queue. The caller creates whatever part of it is missing."""
+def route(rules: Sequence[RuleSpec], submission: Submission, find: Find) -> Route:
     attempts = [(f"rule {number} ({rule.name})", rule) for number, rule in enumerate(rules, 1)]
-    if not submission.forced:
-        attempts.append(("the default queue", _LAST_RESORT))
-    reasons = []
-    for label, rule in attempts:
+    reasons, passed_over = [], ""
+    for label, rule in (*attempts, ("the default queue", _LAST_RESORT)):
         try:
             path = _path_from(rule, submission, find)
             _check_usable(path, submission, find)
@@ -76,10 +78,13 @@ def route(rules: Sequence[RuleSpec], submission: Submission, find: Find) -> str:
             reasons.append(f"{label}: {reason}")
             if isinstance(reason, _DeadEndError):
                 break
+            if rule.name == "provided" and submission.queue:
+                passed_over = passed_over or str(reason)
         else:
-            return path
+            as_named = rule.name == "provided" or submission.queue.lower() in (path, path.rpartition(".")[2])
+            return Route(path, "" if as_named else passed_over)
     if submission.forced:
-        return RECOVERY_QUEUE
+        return Route(RECOVERY_QUEUE, "; ".join(reasons))
     raise Rejection(f"no placement rule matched: {'; '.join(reasons)}")
 
 

@@ -9,7 +9,7 @@ from shim.config.properties import inherit
 from shim.config.spec import Allowance, PartitionSpec, QueueSpec
 from shim.core.state.applications import Application, AppState
 from shim.core.state.event_log import EventLog
-from shim.core.state.placement_rules import RECOVERY_QUEUE, Submission, route
+from shim.core.state.placement_rules import RECOVERY_QUEUE, Route, Submission, route
 from shim.core.state.queues import Queue
 from shim.model.resources import add_into
 from shim.model.wire import GUARANTEE_TAG, MAX_APPS_TAG, QUOTA_TAG
@@ -49,9 +49,12 @@ class QueueTree:
         for queue in list(self.by_path.values()):
             self._sweep(queue)
 
-    def queue_for(self, submission: Submission) -> Queue:
-        """The leaf that the placement rules give, made if need be. Raises Rejection."""
-        path = route(self.spec.rules, submission, self.by_path.get)
+    def route(self, submission: Submission) -> Route:
+        """Raises Rejection."""
+        return route(self.spec.rules, submission, self.by_path.get)
+
+    def leaf(self, path: str) -> Queue:
+        """It is made if need be."""
         queue = self.root
         names = path.split(".")[1:]
         for depth, name in enumerate(names, 1):

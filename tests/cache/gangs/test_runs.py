@@ -170,3 +170,15 @@ def test_a_member_that_its_job_will_not_replace_does_not_break_the_gang(completi
     finish(rig, "g-0", "Failed"), finish(rig, "g-1", "Failed" if completions else "Succeeded")
     rig.apply(job | {"status": status})
     assert (progress(rig, "g-2")[1], kept(rig)) == (0, {})
+
+
+def test_a_timeout_goes_on_across_a_restart():
+    rig = Rig()
+    rig.apply(
+        node("n1", cpu=2), *Gang("g", parameters="gangSchedulingStyle=Hard placeholderTimeoutInSeconds=20").pods(3)
+    )
+    rig.advance(15)
+    rig = restarted(rig)
+    assert rig.task("g-0").state == "Scheduling"
+    rig.advance(6)
+    assert rig.task("g-0").state == "Rejected"

@@ -286,3 +286,25 @@ def test_a_pod_groups_claim_is_reserved_for_the_group_once_it_has_too_many_pods(
     written = patches.toward_reserved(shared, grant, first, others).consumers
     assert (len(written), written[-1]) == (256, Consumer("podgroups", "g", "g-uid", "scheduling.k8s.io"))
     assert patches.is_reserved_for(replace(shared, status=ClaimStatus(grant.allocation, tuple(written))), others[-1])
+
+
+def test_topologies_nest():
+    part = make.replicated_job("w", 2, 2, {"ykshim.io/required-topology": "rack"})
+    annotations = GANG | {"ykshim.io/required-topology": "block"}
+    rig, job_set = Rig(), thing(kinds.JOB_SET, "g", {"replicatedJobs": [part]}, annotations=annotations)
+    sizes = {"a1": 2, "a2": 1, "a3": 1, "b1": 3, "b2": 3}
+    rig.apply(*(node(rack, cpu=cpu, labels={"rack": rack, "block": rack[0]}) for rack, cpu in sizes.items()))
+    rig.apply(job_set, *make.jobs_and_pods(job_set))
+    assert sorted(list(placed(rig, f"g-w-{index}").items()) for index in range(2)) == [[("b1", 2)], [("b2", 2)]]
+
+
+def test_gangs_that_state_one_id_share_its_application_and_time_out_alone():
+    rig, hard = rig_with(cpu=2), "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=5"
+    for name, size in ("big", 3), ("small", 2):
+        for index in range(size):
+            member = make.in_kueue_group(name, f"{name}-{index}", size, {"applicationId": "both"})
+            member["metadata"]["annotations"]["yunikorn.apache.org/schedulingPolicyParameters"] = hard
+            rig.apply(member)
+    rig.advance(6)
+    assert (list(rig.cache.tasks.apps.by_id), placed(rig, "small")) == (["both"], {"n1": 2})
+    assert (rig.task("big-0").state, rig.task("big-0").refusal.reason) == ("Rejected", "ResourceReservationTimeout")

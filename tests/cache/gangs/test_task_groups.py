@@ -95,5 +95,5 @@ def test_any_text_gives_a_gang_that_the_core_accepts_or_a_short_complaint(groups
     assert gang or mistakes
     if gang and (needed := [each.name for each in gang.root.groups if each.min_member]):
         request = si_pb2.AddApplicationRequest()
-        write_task_groups(gang, request, checked=True)
+        write_task_groups(gang, request)
         assert [each.name for each in read_flat_gang(request).root.groups] == needed

@@ -36,7 +36,7 @@ FALLBACK = "{name: fixed, value: batch}"
 def place(rules, queue="", user="ann", groups=(), tags=None, tree=TREE):
     queues = "[{name: batch}, {name: teams, parent: true}]"
     document = load(partition(f"placementrules: [{rules}], queues: {queues}"))
-    return route(document.partition.rules, Submission(queue, user, groups, tags or {}), tree.get)
+    return route(document.partition.rules, Submission(queue, user, groups, tags or {}), tree.get).path
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,8 @@ def test_after_the_last_rule():
     tree = TREE | {"root.default": Queue(only="ann")}
     assert place("", tree=tree) == "root.default"
     assert place("", tags={APP_FORCED_TAG: "false"}, tree=tree) == "root.default"
-    assert place("", tags={APP_FORCED_TAG: "True"}, tree=tree) == RECOVERY_QUEUE
+    assert place("", tags={APP_FORCED_TAG: "True"}, tree=tree) == "root.default"
+    assert place("", user="bob", tags={APP_FORCED_TAG: "True"}, tree=tree) == RECOVERY_QUEUE
     assert place("", "batch", tags={APP_FORCED_TAG: "true"}, tree=tree) == "root.batch"
     with pytest.raises(Rejection, match=r"root\.default admits user 'bob'"):
         place("", user="bob", tree=tree)
