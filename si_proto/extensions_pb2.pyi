@@ -507,6 +507,40 @@ class GangProgress(_message.Message):
 Global___GangProgress: _TypeAlias = GangProgress  # noqa: Y015
 
 @_typing.final
+class GangTransition(_message.Message):
+    """One step of a gang's state machine, for its history."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GANG_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    gang: _builtins.str
+    """NAMESPACE/NAME"""
+    event: _builtins.str
+    source: _builtins.str
+    target: _builtins.str
+    cause: _builtins.str
+    def __init__(
+        self,
+        *,
+        gang: _builtins.str = ...,
+        event: _builtins.str = ...,
+        source: _builtins.str = ...,
+        target: _builtins.str = ...,
+        cause: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "event", b"event", "gang", b"gang", "source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GangTransition: _TypeAlias = GangTransition  # noqa: Y015
+
+@_typing.final
 class GangReport(_message.Message):
     """What has become of a gang."""
 

@@ -281,6 +281,7 @@ class ApplicationResponse(_message.Message):
     ACCEPTED_FIELD_NUMBER: _builtins.int
     UPDATED_FIELD_NUMBER: _builtins.int
     GANGS_FIELD_NUMBER: _builtins.int
+    GANG_TRANSITIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def rejected(self) -> _containers.RepeatedCompositeFieldContainer[Global___RejectedApplication]: ...
     @_builtins.property
@@ -289,6 +290,8 @@ class ApplicationResponse(_message.Message):
     def updated(self) -> _containers.RepeatedCompositeFieldContainer[Global___UpdatedApplication]: ...
     @_builtins.property
     def gangs(self) -> _containers.RepeatedCompositeFieldContainer[_extensions_pb2.GangReport]: ...
+    @_builtins.property
+    def gang_transitions(self) -> _containers.RepeatedCompositeFieldContainer[_extensions_pb2.GangTransition]: ...
     def __init__(
         self,
         *,
@@ -296,10 +299,11 @@ class ApplicationResponse(_message.Message):
         accepted: _abc.Iterable[Global___AcceptedApplication] | None = ...,
         updated: _abc.Iterable[Global___UpdatedApplication] | None = ...,
         gangs: _abc.Iterable[_extensions_pb2.GangReport] | None = ...,
+        gang_transitions: _abc.Iterable[_extensions_pb2.GangTransition] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "gangs", b"gangs", "rejected", b"rejected", "updated", b"updated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "gang_transitions", b"gang_transitions", "gangs", b"gangs", "rejected", b"rejected", "updated", b"updated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,7 +20,7 @@ def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
     async def history(request: web.Request) -> web.Response:
         kind, name, namespace = request.match_info["kind"], request.match_info["name"], scope(request)
         app = cache.tasks.apps.by_id.get(name) if kind == "app" else None
-        is_own = namespace_of(app) == namespace if app else kind == "pod" and name.startswith(f"{namespace}/")
+        is_own = namespace_of(app) == namespace if app else kind in ("pod", "gang") and name.startswith(f"{namespace}/")
         if namespace and kind == "app" and not app:
             is_own = await queries.one("app-namespaces", object, name=name) == {"namespaces": [namespace]}
         try:
@@ -35,16 +35,19 @@ def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
 
     async def machine(request: web.Request) -> web.Response:
         table = next(table for table in TABLES if table.kind == request.match_info["kind"])
-        return json_reply(request, _machine(table, cache))
+        counts = _counts(table.kind, cache)
+        if table.kind == "gang":
+            counts.update(await queries.one("gang-states", dict[str, int]))
+        return json_reply(request, _machine(table, counts, cache))
 
     return [
-        web.get("/api/v1/history/{kind:node|pod|app}/{name:.+}", history),
-        web.get("/api/v1/fsm/{kind:node|task|application}", machine),
+        web.get("/api/v1/history/{kind:node|pod|app|gang}/{name:.+}", history),
+        web.get("/api/v1/fsm/{kind:node|task|application|gang}", machine),
     ]
 
 
-def _machine(table: Table, cache: Cache) -> dict[str, object]:
-    counts, final = _counts(table.kind, cache), final_states(table)
+def _machine(table: Table, counts: Counter[str], cache: Cache) -> dict[str, object]:
+    final = final_states(table)
     stuck = Counter(each.state for each in cache.history.stuck() if each.kind == table.kind)
     states = [
         {
@@ -61,8 +64,10 @@ def _machine(table: Table, cache: Cache) -> dict[str, object]:
 
 
 def _counts(kind: str, cache: Cache) -> Counter[str]:
-    """Objects that have ended count for as long as their history is kept."""
+    """Objects that have ended count for as long as their history is kept. Only the core knows the other gangs."""
     ended = Counter(step.target for step in cache.history.ended[kind].values())
+    if kind == "gang":
+        return ended
     if kind == "node":
         return ended + Counter(node.state for node in cache.nodes.by_name.values())
     if kind == "application":

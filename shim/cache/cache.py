@@ -14,6 +14,7 @@ from shim.cache.decisions import WINDOW, Decisions
 from shim.cache.device_clashes import DeviceClashes
 from shim.cache.foreign_pods import Contenders, NominatedPods
 from shim.cache.history import History
+from shim.cache.machines import Transition, announce
 from shim.cache.mirror import Mirror
 from shim.cache.nodes import Nodes
 from shim.cache.placeholders import Placeholders, is_placeholder
@@ -258,6 +259,10 @@ class Cache:
         for report in response.gangs:
             if app := apps.current(report.application_id, report.sequence):
                 self.tasks.gangs.reported(app, report)
+        for step in response.gang_transitions:
+            announce(
+                Transition("gang", step.gang, step.event, step.source, step.target, step.cause), self.shared.observers
+            )
 
     def _receive_sync(self, response: sync_pb2.SyncResponse) -> None:
         for waiting in response.waiting:

@@ -12,7 +12,7 @@ from shim.model.times import rfc3339_millis
 from shim.util.text import shorten
 
 # What users call each machine's objects.
-MACHINES = {"node": "node", "pod": "task", "app": "application"}
+MACHINES = {"node": "node", "pod": "task", "app": "application", "gang": "gang"}
 
 STEPS_PER_OBJECT = 64
 # Each machine has its own limit, so that no rush of pods pushes out what happened to a node.
@@ -25,6 +25,7 @@ PASSING: dict[str, dict[str, float]] = {
     "node": {NodeState.RECOVERING: 60, NodeState.ACCEPTED: 60},
     "application": {AppState.SUBMITTED: 60, AppState.COMPLETING: 90},
     "task": {TaskState.ALLOCATED: 660},  # volumes and devices may each be awaited for ten minutes
+    "gang": {},
 }
 _ENDS = (NodeState.REMOVED.value, AppState.COMPLETED.value, TaskState.COMPLETED.value)
 

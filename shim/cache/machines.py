@@ -64,7 +64,11 @@ class StateMachine:
             self._machine.events[event].trigger(subject)
         except (MachineError, KeyError):
             raise IllegalEvent(f"{self._kind} {subject.name}: {event} is illegal in state {source} ({cause})") from None
-        step = {"object": f"{self._kind}/{subject.name}", "_event": event, "from": source, "to": subject.state}
-        log.info("transition", **step, cause=cause)
-        for observe in self._observers:
-            observe(Transition(self._kind, subject.name, event, source, subject.state, cause))
+        announce(Transition(self._kind, subject.name, event, source, subject.state, cause), self._observers)
+
+
+def announce(step: Transition, observers: list[Observer]) -> None:
+    fields = {"object": f"{step.kind}/{step.name}", "_event": step.event, "from": step.source, "to": step.target}
+    log.info("transition", **fields, cause=step.cause)
+    for observe in observers:
+        observe(step)

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from shim.cache.machines import Table
+from shim.model.gangs import GANG_TRANSITIONS, GangState
 
 
 class NodeState(StrEnum):
@@ -77,4 +78,4 @@ TASK = Table("task", TaskState, {
 })
 # fmt: on
 
-TABLES = (NODE, APPLICATION, TASK)
+TABLES = (NODE, APPLICATION, TASK, Table("gang", GangState, GANG_TRANSITIONS))

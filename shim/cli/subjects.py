@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-WITH_HISTORY = ("node", "pod", "app")
+WITH_HISTORY = ("node", "pod", "app", "gang")
 EXPLAINED = ("pod", "app", "node", "claim", "queue", "device", "job")
 
 _NAMED_BY = {"app": "ID", "queue": "PATH", "device": "NODE/NAME"}
@@ -35,14 +35,14 @@ SubjectNamespaceFlag = Annotated[
 
 
 def parse_subject(text: str, namespace: str, kinds: Sequence[str]) -> tuple[str, str]:
-    """The kind, and the name. A pod's name comes with its namespace. Where `job` will do, so will any other owner."""
+    """The kind, and the name, with its namespace for a pod or gang. Where `job` will do, so will any other owner."""
     word, _, name = text.partition("/")
     word = word.lower().partition(".")[0]  # kubectl prints `job.batch/NAME`
     kind = _ALIASES.get(word) or _ALIASES.get(word.removesuffix("s"), word.removesuffix("s"))
     if not (name and (kind in kinds or ("job" in kinds and kind.isascii() and kind.isalnum()))):
         *forms, last = (f"{each}/{_NAMED_BY.get(each, 'NAME')}" for each in kinds)
         raise typer.BadParameter(f"expected {', '.join(forms)} or {last}, but got {text!r}")
-    return kind, f"{namespace}/{name}" if kind == "pod" and "/" not in name else name
+    return kind, f"{namespace}/{name}" if kind in ("pod", "gang") and "/" not in name else name
 
 
 def namespace_in(text: str, kinds: Sequence[str]) -> str | None:

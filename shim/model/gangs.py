@@ -1,6 +1,7 @@
 """A gang and its tree of task groups, as the core is told them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
 from typing import Literal
 
 from shim.model.meta import Slim
@@ -12,6 +13,41 @@ MAX_TASK_GROUPS = 4096  # of one gang, at all levels
 MAX_GROUP_DEPTH = 8
 HARD_STYLE = "Hard"
 GANG_EVENT = "GangScheduling"
+
+
+class GangState(StrEnum):
+    NEW = "New"
+    WAITING = "Waiting"  # it holds nothing, and is placed whole or not at all
+    ADMITTED = "Admitted"  # every member has a node, but only placeholders are there yet
+    RUNNING = "Running"  # members that are lost are replaced one by one, before other work
+    DISSOLVED = "Dissolved"  # it timed out, and its pods are on their own
+    FAILED = "Failed"  # it timed out, and its pods are not placed
+    REMOVED = "Removed"
+
+
+class GangEvent(StrEnum):
+    DEFINE = "DefineGang"
+    ADMIT = "AdmitGang"
+    START = "StartGang"
+    STOP = "StopGang"
+    RELEASE = "ReleaseGang"
+    DISSOLVE = "DissolveGang"
+    FAIL = "FailGang"
+    REMOVE = "RemoveGang"
+
+
+_S = GangState
+# From any of these states, to this one. The core runs it, and the shim keeps the history.
+GANG_TRANSITIONS: Mapping[str, tuple[tuple[GangState, ...], GangState]] = {
+    GangEvent.DEFINE: ((_S.NEW,), _S.WAITING),
+    GangEvent.ADMIT: ((_S.WAITING,), _S.ADMITTED),
+    GangEvent.START: ((_S.ADMITTED,), _S.RUNNING),
+    GangEvent.STOP: ((_S.ADMITTED, _S.RUNNING), _S.WAITING),
+    GangEvent.RELEASE: ((_S.RUNNING,), _S.WAITING),
+    GangEvent.DISSOLVE: ((_S.WAITING,), _S.DISSOLVED),
+    GangEvent.FAIL: ((_S.WAITING,), _S.FAILED),
+    GangEvent.REMOVE: ((_S.WAITING, _S.ADMITTED, _S.RUNNING, _S.DISSOLVED, _S.FAILED), _S.REMOVED),
+}
 
 
 class Topology(Slim, frozen=True):

@@ -28,6 +28,8 @@ async def test_a_machine_comes_with_its_table_and_live_counts(http):
         "Draining": 1,
     }
     assert {"event": "DrainNode", "from": "Healthy", "to": "Draining"} in machine["transitions"]
+    gang = await (await http.get("/api/v1/fsm/gang")).json()
+    assert {"event": "ReleaseGang", "from": "Running", "to": "Waiting"} in gang["transitions"]
     assert (await http.get("/api/v1/fsm/queue")).status == 404
 
 

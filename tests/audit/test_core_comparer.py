@@ -10,7 +10,7 @@ from shim.audit.auditor import Auditor
 from shim.core.views.registry import query
 from shim.sandbox import manifests
 from tests.support import devices
-from tests.support.gangs import Gang, kept
+from tests.support.gangs import Gang, reserved
 from tests.support.rig import Rig
 from tests.support.views import QUEUES, busy_cluster
 
@@ -64,7 +64,7 @@ def lose_requests(rig):
 
 async def test_waiting_pods_writes_in_flight_and_kept_room_are_no_drift(rig, auditor):
     rig.apply(Gang("team").pod(0), manifests.pod("gated", schedulingGates=[{"name": "hold"}]))
-    assert kept(rig)
+    assert reserved(rig)
     assert rig.in_flight()
 
     assert (await auditor.audit())["items"] == []

@@ -42,7 +42,7 @@ def placed(rig, prefix):
     return Counter(task.node for task in tasks if task.node and task.pod.metadata.name.startswith(prefix))
 
 
-def kept(rig):
+def reserved(rig):
     """How many placeholders are on each node."""
     return Counter(ask.node.name for ask in rig.core.partition.asks.values() if ask.reservation and ask.node)
 

@@ -10,6 +10,7 @@ class Machine(StrEnum):
     NODE = "node"
     TASK = "task"
     APPLICATION = "application"
+    GANG = "gang"
 
 
 class Notation(StrEnum):

@@ -19,7 +19,7 @@ FOLLOW_SECONDS = 0.5
 @with_client
 def history(
     client: Client,
-    subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help="node/NAME, pod/NAME or app/ID.")],
+    subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help="node/NAME, pod/NAME, app/ID or gang/NAME.")],
     namespace: SubjectNamespaceFlag = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing state changes as they happen.")] = False,
     output: OutputFlag = "text",

@@ -24,7 +24,8 @@ def _sections(item: Item) -> Iterator[Section]:
     yield "Devices", list(_devices(item))
     yield "Device", list(_about_device(item)) if item["kind"] == "device" else []
     yield "Holders", _holders(item.get("holders", []))
-    yield "Gang", _gang(item["gang"]) if "gang" in item else []
+    for gang in item.get("gangs") or ([item["gang"]] if "gang" in item else []):
+        yield f"Gang {gang['name']}", _gang(gang)
     yield "Preemption", _preemption(item["preemption"]) if "preemption" in item else []
     yield "Node groups", [item["nodeGroups"]] if "nodeGroups" in item else []
     yield "Pods", [some([pod["name"] for pod in item["pods"]], item.get("podCount", 0))] if item.get("pods") else []
@@ -140,8 +141,9 @@ def _holder(holder: Item) -> str:
 def _gang(gang: Item) -> list[str]:
     counts = ("minMember", "pods", "placed", "keptFor", "succeeded")
     rows = [[group["name"], *(str(group[name]) for name in counts)] for group in gang["groups"]]
+    timeout = f"timeout {gang['timeoutSeconds']:g} s" if gang["timeoutSeconds"] else "no timeout"
     return [
-        f"{gang['state']}; style {gang['style']}, timeout {gang['timeoutSeconds']:g} s",
+        f"{gang['state']} ({gang['reason']}); style {gang['style']}, {timeout}",
         *table(["TASK GROUP", "MIN MEMBER", "PODS", "PLACED", "RESERVED", "SUCCEEDED"], rows),
     ]
 

@@ -19,6 +19,10 @@ def render(plan: Item) -> str:
             ("Would move", _placed(plan["drained"])),
             ("Could not be evicted", _refused([pod for pod in plan["drained"] if pod.get("protected")])),
             ("Would find no node", _refused([pod for pod in plan["drained"] if not pod.get("protected")])),
+            (
+                "Gangs that would lose members",
+                _capped([f"{it['name']}: {some(it['lost'])}" for it in plan["brokenGangs"]]),
+            ),
             ("Would start", _placed(plan["pods"])),
             ("Would not start", _refused(plan["pods"])),
             ("Would be preempted", _capped(victims(plan["victims"]))),

@@ -16,8 +16,9 @@ from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.events import AskGone, Scheduled
 from shim.core.state.hints import ANY_CHANGE, room_on
 from shim.core.state.nodes import Node
-from shim.core.state.pod_groups import Gang, GangState, PodGroup, gang_of
+from shim.core.state.pod_groups import Gang, PodGroup, gang_of
 from shim.core.state.reservations import Reservation
+from shim.model.gangs import GangState
 
 GANG_FAILED = Cause("gang-failed", "its gang did not fit in time, and has failed", quota=True)
 # A gang that was refused after this many tries rests in proportion, so that it cannot take all the time.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shim.core.gangs import tree
 from shim.core.gangs.fitting import Misfit
-from shim.core.gangs.placeholders import Placeholders
+from shim.core.gangs.placeholders import Placeholders, time_left
 from shim.core.gangs.saved import restore, save
 from shim.core.partition import Partition
 from shim.core.queueing.classes import EquivalenceClass
@@ -17,10 +17,10 @@ from shim.core.state.applications import Application, AppState
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.events import AskAdded, AskLeaving, GangChanged, Scheduled, Synced
-from shim.core.state.pod_groups import Gang, GangEvent, GangState, Subgroup, gang_of, leaf_of
+from shim.core.state.pod_groups import Gang, Subgroup, gang_of, leaf_of
 from shim.core.state.reservations import Holder
-from shim.model.gangs import GANG_EVENT, GangSpec
-from si_proto.extensions_pb2 import GangReport
+from shim.model.gangs import GANG_EVENT, GANG_TRANSITIONS, GangEvent, GangSpec, GangState
+from si_proto.extensions_pb2 import GangReport, GangTransition
 
 # Spark and Ray shrink on purpose, so the place of a member that was deleted is not reserved for long.
 DELETED_SECONDS = 30.0
@@ -98,13 +98,15 @@ class GangController:
     def _defined(self, event: GangDefined) -> None:
         app, name, spec, saved = event
         gang = app.gangs.get(name)
-        fresh = gang is None or not (gang.pods or gang.history)
+        fresh = gang is None or (gang.waiting and not gang.pods)
         if gang is None or gang.spec != spec:
             if gang:
                 kept = {leaf.name for leaf in spec.root.leaves()}
                 self._take_apart(gang, [leaf for name, leaf in gang.subgroups.items() if name not in kept])
             gang = app.gangs[name] = gang or Gang(app, name, spec)
             gang.spec = spec
+            if gang.state is GangState.NEW:
+                self._move(gang, GangEvent.DEFINE, "its definition was received")
             tree.build(gang)
             for ask in app.asks.values():
                 if ask.gang_name == name and gang_of(ask):
@@ -113,8 +115,8 @@ class GangController:
                         tree.file(gang, ask)
             self._partition.hints.announce(gang)
             self._partition.bus.emit(GangChanged(gang))
-        if fresh and saved:
-            restore(gang, saved, self._partition.timers.now)
+        if fresh and saved and restore(gang, saved, self._partition.timers.now):
+            self._fire(gang, GangEvent.DISSOLVE, "it had timed out before the scheduler restarted")
 
     def _counted(self, event: GangCounted) -> None:
         for name, leaf in event.gang.subgroups.items():
@@ -128,6 +130,7 @@ class GangController:
         gang, partition = event.gang, self._partition
         self._take_apart(gang, gang.subgroups.values())
         self._retire(gang)
+        self._move(gang, GangEvent.REMOVE, "it has no pods left, or is made anew")
         del gang.app.gangs[gang.name]
         self._stale.pop(gang, None)
         partition.outbox.gangs.pop((gang.app.id, gang.name), None)
@@ -191,6 +194,7 @@ class GangController:
     def _changed(self, event: GangChanged) -> None:
         """A waiting gang has one reservation for all its pods, and any other gang one for each."""
         gang = event.gang
+        self._partition.transaction.preserve(gang.app)
         for ask in list(gang.pods.values()):
             tree.file(gang, ask)
         self._review_later(gang, gang.subgroups.values())
@@ -267,7 +271,7 @@ class GangController:
             self._time_out(gang)
 
     def _left(self, since: float | None, seconds: float) -> float:
-        return seconds if since is None else max(0.0, round(since + seconds - self._partition.timers.now, 3))
+        return seconds if since is None else time_left(since, seconds, self._partition.timers.now)
 
     def _one_would_fit(self, gang: Gang) -> bool:
         partition = self._partition
@@ -313,12 +317,12 @@ class GangController:
 
     def _follow_pods(self, gang: Gang) -> None:
         """A gang that is found running counts as admitted, as after a restart. One that has stopped starts over."""
-        now, running = self._partition.timers.now, gang.root.running
+        running = gang.root.running
         if gang.waiting and running:
             began = min(ask.placed_at for ask in gang.pods.values() if ask.key in running)
             self._admit(gang, began, "its pods were found running")
         if gang.state is GangState.ADMITTED and running:
-            gang.fire(GangEvent.START, now, "one of its pods has a node")
+            self._move(gang, GangEvent.START, "one of its pods has a node")
         if not running and (gang.state is GangState.RUNNING or (gang.admitted and not gang.root.live)):
             self._start_over(gang, GangEvent.STOP, "none of its pods runs any more")
 
@@ -341,7 +345,10 @@ class GangController:
                 continue
             if child.spare is None:
                 leaves = {leaf.spec.name: leaf for leaf in child.leaves()}
-                child.spare = Gang(gang.app, gang.name, gang.spec, gang, leaves, has_spares=True)
+                child.spare = Gang(
+                    gang.app, gang.name, gang.spec, gang, leaves, has_spares=True, state=GangState.WAITING
+                )
+                child.spare.reason = "the rest of its gang has started"
                 child.spare.root = child
             self._follow_pods(child.spare)
             self._arrange(child, child.spare, needed=True)
@@ -448,7 +455,7 @@ class GangController:
     def _fire(self, gang: Gang, event: GangEvent, reason: str) -> None:
         """For the events that change whether it is placed whole."""
         partition = self._partition
-        gang.fire(event, partition.timers.now, reason)
+        self._move(gang, event, reason)
         partition.timers.cancel(gang)
         for ask in gang.asks():
             partition.backlog.reclassify(ask)
@@ -456,6 +463,15 @@ class GangController:
             for ask in leaf.required.values():
                 partition.set_urgent(ask, gang.admitted)
         partition.bus.emit(GangChanged(gang))
+
+    def _move(self, gang: Gang, event: GangEvent, reason: str) -> None:
+        sources, target = GANG_TRANSITIONS[event]
+        if gang.state not in sources:
+            raise ValueError(f"{gang}: {event} is illegal in state {gang.state} ({reason})")
+        if not gang.parent:
+            step = GangTransition(gang=gang.id, event=event, source=gang.state, target=target, cause=reason)
+            self._partition.outbox.gang_transitions.append(step)
+        gang.state, gang.reason = target, reason
 
     def _report(self, gang: Gang, failure: str = "") -> None:
         gang, outbox = gang.top, self._partition.outbox

@@ -17,6 +17,7 @@ from shim.core.state.reservations import claims_like
 from shim.model.gangs import TaskGroup, placeholder_prefix
 from shim.model.resources import PODS
 from shim.model.rules import Affinity, ExtendedRequest, PodClaim, PodRules
+from shim.model.volumes import PodVolume
 from shim.model.wire import APP_NAMESPACE_TAG
 
 # Pods that are created together arrive one by one. For so long, the rest are taken to have the rules of the first.
@@ -46,16 +47,17 @@ class Placeholders:
         self._trim(leaf, vacant, missing)
         while leaf.lost and len(leaf.placeholders) < missing:
             lost, node = leaf.lost.popitem()[1]
-            leaf.former_nodes[self._add(leaf, _like(lost, gang.top.shared)).key] = node
+            template = self._with_shared_volumes(_like(lost, gang.top.shared), [lost, *_sample(leaf)], new=False)
+            leaf.former_nodes[self._add(leaf, template).key] = node
         leaf.lost.clear()
         left = 0.0
         if max(missing, len(leaf.placeholders)) > len(leaf.former_nodes):
-            template, left = _template(leaf, self._partition.timers.now)
+            template, left = self._template(leaf)
             self._assume(leaf, template)
             for _ in range(missing - len(leaf.placeholders)):
                 self._add(leaf, template)
         if gang.waiting:
-            arriving = _left(leaf.arrived_at + ARRIVAL_SECONDS, self._partition.timers.now)
+            arriving = time_left(leaf.arrived_at, ARRIVAL_SECONDS, self._partition.timers.now)
             if arriving and missing > FEW_MISSING and leaf.made == made:
                 return arriving
             self._partition.hints.announce(gang)
@@ -88,6 +90,49 @@ class Placeholders:
         placed = (ask for ask in reversed(leaf.placeholders.values()) if ask.key not in leaf.unreserved)
         for ask in (*needless, *islice(placed, max(0, len(leaf.placeholders) - len(leaf.unreserved) - vacant))):
             self.remove(ask)
+
+    def _template(self, leaf: Subgroup) -> tuple[Template, float]:
+        """Also gives how long it holds if nothing changes, or 0 for ever."""
+        spec, gang, members, now = leaf.spec, leaf.gang, _sample(leaf), self._partition.timers.now
+        if not members and leaf.template:
+            defined = leaf.template._replace(rules=spec.rules, labels=spec.labels)
+            return defined if spec.min_resource else leaf.template, 0
+        if not members:
+            own = (PodClaim("claim", "", spec.claim_template),) if spec.claim_template else ()
+            return Template(spec.min_resource or {PODS: 1}, own, spec.rules, spec.labels), 0
+        sizes = Counter(tuple(ask.resources.items()) for ask in members)
+        model = min(members, key=lambda ask: (-sizes[tuple(ask.resources.items())], ask.arrival))
+        template, alone = _like(model, gang.top.shared), len(members) == 1 and not (leaf.failed or leaf.succeeded)
+        unsure = time_left(model.created, ALONE_SECONDS, now) if alone and (model.claims or model.rules.volumes) else 0
+        # The pods of one template name the same claims, and only pods that are made one by one name their own.
+        named = [entry for entry in model.claims if alone and not (entry.template or entry in template.claims)]
+        if unsure:
+            both = (*template.claims, *(entry._replace(name=f"{entry.name}+") for entry in named))
+            template = template._replace(claims=both)
+        elif named:
+            template = _like(model, gang.top.shared | {entry.claim for entry in named})
+        arriving = time_left(leaf.arrived_at, ARRIVAL_SECONDS, now) if gang.waiting and spec.min_resource else 0
+        if spec.min_resource:
+            template = _as_defined(spec, members, template, strict=bool(arriving or leaf.failed))
+        return self._with_shared_volumes(template, members, new=bool(unsure)), arriving or unsure
+
+    def _with_shared_volumes(self, template: Template, members: list[Ask], *, new: bool) -> Template:
+        """Those that all members name. One alone shares those made for many nodes, and while it is `new` any."""
+        first, *others = members
+
+        def is_shared(volume: PodVolume) -> bool:
+            source = volume.persistent_volume_claim
+            claim = source and self._partition.framework.volumes.claim(f"{first.namespace}/{source.claim_name}")
+            if not claim or "ReadWriteOncePod" in claim.spec.access_modes:
+                return False
+            if others:
+                return all(volume in other.rules.volumes for other in others)
+            return new or any(mode.endswith("Many") for mode in claim.spec.access_modes)
+
+        volumes = tuple(filter(is_shared, first.rules.volumes))
+        if volumes == template.rules.volumes:
+            return template
+        return template._replace(rules=msgspec.structs.replace(template.rules, volumes=volumes))
 
     def _assume(self, leaf: Subgroup, template: Template) -> None:
         if template != leaf.template:
@@ -168,8 +213,12 @@ def replaceable(partition: Partition, ask: Ask) -> Iterator[list[Ask]]:
     yield [other for other in leaf.placeholders.values() if other.node] if leaf else []
 
 
-def _left(deadline: float, now: float) -> float:
-    return max(0.0, round(deadline - now, 3))
+def time_left(since: float, seconds: float, now: float) -> float:
+    return max(0.0, round(since + seconds - now, 3))
+
+
+def _sample(leaf: Subgroup) -> list[Ask]:
+    return list(islice(leaf.members.values(), SAMPLE))
 
 
 def _like(member: Ask, shared: set[str]) -> Template:
@@ -179,31 +228,6 @@ def _like(member: Ask, shared: set[str]) -> Template:
         for entry, like in zip(member.claims, claims_like(member, shared), strict=True)
     )
     return Template(member.resources, claims, member.rules, member.labels)
-
-
-def _template(leaf: Subgroup, now: float) -> tuple[Template, float]:
-    """Also gives how long it holds if nothing changes, or 0 for ever."""
-    spec, gang, members = leaf.spec, leaf.gang, list(islice(leaf.members.values(), SAMPLE))
-    if not members and leaf.template:
-        return leaf.template._replace(rules=spec.rules, labels=spec.labels) if spec.min_resource else leaf.template, 0
-    if not members:
-        own = (PodClaim("claim", "", spec.claim_template),) if spec.claim_template else ()
-        return Template(spec.min_resource or {PODS: 1}, own, spec.rules, spec.labels), 0
-    sizes = Counter(tuple(ask.resources.items()) for ask in members)
-    model = min(members, key=lambda ask: (-sizes[tuple(ask.resources.items())], ask.arrival))
-    template, waits = _like(model, gang.top.shared), []
-    if len(members) == 1 and not (leaf.failed or leaf.succeeded):
-        # The pods of one template name the same claims, and only pods that are made one by one name their own.
-        named = tuple(entry for entry in model.claims if not (entry.template or entry in template.claims))
-        waits.append(_left(model.created + ALONE_SECONDS, now) if named else 0)
-        if waits[0]:
-            template = template._replace(claims=(*template.claims, *(it._replace(name=f"{it.name}+") for it in named)))
-        else:
-            template = _like(model, gang.top.shared | {entry.claim for entry in named})
-    if spec.min_resource:
-        waits.append(_left(leaf.arrived_at + ARRIVAL_SECONDS, now) if gang.waiting else 0)
-        template = _as_defined(spec, members, template, strict=bool(waits[-1] or leaf.failed))
-    return template, min(filter(None, waits), default=0.0)
 
 
 def _as_defined(spec: TaskGroup, members: list[Ask], model: Template, *, strict: bool) -> Template:

@@ -4,7 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from shim.core.state.pod_groups import Gang, GangEvent, GangState
+from shim.core.state.pod_groups import Gang
+from shim.model.gangs import GangState
 
 MAX_BYTES = 64 << 10
 
@@ -26,17 +27,16 @@ def save(gang: Gang) -> bytes:
     return b"" if state == Saved(1) else encoded
 
 
-def restore(gang: Gang, saved: bytes, now: float) -> None:
-    """What cannot be read is ignored, and the rest is brought into range."""
+def restore(gang: Gang, saved: bytes, now: float) -> bool:
+    """What cannot be read is ignored, and the rest is brought into range. True if the gang had been dissolved."""
     gang.saved = saved
     try:
         state = msgspec.json.decode(saved[:MAX_BYTES], type=Saved)
     except (ValueError, RecursionError):
-        return
+        return False
     gang.waiting_since, gang.broken_since = (
         None if since is None else min(max(since, 0.0), now) for since in (state.waiting_since, state.broken_since)
     )
     for name, leaf in gang.subgroups.items():
         leaf.given_up = min(max(state.given_up.get(name, 0), 0), leaf.spec.min_member)
-    if state.dissolved and not gang.must_be_whole:
-        gang.fire(GangEvent.DISSOLVE, now, "it had timed out before the scheduler restarted")
+    return state.dissolved and not gang.must_be_whole

@@ -163,7 +163,7 @@ def _selects(term: PodTerm, owner: Ask, ask: Ask) -> bool:
 
 
 def _claims(ask: Ask, shared: set[str]) -> list[tuple[str, str]]:
-    volumes = (volume.persistent_volume_claim for volume in ask.rules.volumes if not ask.placeholder)
+    volumes = (volume.persistent_volume_claim for volume in ask.rules.volumes)
     devices = [("devices", entry.claim) for entry in ask.claims if entry.claim in shared]
     return list(dict.fromkeys([*devices, *(("volume", each.claim_name) for each in volumes if each)]))
 

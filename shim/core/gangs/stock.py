@@ -25,16 +25,16 @@ class StockProtocol:
     def _placed(self, event: Scheduled) -> None:
         app = event.group.app
         if app.stock_gang:
-            app.stock_gang.heirs.pop(event.asks[0].key, None)
+            app.stock_gang.replacements.pop(event.asks[0].key, None)
             self._review_later(app)
 
     def _gone(self, event: AskGone) -> None:
         ask = event.ask
         if not (ask.app and (gang := ask.app.stock_gang)):
             return
-        gang.heirs.pop(ask.key, None)
-        if heir := self._partition.asks.get(gang.released.pop(ask.key, "")):
-            self._partition.set_urgent(heir, True)
+        gang.replacements.pop(ask.key, None)
+        if replacement := self._partition.asks.get(gang.released.pop(ask.key, "")):
+            self._partition.set_urgent(replacement, True)
         self._partition.hints.announce(gang)
         self._review_later(ask.app)
 
@@ -55,15 +55,15 @@ class StockProtocol:
         elif held := [ask for ask in unused if ask.node]:
             if gang not in partition.timers:
                 partition.timers.set(gang, gang.timeout, partial(self._run_out, app, gang))
-            self._find_heirs(app, gang, held)
+            self._find_replacements(app, gang, held)
         gang.overdue = False
         if app.state is AppState.RESUMING and not gang.released:
             partition.apps.move(app, AppState.ACCEPTED)
             partition.apps.lost_an_ask(app)
 
-    def _find_heirs(self, app: Application, gang: StockGang, held: list[Ask]) -> None:
+    def _find_replacements(self, app: Application, gang: StockGang, held: list[Ask]) -> None:
         for ask in list(app.asks.values()):
-            if ask.node or ask.placeholder or not ask.task_group or ask.key in gang.heirs:
+            if ask.node or ask.placeholder or not ask.task_group or ask.key in gang.replacements:
                 continue
             for placeholder in held:
                 if placeholder.task_group != ask.task_group or placeholder.key in gang.released:
@@ -73,14 +73,19 @@ class StockProtocol:
                     break
                 self._release(gang, placeholder, f"the placeholder is smaller than {ask.key}")
 
-    def _hand_over(self, gang: StockGang, placeholder: Ask, heir: Ask) -> None:
+    def _hand_over(self, gang: StockGang, placeholder: Ask, replacement: Ask) -> None:
         partition = self._partition
         assert placeholder.node
-        gang.released[placeholder.key], gang.heirs[heir.key] = heir.key, (placeholder.key, placeholder.node)
-        partition.outbox.release(placeholder, PLACEHOLDER_REPLACED, f"replaced by {heir.key}", partition.qualified_name)
+        gang.released[placeholder.key], gang.replacements[replacement.key] = (
+            replacement.key,
+            (placeholder.key, placeholder.node),
+        )
+        partition.outbox.release(
+            placeholder, PLACEHOLDER_REPLACED, f"replaced by {replacement.key}", partition.qualified_name
+        )
 
     def _release(self, gang: StockGang, ask: Ask, message: str) -> None:
-        """Room is free only once the client confirms. An ask that has none goes at once."""
+        """Its capacity is free only once the client confirms. An ask that has none goes at once."""
         partition = self._partition
         partition.outbox.release(ask, TIMEOUT, message, partition.qualified_name)
         if ask.node:

@@ -1,5 +1,6 @@
 """Application requests."""
 
+from shim.core.gangs.controller import GangRemoved
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.gangs import apply_progress, check_admission, define_gang, read_flat_gang, read_stock_gang
 from shim.core.partition import Partition
@@ -57,6 +58,8 @@ class ApplicationIntake:
             define_gang(partition, app, "", gang)
 
     def _remove(self, app: Application) -> None:
+        for gang in list(app.gangs.values()):
+            self._partition.bus.emit(GangRemoved(gang))
         for ask in list(app.asks.values()):
             self._allocations.drop(ask, EventRecord.ALLOC_CANCEL, f"application {app.id} was removed")
         if app.id in self._partition.apps.active:

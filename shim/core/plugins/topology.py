@@ -9,7 +9,7 @@ from shim.core.plugins.framework import Confinement, Framework
 from shim.core.plugins.node_index import Codes, NodeLabels
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
-from shim.core.state.hints import ANY_CHANGE, node_label
+from shim.core.state.hints import ANY_CHANGE, Hint, node_label
 from shim.core.state.nodes import Mask, NodeTable
 from shim.core.state.pod_groups import Subgroup, leaf_of, subgroup_of
 from shim.core.state.reservations import shared_claims
@@ -77,17 +77,18 @@ class Domains:
                     text = f"in no {key} domain with capacity for {len(members)} members of the gang"
                     yield np.zeros_like(self._nodes.present), Cause("gang-topology", text, (*hints, ANY_CHANGE))
                     return
-            if topology.required and not values:
-                values = emptiest[:1] or [""]
+            if topology.required and not emptiest:
+                yield self._confine(self.codes(key) > 0, f"without the gang's topology label {key}", hints, within)
+            values = values or (emptiest[:1] if topology.required else [])
         for value in values:
-            text = f"outside the gang's {key} domain {value}" if value else f"without the gang's topology label {key}"
-            mask = self.mask(key, value)
-            if within:
-                # Nodes may have been added since the outer domain was chosen.
-                mask &= np.pad(within[0], (0, len(mask) - len(within[0])))
-            yield mask, Cause("gang-topology", text, (*hints, *(within[1].hints if within else ())))
+            yield self._confine(self.mask(key, value), f"outside the gang's {key} domain {value}", hints, within)
         if not topology.required:
             yield within
+
+    def _confine(self, mask: Mask, text: str, hints: tuple[Hint, ...], within: Confinement | None) -> Confinement:
+        if within:
+            mask, hints = mask & _padded(within[0], mask), (*hints, *within[1].hints)
+        return mask, Cause("gang-topology", text, hints)
 
     def _tightest_first(self, places: dict[str, int], members: list[Ask]) -> list[str]:
         values = sorted((value for value in places if places[value] >= len(members)), key=places.__getitem__)
@@ -98,8 +99,9 @@ class Domains:
         return values
 
     def _places(self, key: str, member: Ask, within: Confinement | None) -> dict[str, int]:
-        """At most how many such members each domain has capacity for."""
-        indexes = np.flatnonzero(within[0]) if within else np.arange(len(self._nodes.slots))
+        """At most how many such members each domain has capacity for, of those with a node that suits them."""
+        suitable = self._framework.could_ever(member)
+        indexes = np.flatnonzero(suitable & _padded(within[0], suitable) if within else suitable)
         codes = self.codes(key)[indexes]
         totals = np.bincount(codes, self._framework.copies(member)[indexes])
         domains, samples = np.unique(codes, return_index=True)
@@ -108,3 +110,8 @@ class Domains:
             for code, index in zip(domains.tolist(), indexes[samples].tolist(), strict=True)
             if code
         }
+
+
+def _padded(earlier: Mask, current: Mask) -> Mask:
+    """Nodes may have been added since an outer domain was chosen."""
+    return earlier if len(earlier) == len(current) else np.pad(earlier, (0, len(current) - len(earlier)))

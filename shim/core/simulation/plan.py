@@ -149,7 +149,7 @@ def _create_objects(partition: Partition, work: Work) -> None:
         if not devices.book.template(template.metadata.key):
             partition.transaction.create(devices, template, "ResourceClaimTemplate")
     for volume_claim in work.volume_claims:
-        if not volumes.has_claim(volume_claim.metadata.key):
+        if not volumes.claim(volume_claim.metadata.key):
             partition.transaction.create(volumes, volume_claim, "PersistentVolumeClaim")
 
 

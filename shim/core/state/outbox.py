@@ -7,7 +7,7 @@ from shim.core.state.asks import Ask, all_tags
 from shim.model.wire import Response, batches, write_resources
 from shim.util.text import shorten
 from si_proto import si_pb2, sync_pb2
-from si_proto.extensions_pb2 import GangReport, GangRoom
+from si_proto.extensions_pb2 import GangReport, GangRoom, GangTransition
 
 MAX_MESSAGE_LENGTH = 2000
 _ALLOCATION_FIELDS = {
@@ -28,6 +28,7 @@ class Outbox:
         self.allocations: list[si_pb2.Allocation | si_pb2.AllocationRelease | si_pb2.RejectedAllocation] = []
         self.rooms: dict[str, GangRoom] = {}  # the latest, by application
         self.gangs: dict[tuple[str, str], GangReport] = {}  # the latest, by application and name
+        self.gang_transitions: list[GangTransition] = []
         self._waiting: list[sync_pb2.Waiting] = []
         self._notices: list[sync_pb2.Notice] = []
         self._revocations: list[sync_pb2.Revocation] = []
@@ -115,6 +116,7 @@ class Outbox:
         yield from (si_pb2.ApplicationResponse(rejected=batch) for batch in batches(self.rejected_apps))
         yield from (si_pb2.ApplicationResponse(updated=batch) for batch in batches(self.updated_apps))
         yield from (si_pb2.ApplicationResponse(gangs=batch) for batch in batches(self.gangs.values()))
+        yield from (si_pb2.ApplicationResponse(gang_transitions=batch) for batch in batches(self.gang_transitions))
         # On the decisions' own stream and ahead of them, so that a placeholder pod goes before its room is used.
         yield from (si_pb2.AllocationResponse(gang_rooms=batch) for batch in batches(self.rooms.values()))
         yield from self._allocation_responses()

@@ -5,56 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from shim.core.state.asks import Ask
-from shim.model.gangs import DEFAULT_TIMEOUT_SECONDS, HARD_STYLE, GangSpec, TaskGroup
+from shim.model.gangs import DEFAULT_TIMEOUT_SECONDS, HARD_STYLE, GangSpec, GangState, TaskGroup
 from shim.model.resources import Resources
 from shim.model.rules import PodClaim, PodRules
+from shim.model.wire import APP_NAMESPACE_TAG
 
 if TYPE_CHECKING:
     from shim.core.state.applications import Application
     from shim.core.state.nodes import Node
     from shim.core.state.reservations import Reservation
-
-MAX_HISTORY = 50
-
-
-class GangState(StrEnum):
-    WAITING = "Waiting"  # it holds nothing, and is placed whole or not at all
-    ADMITTED = "Admitted"  # every member has a node, but only placeholders are there yet
-    RUNNING = "Running"  # members that are lost are replaced one by one, before other work
-    DISSOLVED = "Dissolved"  # it timed out, and its pods are on their own
-    FAILED = "Failed"  # it timed out, and its pods are not placed
-
-
-class GangEvent(StrEnum):
-    ADMIT = "admit"
-    START = "start"
-    STOP = "stop"
-    RELEASE = "release"
-    DISSOLVE = "dissolve"
-    FAIL = "fail"
-
-
-TRANSITIONS: Mapping[tuple[GangState, GangEvent], GangState] = {
-    (GangState.WAITING, GangEvent.ADMIT): GangState.ADMITTED,
-    (GangState.WAITING, GangEvent.DISSOLVE): GangState.DISSOLVED,
-    (GangState.WAITING, GangEvent.FAIL): GangState.FAILED,
-    (GangState.ADMITTED, GangEvent.START): GangState.RUNNING,
-    (GangState.ADMITTED, GangEvent.STOP): GangState.WAITING,
-    (GangState.RUNNING, GangEvent.STOP): GangState.WAITING,
-    (GangState.RUNNING, GangEvent.RELEASE): GangState.WAITING,
-}
-
-
-class Transition(NamedTuple):
-    time: float
-    event: GangEvent
-    state: GangState
-    reason: str
 
 
 class Template(NamedTuple):
@@ -180,8 +143,8 @@ class Gang(PodGroup):
     root: Subgroup = field(init=False)
     subgroups: dict[str, Subgroup] = field(default_factory=dict)  # the leaves, by name
     has_spares: bool = False  # some group in it has more children than it needs
-    state: GangState = GangState.WAITING
-    history: list[Transition] = field(default_factory=list)
+    state: GangState = GangState.NEW
+    reason: str = ""  # for its state
     waiting_since: float | None = None  # when its timeout began
     broken_since: float | None = None  # when the time for its repair began
     admitted_at: float = 0.0
@@ -194,6 +157,11 @@ class Gang(PodGroup):
     @property
     def key(self) -> Gang:
         return self
+
+    @property
+    def id(self) -> str:
+        """NAMESPACE/NAME, without the kind that a client may put before its name."""
+        return f"{self.app.tags.get(APP_NAMESPACE_TAG, '')}/{self.name.rpartition(' ')[2] or self.app.id}"
 
     @property
     def top(self) -> Gang:
@@ -252,14 +220,8 @@ class Gang(PodGroup):
         """Its pods and its placeholders."""
         return [*self.pods.values(), *(ask for each in self.subgroups.values() for ask in each.placeholders.values())]
 
-    def fire(self, event: GangEvent, now: float, reason: str) -> None:
-        if (self.state, event) not in TRANSITIONS:
-            raise ValueError(f"{self} cannot {event} while it is {self.state}")
-        self.state = TRANSITIONS[self.state, event]
-        self.history = [*self.history[1 - MAX_HISTORY :], Transition(now, event, self.state, reason)]
-
     def __str__(self) -> str:
-        own = f"gang {self.name or self.app.id}"
+        own = f"gang {self.id if self.name else self.app.id}"
         return f"task group {self.root.spec.name} of {own}" if self.parent else own
 
 

@@ -18,15 +18,15 @@ class StockGang:
     hard: bool
     timeout: float
     overdue: bool = False
-    released: dict[str, str] = field(default_factory=dict)  # by placeholder: the key of its heir, if it has one
-    heirs: dict[str, tuple[str, Node]] = field(default_factory=dict)  # the placeholder of each, and its node
+    released: dict[str, str] = field(default_factory=dict)  # by placeholder: the key of its replacement, if it has one
+    replacements: dict[str, tuple[str, Node]] = field(default_factory=dict)  # the placeholder of each, and its node
 
     def obstacle(self, app: Application, ask: Ask) -> Cause | None:
-        if ask.key in self.heirs and self.heirs[ask.key][0] in self.released:
+        if ask.key in self.replacements and self.replacements[ask.key][0] in self.released:
             return Cause("gang", "waiting for its placeholder to be released", (self,), quota=True)
         if app.state is AppState.RESUMING:
             return Cause("gang", "waiting for its gang's placeholders to be released", (self,), quota=True)
         return over_quota(app, self.total) if ask.placeholder and not app.allocated else None
 
     def preferred_nodes(self, ask: Ask) -> list[Node]:
-        return [self.heirs[ask.key][1]] if ask.key in self.heirs else []
+        return [self.replacements[ask.key][1]] if ask.key in self.replacements else []

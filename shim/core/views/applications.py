@@ -197,7 +197,12 @@ def _summary(app: Application | EndedApplication, queue: str) -> Record:
     }
 
 
+def gang_states(core: Core) -> Records:
+    yield Counter(gang.state.value for app in core.partition.apps.active.values() for gang in app.gangs.values())
+
+
 VIEWS = {
+    "gang-states": gang_states,
     "yunikorn.applications": yunikorn_applications,
     "yunikorn.application": yunikorn_application,
     "apps": app_summaries,

@@ -6,7 +6,7 @@ from shim.cache.gangs.gang import STATE
 from shim.kube import kinds
 from shim.sandbox.manifests import node
 from tests.support import pod_groups as make
-from tests.support.gangs import Gang, finish, group, kept, placed
+from tests.support.gangs import Gang, finish, group, placed, reserved
 from tests.support.rig import Rig
 
 FIRST, SECOND = make.job("first", 3), make.job("second", 3)
@@ -95,7 +95,7 @@ def test_collected_successes_count_for_the_last_retry(member, restart):
         rig = restarted(rig)
     rig.advance(300)
     one_by_one(rig, member("retry", FIRST))
-    assert (rig.node_of("g-retry"), kept(rig)) == ("n1", {})
+    assert (rig.node_of("g-retry"), reserved(rig)) == ("n1", {})
 
 
 @pytest.mark.parametrize("restart", [lambda rig: rig, restarted], ids=["live", "restarted"])
@@ -147,7 +147,7 @@ def test_stored_state_that_is_damaged_or_copied_is_ignored(text):
     rig, member = Rig(), annotated(0)
     member["metadata"]["annotations"][STATE] = text
     rig.apply(node("n1"), member)
-    assert kept(rig) == {"n1": 2}
+    assert reserved(rig) == {"n1": 2}
 
 
 def test_nothing_is_left_of_a_gang_once_its_pods_are_gone():
@@ -169,7 +169,7 @@ def test_a_member_that_its_job_will_not_replace_does_not_break_the_gang(completi
     rig.bind()
     finish(rig, "g-0", "Failed"), finish(rig, "g-1", "Failed" if completions else "Succeeded")
     rig.apply(job | {"status": status})
-    assert (progress(rig, "g-2")[1], kept(rig)) == (0, {})
+    assert (progress(rig, "g-2")[1], reserved(rig)) == (0, {})
 
 
 def test_a_timeout_goes_on_across_a_restart():

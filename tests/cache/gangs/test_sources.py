@@ -11,7 +11,7 @@ from shim.model.devices import ClaimStatus, Consumer, DeviceGrant, ResourceClaim
 from shim.sandbox.manifests import node, pod
 from tests.support import pod_groups as make
 from tests.support.devices import claim, cluster, gpus
-from tests.support.gangs import Gang, finish, group, kept, placed
+from tests.support.gangs import Gang, finish, group, placed, reserved
 from tests.support.pod_groups import GANG, KUEUE, LWS, thing
 from tests.support.queues import document, queue
 from tests.support.rig import Rig
@@ -234,11 +234,11 @@ def test_replicated_jobs_that_follow_others_have_room_reserved_or_are_a_later_ga
     ]
     rig, job_set = rig_with(cpu=3), thing(kinds.JOB_SET, "g", {"replicatedJobs": parts}, annotations=GANG)
     rig.apply(job_set, *make.jobs_and_pods(job_set, "data"))
-    assert (placed(rig, "g-"), kept(rig)) == ({"n1": 1}, {})
+    assert (placed(rig, "g-"), reserved(rig)) == ({"n1": 1}, {})
     rig.bind()
     finish(rig, "g-data-0-0-0")
     rig.apply(*make.jobs_and_pods(job_set, "nodes"))
-    assert (placed(rig, "g-"), kept(rig)) == ({"n1": 2}, {"n1": 1})
+    assert (placed(rig, "g-"), reserved(rig)) == ({"n1": 2}, {"n1": 1})
 
 
 def test_each_job_of_a_job_set_stays_within_its_topology():
@@ -267,7 +267,7 @@ def test_a_leader_whose_workers_come_later_starts_only_with_room_for_them(spec, 
     )
     assert not placed(rig, "g-")
     rig.apply(node("n1", cpu=5))
-    assert (placed(rig, "g-"), kept(rig)) == ({"n1": 1}, {"n1": 2})
+    assert (placed(rig, "g-"), reserved(rig)) == ({"n1": 1}, {"n1": 2})
 
 
 def test_a_pod_groups_claim_is_reserved_for_the_group_once_it_has_too_many_pods():

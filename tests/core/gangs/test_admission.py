@@ -6,7 +6,7 @@ from shim.config.configmaps import merge
 from shim.kube.objects import ConfigMap
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import claim, cluster, gpus, pool, want
-from tests.support.gangs import Gang, events, group, kept, placed, template
+from tests.support.gangs import Gang, events, group, placed, reserved, template
 from tests.support.queues import document, queue, queued
 from tests.support.rig import Rig
 
@@ -41,9 +41,9 @@ def test_a_claim_that_two_members_share_is_needed_once():
     rig.apply(*cluster(n1=gpus(2)), claim("shared", want(2)), gang.pod(0, claims=["shared"]))
     assert not placed(rig, "g-")
     rig.apply(gang.pod(1, claims=["shared"]))
-    assert (placed(rig, "g-"), kept(rig)) == ({"n1": 2}, {"n1": 1})
+    assert (placed(rig, "g-"), reserved(rig)) == ({"n1": 2}, {"n1": 1})
     rig.apply(gang.pod(2, claims=["shared"]))
-    assert (placed(rig, "g-"), kept(rig)) == ({"n1": 3}, {})
+    assert (placed(rig, "g-"), reserved(rig)) == ({"n1": 3}, {})
 
 
 def test_a_group_with_no_member_yet_takes_its_claim_from_a_template():
@@ -54,7 +54,7 @@ def test_a_group_with_no_member_yet_takes_its_claim_from_a_template():
     assert (rig.node_of("g-driver"), rig.node_of("other")) == ("n1", None)
     for index in range(2):
         rig.apply(claim(f"c{index}"), gang.pod(index, "w", claims=[f"c{index}"]))
-    assert (placed(rig, "g-"), kept(rig), rig.node_of("other")) == ({"n1": 3}, {}, None)
+    assert (placed(rig, "g-"), reserved(rig), rig.node_of("other")) == ({"n1": 3}, {}, None)
 
 
 def test_members_larger_than_their_definition_are_not_admitted_in_part():
@@ -72,7 +72,7 @@ def test_a_group_may_need_the_company_of_a_smaller_one():
     affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [near]}}
     rig, gang = Rig(), Gang("g", group("boss", 1), group("w", 2, cpu=2, affinity=affinity))
     rig.apply(node("n1"), node("n2"), gang.pod("boss", labels={"role": "boss"}))
-    assert kept(rig) == {rig.node_of("g-boss"): 2}
+    assert reserved(rig) == {rig.node_of("g-boss"): 2}
 
 
 def test_placeholders_follow_their_groups_selector_and_tolerations():
@@ -81,7 +81,7 @@ def test_placeholders_follow_their_groups_selector_and_tolerations():
     rig.apply(node("n1"), Gang("g", group("driver", 1), group("w", 2, **rules)).pod("driver"))
     assert not placed(rig, "g-")
     rig.apply(node("n2", labels={"pool": "big"}, taints=[{"key": "big", "effect": "NoSchedule"}]))
-    assert (placed(rig, "g-"), kept(rig)) == ({"n1": 1}, {"n2": 2})
+    assert (placed(rig, "g-"), reserved(rig)) == ({"n1": 1}, {"n2": 2})
 
 
 def test_other_pods_of_the_application_wait_for_the_gang_and_then_go_singly():
@@ -195,4 +195,4 @@ def test_members_that_do_not_come_at_once_go_by_the_definition():
     rig = Rig()
     rig.apply(node("small", cpu=1), node("large"), Gang("g").pod(0, nodeSelector={"kubernetes.io/hostname": "small"}))
     rig.advance(1)
-    assert (placed(rig, "g-"), kept(rig)) == ({"small": 1}, {"large": 2})
+    assert (placed(rig, "g-"), reserved(rig)) == ({"small": 1}, {"large": 2})

@@ -70,12 +70,16 @@ def test_members_that_keep_apart_are_arranged_around_the_others():
     assert placed(rig, "g-").total() == 30
 
 
-def test_a_shared_volume_goes_to_the_node_that_holds_all_of_its_users():
+@pytest.mark.parametrize("at_first", [3, 1])
+def test_a_shared_volume_goes_to_the_node_that_holds_all_of_its_users(at_first):
     rig, shared = Rig(), {"accessModes": ["ReadWriteMany"]}
     rig.apply(node("small", cpu=2), node("large", cpu=4), pod("resident", cpu=1, nodeName="large"))
     rig.apply(volumes.storage_class("local"), volumes.claim("data", **shared))
     rig.apply(*(volumes.seen_volume(f"on-{name}", on=name, **shared) for name in ("small", "large")))
-    rig.apply(*Gang("g").pods(3, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]))
+    members = Gang("g").pods(3, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    rig.apply(*members[:at_first])
+    rig.advance(60)
+    rig.apply(*members[at_first:])
     assert placed(rig, "g-") == {"large": 3}
 
 

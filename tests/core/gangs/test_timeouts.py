@@ -2,12 +2,14 @@
 
 import pytest
 
+from shim.cli.reports.explanation import render
 from shim.sandbox.manifests import node, pod
-from tests.support.gangs import Gang, events, finish, group, kept, placed
-from tests.support.insight import plan
+from tests.support.gangs import Gang, events, finish, group, placed, reserved
+from tests.support.insight import explain, plan
 from tests.support.pod_groups import in_kueue_group
 from tests.support.queues import document, queue, queued
 from tests.support.rig import Rig
+from tests.support.views import view
 
 HARD = "gangSchedulingStyle=Hard"
 
@@ -113,7 +115,7 @@ def test_a_gang_that_shrinks_on_purpose_gives_the_place_up_after_30_s_and_for_go
     rig.bind()
     rig.restart_core()
     rig.apply(node("n2"))
-    assert not kept(rig)
+    assert not reserved(rig)
     rig.advance(9999)
     assert not rig.evicted
 
@@ -125,9 +127,9 @@ def test_the_place_of_a_failed_member_is_reserved_for_900_s_across_a_restart(par
     rig.advance(500)
     rig.restart_core()
     rig.advance(399)
-    assert (kept(rig).total(), rig.node_of("rival"), rig.evicted) == (1, None, [])
+    assert (reserved(rig).total(), rig.node_of("rival"), rig.evicted) == (1, None, [])
     rig.advance(1)
-    assert (kept(rig), bool(rig.node_of("rival")), rig.evicted) == ({}, True, evicted)
+    assert (reserved(rig), bool(rig.node_of("rival")), rig.evicted) == ({}, True, evicted)
 
 
 @pytest.mark.parametrize("repaired", [False, True])
@@ -181,3 +183,22 @@ def test_a_plan_names_the_gangs_that_a_drain_would_break(spare, saying):
     assert [(each["name"], each["lost"]) for each in answer["brokenGangs"]] == [("gang g", ["default/g-0"])]
     assert "the drain would break gang g" in answer["summary"]
     assert saying in answer["summary"].partition("gang g")[2]
+
+
+def test_the_history_of_a_gang_outlasts_it():
+    rig, _ = running(HARD)
+    finish(rig, "g-0", "Failed")
+    rig.advance(900)
+    rig.delete("Pod", "g-1")
+    steps = rig.cache.history.of("gang", "default/g")
+    assert [step.target for step in steps] == ["Waiting", "Admitted", "Running", "Waiting", "Removed"]
+    assert (steps[3].event, steps[3].cause) == ("ReleaseGang", "gang g could not be made whole again within 900 s")
+
+
+def test_an_application_is_explained_with_all_its_gangs():
+    rig, labels = Rig(), {"applicationId": "both"}
+    rig.apply(node("n1", cpu=3), *(in_kueue_group(name, f"{name}-{n}", 2, labels) for name in "ab" for n in range(2)))
+    text = render(explain(rig, "app/both"))
+    assert "Gang default/a\n  admitted" in text.replace(":", "")
+    assert "Gang default/b\n  waiting" in text.replace(":", "")
+    assert view(rig, "gang-states") == [{"Running": 1, "Waiting": 1}]

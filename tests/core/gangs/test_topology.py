@@ -2,7 +2,7 @@
 
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import claim, device_class, gpus, pool, want
-from tests.support.gangs import Gang, group, kept, placed
+from tests.support.gangs import Gang, group, placed, reserved
 from tests.support.rig import Rig
 
 REQUIRED, PREFERRED = {"key": "rack"}, {"key": "rack", "mode": "Preferred"}
@@ -60,10 +60,10 @@ def test_later_members_keep_to_the_domain_and_hold_up_nobody_else():
     assert (rig.node_of("g-extra"), rig.node_of("other")) == (None, "b1")
 
 
-def test_room_is_rebuilt_in_a_domain_that_holds_the_whole_group():
+def test_the_reservation_is_rebuilt_in_a_domain_that_holds_the_whole_group():
     rig, gang = Rig(), Gang("g", group("driver", 1), group(topology=REQUIRED))
     rig.apply(*racks(a1=2, b1=3, c1=8), gang.pod("driver", nodeName="a1"))
-    assert kept(rig) == {"b1": 3}
+    assert reserved(rig) == {"b1": 3}
 
 
 def test_a_required_domain_outlasts_a_soft_timeout():

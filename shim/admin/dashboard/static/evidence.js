@@ -18,7 +18,7 @@ const PARTS = [
   ["funnel", "Nodes", funnel],
   ["devices", "Devices asked for", (requests, { name }) => requests.map((each) => deviceRequest(each, name))],
   ["allocated", "Devices held", allocated],
-  ["gang", "Gang", gang],
+  ["gang", "Gang", (first, { gangs = [first] }) => gangs.map(gang)],
   ["preemption", "Preemption", preemption],
   ["reasons", "Waiting pods", reasons],
   ["taints", "Taints", tags],
@@ -159,7 +159,7 @@ function allocated(devices, { kind, name }) {
   ]);
 }
 
-function gang({ state, style, timeoutSeconds, groups }) {
+function gang({ name, state, reason, style, timeoutSeconds, groups }) {
   const counts = {
     "Min member": "minMember",
     Pods: "pods",
@@ -167,9 +167,10 @@ function gang({ state, style, timeoutSeconds, groups }) {
     Reserved: "keptFor",
     Succeeded: "succeeded",
   };
+  const timeout = timeoutSeconds ? `a timeout of ${plural(timeoutSeconds, "second")}` : "no timeout";
   const figures = Object.entries(counts).map(([title, field]) => [title, (group) => number(group[field]), "figure"]);
   return [
-    h("p", {}, badge(state), ` ${style} style, with a timeout of ${plural(timeoutSeconds, "second")}.`),
+    h("p", {}, badge(state), ` ${name}: ${reason}. ${style} style, with ${timeout}.`),
     table(groups, [["Task group", (group) => group.name, "name"], ...figures]),
   ];
 }

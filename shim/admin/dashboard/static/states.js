@@ -5,7 +5,8 @@ import { diagram } from "./diagram.js";
 import { h } from "./dom.js";
 import { badge, card, choice, heading, table } from "./widgets.js";
 
-const MACHINES = { node: "Nodes", application: "Applications", task: "Pods" };
+const MACHINES = { node: "Nodes", application: "Applications", task: "Pods", gang: "Gangs" };
+const LISTS = { node: "nodes", application: "apps" };
 
 const COLUMNS = [
   ["Event", ([step]) => step.event, "name"],
@@ -19,7 +20,7 @@ export async function statesPage(get, { name }) {
   const choices = Object.entries(MACHINES).map(([each, title]) =>
     choice(addressOf("states", each), each === kind, title),
   );
-  const listOf = (state) => kind !== "task" && addressOf(kind === "node" ? "nodes" : "apps", "", { state });
+  const listOf = (state) => kind in LISTS && addressOf(LISTS[kind], "", { state });
   return [
     heading("State machines"),
     h("div", { class: "toolbar" }, h("nav", { "aria-label": "Machines" }, choices)),

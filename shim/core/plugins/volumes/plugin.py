@@ -36,7 +36,9 @@ class Volumes(Plugin):
         self._storage.apply(key, kind, current)
 
     def applies_to(self, ask: Ask) -> bool:
-        return bool(ask.rules.volumes) and not ask.placeholder
+        """Of placeholders, only that of a gang's missing member has volumes: those that the members share."""
+        missing = ask.reservation is not None and not ask.reservation.overcommits
+        return bool(ask.rules.volumes) and (missing or not ask.placeholder)
 
     def signature(self, ask: Ask) -> Hashable:
         """Pods with equal volumes use the same claims, except for ephemeral ones, which are named after the pod."""
@@ -85,8 +87,8 @@ class Volumes(Plugin):
             if claim.bound and (disk := self._storage.disk(claim)):
                 self._storage.attachments.assume_detached(disk, gone)
 
-    def has_claim(self, key: str) -> bool:
-        return key in self._storage.claims
+    def claim(self, key: str) -> VolumeClaim | None:
+        return self._storage.claims.get(key)
 
     def _claims(self, ask: Ask) -> list[VolumeClaim]:
         return [claim for key in _claim_keys(ask) if (claim := self._storage.claims.get(key))]

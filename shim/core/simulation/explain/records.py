@@ -51,6 +51,8 @@ def gang(group: Gang | None) -> Record | None:
     if group is None:
         return None
     return {
+        "name": group.id,
+        "reason": group.reason,
         "state": "admitted" if group.admitted else group.state.lower(),
         "style": "Hard" if group.hard else "Soft",
         "timeoutSeconds": group.timeout,

@@ -38,6 +38,7 @@ def application(core: Core, name: str) -> Records:
         "reserved": dict(app.reserved),
         "reservation": first and records.reservation(partition.reservations.of(first)),
         "gang": records.gang(next(iter(app.gangs.values()), None)),
+        "gangs": list(map(records.gang, app.gangs.values())),
         "reasons": records.reasons((eclass, *records.pods_in(eclass, app)) for eclass in classes),
     }
     yield record | {"start": (yield from expected_start(partition, first)) if first else None}
