@@ -40,6 +40,8 @@ class Fitting:
 
     def fit(self, app: Application, members: list[Ask], preferred: Preferred) -> Misfit | None:
         """Places every member in the transaction, or none."""
+        if not members:  # its minimum is 0, or its members have succeeded
+            return None
         if len(members) > 1 and (cause := over_quota(app, total_size(members))):
             return Misfit(members[0], Diagnosis(cause))
         top = by_level(self._partition, members)

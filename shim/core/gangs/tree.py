@@ -7,7 +7,7 @@ from shim.core.partition import Partition
 from shim.core.state.asks import Ask
 from shim.core.state.pod_groups import Gang, Subgroup
 from shim.core.state.reservations import Reason, Reservation
-from shim.model.gangs import TaskGroup
+from shim.model.gangs import GangState, TaskGroup
 
 # A child that gave way to a sibling gets its next turn after so long.
 TURN_SECONDS = 30.0
@@ -76,6 +76,14 @@ def unfile(gang: Gang, ask: Ask) -> Subgroup | None:
 def _stop_waiting(leaf: Subgroup, key: str) -> None:
     for waiting in (leaf.required, leaf.surplus, leaf.unready):
         waiting.pop(key, None)
+
+
+def spare_gang(gang: Gang, child: Subgroup) -> Gang:
+    spare = Gang(
+        gang.app, gang.name, gang.spec, gang, {leaf.spec.name: leaf for leaf in child.leaves()}, has_spares=True
+    )
+    spare.root, spare.state, spare.reason = child, GangState.WAITING, "the rest of its gang has started"
+    return spare
 
 
 def rank_children(group: Subgroup) -> None:

@@ -3,11 +3,16 @@
 import contextlib
 import random
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from shim.core.actions import allocate
 from shim.core.state import pod_groups
+from shim.model.gangs import Topology
 from shim.sandbox.manifests import node
+from si_proto import si_pb2
+from si_proto.extensions_pb2 import GangProgress
 from tests.support.devices import carry_out, claim, device_class, gpus, pool, want
 from tests.support.gangs import Gang, finish, group, template
 from tests.support.queues import document, queue, queued
@@ -37,7 +42,7 @@ class History:
     def step(self):
         self.made += 1
         moves = [self.add_member] * 5 + [self.bind] * 2 + [self.add_pod, self.end_pod, self.delete_pod]
-        self.dice.choice([*moves, self.add_node, self.delete_node, self.wait, self.rig.restart_core])()
+        self.dice.choice([*moves, self.add_node, self.delete_node, self.wait, self.nest, self.rig.restart_core])()
 
     def add_member(self):
         gang, name = self.dice.choice(self.gangs), f"c{self.made}"
@@ -45,6 +50,16 @@ class History:
         self.rig.apply(*(claim(name, want(self.dice.randint(1, 2))) for name in claims))
         member_of = self.dice.choice([*(each["name"] for each in gang.groups * 3), ""])
         self.rig.apply(gang.pod(self.made, member_of, cpu=self.dice.choice([1, 1, 2]), claims=claims))
+
+    def nest(self):
+        """Gives a gang an outer topology, or lets it do with fewer of its task groups."""
+        dice, core = self.dice, self.rig.core
+        for gang in self._some([gang for app in core.partition.apps.active.values() for gang in app.gangs.values()]):
+            least, topology = dice.randint(1, len(gang.subgroups)), dice.choice([None, Topology("rack")])
+            spec = replace(gang.spec, root=replace(gang.spec.root, min_member=least, topology=topology))
+            progress = GangProgress(application_id=gang.app.id, definition=msgspec.json.encode(spec))
+            core.receive(si_pb2.ApplicationRequest(progress=[progress]), self.rig.now)
+            self.rig.settle()
 
     def add_pod(self):
         self.rig.apply(queued(f"loose-{self.made}", self.dice.choice("ab")))
@@ -107,7 +122,7 @@ def whole_admissions(monkeypatch):
         before = {name: filled(each) for name, each in group.subgroups.items()}
         outcome = place(partition, group, ask)
         for name, each in group.subgroups.items():
-            assert filled(each) >= each.spec.min_member if hasattr(outcome, "asks") else filled(each) == before[name]
+            assert filled(each) >= each.size if hasattr(outcome, "asks") else filled(each) == before[name]
         return outcome
 
     monkeypatch.setattr(allocate, "place", checked)
@@ -148,7 +163,11 @@ def check_rollback(rig, dice):
 def check_placeholders(partition):
     for gang in (gang for app in partition.apps.active.values() for gang in app.gangs.values()):
         for each in gang.subgroups.values():
-            assert not (gang.waiting and any(ask.node for ask in each.placeholders.values()))
+            pending = {key for key, ask in each.members.items() if not ask.node}
+            assert each.running == {key for key, ask in each.members.items() if ask.node and ask.stays}
+            assert sorted([*each.required, *each.surplus]) == sorted(pending)
+            assert set(each.unreserved) == {key for key, ask in each.placeholders.items() if not ask.node}
+            assert not (each.gang.waiting and any(ask.node for ask in each.placeholders.values()))
             assert not each.placeholders or filled(each) <= each.size
 
 

@@ -95,6 +95,13 @@ def test_children_beyond_the_minimum_each_start_whole():
     assert counts == [0, 0, 0, 4, 4, 6]
 
 
+def test_a_gang_that_needs_no_child_starts_each_whole():
+    rig = Rig()
+    submit(rig, least=0, x=2, y=2)
+    rig.apply(node("n1", cpu=3))
+    assert placed(rig, "g-").total() == 2
+
+
 def test_the_minimum_is_met_by_the_children_that_fit():
     rig = Rig()
     submit(rig, least=1, cpus={"x": 8}, x=1, y=3)
