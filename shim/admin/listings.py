@@ -31,6 +31,7 @@ class _NodeDevices(msgspec.Struct):
     node: str = ""
     capacity: dict[str, int] = {}
     allocated: dict[str, int] = {}
+    reserved: dict[str, int] = {}
     free: dict[str, int] = {}
 
 
@@ -133,7 +134,7 @@ def _selected(cache: Cache, wanted: Filter) -> list[NodeRecord]:
 
 
 async def _nodes(queries: Queries, cache: Cache, wanted: Filter) -> Batches:
-    """Only the devices come from the core, so the rest is there to see while it is away."""
+    """Only devices and reservations come from the core, so the rest is there to see while it is away."""
     devices, gpus = {}, {}
     with suppress(Refusal):
         devices = {entry.node: entry for entry in await queries.all("node-devices", _NodeDevices)}
@@ -162,6 +163,7 @@ def _node(record: NodeRecord, load: Load, devices: _NodeDevices, gpus: NodeGpus 
             "ready": facts.ready == "True",
             "capacity": {**facts.capacity, **devices.capacity},
             "used": load.used | devices.allocated,
+            "reserved": devices.reserved,
             "occupied": load.occupied,
             "gpus": gpus,
             "labels": facts.labels,

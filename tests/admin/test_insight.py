@@ -171,3 +171,22 @@ async def test_plan_counts_every_drain_and_the_disruption_budgets(run, rig):
     result = await run("plan", "--drain", "a")
     assert result.exit_code == 1
     assert "Could not be evicted\n  default/db\n    disruption budget default/db does not allow" in result.output
+
+
+async def test_a_waiting_job_is_shown_its_place_its_start_and_what_is_reserved_for_it(run, rig):
+    rig.apply(node("big", cpu=4, labels={"size": "big"}))
+    on_big = {"user": "mallory", "nodeSelector": {"size": "big"}}
+    rig.apply(member("runner", "runner", cpu=3, activeDeadlineSeconds=3600, **on_big))
+    rig.bind()
+    rig.apply(member("large", "large", cpu=4, **on_big))
+    rig.apply(member("small", "small", cpu="100m", activeDeadlineSeconds=60, **on_big))
+    rig.advance(40)
+    summary = (await run("explain", "pod/large")).stdout.partition("\n")[0]
+    assert "reservation of capacity on big" in summary
+    assert "It is expected to start by" in summary
+    heading, *rows = (await run("apps")).stdout.splitlines()
+    large = next(row for row in rows if row.startswith("large"))
+    assert large[heading.index("POSITION") :].split()[0] == "1"
+    assert "cpu=4" in large[heading.index("RESERVED") :]
+    (big,) = json.loads((await run("nodes", "-l", "size=big", "-o", "json")).stdout)["items"]
+    assert (big["used"]["vcore"], big["reserved"]["vcore"]) == (3100, 4000)

@@ -14,7 +14,18 @@ _OWNER_LABELS = {
     "jobset.sigs.k8s.io/jobset-name": "JobSet",
     "leaderworkerset.sigs.k8s.io/name": "LeaderWorkerSet",
 }
-_OF_A_WAITING_POD = ("queue", "requests", "quotas", "funnel", "devices", "gang", "preemption", "suggestions")
+_OF_A_WAITING_POD = (
+    "queue",
+    "requests",
+    "quotas",
+    "funnel",
+    "devices",
+    "gang",
+    "preemption",
+    "suggestions",
+    "start",
+    "reservation",
+)
 
 
 async def owner(inquiry: Inquiry, kind: str, name: str) -> Record:
@@ -49,7 +60,7 @@ async def owner(inquiry: Inquiry, kind: str, name: str) -> Record:
         record |= {part: example[part] for part in (*_OF_A_WAITING_POD, "incomplete") if part in example}
         record |= {"reasons": reasons[:MAX_REASONS], "example": example["name"]}
         summary += f". {commonest(reasons)}"
-    return record | {"summary": f"{summary.removesuffix('.')}."}
+    return record | {"summary": f"{summary.removesuffix('.')}.{pods.outlook(record)}"}
 
 
 def _owners(task: Task) -> dict[str, str]:

@@ -29,7 +29,7 @@ async def pod(inquiry: Inquiry, name: str) -> Record:
         clause = f"has just been given node {record['node']}"
     elif task.preemption or record.get("preempted"):
         clause += f", and has been {task.preemption or 'preempted'}"
-    return record | {"summary": f"Pod {key} {clause}.{_stuck_claims(record)}"}
+    return record | {"summary": f"Pod {key} {clause}.{outlook(record)}{_stuck_claims(record)}"}
 
 
 async def application(inquiry: Inquiry, name: str) -> Record:
@@ -55,7 +55,18 @@ async def application(inquiry: Inquiry, name: str) -> Record:
     summary = f"Application {name} has {plural(pods.total(), 'pod')}" + (f" ({counts})" if counts else "")
     if reasons := record.get("reasons"):
         summary += f". {commonest(reasons)}"
-    return record | {"summary": f"{summary}."}
+    return record | {"summary": f"{summary}.{outlook(record)}"}
+
+
+def outlook(record: Record) -> str:
+    """Sentences on what is reserved for a waiting job, and on when it will start."""
+    text = ""
+    if reservation := record.get("reservation"):
+        nodes = reservation["nodes"]
+        places = [f"capacity on {', '.join(nodes[:3])}{' and others' * bool(nodes[3:])}"] if nodes else []
+        places += [f"quota of {account}" for account in reservation["quotas"][:1]]
+        text += f" Since {reservation['since']} it has a reservation of {' and of '.join(places)}." if places else ""
+    return text + (f" It {record['start']['text']}." if record.get("start") else "")
 
 
 def _stuck_claims(record: Record) -> str:

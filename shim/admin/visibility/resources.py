@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from aiohttp import hdrs, web
 
+from shim import __version__
 from shim.admin import namespaces, workloads
 from shim.admin.errors import Handler, Refusal
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.cache.cache import Cache
 from shim.config.problems import quote
-from shim.model.resources import kubernetes_name, spell_amount
+from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, PODS, kubernetes_name, spell_amount
 from shim.model.visibility import GROUP_VERSION, ROOT
 
 Record = dict[str, Any]
@@ -49,6 +50,7 @@ def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
     of_namespace = namespaces.confined("apps", of_apps, cache)
     return [
         web.get(ROOT, _discovery),
+        web.get("/openapi/{version:v2|v3}", _no_schemas),
         web.get(f"{ROOT}/queues", of_cluster),
         web.get(f"{ROOT}/queues/{{name:.+}}", of_cluster),
         web.get(f"{ROOT}/applications", of_apps),
@@ -71,6 +73,12 @@ async def _discovery(request: web.Request) -> web.Response:
     ]
     head = {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": GROUP_VERSION}
     return json_reply(request, head | {"resources": listed})
+
+
+async def _no_schemas(request: web.Request) -> web.Response:
+    """Nothing here can be written, so nothing needs a schema. Without an answer the API server logs errors."""
+    head = {"swagger": "2.0", "info": {"title": "ykshim", "version": __version__}}
+    return json_reply(request, (head if request.match_info["version"] == "v2" else {}) | {"paths": {}})
 
 
 def _reader(resource: _Resource, fetch: Callable[[web.Request], Awaitable[list[Record]]]) -> Handler:
@@ -112,5 +120,9 @@ def _table(resource: _Resource, objects: list[Record]) -> Record:
 def _cell(value: object) -> str:
     if not isinstance(value, Mapping):
         return str(value)
-    amounts = (f"{kubernetes_name(name)}={spell_amount(name, amount)}" for name, amount in value.items())
+    amounts = (
+        f"{kubernetes_name(name).removesuffix(DEVICES_SUFFIX)}={spell_amount(name, amount)}"
+        for name, amount in value.items()
+        if name != PODS and DEVICE_CLASS_DOMAIN not in name.removesuffix(DEVICES_SUFFIX)  # -o yaml has these too
+    )
     return ",".join(sorted(amounts)) or "<none>"

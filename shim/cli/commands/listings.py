@@ -23,7 +23,7 @@ MAX_REASON = 70
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 _QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING")
-_RESOURCE_HEADINGS = ("RESOURCE", "USED", "GUARANTEED", "MAX", "PENDING", "USAGE")
+_RESOURCE_HEADINGS = ("RESOURCE", "USED", "RESERVED", "GUARANTEED", "MAX", "PENDING", "USAGE")
 
 WatchFlag = Annotated[bool, typer.Option("--watch", "-w", help="Print the list again whenever it changes.")]
 NamespaceFlag = Annotated[
@@ -198,6 +198,7 @@ def _node_table(items: list[Item], wide: bool) -> Table:
         _Column("STATE", "state"),
         _Column("READY", lambda node: "yes" if node["ready"] else "no"),
         *(_Column(resource_label(name).upper(), partial(usage, name)) for name in names),
+        _Column("RESERVED", lambda node: amounts(node["reserved"], wide=wide), _any(items, "reserved")),
         _Column("FREE GPUS", partial(gpus, "free"), has_gpus),
         _Column("STRANDED", partial(gpus, "stranded"), has_gpus),
         _Column("LARGEST POD", partial(gpus, "largestPod"), has_gpus and wide),
@@ -229,11 +230,27 @@ def _app_table(items: list[Item], wide: bool) -> Table:
         _Column("PODS", "placedPods"),
         _Column("WAITING", "waitingPods"),
         _Column("AGE", lambda app: _age(app["submitted"])),
+        _Column("POSITION", lambda app: app["position"] or "", _any(items, "position")),
+        _Column("EXPECTED START", _expected_start, _any(items, "position")),
         _Column("USED", lambda app: amounts(app["used"], wide=wide)),
+        _Column("RESERVED", lambda app: amounts(app["reserved"], wide=wide), _any(items, "reserved")),
         _Column("PENDING", lambda app: amounts(app["pending"], wide=True), wide),
         _Column("NAMESPACE", "namespace", wide),
         _Column("MESSAGE", "message", wide),
     )
+
+
+def _expected_start(app: Item) -> str:
+    """`~` marks a time that rests on how long earlier pods ran, rather than on time limits."""
+    start = app["start"] or {}
+    if "time" not in start:
+        return "unknown" if app["position"] else ""
+    seconds = (datetime.fromisoformat(start["time"]) - datetime.now(UTC)).total_seconds()
+    return f"in {'~' * start['estimated']}{_span(seconds)}" if seconds >= 1 else "now"
+
+
+def _any(items: list[Item], key: str) -> bool:
+    return any(item.get(key) for item in items)
 
 
 def _pod_table(items: list[Item], wide: bool) -> Table:
@@ -303,7 +320,12 @@ def _queue_table(items: list[Item], wide: bool) -> Table:
         title = (stems[parent] + branch if parent else "") + (path if wide else name)
         below = stems[path] + ("│" if path in last_children else "")
         rows += _queue_rows(queue, title + (" (dynamic)" if wide and queue["dynamic"] else ""), below, wide)
-    return Table((*_QUEUE_HEADINGS, *_RESOURCE_HEADINGS), rows)
+    headings = [*_QUEUE_HEADINGS, *_RESOURCE_HEADINGS]
+    if not _any(items, "reserved"):
+        unused = headings.index("RESERVED")
+        for row in (headings, *rows):
+            del row[unused]
+    return Table(headings, rows)
 
 
 def _queue_rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[list[str]]:
@@ -311,7 +333,7 @@ def _queue_rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[lis
     running, most = queue["runningApplications"], queue["maxApplications"]
     apps = f"{running}/{most}" if most else str(running)
     lead = [title, queue["state"], apps, str(queue["placedPods"]), str(queue["waitingPods"])]
-    maps = [queue[key] for key in ("used", "guaranteed", "max", "pending")]
+    maps = [queue[key] for key in ("used", "reserved", "guaranteed", "max", "pending")]
     quotas = [*queue["guaranteed"], *queue["max"]] if "." in queue["path"] else []
     usual = resource_names(maps, wide=wide)
     names = [name for name in resource_names(maps, wide=True) if name in usual or name in quotas]
@@ -327,7 +349,8 @@ def _resource_cells(queue: Item, name: str) -> list[str]:
     if "." not in queue["path"]:  # its max is the number of devices, however many shares each has
         used = queue["devicesInUse"].get(name, used)
     figures = [
-        amount(name, queue[key][name]) if name in queue[key] else NONE for key in ("guaranteed", "max", "pending")
+        amount(name, queue[key][name]) if name in queue[key] else NONE
+        for key in ("reserved", "guaranteed", "max", "pending")
     ]
     shares = [
         f"{used * 100 // queue[key][name]}% of {word}"
@@ -338,5 +361,9 @@ def _resource_cells(queue: Item, name: str) -> list[str]:
 
 
 def _age(timestamp: str) -> str:
-    seconds = max(0, int((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()))
+    return _span((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds())
+
+
+def _span(length: float) -> str:
+    seconds = max(0, int(length))
     return next((f"{seconds // size}{unit}" for unit, size in _AGE_UNITS if seconds >= 2 * size), f"{seconds}s")

@@ -58,7 +58,7 @@ def _queue(item: Item) -> Iterator[str]:
 
 
 def _resources(item: Item) -> list[str]:
-    columns = {name.upper(): item[name] for name in ("used", "guaranteed", "capacity") if item.get(name)}
+    columns = {name.upper(): item[name] for name in ("used", "reserved", "guaranteed", "capacity") if item.get(name)}
     rows = [
         [resource_label(name), *(amount(name, each[name]) if name in each else NONE for each in columns.values())]
         for name in resource_names(columns.values(), wide=True)

@@ -22,6 +22,7 @@ class Tally:
     capacity: Counter[str] = field(default_factory=Counter)
     allocated: Counter[str] = field(default_factory=Counter)
     blocked: Counter[str] = field(default_factory=Counter)  # reserved, tainted, overlapped or unusable
+    reserved: Counter[str] = field(default_factory=Counter)
 
 
 def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
@@ -34,16 +35,23 @@ def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
             tally.capacity.update(names)
             if device.state != "free":
                 (tally.allocated if device.state in ("allocated", "shared") else tally.blocked).update(names)
+            if device.state == "reserved":
+                tally.reserved.update(names)
         yield None
     return tallies
 
 
 def node_devices(core: Core) -> Records:
-    for node, tally in (yield from node_tallies(core.partition)).items():
+    """Also what is reserved on each node, whether it has devices or not."""
+    tallies = yield from node_tallies(core.partition)
+    reserved = {name: dict(node.reserved) for name, node in core.partition.nodes.by_name.items() if node.reserved}
+    for node in dict.fromkeys([*tallies, *reserved]):
+        tally = tallies[node]
         yield {
             "node": node,
             "capacity": tally.capacity,
             "allocated": tally.allocated,
+            "reserved": reserved.get(node, {}) | tally.reserved,
             "free": tally.capacity - tally.allocated - tally.blocked,
         }
 
@@ -114,7 +122,7 @@ def devices_in_use(partition: Partition) -> Work[defaultdict[Queue, Counter[str]
     seen: set[tuple[Queue, DeviceId]] = set()
     counts: defaultdict[Queue, Counter[str]] = defaultdict(Counter)
     for claim in list(partition.framework.devices.book.claims.values()):
-        if claim.payer and claim.payer.app:
+        if claim.payer and claim.payer.app and not claim.payer.reservation:
             for (device, _), charge in claim.charges.items():
                 for queue in claim.payer.app.queue.lineage:
                     if (queue, device) not in seen:

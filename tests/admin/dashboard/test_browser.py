@@ -199,6 +199,7 @@ async def test_a_queue_leads_to_its_applications_and_they_to_their_pods(page):
     await expect(card(page, "Pods").locator("tbody .name")).to_have_text(["default/train-1", "default/train-0"])
     await link(card(page, "Applications"), "train").click()
     await expect(page.get_by_role("heading", level=1)).to_have_text("Application train")
+    await expect(cpu.locator(".fill")).to_have_attribute("width", "25.0%")
     await expect(row(card(page, "Pods"), "train-0")).to_contain_text("gpu-1")
 
 

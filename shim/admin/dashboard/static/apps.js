@@ -12,8 +12,20 @@ const COLUMNS = [
   ["Placed", (app) => number(app.placedPods), "figure"],
   ["Waiting", (app) => number(app.waitingPods), "figure"],
   ["Age", (app) => h("span", { title: clock(app.submitted) }, age(app.submitted)), "figure"],
-  ["Uses, or why not", (app) => app.message || amounts(app.used).join(", "), "prose"],
+  ["In line", (app) => app.position && number(app.position), "figure"],
+  ["Expected start", expectedStart],
+  ["Uses, or why not", (app) => [app.message || amounts(app.used).join(", "), reserved(app)], "prose"],
 ];
+
+function expectedStart({ position, start }) {
+  if (!start?.time) return position && h("span", { class: "muted", title: start && `It ${start.text}.` }, "unknown");
+  return h("span", { title: `It ${start.text}.` }, start.estimated ? "about " : "by ", clock(start.time));
+}
+
+function reserved(app) {
+  const held = amounts(app.reserved).join(", ");
+  return held && h("div", { class: "muted" }, `${held} reserved`);
+}
 
 export async function appsPage(get, { parameters: { q, state, page } }) {
   const apps = await get("dashboard/apps", { ended: "true", q, state, page });

@@ -83,8 +83,8 @@ function factList(facts) {
   );
 }
 
-function usage(used, { capacity = {}, guaranteed = {} }) {
-  const one = (name) => meter(name, { used: used[name], max: capacity[name], guaranteed: guaranteed[name] });
+function usage(used, { capacity = {}, guaranteed = {}, reserved = {} }) {
+  const one = (name) => meter(name, { used: used[name], reserved: reserved[name], max: capacity[name], guaranteed: guaranteed[name] });
   const names = resourceNames({ vcore: 0, memory: 0, ...capacity, ...used }, guaranteed);
   return h("div", { class: "meters" }, names.map(one));
 }

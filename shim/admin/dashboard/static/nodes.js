@@ -38,7 +38,7 @@ function fragmentation({ gpus, freeGpus, strandedGpus, gpuNodes, wholeFreeNodes,
 }
 
 function nodeMeter(node, name, labelled = true) {
-  return node.state !== "Removed" && meter(name, { used: node.used[name], max: node.capacity[name] ?? 0, labelled });
+  return node.state !== "Removed" && meter(name, { used: node.used[name], reserved: node.devices?.reserved?.[name], max: node.capacity[name] ?? 0, labelled });
 }
 
 function devices(node) {

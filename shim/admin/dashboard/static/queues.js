@@ -78,6 +78,7 @@ export function usage(queue, root) {
     meter(name, {
       // A quota is charged for each share of a device, but the cluster's size counts the devices themselves.
       used: (name in limits ? undefined : queue.devicesInUse[name]) ?? queue.used[name],
+      reserved: queue.reserved[name],
       max: queue.max[name],
       guaranteed: queue.guaranteed[name],
       scale: queue.max[name] ?? root.max[name],

@@ -26,12 +26,14 @@ export async function subjectPage(get, { view: kind, name, parameters }) {
     get(`explain/${path}`).catch(ifUnknown((message) => ({ summary: sentence(message) }))),
     WITH_HISTORY.includes(kind) && get(`history/${path}`).catch(ifUnknown(() => null)),
     kind === "node" && name && get("dashboard/nodes", { name }),
-    isQueue && get("queues"),
+    (isQueue || kind === "app") && get("queues").catch(() => null), // an explanation outlasts the core
     isQueue && appsOf(get, name, parameters.apps).catch(ifUnknown(() => null)),
     WITH_PODS.includes(kind) && name && podsOf(get, kind, name, parameters.page).catch(ifUnknown(() => null)),
   ]);
   const node = nodes && nodes.items[0];
-  const queue = queues && queues.items.find((each) => each.path === explanation.name);
+  const queue = queues && queues.items.find((each) => each.path === (explanation.queue?.path ?? explanation.name));
+  // An application's bars are drawn against the limits of its queue.
+  const own = kind === "app" && { used: explanation.used ?? {}, reserved: explanation.reserved ?? {}, devicesInUse: {} };
   // These have fuller lists and bars of their own.
   const parts = { ...explanation, inventory: node?.devices?.total ? node.devices : undefined };
   if (WITH_PODS.includes(kind)) delete parts.pods;
@@ -40,7 +42,7 @@ export async function subjectPage(get, { view: kind, name, parameters }) {
     heading([muted(KINDS[kind]), " ", breakable(name)], explanation.state && badge(explanation.state)),
     h("p", { class: "summary" }, explanation.summary),
     explanation.incomplete && h("p", { class: "muted" }, `Only part is shown: ${explanation.incomplete}.`),
-    queue && card("Usage", usage(queue, queues.items[0])),
+    queue && card("Usage", usage(own ? { ...queue, ...own } : queue, queues.items[0])),
     evidence(parts),
     apps,
     pods,

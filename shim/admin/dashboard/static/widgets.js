@@ -48,22 +48,24 @@ export function tiles(entries) {
   return h("dl", { class: "tiles" }, entries.map(tile));
 }
 
-export function bar(fraction, kind, mark) {
+export function bar(fraction, kind, mark, reserved = 0) {
   const percent = (part) => `${Math.min(100, 100 * part || 0).toFixed(1)}%`;
   return svg(
     "svg",
     { class: `bar ${kind}`, "aria-hidden": "true" },
     svg("rect", { class: "track", y: 3, width: "100%", height: 6, rx: 3 }),
+    reserved > 0 && svg("rect", { class: "reserved", y: 3, width: percent(fraction + reserved), height: 6, rx: 3 }),
     svg("rect", { class: "fill", y: 3, width: percent(fraction), height: 6, rx: 3 }),
     mark > 0 && svg("line", { x1: percent(mark), x2: percent(mark), y2: 12 }),
   );
 }
 
 // `scale` is the bar's full length, for a resource that has no `max` of its own.
-export function meter(name, { used = 0, max, guaranteed, scale = max, labelled = true }) {
+export function meter(name, { used = 0, reserved = 0, max, guaranteed, scale = max, labelled = true }) {
   const figures = [amount(name, used), max !== undefined && muted(` / ${amount(name, max)}`)];
   const promise = guaranteed > 0 && muted(` · ${amount(name, guaranteed)} guaranteed`);
-  const length = scale || Math.max(used, guaranteed ?? 0);
+  const kept = reserved > 0 && muted(` · ${amount(name, reserved)} reserved`);
+  const length = scale || Math.max(used + reserved, guaranteed ?? 0);
   return h(
     "div",
     { class: "meter", "data-key": name },
@@ -71,9 +73,9 @@ export function meter(name, { used = 0, max, guaranteed, scale = max, labelled =
       "div",
       {},
       labelled && h("span", { class: "muted label", title: name }, resourceLabel(name)),
-      h("span", {}, figures, promise),
+      h("span", {}, figures, kept, promise),
     ),
-    bar(used / length, used > 0 && used >= max * NEARLY_FULL ? "warn" : "", guaranteed / length),
+    bar(used / length, used > 0 && used >= max * NEARLY_FULL ? "warn" : "", guaranteed / length, reserved / length),
   );
 }
 
