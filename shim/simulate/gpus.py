@@ -11,10 +11,10 @@ class Gpus:
         self.capacity: Counter[str] = Counter()  # by node
         self._units: dict[tuple[str, str, str], Hashable] = {}  # the GPU that a device is, or is a part of
         self._held: dict[str, dict[str, tuple[str, list[Hashable]]]] = {}  # by node and pod: its queue and GPUs
-        self._shares: dict[str, dict[str, tuple[int, float]]] = {}  # by node and queue: used and stranded
+        self._shares: dict[str, dict[str, tuple[int, float]]] = {}  # by node and queue: used and scattered
         self.used: Counter[str] = Counter()  # by queue
         # The free GPUs of nodes that are partly used, divided among the queues that use them.
-        self.stranded: defaultdict[str, float] = defaultdict(float)
+        self.scattered: defaultdict[str, float] = defaultdict(float)
 
     def publish(self, slice_: ResourceSlice) -> None:
         """Every node-local device counts."""
@@ -40,7 +40,7 @@ class Gpus:
         free = max(0, self.capacity[node] - len(holders))
         shares = {queue: (count, free * count / len(holders)) for queue, count in Counter(holders.values()).items()}
         for sign, amounts in ((-1, self._shares.get(node, {})), (1, shares)):
-            for queue, (used, stranded) in amounts.items():
+            for queue, (used, scattered) in amounts.items():
                 self.used[queue] += sign * used
-                self.stranded[queue] += sign * stranded
+                self.scattered[queue] += sign * scattered
         self._shares[node] = shares

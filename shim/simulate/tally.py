@@ -11,7 +11,7 @@ from shim.simulate.results import GPU, QueueResult, Sample, Waits
 
 MAX_SAMPLES = 500
 RESOURCES = (VCORE, MEMORY, GPU)
-_STRANDED = "stranded"
+_SCATTERED = "scattered"
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Tally:
         for name, amount in self._capacity.items():
             self._offered[name] += amount * elapsed
         for name, queue in self._queues.items():
-            amounts = {**queue.using, GPU: self.gpus.used[name], _STRANDED: self.gpus.stranded[name]}
+            amounts = {**queue.using, GPU: self.gpus.used[name], _SCATTERED: self.gpus.scattered[name]}
             for resource, held in amounts.items():
                 queue.used[resource] += held * elapsed
 
@@ -90,7 +90,7 @@ class Tally:
             preempted=outcomes["preempted"],
             wait=_summary(waits),
             utilization={each: round(used(each) / offered, 4) for each, offered in self._offered.items() if offered},
-            gpu_fragmentation=round(abs(used(_STRANDED)) / free_gpus, 4) if free_gpus > 1e-9 else 0.0,
+            gpu_fragmentation=round(abs(used(_SCATTERED)) / free_gpus, 4) if free_gpus > 1e-9 else 0.0,
         )
 
 

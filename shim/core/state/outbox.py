@@ -1,7 +1,9 @@
 """What the core has to say, gathered until the edge takes it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
+
+from google.protobuf.message import Message
 
 from shim.core.state.asks import Ask, all_tags
 from shim.model.wire import Response, batches, write_resources
@@ -110,24 +112,24 @@ class Outbox:
         return responses
 
     def _responses(self) -> Iterator[Response]:
-        yield from (si_pb2.NodeResponse(accepted=batch) for batch in batches(self.accepted_nodes))
-        yield from (si_pb2.NodeResponse(rejected=batch) for batch in batches(self.rejected_nodes))
-        yield from (si_pb2.ApplicationResponse(accepted=batch) for batch in batches(self.accepted_apps))
-        yield from (si_pb2.ApplicationResponse(rejected=batch) for batch in batches(self.rejected_apps))
-        yield from (si_pb2.ApplicationResponse(updated=batch) for batch in batches(self.updated_apps))
-        yield from (si_pb2.ApplicationResponse(gangs=batch) for batch in batches(self.gangs.values()))
-        yield from (si_pb2.ApplicationResponse(gang_transitions=batch) for batch in batches(self.gang_transitions))
+        yield from _batched(si_pb2.NodeResponse, "accepted", self.accepted_nodes)
+        yield from _batched(si_pb2.NodeResponse, "rejected", self.rejected_nodes)
+        yield from _batched(si_pb2.ApplicationResponse, "accepted", self.accepted_apps)
+        yield from _batched(si_pb2.ApplicationResponse, "rejected", self.rejected_apps)
+        yield from _batched(si_pb2.ApplicationResponse, "updated", self.updated_apps)
+        yield from _batched(si_pb2.ApplicationResponse, "gangs", self.gangs.values())
+        yield from _batched(si_pb2.ApplicationResponse, "gang_transitions", self.gang_transitions)
         # On the decisions' own stream and ahead of them, so that a placeholder pod goes before its room is used.
-        yield from (si_pb2.AllocationResponse(gang_rooms=batch) for batch in batches(self.rooms.values()))
+        yield from _batched(si_pb2.AllocationResponse, "gang_rooms", self.rooms.values())
         yield from self._allocation_responses()
-        yield from (sync_pb2.SyncResponse(waiting=batch) for batch in batches(self._waiting))
-        yield from (sync_pb2.SyncResponse(notices=batch) for batch in batches(self._notices))
-        yield from (sync_pb2.SyncResponse(revocations=batch) for batch in batches(self._revocations))
-        yield from (sync_pb2.SyncResponse(stranded_claims=batch) for batch in batches(self._stranded))
-        yield from (sync_pb2.SyncResponse(device_clashes=batch) for batch in batches(self._clashes))
+        yield from _batched(sync_pb2.SyncResponse, "waiting", self._waiting)
+        yield from _batched(sync_pb2.SyncResponse, "notices", self._notices)
+        yield from _batched(sync_pb2.SyncResponse, "revocations", self._revocations)
+        yield from _batched(sync_pb2.SyncResponse, "stranded_claims", self._stranded)
+        yield from _batched(sync_pb2.SyncResponse, "device_clashes", self._clashes)
         # Nominations go first: a restart between the two must find them written, or it would evict a second set.
-        yield from (sync_pb2.SyncResponse(nominations=batch) for batch in batches(self._nominations))
-        yield from (sync_pb2.SyncResponse(preemptions=batch) for batch in batches(self._preemptions))
+        yield from _batched(sync_pb2.SyncResponse, "nominations", self._nominations)
+        yield from _batched(sync_pb2.SyncResponse, "preemptions", self._preemptions)
         yield from (sync_pb2.SyncResponse(refused=[message]) for message in self._refused)
 
     def _allocation_responses(self) -> Iterator[si_pb2.AllocationResponse]:
@@ -136,3 +138,8 @@ class Outbox:
                 response = si_pb2.AllocationResponse()
                 getattr(response, _ALLOCATION_FIELDS[kind]).extend(batch)
                 yield response
+
+
+def _batched(response: Callable[..., Response], field: str, items: Collection[Message]) -> list[Response]:
+    """Most lists are empty on most turns, and those must cost next to nothing."""
+    return [response(**{field: batch}) for batch in batches(items)] if items else []
