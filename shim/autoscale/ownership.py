@@ -39,7 +39,7 @@ class Ownership:
     def __init__(self, client: KubeClient, spec: GroupSpec, role: Role) -> None:
         self.held = False
         self._client, self._spec, self._role = client, spec, role
-        self._name = _lease_name(spec.name)
+        self._name = group_lease_name(spec.name)
         self._path = LEASE.path(spec.namespace, self._name)
         self._identity = f"{role}/{socket.gethostname()}/{secrets.token_hex(4)}"
         self._has_held = False
@@ -108,6 +108,6 @@ def _has_lapsed(lease: LeaseSpec) -> bool:
     return (datetime.now(UTC) - lease.renew_time).total_seconds() >= lease.lease_duration_seconds
 
 
-def _lease_name(group_name: str) -> str:
+def group_lease_name(group_name: str) -> str:
     name = f"ykshim-group-{group_name}"
     return name if len(name) <= MAX_NAME_LENGTH else f"ykshim-group-{hashlib.sha256(name.encode()).hexdigest()}"

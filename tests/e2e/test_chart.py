@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from shim.doctor.rights import ALWAYS, Right, rights_by_feature
+from shim.autoscale.specs import parse_specs
+from shim.doctor.permissions import ALWAYS, Permission, group_permissions, permissions_by_flag
 from shim.sandbox import manifests
 from tests.support import helm
 
@@ -22,10 +23,10 @@ def doctor(kubeconfig, *flags):
     return result.returncode, json.loads(result.stdout)["items"]
 
 
-def granted(values):
-    roles = [each for each in helm.render(values) if each["metadata"]["name"] == "ykshim-scheduler" and "rules" in each]
+def granted(values, name="ykshim-scheduler"):
+    roles = [each for each in helm.render(values) if each["metadata"]["name"] == name and "rules" in each]
     return {
-        Right(verb, group, resource, role["metadata"].get("namespace", ""), name)
+        Permission(verb, group, resource, role["metadata"].get("namespace", ""), name)
         for role in roles
         for rule in role["rules"]
         for verb in rule["verbs"]
@@ -44,11 +45,18 @@ def granted(values):
             {"gangPlaceholderPods": True},
             ["--preempt-by eviction", "--gang-placeholder-pods", "--auth kubernetes"],
         ),
+        ({"autoscaling": {"nodes": ["0:3:a.b"]}}, ["--preempt-by eviction", "--nodes", "--auth kubernetes"]),
     ],
 )
-def test_it_grants_exactly_the_rights_of_the_features_that_are_on(values, features):
-    needed = rights_by_feature("yunikorn", "yunikorn")
-    assert granted(values) == {right for feature in (ALWAYS, "--leader-elect", *features) for right in needed[feature]}
+def test_it_grants_exactly_the_permissions_of_the_features_that_are_on(values, features):
+    needed = permissions_by_flag("yunikorn", "yunikorn")
+    assert granted(values) == {each for feature in (ALWAYS, "--leader-elect", *features) for each in needed[feature]}
+
+
+def test_it_grants_exactly_what_the_node_groups_need():
+    nodes = ["0:3:a.pool.z1", "1:2:a.other", "0:1:b.pool"]
+    needed = group_permissions(parse_specs(nodes))
+    assert granted({"autoscaling": {"nodes": nodes}}, "ykshim-scheduler-groups") == set(needed)
 
 
 @pytest.mark.parametrize(("http", "closed"), [({}, True), ({"authenticate": False}, False)])
@@ -126,7 +134,7 @@ def test_an_installation_is_sound_schedules_with_its_own_flags_and_account_and_u
     assert not cluster.find("ClusterRole", "ykshim-scheduler")
 
 
-def test_the_doctor_names_missing_rights_and_a_bad_document_and_how_to_mend_them(sandbox, cluster):
+def test_the_doctor_names_missing_permissions_and_a_bad_configuration_and_how_to_fix_them(sandbox, cluster):
     metadata = {"name": "yunikorn-configs", "namespace": "yunikorn"}
     cluster.create({"kind": "ConfigMap", "metadata": metadata, "data": {"queues.yaml": "partitons: []"}})
     status, findings = doctor(sandbox.kubeconfig, "--service-account", "default")

@@ -15,7 +15,8 @@ class Scheduler:
     def __init__(self, sandbox, kubeconfig, extra_args):
         address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
-        flags = ["--kubeconfig", kubeconfig, "--listen", address, "--log-format", "json", *extra_args]
+        listen = [] if "--listen" in extra_args else ["--listen", address]
+        flags = ["--kubeconfig", kubeconfig, *listen, "--log-format", "json", *extra_args]
         self.process = sandbox.spawn("ykshim", [sys.executable, "-m", "shim", "run", *flags])
 
     def get(self, path):

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shim.cli.flags import KubeconfigFlag, NamespaceFlag, SchedulerNameFlag
+from shim.cli import group_flags, run_flags
+from shim.cli.flags import SCHEDULING, KubeconfigFlag, NamespaceFlag, SchedulerNameFlag, option
 from shim.cli.output import OutputFlag, print_result, styled
 from shim.cli.tables import Item
 from shim.util.text import printable
@@ -23,21 +24,49 @@ def doctor(
     service_account: Annotated[
         str | None, typer.Option(metavar="NAME", help="Check this service account's permissions instead of your own.")
     ] = None,
+    preempt_by: Annotated[
+        run_flags.PreemptBy | None,
+        option("How the scheduler preempts pods.", "YKSHIM_PREEMPT_BY", SCHEDULING, show_default="either"),
+    ] = None,
+    gang_placeholder_pods: run_flags.GangPlaceholderPodsFlag = False,
+    leader_elect: run_flags.LeaderElectFlag = False,
+    auth: run_flags.AuthFlag = run_flags.Auth.NONE,
+    visibility_listen: run_flags.VisibilityListenFlag = None,
+    nodes: group_flags.NodesFlag = None,
+    control_kubeconfig: group_flags.ControlKubeconfigFlag = None,
     output: OutputFlag = "text",
 ) -> None:
     """Check a cluster's version, APIs, permissions and configuration.
 
+    Give it the flags that `ykshim run` gets, and it checks the permissions that those need.
     The exit status is 1 if ykshim cannot work in the cluster.
     """
     import asyncio
+    from contextlib import AsyncExitStack
 
+    from shim.autoscale.specs import parse_specs
     from shim.doctor.checks import Doctor
     from shim.kube.client import connect
 
+    groups = parse_specs(nodes or ())
+    given = {
+        f"--preempt-by {preempt_by}": preempt_by,
+        "--gang-placeholder-pods": gang_placeholder_pods,
+        "--leader-elect": leader_elect,
+        "--auth kubernetes": auth is run_flags.Auth.KUBERNETES,
+        "--visibility-listen": visibility_listen,
+        "--nodes": groups,
+    }
+    flags = [flag for flag, value in given.items() if value]
+
     async def examine() -> list["Finding"]:
-        async with await connect(kubeconfig) as client:
+        async with AsyncExitStack() as stack:
+            client, control = await stack.enter_async_context(await connect(kubeconfig)), None
             await client.check()
-            return await Doctor(client, namespace, scheduler_name, service_account).examine()
+            if groups and control_kubeconfig:
+                control = await stack.enter_async_context(await connect(control_kubeconfig))
+                await control.check()
+            return await Doctor(client, namespace, scheduler_name, service_account, flags, groups, control).examine()
 
     findings = asyncio.run(examine())
     print_result({"items": [asdict(finding) for finding in findings]}, output, _text)
@@ -49,7 +78,7 @@ def _text(report: Item) -> str:
     lines = []
     for finding in report["items"]:
         status = styled(f"{finding['status']:<8}", _COLOURS[finding["status"]])
-        lines.append(f"{status}{finding['check']}: {printable(finding['message'])}")
+        lines.append(f"{status}{finding['check'].replace('rights', 'permissions')}: {printable(finding['message'])}")
         if finding["fix"]:
             lines.append(f"{'':<8}→ {printable(finding['fix'])}")
     return "\n".join(lines)

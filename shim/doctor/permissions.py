@@ -1,9 +1,13 @@
-"""The rights that `ykshim run` uses, by feature. A test holds the Helm chart to this list."""
+"""The permissions that `ykshim run` uses, by the flag that needs them. A test holds the Helm chart to this list."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from shim.admin.visibility import front_proxy
+from shim.autoscale.mcm import objects as mcm
+from shim.autoscale.ownership import group_lease_name
+from shim.autoscale.specs import GroupSpec
 from shim.cache.cache import KINDS
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, last_good_name
 from shim.kube import kinds
@@ -12,7 +16,7 @@ from shim.kube.election import lease_name
 ALWAYS = "scheduling"
 
 
-class Right(NamedTuple):
+class Permission(NamedTuple):
     verb: str
     group: str
     resource: str  # with its subresource after a slash
@@ -20,10 +24,10 @@ class Right(NamedTuple):
     name: str = ""
 
 
-def spell(rights: Iterable[Right]) -> str:
+def spell(permissions: Iterable[Permission]) -> str:
     """As in `list/watch pods, nodes; create pods/binding`."""
     verbs_of: defaultdict[str, list[str]] = defaultdict(list)
-    for verb, group, resource, namespace, name in rights:
+    for verb, group, resource, namespace, name in permissions:
         parts = (f"{resource}.{group}" if group else resource, name, namespace and f"in {namespace}")
         verbs_of[" ".join(filter(None, parts))].append(verb)
     targets_of: defaultdict[str, list[str]] = defaultdict(list)
@@ -32,7 +36,7 @@ def spell(rights: Iterable[Right]) -> str:
     return "; ".join(f"{verbs} {', '.join(targets)}" for verbs, targets in targets_of.items())
 
 
-def rights_by_feature(namespace: str, scheduler_name: str) -> dict[str, list[Right]]:
+def permissions_by_flag(namespace: str, scheduler_name: str) -> dict[str, list[Permission]]:
     lease = (kinds.LEASE.group, kinds.LEASE.plural, namespace)
     return {
         ALWAYS: list(_scheduling(namespace, scheduler_name)),
@@ -44,10 +48,30 @@ def rights_by_feature(namespace: str, scheduler_name: str) -> dict[str, list[Rig
             *_each("create", "authentication.k8s.io", "tokenreviews"),
             *_each("create", "authorization.k8s.io", "subjectaccessreviews"),
         ],
+        "--visibility-listen": _each("list watch", "", "configmaps", front_proxy.NAMESPACE, front_proxy.NAME),
+        "--nodes": [
+            *_each("get patch", "", "nodes"),
+            *_each("create", "", "pods/eviction"),
+            *_each("list watch", "apps", "daemonsets"),
+        ],
     }
 
 
-def _scheduling(namespace: str, scheduler_name: str) -> Iterator[Right]:
+def group_permissions(groups: Iterable[GroupSpec]) -> list[Permission]:
+    """In the cluster that holds the MachineDeployments. A group whose maximum is 0 is left alone."""
+    needed = []
+    for group in (each for each in groups if each.max_size):
+        namespace, deployment = group.namespace, mcm.MACHINE_DEPLOYMENT
+        for kind in (deployment, mcm.MACHINE_SET, mcm.MACHINE, mcm.MACHINE_CLASS):
+            needed += _each("list watch", kind.group, kind.plural, namespace)
+        needed += _each("get patch", deployment.group, deployment.plural, namespace, group.name)
+        needed += _each("list watch", "apps", "deployments", namespace, mcm.CONTROLLER_NAME)
+        needed += _each("create", kinds.LEASE.group, "leases", namespace)
+        needed += _each("get patch delete", kinds.LEASE.group, "leases", namespace, group_lease_name(group.name))
+    return list(dict.fromkeys(needed))
+
+
+def _scheduling(namespace: str, scheduler_name: str) -> Iterator[Permission]:
     for kind in (kinds.BY_NAME[name] for name in KINDS):
         yield from _each("list watch", kind.group, kind.plural)
     for name in (DEFAULTS_NAME, CONFIGS_NAME):
@@ -72,5 +96,5 @@ def _scheduling(namespace: str, scheduler_name: str) -> Iterator[Right]:
     yield from _each("get patch", "", "configmaps", namespace, last_good_name(scheduler_name))
 
 
-def _each(verbs: str, group: str, resource: str, namespace: str = "", name: str = "") -> list[Right]:
-    return [Right(verb, group, resource, namespace, name) for verb in verbs.split()]
+def _each(verbs: str, group: str, resource: str, namespace: str = "", name: str = "") -> list[Permission]:
+    return [Permission(verb, group, resource, namespace, name) for verb in verbs.split()]
