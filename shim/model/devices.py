@@ -12,8 +12,10 @@ EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 IMPLICIT_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 OPTIONAL_OPERATIONS_FEATURE = "DRAOptionalNodeOperations"  # which a node must declare for `skipNodeOperations`
 NOTED_CLAIM_TAG = "ykshim.io/extended-resource-claim"  # of a waiting pod whose status names one from a failed attempt
-# The kind and key of an object that the shim makes up, for as long as the API server has that feature gate off.
-DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE = "DisabledFeature", "DRAExtendedResource"
+# The kind and the keys of objects that the shim makes up, each for as long as the API server lacks that feature.
+DISABLED_FEATURE = "DisabledFeature"
+EXTENDED_RESOURCE_FEATURE = "DRAExtendedResource"
+SEVERAL_MAPPINGS_FEATURE = "SeveralRequestMappings"  # for one container and resource, which Kubernetes 1.34 refuses
 MAX_RESERVATIONS = 256
 MAX_DEVICES_PER_CLAIM = 32
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import structlog
 
@@ -11,7 +11,7 @@ from shim.dispatch.claims import patches, pods
 from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.steps import StaleDecision
 from shim.kube.client import KubeClient
-from shim.kube.errors import KubeError
+from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import POD, RESOURCE_CLAIM
 from shim.kube.objects import Pod
 from shim.model.devices import (
@@ -19,9 +19,11 @@ from shim.model.devices import (
     DISABLED_FEATURE,
     EXTENDED_CLAIM_ANNOTATION,
     EXTENDED_RESOURCE_FEATURE,
+    SEVERAL_MAPPINGS_FEATURE,
     ClaimGrant,
     DeviceClass,
     ExtendedGrant,
+    RequestMapping,
 )
 from shim.model.meta import KubeObject, Metadata
 
@@ -53,8 +55,24 @@ class FeatureGate:
     def learn(self, *, off: bool) -> None:
         if off != self.off:
             log.info("whether device classes can serve extended resources has changed", can=not off)
-            marker = KubeObject(Metadata(EXTENDED_RESOURCE_FEATURE)) if off else None
-            self._mirror.watched(DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, marker)
+            self._mark(EXTENDED_RESOURCE_FEATURE, off=off)
+
+    async def note_claim(self, pod: Pod, name: str, mappings: Sequence[RequestMapping]) -> None:
+        """Raises StaleDecision if the server turns out to lack a feature that the decision relies on."""
+        try:
+            kept = await pods.note_claim(self._client, pod, name, mappings)
+        except ApiError as error:
+            several = len({(each.container_name, each.resource_name) for each in mappings}) < len(mappings)
+            if not (several and "Duplicate value" in error.message):
+                raise
+            self._mark(SEVERAL_MAPPINGS_FEATURE, off=True)
+            raise StaleDecision("the API server lets a container use only one request for a resource") from None
+        if not kept:
+            self.learn(off=True)
+            raise StaleDecision("the API server has the feature gate DRAExtendedResource off")
+
+    def _mark(self, feature: str, *, off: bool) -> None:
+        self._mirror.watched(DISABLED_FEATURE, feature, KubeObject(Metadata(feature)) if off else None)
 
     async def follow(self, any_pod: Callable[[], Pod | None]) -> None:
         """Tests it once the cluster has a class, and again while it is off, as the server may be upgraded."""

@@ -64,14 +64,22 @@ async def record_node_uses(client: KubeClient, pod: Pod, grant: DeviceGrant) -> 
     users = _containers_by_claim(pod, grant)
     by_claim = [
         _claim_status(name, [use for use in grant.node_uses if use.claim == name], users[name])
-        for name in dict.fromkeys(use.claim for use in grant.node_uses)
+        for name in dict.fromkeys(use.claim for use in grant.node_uses if use.claim)
     ]
     status = {
         "nodeAllocatableResourceClaimStatuses": by_claim,
         "extraNodeAllocatableResources": _by_container(grant.node_uses, users),
     }
     reply = await _write_status(client, pod, status)
-    if reply and grant.node_uses and not _has_node_uses(msgspec.json.decode(reply, type=Pod)):
+    if not (reply and grant.node_uses):
+        return
+    written = msgspec.json.decode(reply, type=Pod).status
+    # The older field has no place for the claim of the extended resources.
+    by_claim_suffices = all(use.claim for use in grant.node_uses)
+    if not (
+        written.extra_node_allocatable_resources
+        or (by_claim_suffices and written.node_allocatable_resource_claim_statuses)
+    ):
         raise BindFailure("its devices take CPU or memory of the node, and the API server cannot record that")
 
 

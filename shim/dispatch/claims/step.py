@@ -17,7 +17,7 @@ from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.claims.leftovers import Leftovers
 from shim.dispatch.claims.reservations import Clashes, Reservation, Reservations
 from shim.dispatch.retries import FIRST_PAUSE, LONGEST_PAUSE
-from shim.dispatch.steps import BindFailure, Binding, StaleDecision
+from shim.dispatch.steps import BindFailure, Binding
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
 from shim.kube.kinds import RESOURCE_CLAIM
@@ -79,9 +79,7 @@ class ClaimStep:
             reservation = self._reservations.begin(pod, await self._extended.create(pod, name, granted.extended))
             attempt.reservations.append(reservation)
             await reservation.write()
-            if not await pods.note_claim(self._client, pod, name, granted.extended.request_mappings):
-                self.feature_gate.learn(off=True)
-                raise StaleDecision("the API server has the feature gate DRAExtendedResource off")
+            await self.feature_gate.note_claim(pod, name, granted.extended.request_mappings)
         await pods.record_node_uses(self._client, pod, granted)
 
     async def settle(self, binding: Binding, grant: bytes) -> None:

@@ -4,7 +4,12 @@ from collections import Counter
 
 import pytest
 
-from shim.model.devices import DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE, IMPLICIT_RESOURCE_PREFIX
+from shim.model.devices import (
+    DISABLED_FEATURE,
+    EXTENDED_RESOURCE_FEATURE,
+    IMPLICIT_RESOURCE_PREFIX,
+    SEVERAL_MAPPINGS_FEATURE,
+)
 from shim.model.meta import KubeObject, Metadata
 from shim.sandbox.manifests import node, pod
 from tests.support.devices import carry_out, claim, cluster, device, device_class, gpus, job, pool, results, want
@@ -49,6 +54,18 @@ def test_init_containers_use_the_devices_of_the_containers_after_them(rig, inits
     assert of_request.total() == total
     assert [of_container[f"init{at}"] for at in range(len(inits))] == init_devices
     assert [of_container[f"main{at}"] for at in range(len(mains))] == mains
+
+
+def test_an_init_container_gets_one_request_where_the_server_allows_no_more(rig):
+    def container(name, count):
+        return {"name": name, "resources": {"requests": {"example.com/gpu": str(count)}}}
+
+    rig.cache.mirror.watched(DISABLED_FEATURE, SEVERAL_MAPPINGS_FEATURE, KubeObject(Metadata(SEVERAL_MAPPINGS_FEATURE)))
+    rig.apply(device_class(extendedResourceName="example.com/gpu"), pool("n1", gpus(6)))
+    inits, mains = [container("two", 2), container("three", 3)], [container("a", 1), container("b", 2)]
+    rig.apply(pod("p", initContainers=inits, containers=mains))
+    mappings = rig.grants("p")["devices"]["extended"]["requestMappings"]
+    assert [each["requestName"].split("-")[1] for each in mappings] == ["3", "1", "2", "3"]
 
 
 def test_no_class_serves_an_extended_resource_while_the_server_has_the_feature_off(rig):

@@ -43,6 +43,7 @@ async def test_a_container_may_use_all_that_its_devices_take():
     assert first == {"containerName": "a", "requests": {"memory": "2Gi"}, "limits": {"cpu": "2", "memory": "3Gi"}}
 
 
-async def test_the_pod_is_not_bound_if_the_server_keeps_neither_field():
+@pytest.mark.parametrize(("claim", "kept"), [("c", ()), ("", FIELDS[:1])])
+async def test_the_pod_is_not_bound_if_the_server_keeps_no_field_that_can_hold_it(claim, kept):
     with pytest.raises(BindFailure, match="cannot record"):
-        await recorded(GRANT, ())
+        await recorded(DeviceGrant(node_uses=(*GRANT.node_uses, NodeUse(claim, "cpu", "1", "0", "0"))), kept)

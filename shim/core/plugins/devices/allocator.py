@@ -12,7 +12,7 @@ from shim.core.plugins.devices.charges import beyond_request, charge_of, least_c
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.classes import Steps, finish
 from shim.core.plugins.devices.demand import Demand, Refusal, UnmeetableError
-from shim.core.plugins.devices.extended import ExtendedClaim, Served, extended_claim
+from shim.core.plugins.devices.extended import ExtendedClaim, Served
 from shim.core.plugins.devices.fitness import SLACK_RANGE
 from shim.core.plugins.devices.inventory import Inventory
 from shim.core.plugins.devices.layout import Layout, Lens
@@ -119,7 +119,7 @@ class Allocator:
             grants[entry] = ClaimGrant(claim.name, claim.uid, spell(number, claim.uid or claim.key), fresh=True)
         extended = None
         if served:
-            made = extended_claim(ask.rules.extended_requests, served)
+            made = wants.extended_claim(ask, served)
             extended = ExtendedGrant(made.spec, spell(len(wants.open), ask.key), made.mappings)
         return DeviceGrant(tuple([grants[entry] for entry in sorted(grants)]), extended)
 
@@ -129,7 +129,7 @@ class Allocator:
             if not claim.payer:
                 add_into(total, charge_of(claim, self._inventory))
         if served:
-            charge = least_charge_of(extended_claim(ask.rules.extended_requests, served).spec, self._inventory)
+            charge = least_charge_of(wants.extended_claim(ask, served).spec, self._inventory)
             add_into(total, beyond_request(charge, ask, dict(served)))
         return total
 
@@ -252,4 +252,4 @@ class Allocator:
 
 
 def _claims_to_allocate(ask: Ask, wants: Wants, served: Served) -> list[Claim | ExtendedClaim]:
-    return [*wants.open.values(), *([extended_claim(ask.rules.extended_requests, served)] if served else ())]
+    return [*wants.open.values(), *([wants.extended_claim(ask, served)] if served else ())]

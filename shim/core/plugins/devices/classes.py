@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from shim.cel import Evaluator, Expression, Meter, SelectorError
 from shim.core.plugins.devices.device import Device, capacity_charge
 from shim.model.devices import (
+    EXTENDED_RESOURCE_FEATURE,
     IMPLICIT_RESOURCE_PREFIX,
     DeviceClass,
     DeviceSelector,
@@ -72,7 +73,7 @@ class Classes:
         self.evaluator = Evaluator()
         self.by_name: dict[str, DeviceClass] = {}
         self.filters: dict[str, Filter] = {}
-        self.serve_extended = True  # false where the API server could not tell the kubelet of such a claim
+        self.disabled_features: set[str] = set()  # of the API server, as far as extended resources need them
         self._serving: dict[str, str] = {}
         self._taint_rules: dict[str, tuple[DeviceTaintRule, Filter]] = {}
 
@@ -96,7 +97,7 @@ class Classes:
 
     def serving(self, resource: str) -> str:
         """The name of the class that serves an extended resource, if any does."""
-        if not self.serve_extended:
+        if EXTENDED_RESOURCE_FEATURE in self.disabled_features:
             return ""
         if not resource.startswith(IMPLICIT_RESOURCE_PREFIX):
             return self._serving.get(resource, "")

@@ -19,7 +19,7 @@ class ExtendedClaim(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def extended_claim(wanted: tuple[ExtendedRequest, ...], served: Served) -> ExtendedClaim:
+def extended_claim(wanted: tuple[ExtendedRequest, ...], served: Served, several_mappings: bool) -> ExtendedClaim:
     """Each container that stays gets devices of its own. An init container uses those of the containers after it."""
     made: Counter[int] = Counter()
     names = {}
@@ -33,8 +33,11 @@ def extended_claim(wanted: tuple[ExtendedRequest, ...], served: Served) -> Exten
         shortfalls = {}
         for entry in own:
             uses[entry], missing = [], entry.count
-            for other in own if entry.init else (entry,):
-                if missing > 0 and other.position >= entry.position and not other.init:
+            later = [other for other in own if other.position > entry.position and not other.init]
+            if not several_mappings:
+                later = [other for other in later if other.count >= entry.count]
+            for other in later if entry.init else (entry,):
+                if missing > 0:
                     uses[entry].append(other)
                     counts[other] = other.count
                     missing -= other.count

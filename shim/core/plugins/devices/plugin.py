@@ -29,7 +29,6 @@ from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.nodes import Node
 from shim.model.devices import (
     DISABLED_FEATURE,
-    EXTENDED_RESOURCE_FEATURE,
     KINDS,
     NOTED_CLAIM_TAG,
     DeviceClass,
@@ -72,8 +71,9 @@ class Devices(Plugin):
             self._devices_changed(self._inventory.set_class(key, current))
             self._allocator.class_changed(key)
             self._reclassify_extended()
-        elif (kind, key) == (DISABLED_FEATURE, EXTENDED_RESOURCE_FEATURE):
-            self._inventory.classes.serve_extended = current is None
+        elif kind == DISABLED_FEATURE:
+            disabled = self._inventory.classes.disabled_features
+            (disabled.add if current else disabled.discard)(key)
             self._reclassify_extended()
 
     def applies_to(self, ask: Ask) -> bool:

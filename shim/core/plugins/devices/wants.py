@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from shim.core.plugins.devices.book import ClaimBook
 from shim.core.plugins.devices.claim import Claim
 from shim.core.plugins.devices.classes import Classes
-from shim.core.plugins.devices.extended import Served
+from shim.core.plugins.devices.extended import ExtendedClaim, Served, extended_claim
 from shim.core.plugins.devices.pools import unimplemented
 from shim.core.state.asks import COPY_PREFIX, Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.nodes import Mask, Node, NodeTable
-from shim.model.devices import MAX_RESERVATIONS
+from shim.model.devices import MAX_RESERVATIONS, SEVERAL_MAPPINGS_FEATURE
 from shim.model.wire import UNMADE_CLAIM
 
 LEFTOVER = "extended-claim-left"
@@ -25,6 +25,7 @@ class Wants:
     allocated: dict[int, Claim] = field(default_factory=dict)
     open: dict[int, Claim] = field(default_factory=dict)
     served: Served = ()
+    several_mappings: bool = True
 
     def signature(self, ask: Ask) -> Hashable:
         return (
@@ -33,6 +34,9 @@ class Wants:
             *[(entry, claim.spec_json) for entry, claim in self.open.items()],
             *[(entry, claim.key, ask.key in claim.reserved) for entry, claim in self.allocated.items()],
         )
+
+    def extended_claim(self, ask: Ask, served: Served) -> ExtendedClaim:
+        return extended_claim(ask.rules.extended_requests, served, self.several_mappings)
 
     def served_on(self, node: Node) -> Served:
         """A node that lists a resource itself serves it through its device plugin."""
@@ -60,6 +64,7 @@ def served_resources(ask: Ask, classes: Classes) -> Served:
 
 def wants_of(ask: Ask, book: ClaimBook, classes: Classes) -> Wants:
     wants = Wants(served=served_resources(ask, classes) if ask.rules.extended_requests else ())
+    wants.several_mappings = SEVERAL_MAPPINGS_FEATURE not in classes.disabled_features
     claims = book.entries(ask)
     for entry, claim in enumerate(claims):
         if claim is None:
