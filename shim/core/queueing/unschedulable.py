@@ -61,6 +61,9 @@ class UnschedulableClasses:
         """True if nothing can help the class unless it shows in `needs`."""
         assert ask.app
         plain = not (ask.app.stock_gang or ask.urgent)
+        if obstacle.blocker and ROOM in obstacle.hints:  # a quota on some devices, which a freed device may get round
+            self.needs.add_for_node(eclass, ask)
+            return False
         if obstacle.blocker:
             account = next((hint for hint in obstacle.blocker.hints if isinstance(hint, Account)), None)
             return bool(plain and account and self.needs.add_for_quota(eclass, ask, account))
