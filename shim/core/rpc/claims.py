@@ -8,7 +8,7 @@ import grpc
 import msgspec
 
 from shim.core.partition import Partition
-from shim.core.plugins.devices.desk import Desk, NoAllocationError
+from shim.core.plugins.devices.service import ClaimService, NoAllocationError
 from shim.core.rpc.sessions import SessionEnded, Sessions
 from shim.core.rpc.streams import MAX_DETAILS, Context
 from shim.model.devices import KINDS, ResourceClaim
@@ -52,21 +52,21 @@ class _Claims(claims_pb2_grpc.ClaimsServicer):
     ) -> claims_pb2.UnsuitableNodesResponse:
         async with self._partition(request.rm_id, context, decides=True) as partition:
             claims = [_read(text, ResourceClaim) for text in request.claims]
-            reasons = _desk(partition).unsuitable(claims, request.nodes)
+            reasons = _service(partition).unsuitable(claims, request.nodes)
         nodes = [claims_pb2.UnsuitableNode(node=node, reason=_brief(reason)) for node, reason in reasons.items()]
         return claims_pb2.UnsuitableNodesResponse(nodes=nodes)
 
     async def Allocate(self, request: claims_pb2.AllocateRequest, context: Context) -> claims_pb2.AllocateResponse:
         async with self._partition(request.rm_id, context, decides=True) as partition:
             claims = [_read(text, ResourceClaim) for text in request.claims]
-            node, allocations = _desk(partition).allocate(claims, request.node)
+            node, allocations = _service(partition).allocate(claims, request.node)
         return claims_pb2.AllocateResponse(node=node, allocations=map(msgspec.json.encode, allocations))
 
     async def Deallocate(
         self, request: claims_pb2.DeallocateRequest, context: Context
     ) -> claims_pb2.DeallocateResponse:
         async with self._partition(request.rm_id, context) as partition:
-            _desk(partition).deallocate(request.key, request.uid)
+            _service(partition).deallocate(request.key, request.uid)
         return claims_pb2.DeallocateResponse()
 
     @asynccontextmanager
@@ -86,8 +86,8 @@ class _Claims(claims_pb2_grpc.ClaimsServicer):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, _brief(str(error)))
 
 
-def _desk(partition: Partition) -> Desk:
-    return Desk(partition.framework.devices, partition.nodes)
+def _service(partition: Partition) -> ClaimService:
+    return ClaimService(partition.framework.devices, partition.nodes)
 
 
 def _read_object(text: bytes) -> tuple[str, KubeObject]:

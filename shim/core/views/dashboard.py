@@ -12,12 +12,12 @@ MAX_DEVICES = 128
 
 def device_maps(core: Core, names: list[str]) -> Records:
     """The devices that each node reaches, who holds them, and what else is reserved there."""
-    book = core.partition.framework.devices.book
+    store = core.partition.framework.devices.book
     for name in names:
         if node := core.partition.nodes.by_name.get(name):
-            devices = list(devices_at(book, node))
-            items = [device_item(device_record(book, *each)) | {"nodes": None} for each in devices[:MAX_DEVICES]]
-            states = Counter(device_state(book, *each) for each in devices)
+            devices = list(devices_at(store, node))
+            items = [device_item(device_record(store, *each)) | {"nodes": None} for each in devices[:MAX_DEVICES]]
+            states = Counter(device_state(store, *each) for each in devices)
             yield name, {"total": len(devices), "states": states, "items": items, "reserved": node.reserved}
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from shim.config.problems import quote
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.plugins.devices.device import DeviceId
-from shim.core.plugins.devices.holdings import overlapping
+from shim.core.plugins.devices.claims import overlapping
+from shim.core.plugins.devices.pools import DeviceId
 from shim.core.plugins.devices.reports import DeviceRecord, device_record, devices_at
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import Queue
@@ -94,12 +94,12 @@ def device_item(device: DeviceRecord) -> Record:
 
 def explain_device(core: Core, name: str) -> Records:
     """`name` is DRIVER/POOL/NAME, or NODE/NAME, or a NAME that only one device has."""
-    book = core.partition.framework.devices.book
+    store = core.partition.framework.devices.book
     place, _, bare = name.rpartition("/")
     if node := core.partition.nodes.by_name.get(place):
-        found = [(device, pool) for device, pool in devices_at(book, node) if device.id.name == bare]
+        found = [(device, pool) for device, pool in devices_at(store, node) if device.id.name == bare]
     else:
-        pools = (pool for key, pool in sorted(book.inventory.pools.items()) if place in ("", key[1], "/".join(key)))
+        pools = (pool for key, pool in sorted(store.inventory.pools.items()) if place in ("", key[1], "/".join(key)))
         found = [(device, pool) for pool in pools for device in pool.named.get(bare, ())[:1]]
     if not found:
         raise NotFound(f"there is no device {quote(name)}; `ykshim devices` lists them")
@@ -108,7 +108,7 @@ def explain_device(core: Core, name: str) -> Records:
     device, pool = found[0]
     capacity = {key: each.value for key, each in device.spec.capacity.items()}
     left = {key: spell(device.capacity_left(key)) for key in capacity if device.shareable}
-    yield device_item(device_record(book, device, pool)) | {
+    yield device_item(device_record(store, device, pool)) | {
         "name": str(device.id),
         "attributes": {key: str(value) for key, value in device.view.attributes.items()},
         "deviceCapacity": capacity,

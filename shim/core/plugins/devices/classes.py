@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 from msgspec.structs import replace
 
 from shim.cel import Evaluator, Expression, Meter, SelectorError
-from shim.core.plugins.devices.device import Device, capacity_charge
+from shim.core.plugins.devices.pools import Device, capacity_charge
 from shim.model.devices import (
     EXTENDED_RESOURCE_FEATURE,
     IMPLICIT_RESOURCE_PREFIX,
@@ -31,7 +31,7 @@ def finish(work: Steps[T]) -> T:
         return cast("T", stop.value)
 
 
-class Filter:
+class Selectors:
     """Selectors that must all match."""
 
     def __init__(self, selectors: Iterable[DeviceSelector], evaluator: Evaluator) -> None:
@@ -40,7 +40,7 @@ class Filter:
         self._selectors, self._evaluator, self._meter = selectors, evaluator, Meter()
 
     @classmethod
-    def compiled(cls, selectors: Iterable[DeviceSelector], evaluator: Evaluator) -> "Filter":
+    def compiled(cls, selectors: Iterable[DeviceSelector], evaluator: Evaluator) -> "Selectors":
         made = cls(selectors, evaluator)
         finish(made.compile())
         return made
@@ -55,7 +55,7 @@ class Filter:
         except SelectorError as error:
             self.error = str(error)
 
-    def judge(self, device: Device) -> bool | str:
+    def evaluate(self, device: Device) -> bool | str:
         """Whether they match, or why that cannot be told."""
         if self.error:
             return self.error
@@ -72,17 +72,17 @@ class Classes:
     def __init__(self) -> None:
         self.evaluator = Evaluator()
         self.by_name: dict[str, DeviceClass] = {}
-        self.filters: dict[str, Filter] = {}
+        self.filters: dict[str, Selectors] = {}
         self.disabled_features: set[str] = set()  # of the API server, as far as extended resources need them
         self._serving: dict[str, str] = {}
-        self._taint_rules: dict[str, tuple[DeviceTaintRule, Filter]] = {}
+        self._taint_rules: dict[str, tuple[DeviceTaintRule, Selectors]] = {}
 
     def set_class(self, name: str, current: DeviceClass | None) -> bool:
         """Whether the class may now select other devices, or charge them otherwise."""
         before = self.by_name.pop(name, None)
         self.filters.pop(name, None)
         if current:
-            self.by_name[name], self.filters[name] = current, Filter.compiled(current.spec.selectors, self.evaluator)
+            self.by_name[name], self.filters[name] = current, Selectors.compiled(current.spec.selectors, self.evaluator)
         # Of the classes that name one extended resource the newest serves it, and of equally new ones the first.
         ranked = sorted(sorted(self.by_name, reverse=True), key=self._created)
         self._serving = {self.by_name[name].spec.extended_resource_name: name for name in ranked}
@@ -92,7 +92,10 @@ class Classes:
         """The selectors of the devices whose taints may have changed."""
         before, _ = self._taint_rules.pop(name, (None, None))
         if current and current.spec.device_selector:
-            self._taint_rules[name] = current, Filter.compiled(current.spec.device_selector.selectors, self.evaluator)
+            self._taint_rules[name] = (
+                current,
+                Selectors.compiled(current.spec.device_selector.selectors, self.evaluator),
+            )
         return [rule.spec.device_selector for rule in (before, current) if rule and rule.spec.device_selector]
 
     def serving(self, resource: str) -> str:
@@ -116,7 +119,7 @@ class Classes:
         for name in names:
             classes.pop(name, None)
             device.class_errors.pop(name, None)
-            outcome = name in self.filters and self.filters[name].judge(device)
+            outcome = name in self.filters and self.filters[name].evaluate(device)
             if isinstance(outcome, str):
                 device.class_errors[name] = outcome
             elif outcome:
@@ -142,11 +145,11 @@ def names_device(selector: TaintSelector, device: Device) -> bool:
     return selector.driver in (None, driver) and selector.pool in (None, pool) and selector.device in (None, name)
 
 
-def _hits(rule: DeviceTaintRule, selectors: Filter, device: Device) -> bool:
+def _hits(rule: DeviceTaintRule, selectors: Selectors, device: Device) -> bool:
     selector = rule.spec.device_selector
     return (
         selector is not None
         and names_device(selector, device)
         and selector.device_class_name in (None, *device.classes)
-        and selectors.judge(device) is True
+        and selectors.evaluate(device) is True
     )

@@ -1,17 +1,20 @@
-"""Why a demand has no answer on a site. The words name nothing that differs between like sites."""
+"""Why a demand has no answer on a node. The words name nothing that differs between like nodes."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
-from shim.core.plugins.devices.bits import positions
-from shim.core.plugins.devices.demand import Option, Refusal, Tie
-from shim.core.plugins.devices.problem import Family, Gauge, Problem
+from shim.core.plugins.devices.pools import positions
+from shim.core.plugins.devices.problem import LimitGroup, LimitKind, Problem
+from shim.core.plugins.devices.requests import AttributeConstraint, Option, Refusal
 from shim.core.plugins.devices.search import Request, Search, affordable
 from shim.model.devices import MAX_DEVICES_PER_CLAIM
 from shim.model.selectors import tolerated
 
 _STEPS = 200
-_SHORTAGES = {Gauge.COUNTER: ("counter-spent", "shared counter"), Gauge.CAPACITY: ("capacity-spent", "capacity")}
+_SHORTAGES = {
+    LimitKind.COUNTER: ("counter-spent", "shared counter"),
+    LimitKind.CAPACITY: ("capacity-spent", "capacity"),
+}
 
 
 class _Probe:
@@ -21,8 +24,8 @@ class _Probe:
         self.problem = problem
         self._steps_left = _STEPS
 
-    def fails(self, requests: Sequence[Request], ties: Sequence[Tie]) -> bool:
-        search = Search(self.problem, requests, ties)
+    def fails(self, requests: Sequence[Request], constraints: Sequence[AttributeConstraint]) -> bool:
+        search = Search(self.problem, requests, constraints)
         search.run(max(1, self._steps_left // 4))
         self._steps_left -= search.steps
         return search.finished and search.picks is None
@@ -34,8 +37,8 @@ def explain(problem: Problem) -> Refusal:
     for request in requests:
         if refusal := _alone(problem, request):
             return refusal
-    probe, ties = _Probe(problem), problem.demand.ties
-    last = bisect_left(range(1, len(requests)), True, key=lambda end: probe.fails(requests[:end], ties))
+    probe, constraints = _Probe(problem), problem.demand.constraints
+    last = bisect_left(range(1, len(requests)), True, key=lambda end: probe.fails(requests[:end], constraints))
     return _together(probe, requests[: last + 1])
 
 
@@ -57,8 +60,8 @@ def _obstacles(problem: Problem, option: Option) -> Iterator[tuple[str, str]]:
     count = need.missing
     if offer.error and (option.takes_all or offer.adequate.bit_count() < count):
         yield "selector-error", f"a selector fails: {offer.error}"
-    if offer.trouble and (option.takes_all or offer.adequate.bit_count() < count):
-        yield "pool-unusable", offer.trouble
+    if offer.unusable and (option.takes_all or offer.adequate.bit_count() < count):
+        yield "pool-unusable", offer.unusable
     if offer.selected.bit_count() < count:
         wanted = f"class {option.spec.device_class_name}" + (" and the selector" if option.spec.selectors else "")
         yield (
@@ -77,36 +80,39 @@ def _obstacles(problem: Problem, option: Option) -> Iterator[tuple[str, str]]:
     if not option.spec.admin_access and (tolerable & ~problem.taken).bit_count() < count:
         yield "devices-held", "matching devices are held by other claims"
     if need.mask.bit_count() < count:
-        yield "constraint", f"matching devices lack the attribute {' or '.join(tie.attribute for tie in option.ties)}"
+        attributes = " or ".join(constraint.attribute for constraint in option.constraints)
+        yield "constraint", f"matching devices lack the attribute {attributes}"
     if problem.compatible(need, ()).bit_count() < count:
         yield "counter-spent", "matching devices share no compatibility group with the partitions in use"
     if affordable(problem, need, problem.left, 0).bit_count() < count:
         costs = (cost for position in positions(need.mask) for cost in problem.price(option, position, 0))
-        yield _shortage(next(problem.families[meter] for meter, amount in costs if amount > problem.left[meter]))
+        yield _shortage(next(problem.limit_groups[limit] for limit, amount in costs if amount > problem.left[limit]))
 
 
-def _shortage(family: Family) -> tuple[str, str]:
-    code, noun = _SHORTAGES[family.gauge]
-    return code, f"too little is left of the {noun} {family.name}"
+def _shortage(limit_group: LimitGroup) -> tuple[str, str]:
+    code, noun = _SHORTAGES[limit_group.kind]
+    return code, f"too little is left of the {noun} {limit_group.name}"
 
 
 def _together(probe: _Probe, requests: Sequence[Request]) -> Refusal:
     problem, last = probe.problem, requests[-1]
     options = [option for request in requests for option in request]
-    ties = list(dict.fromkeys(tie for option in reversed(options) for tie in option.ties))
+    constraints = list(dict.fromkeys(constraint for option in reversed(options) for constraint in option.constraints))
     about = f"request {last[0].request}: "
     # Loosen one thing after another. The one that lets an answer through is what was in the way.
-    for dropped, tie in enumerate(ties, 1):
-        problem.waive(Family(Gauge.DISTINCT, tie))
-        if not probe.fails(requests, ties[dropped:]):
-            wanted = "distinct values" if tie.distinct else "the same value"
-            text = f"too few free devices have {wanted} of {tie.attribute}"
-            return Refusal("constraint", (about if tie.claim == last[0].claim else "") + text, tie.claim)
-    problem.waive(Family(Gauge.COUNTER_SET))
-    for family in dict.fromkeys(family for family in problem.families if family.gauge in _SHORTAGES):
-        problem.waive(family)
+    for dropped, constraint in enumerate(constraints, 1):
+        problem.waive(LimitGroup(LimitKind.DISTINCT, constraint))
+        if not probe.fails(requests, constraints[dropped:]):
+            wanted = "distinct values" if constraint.distinct else "the same value"
+            text = f"too few free devices have {wanted} of {constraint.attribute}"
+            return Refusal("constraint", (about if constraint.claim == last[0].claim else "") + text, constraint.claim)
+    problem.waive(LimitGroup(LimitKind.COUNTER_SET))
+    for limit_group in dict.fromkeys(
+        limit_group for limit_group in problem.limit_groups if limit_group.kind in _SHORTAGES
+    ):
+        problem.waive(limit_group)
         if not probe.fails(requests, ()):
-            code, text = _shortage(family)
+            code, text = _shortage(limit_group)
             return Refusal(code, about + text, last[0].claim)
     if problem.grouped:
         problem.grouped = 0

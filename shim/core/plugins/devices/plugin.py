@@ -7,22 +7,17 @@ import msgspec
 import numpy as np
 
 from shim.core.plugins.candidates import Candidates, Counts
-from shim.core.plugins.devices.allocator import ALLOCATED_ELSEWHERE, PREPARATION_STEPS, Allocator
-from shim.core.plugins.devices.bits import positions, union
-from shim.core.plugins.devices.book import ClaimBook
-from shim.core.plugins.devices.causes import DEVICES_CHANGED, SEARCH_AGAIN
-from shim.core.plugins.devices.claim import Claim
-from shim.core.plugins.devices.copies import copies_on
-from shim.core.plugins.devices.device import Device
-from shim.core.plugins.devices.holdings import overlapping
-from shim.core.plugins.devices.inventory import Inventory
-from shim.core.plugins.devices.overhead import with_overhead
+from shim.core.plugins.devices.allocator import ALLOCATED_ELSEWHERE, PREPARATION_STEPS, SEARCH_AGAIN, Allocator
+from shim.core.plugins.devices.charges import with_overhead
+from shim.core.plugins.devices.claims import Claim, overlapping
+from shim.core.plugins.devices.cluster_search import OUT_OF_STEPS, ClusterSearch, copies_on
+from shim.core.plugins.devices.index import DEVICES_CHANGED, DeviceIndex, Inventory
 from shim.core.plugins.devices.parameters import ParameterSchemas
+from shim.core.plugins.devices.pools import Device, positions, union
 from shim.core.plugins.devices.problem import Problem
 from shim.core.plugins.devices.reports import DeviceRecord, PoolRecord, device_records, pool_records
-from shim.core.plugins.devices.shelves import Shelves
-from shim.core.plugins.devices.survey import OUT_OF_STEPS, Survey
-from shim.core.plugins.devices.wants import LEFTOVER, Wants, served_resources, wants_of
+from shim.core.plugins.devices.requests import LEFTOVER, PodRequests, pod_requests, served_resources
+from shim.core.plugins.devices.store import ClaimStore
 from shim.core.plugins.plugin import Context, Plugin
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause, Diagnosis
@@ -55,14 +50,16 @@ class Devices(Plugin):
         schemas = _read_schemas(context.options.parameter_schemas)
         self._inventory = Inventory(context.nodes, context.outbox.refuse)
         self.evaluator = self._inventory.classes.evaluator
-        self._book = ClaimBook(context, self._inventory)
-        self._allocator = Allocator(context.nodes, self._inventory, self._book, schemas, context.options.spread_devices)
+        self._store = ClaimStore(context, self._inventory)
+        self._allocator = Allocator(
+            context.nodes, self._inventory, self._store, schemas, context.options.spread_devices
+        )
 
     def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
         if kind == ResourceClaim.__name__ and isinstance(current, ResourceClaim | None):
-            self._book.set_claim(key, current)
+            self._store.set_claim(key, current)
         elif kind == ResourceClaimTemplate.__name__ and isinstance(current, ResourceClaimTemplate | None):
-            self._book.set_template(key, current)
+            self._store.set_template(key, current)
         elif kind == ResourceSlice.__name__ and isinstance(current, ResourceSlice | None):
             self._devices_changed(self._inventory.set_slice(key, current))
         elif kind == DeviceTaintRule.__name__ and isinstance(current, DeviceTaintRule | None):
@@ -80,13 +77,13 @@ class Devices(Plugin):
         return bool(ask.claims or ask.rules.extended_requests)
 
     def track(self, ask: Ask) -> None:
-        self._book.track(ask)
+        self._store.track(ask)
 
     def untrack(self, ask: Ask) -> None:
-        self._book.untrack(ask)
+        self._store.untrack(ask)
 
     def signature(self, ask: Ask) -> Hashable:
-        return self._wants(ask).signature(ask), NOTED_CLAIM_TAG in ask.tags
+        return self._requests(ask).signature(ask), NOTED_CLAIM_TAG in ask.tags
 
     def serves(self, ask: Ask) -> tuple[str, ...]:
         return tuple(resource for resource, _ in served_resources(ask, self._inventory.classes))
@@ -96,12 +93,12 @@ class Devices(Plugin):
 
         Other work may go on between two calls. Without them the answers are the same, and the first takes longer.
         """
-        keys = self._allocator.begin_preparing(ask, self._wants(ask)) if ask.claims else []
+        keys = self._allocator.begin_preparing(ask, self._requests(ask)) if ask.claims else []
         return all(steps > 0 and self._allocator.advance(key, steps) for key in keys)
 
     def preparation(self, asks: Iterable[Ask]) -> Iterator[None]:
         """The same work for a query, with a pause at each item. The asks need to exist only during this call."""
-        keys = [key for ask in asks if ask.claims for key in self._allocator.begin_preparing(ask, self._wants(ask))]
+        keys = [key for ask in asks if ask.claims for key in self._allocator.begin_preparing(ask, self._requests(ask))]
 
         def work() -> Iterator[None]:
             for key in dict.fromkeys(keys):
@@ -112,21 +109,23 @@ class Devices(Plugin):
         return work()
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
-        wants = self._wants(ask)
-        if wants.obstacle:
-            candidates.block(wants.obstacle)
-        elif ask.claims or wants.served:
-            self._allocator.filter(ask, wants, candidates)
+        requests = self._requests(ask)
+        if requests.obstacle:
+            candidates.block(requests.obstacle)
+        elif ask.claims or requests.served:
+            self._allocator.filter(ask, requests, candidates)
 
     def limit_copies(self, ask: Ask, copies: Counts) -> None:
-        nodes, wants = self.context.nodes, self._wants(ask)
-        for among, served in () if wants.obstacle else wants.divide(copies > 0, nodes):
-            if (wants.open or served) and isinstance(survey := self._allocator.survey(ask, wants, served), Survey):
-                np.minimum(copies, copies_on(survey, among, nodes), out=copies)
+        nodes, requests = self.context.nodes, self._requests(ask)
+        for among, served in () if requests.obstacle else requests.divide(copies > 0, nodes):
+            if (requests.open or served) and isinstance(
+                search := self._allocator.search(ask, requests, served), ClusterSearch
+            ):
+                np.minimum(copies, copies_on(search, among, nodes), out=copies)
 
     def choose(self, ask: Ask, node: Node, candidates: Candidates) -> DeviceGrant | Cause | None:
-        wants = self._wants(ask)
-        grant = wants.obstacle or self._allocator.choose(ask, wants, node, candidates.headroom)
+        requests = self._requests(ask)
+        grant = requests.obstacle or self._allocator.choose(ask, requests, node, candidates.headroom)
         if isinstance(grant, DeviceGrant):
             return with_overhead(grant, ask, node, candidates.headroom, self._inventory)
         return grant
@@ -134,10 +133,12 @@ class Devices(Plugin):
     def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
         self.retry_later(diagnosis.causes)
         # A crash can leave a claim reserved for a pod that then cannot run for another cause.
-        suspects: list[Claim | None] = [claim for claim in self._book.used_by(ask) if ask.key in claim.reserved]
+        suspects: list[Claim | None] = [claim for claim in self._store.used_by(ask) if ask.key in claim.reserved]
         for cause in diagnosis.causes:
             if cause.code in (ALLOCATED_ELSEWHERE, LEFTOVER) and not ask.placeholder:
-                suspects += self._book.extended(ask) if cause.claim is None else [self._book.entries(ask)[cause.claim]]
+                suspects += (
+                    self._store.extended(ask) if cause.claim is None else [self._store.entries(ask)[cause.claim]]
+                )
         for claim in dict.fromkeys(suspects):
             if claim and claim.strands(ask):
                 self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
@@ -149,13 +150,13 @@ class Devices(Plugin):
 
     def reserve(self, ask: Ask, node: Node) -> None:
         grant = ask.grants.get(self.name)
-        self._book.reserve(ask, grant if isinstance(grant, DeviceGrant) else DeviceGrant())
+        self._store.reserve(ask, grant if isinstance(grant, DeviceGrant) else DeviceGrant())
 
     def unreserve(self, ask: Ask, node: Node) -> None:
-        self._book.unreserve(ask)
+        self._store.unreserve(ask)
 
     def set_cleaned_up(self, ask: Ask, gone: bool) -> None:
-        self._book.set_cleaned_up(ask, gone)
+        self._store.set_cleaned_up(ask, gone)
 
     def capacity(self) -> dict[str, int]:
         """What all devices together would be charged."""
@@ -163,21 +164,21 @@ class Devices(Plugin):
 
     def counts(self, node: Node) -> Mapping[str, int]:
         """The most that pods on the node could be charged together for devices, whatever is in use now."""
-        shelves = self._inventory.shelves.at(node)
-        if len(shelves) == 1:
-            return shelves[0].stock.counts
+        device_index = self._inventory.device_index.at(node)
+        if len(device_index) == 1:
+            return device_index[0].device_list.counts
         total: dict[str, int] = {}
-        for shelf in shelves:
-            add_into(total, shelf.stock.counts)
+        for bucket in device_index:
+            add_into(total, bucket.device_list.counts)
         return total
 
     def least_charge(self, ask: Ask) -> dict[str, int]:
         """What a waiting ask will be charged at the least."""
         if not self.applies_to(ask):
             return {}
-        wants = self._wants(ask)
-        unlisted = tuple(pair for pair in wants.served if pair[0] not in self.context.nodes.capacity)
-        return self._allocator.least_charge(ask, wants, unlisted)
+        requests = self._requests(ask)
+        unlisted = tuple(pair for pair in requests.served if pair[0] not in self.context.nodes.capacity)
+        return self._allocator.least_charge(ask, requests, unlisted)
 
     def least_devices(self, ask: Ask) -> dict[str, int]:
         """The part of that which counts the devices of each class."""
@@ -187,69 +188,69 @@ class Devices(Plugin):
         """The placed asks that hold, or spend the counters of, devices on the node which a waiting ask could use."""
         if not self.applies_to(ask):
             return []
-        wants = self._wants(ask)
-        survey = self._allocator.survey(ask, wants, wants.served_on(node))
-        if not isinstance(survey, Survey):
+        requests = self._requests(ask)
+        search = self._allocator.search(ask, requests, requests.served_on(node))
+        if not isinstance(search, ClusterSearch):
             return []
-        problem = Problem(survey.demand, survey.site(node), (), spread=False)
+        problem = Problem(search.demand, search.node_devices(node), (), spread=False)
         wanted = union(
             problem.tolerable(option, offer.adequate)
             for option, offer in problem.offers.items()
             if not option.spec.admin_access
         )
         devices = (device for position in positions(wanted) for device in overlapping(problem.devices[position]))
-        claims = dict.fromkeys(claim for device in devices for claim in self._book.holdings.holders(device.id))
+        claims = dict.fromkeys(claim for device in devices for claim in self._store.holdings.holders(device.id))
         return list(dict.fromkeys(user for claim in claims if ask.key not in claim.users for user in claim.placed))
 
     def sharers(self, ask: Ask) -> list[Ask] | None:
         """The other placed users of the ask's claims. None if one is reserved for something that we do not know."""
-        claims = self._book.used_by(ask) if self.applies_to(ask) else []
+        claims = self._store.used_by(ask) if self.applies_to(ask) else []
         if any(uid not in claim.users for claim in claims for uid in claim.reserved):
             return None
         return list(dict.fromkeys(user for claim in claims for user in claim.placed if user is not ask))
 
     @property
-    def book(self) -> ClaimBook:
+    def book(self) -> ClaimStore:
         """To read, not to change."""
-        return self._book
+        return self._store
 
     @property
-    def shelves(self) -> Shelves:
+    def shelves(self) -> DeviceIndex:
         """To read, not to change."""
-        return self._inventory.shelves
+        return self._inventory.device_index
 
     def class_serving(self, resource: str) -> str:
         """The name of the class that serves an extended resource, if any does."""
         return self._inventory.classes.serving(resource)
 
-    def survey(self, ask: Ask, node: Node) -> Survey | None:
+    def search(self, ask: Ask, node: Node) -> ClusterSearch | None:
         """Of what a waiting ask would need to be allocated on the node. None if no devices could serve it."""
-        wants = self._wants(ask)
-        survey = self._allocator.survey(ask, wants, wants.served_on(node))
-        return survey if isinstance(survey, Survey) else None
+        requests = self._requests(ask)
+        search = self._allocator.search(ask, requests, requests.served_on(node))
+        return search if isinstance(search, ClusterSearch) else None
 
     def claim(self, key: str) -> ResourceClaim | None:
-        known = self._book.claims.get(key)
+        known = self._store.claims.get(key)
         return known.current if known else None
 
     def inventory(self) -> Iterator[DeviceRecord]:
-        return device_records(self._inventory, self._book)
+        return device_records(self._inventory, self._store)
 
     def reached_from(self, node: Node) -> list[Device]:
-        return [device for shelf in self._inventory.shelves.at(node) for device in shelf.stock.devices]
+        return [device for bucket in self._inventory.device_index.at(node) for device in bucket.device_list.devices]
 
     def pools(self) -> list[PoolRecord]:
         return pool_records(self._inventory)
 
-    def _wants(self, ask: Ask) -> Wants:
-        return wants_of(ask, self._book, self._inventory.classes)
+    def _requests(self, ask: Ask) -> PodRequests:
+        return pod_requests(ask, self._store, self._inventory.classes)
 
     def _devices_changed(self, devices: list[Device]) -> None:
-        self._book.devices_changed(devices)
+        self._store.devices_changed(devices)
         self.context.hints.announce(DEVICES_CHANGED)
 
     def _reclassify_extended(self) -> None:
-        for ask in self._book.asks.values():
+        for ask in self._store.asks.values():
             if ask.rules.extended_requests:
                 self.context.reclassify(ask)
 

@@ -27,7 +27,7 @@ class Scorer:
     ) -> None:
         self.shapes, self.measure = shapes, Measure(shapes)
         self._allowed_of, self._nodes, self._supply = allowed, nodes, supply
-        self._looks, self._version = list(map(supply.looks, self.measure.requests)), 0
+        self._signatures, self._version = list(map(supply.signatures, self.measure.requests)), 0
         self._numbers: dict[Hashable, int] = {}
         self._kinds: Indexes = np.zeros(0, np.intp)
         self._allowed: list[Mask] = []  # by shape
@@ -39,18 +39,20 @@ class Scorer:
     def outdated(self) -> bool:
         """It remembers too much, or the supply now tells nodes apart in another way."""
         supply = self._supply
-        if self._version != supply.restocked.version and self._looks != list(map(supply.looks, self.measure.requests)):
+        if self._version != supply.restocked.version and self._signatures != list(
+            map(supply.signatures, self.measure.requests)
+        ):
             return True
         return self._loss_count + len(self._numbers) > _MAX_ENTRIES
 
     def losses(self, ask: Ask, requests: tuple[Request, ...], indexes: Indexes) -> Floats:
         self._follow()
         states = self._states.values()[indexes]
-        own = list(map(self._supply.looks, requests))
-        if any(looks not in self._looks for looks in own):
+        own = list(map(self._supply.signatures, requests))
+        if any(signatures not in self._signatures for signatures in own):
             # The pod's selectors tell apart nodes that are equal to every shape.
-            for looks in own:
-                states = np.unique(states << 32 | looks.column.values()[indexes], return_inverse=True)[1]
+            for signatures in own:
+                states = np.unique(states << 32 | signatures.column.values()[indexes], return_inverse=True)[1]
             known = {}
         else:
             size = [ask.resources.get(name, 0) for name in self.measure.resources]
@@ -98,10 +100,10 @@ class Scorer:
         distinct = {shape.node_rules: shape for shape in self.shapes}
         masks = {rules: self._allowed_of(shape) for rules, shape in distinct.items()}
         self._allowed = [masks[shape.node_rules] for shape in self.shapes]
-        looks = np.stack([each.column.values()[indexes] for each in dict.fromkeys(self._looks)], axis=1)
+        signatures = np.stack([each.column.values()[indexes] for each in dict.fromkeys(self._signatures)], axis=1)
         allowed = np.packbits(np.stack([mask[indexes] for mask in masks.values()], axis=1), axis=1)
         self._kinds = np.pad(self._kinds, (0, len(self._nodes.slots) - len(self._kinds)))
-        self._kinds[indexes] = [self._number(row.tobytes()) for row in np.hstack([looks, allowed])]
+        self._kinds[indexes] = [self._number(row.tobytes()) for row in np.hstack([signatures, allowed])]
 
     def _state(self, node: Node) -> int:
         left = self._supply.left[node.index].tobytes()

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shim.cel import Evaluator
-from shim.core.plugins.devices.classes import Filter
-from shim.core.plugins.devices.device import Counter, Device
-from shim.core.plugins.devices.layout import Lens
-from shim.core.plugins.devices.shelves import Shelves, Stock
-from shim.core.plugins.devices.site import relations
+from shim.core.plugins.devices.classes import Selectors
+from shim.core.plugins.devices.index import DeviceIndex, DeviceList
+from shim.core.plugins.devices.node_states import Projection
+from shim.core.plugins.devices.pools import Counter, Device
+from shim.core.plugins.devices.problem import relations
 from shim.core.plugins.packing.requests import Request, is_accelerator_driver, is_accelerator_resource
 from shim.core.state.columns import Column
 from shim.core.state.nodes import ChangeLog, Node, NodeTable
@@ -30,9 +30,9 @@ ONE = 1_000_000
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.intp]
 
-_MAX_LENSES = 64
+_MAX_PROJECTIONS = 64
 _MAX_REQUESTS = 1024
-_SPARE_LOOKS = 256
+_SPARE_SIGNATURES = 256
 _MAX_EVALUATIONS = 64  # of a request's selectors, each on the devices of one node
 _MANY = float(2**32)
 
@@ -72,15 +72,15 @@ class _Unit(NamedTuple):
 
 class _Hardware(NamedTuple):
     resources: tuple[str, ...] = ()  # of device plugins; their columns come first
-    stock: Stock | None = None
+    device_list: DeviceList | None = None
     units: Sequence[_Unit] = ()
 
 
-class _Looks:
-    """Numbers the nodes so that those which a lens cannot tell apart are equal."""
+class _Signatures:
+    """Numbers the nodes so that those which a projection cannot tell apart are equal."""
 
-    def __init__(self, lens: Lens, nodes: NodeTable, supply: "Supply") -> None:
-        self.lens, self._nodes, self._supply = lens, nodes, supply
+    def __init__(self, projection: Projection, nodes: NodeTable, supply: "Supply") -> None:
+        self.projection, self._nodes, self._supply = projection, nodes, supply
         self._counted = -1, 0
         self.numbers: dict[Hashable, int] = {}
         self.column = Column(nodes, np.intp, self._number, supply.restocked)
@@ -93,16 +93,19 @@ class _Looks:
         return self._counted[1]
 
     def _number(self, node: Node) -> int:
-        resources, stock, _ = self._supply.hardware[node.index]
-        published = stock and (self.lens.look(stock), relations((stock,), self.lens.tied_by))
+        resources, device_list, _ = self._supply.hardware[node.index]
+        published = device_list and (
+            self.projection.signature(device_list),
+            relations((device_list,), self.projection.constrained_by),
+        )
         return self.numbers.setdefault((resources, published), len(self.numbers))
 
 
 class Supply:
     """Call `follow` before reading it."""
 
-    def __init__(self, nodes: NodeTable, shelves: Shelves, evaluator: Evaluator) -> None:
-        self._nodes, self._shelves, self._evaluator = nodes, shelves, evaluator
+    def __init__(self, nodes: NodeTable, device_index: DeviceIndex, evaluator: Evaluator) -> None:
+        self._nodes, self._device_index, self._evaluator = nodes, device_index, evaluator
         self.restocked = ChangeLog()  # a node's devices were replaced
         self.changed = ChangeLog()  # that, or what is left on it
         self.hardware: dict[int, _Hardware] = {}
@@ -110,46 +113,48 @@ class Supply:
         self.accelerators: Floats = np.zeros((0, 1))  # how many each column of `left` stands for
         self.idle: Floats = np.zeros(0)  # by node: the accelerators that nothing uses
         self.total: Floats = np.zeros(0)  # by node: all its accelerators
-        self._versions = dict.fromkeys((nodes.described, nodes.occupancy, shelves.restocked, shelves.used), 0)
-        self._node_of_shelf: dict[int, int] = {}
-        self._looks: LRU[Lens, _Looks] = LRU(_MAX_LENSES)
-        self._lenses: LRU[Request, Lens] = LRU(_MAX_REQUESTS)
+        self._versions = dict.fromkeys((nodes.described, nodes.occupancy, device_index.restocked, device_index.used), 0)
+        self._node_of_bucket: dict[int, int] = {}
+        self._signatures: LRU[Projection, _Signatures] = LRU(_MAX_PROJECTIONS)
+        self._projections: LRU[Request, Projection] = LRU(_MAX_REQUESTS)
 
     def exists(self) -> bool:
         """False, at almost no cost, in a cluster without devices."""
-        return bool(len(self._shelves)) or any(map(is_accelerator_resource, self._nodes.capacity))
+        return bool(len(self._device_index)) or any(map(is_accelerator_resource, self._nodes.capacity))
 
     def follow(self) -> None:
-        nodes, shelves = self._nodes, self._shelves
+        nodes, device_index = self._nodes, self._device_index
         self._widen(0)
-        restocked = dict.fromkeys((*self._since(nodes.described), *self._since(shelves.restocked)))
+        restocked = dict.fromkeys((*self._since(nodes.described), *self._since(device_index.restocked)))
         for index in restocked:
-            self._restock(index)
-        used = (self._node_of_shelf[number] for number in self._since(shelves.used) if number in self._node_of_shelf)
+            self._reload(index)
+        used = (
+            self._node_of_bucket[number] for number in self._since(device_index.used) if number in self._node_of_bucket
+        )
         for index in dict.fromkeys((*restocked, *self._since(nodes.occupancy), *used)):
             self._recount(index)
 
-    def looks(self, request: Request) -> _Looks:
+    def signatures(self, request: Request) -> _Signatures:
         """Selectors that tell too many nodes apart, as those on `uuid` do, are left to the device search."""
-        lens = self._lenses.fetch(request, partial(_lens, request, self._evaluator))
-        looks = self._looks_through(lens)
+        projection = self._projections.fetch(request, partial(_projection, request, self._evaluator))
+        signatures = self._signatures_under(projection)
         selectors = sum([len(option.selectors) for option in request.alternatives])
-        if selectors and selectors * looks.count() > _MAX_EVALUATIONS:
-            return self._looks_through(lens._replace(selected_by=()))
-        return looks
+        if selectors and selectors * signatures.count() > _MAX_EVALUATIONS:
+            return self._signatures_under(projection._replace(selected_by=()))
+        return signatures
 
-    def _looks_through(self, lens: Lens) -> _Looks:
-        looks = self._looks.get(lens)
-        if looks is None or len(looks.numbers) > 2 * len(self._nodes.slots) + _SPARE_LOOKS:
-            looks = self._looks[lens] = _Looks(lens, self._nodes, self)
-        return looks
+    def _signatures_under(self, projection: Projection) -> _Signatures:
+        signatures = self._signatures.get(projection)
+        if signatures is None or len(signatures.numbers) > 2 * len(self._nodes.slots) + _SPARE_SIGNATURES:
+            signatures = self._signatures[projection] = _Signatures(projection, self._nodes, self)
+        return signatures
 
     def offers(self, request: Request, indexes: Indexes) -> Floats:
         """The fields of `Offers`, by node and device. Nodes that look alike are worked out once."""
-        looks = self.looks(request)
-        known = looks.offers.fetch(request, dict)
-        numbers, firsts, alike = np.unique(looks.column.values()[indexes], return_index=True, return_inverse=True)
-        evaluator = self._evaluator if looks.lens == self._lenses[request] else None
+        signatures = self.signatures(request)
+        known = signatures.offers.fetch(request, dict)
+        numbers, firsts, alike = np.unique(signatures.column.values()[indexes], return_index=True, return_inverse=True)
+        evaluator = self._evaluator if signatures.projection == self._projections[request] else None
         rows = []
         for number, index in zip(numbers.tolist(), indexes[firsts].tolist(), strict=True):
             if number not in known:
@@ -168,18 +173,20 @@ class Supply:
             self.accelerators = np.pad(self.accelerators, ((0, rows), (0, columns)))
             self.idle, self.total = np.pad(self.idle, (0, rows)), np.pad(self.total, (0, rows))
         if columns:
-            self._looks.clear()
+            self._signatures.clear()
 
-    def _restock(self, index: int) -> None:
+    def _reload(self, index: int) -> None:
         node, counts = self._nodes.slots[index], []
         self.hardware[index] = _Hardware()
         if node:
             resources = tuple(sorted(filter(is_accelerator_resource, node.capacity)))
-            stock = next((shelf.stock for shelf in self._shelves.at(node) if shelf.reach == node.name), None)
-            units = _units(stock.devices) if stock else []
-            if stock:
-                self._node_of_shelf[stock.shelf.number] = index
-            self.hardware[index] = _Hardware(resources, stock, units)
+            device_list = next(
+                (bucket.device_list for bucket in self._device_index.at(node) if bucket.reach == node.name), None
+            )
+            units = _units(device_list.devices) if device_list else []
+            if device_list:
+                self._node_of_bucket[device_list.bucket.number] = index
+            self.hardware[index] = _Hardware(resources, device_list, units)
             counts = [node.capacity[name] for name in resources]
             counts += [is_accelerator_driver(unit.devices[0].id.driver) for unit in units]
         self._widen(len(counts))
@@ -207,12 +214,12 @@ def _units(devices: list[Device]) -> list[_Unit]:
     ]
 
 
-def _lens(request: Request, evaluator: Evaluator) -> Lens:
-    filters = [Filter.compiled(option.selectors, evaluator) for option in request.alternatives]
+def _projection(request: Request, evaluator: Evaluator) -> Projection:
+    filters = [Selectors.compiled(option.selectors, evaluator) for option in request.alternatives]
     reads = [expression.attributes for each in filters for expression in each.expressions]
     names = tuple(sorted({name for read in reads for name in read or ()}))
     classes = tuple(dict.fromkeys(option.device_class_name for option in request.alternatives))
-    return Lens(classes, None if None in reads else names, (), tuple(filter(None, [request.match_attribute])))
+    return Projection(classes, None if None in reads else names, (), tuple(filter(None, [request.match_attribute])))
 
 
 def _offer(request: Request, hardware: _Hardware, width: int, evaluator: Evaluator | None) -> Floats:
@@ -244,7 +251,7 @@ def _offer(request: Request, hardware: _Hardware, width: int, evaluator: Evaluat
 
 def _suitable(option: Alternative, units: Sequence[_Unit], evaluator: Evaluator | None) -> list[dict[Device, int]]:
     """For each unit, the devices that could serve the alternative, with what each would take of it."""
-    selectors = Filter.compiled(option.selectors, evaluator) if evaluator else None
+    selectors = Selectors.compiled(option.selectors, evaluator) if evaluator else None
     try:
         amounts = {name: nanos(text) for name, text in option.capacity.requests.items()} if option.capacity else {}
     except QuantityError:
@@ -254,7 +261,7 @@ def _suitable(option: Alternative, units: Sequence[_Unit], evaluator: Evaluator 
             device: unit.need(device, share)
             for device in unit.devices
             if option.device_class_name in device.classes
-            and (not selectors or selectors.judge(device) is True)
+            and (not selectors or selectors.evaluate(device) is True)
             and all(tolerated(taint, option.tolerations) for taint in device.taints)
             and (share := device.share(amounts)) is not None
         }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec.structs import replace as changed
 
 from shim.core.partition import Partition
-from shim.core.plugins.devices.device import Device
+from shim.core.plugins.devices.pools import Device
 from shim.core.simulation.explain.changes import Change, Situation, Size
 from shim.core.simulation.explain.matches import is_free, matching_devices
 from shim.core.simulation.query import Record
@@ -110,8 +110,8 @@ def _alternatives(at: Situation) -> Iterator[tuple[int, DeviceRequest, Alternati
 
 def _matching(at: Situation, spec: Alternative) -> list[Device]:
     devices = at.partition.framework.devices
-    survey = devices.survey(at.member, at.node) if at.node else None
-    option = next((each for each in survey.demand.options if each.spec == spec), None) if survey else None
+    search = devices.search(at.member, at.node) if at.node else None
+    option = next((each for each in search.demand.options if each.spec == spec), None) if search else None
     return matching_devices(devices, at.member, at.node, option) if at.node and option else []
 
 
@@ -163,9 +163,9 @@ def _edit(at: Situation, entry: int, respec: Respec) -> Callable[[Ask], Ask]:
 
 
 def _devices_of(partition: Partition, ask: Ask, entry: int) -> DeviceClaim:
-    book, given = partition.framework.devices.book, ask.claims[entry]
+    store, given = partition.framework.devices.book, ask.claims[entry]
     if given.claim or given.template.startswith(COPY_PREFIX):
-        source = book.claims.get(f"{ask.namespace}/{given.claim or given.template.removeprefix(COPY_PREFIX)}")
+        source = store.claims.get(f"{ask.namespace}/{given.claim or given.template.removeprefix(COPY_PREFIX)}")
     else:
-        source = book.template(f"{ask.namespace}/{given.template}")
+        source = store.template(f"{ask.namespace}/{given.template}")
     return source.spec.devices if source and source.spec else DeviceClaim()

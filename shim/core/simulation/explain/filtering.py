@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shim.core.partition import Partition
-from shim.core.plugins.devices.causes import DEVICES_CHANGED
+from shim.core.plugins.devices.index import DEVICES_CHANGED
 from shim.core.plugins.framework import Confinement
 from shim.core.simulation.query import Record
 from shim.core.state.asks import Ask

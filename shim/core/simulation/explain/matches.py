@@ -7,13 +7,11 @@ from operator import itemgetter
 import numpy as np
 
 from shim.core.partition import Partition
-from shim.core.plugins.devices.bits import positions
-from shim.core.plugins.devices.claim import Claim
-from shim.core.plugins.devices.demand import Option
-from shim.core.plugins.devices.device import Device
-from shim.core.plugins.devices.holdings import overlapping
+from shim.core.plugins.devices.claims import Claim, overlapping
+from shim.core.plugins.devices.index import DeviceList
 from shim.core.plugins.devices.plugin import Devices
-from shim.core.plugins.devices.shelves import Stock
+from shim.core.plugins.devices.pools import Device, positions
+from shim.core.plugins.devices.requests import Option
 from shim.core.simulation.explain.records import MAX_LISTED, holder
 from shim.core.simulation.query import Record
 from shim.core.state.asks import Ask
@@ -25,7 +23,7 @@ NODES_SHOWN = 3
 
 @dataclass
 class _Tally:
-    stocks: dict[Stock, int] = field(default_factory=dict)  # how many of the matches in each are free
+    device_lists: dict[DeviceList, int] = field(default_factory=dict)  # how many of the matches in each are free
     matching: int = 0
     nearest: list[tuple[int, Node]] = field(default_factory=list)  # with minus the number that is free there
 
@@ -57,7 +55,7 @@ class Matches:
                 "selectors": [each.cel.expression for each in option.spec.selectors if each.cel],
                 "nodes": self._nodes,
                 "matching": tally.matching,
-                "free": sum(tally.stocks.values()),
+                "free": sum(tally.device_lists.values()),
                 "holders": self._holders(option, [node for _, node in _best(tally)]),
             }
             for option, tally in self._tallies.items()
@@ -102,21 +100,21 @@ class Matches:
         """Nodes whose device plugin serves an extended resource have another demand, and are left out."""
         wanted = self._devices.serves(self._ask)
         nodes = [node for node in nodes if not any(name in node.capacity for name in wanted)] if wanted else nodes
-        survey = self._devices.survey(self._ask, nodes[0]) if nodes else None
-        if survey is None:
+        search = self._devices.search(self._ask, nodes[0]) if nodes else None
+        if search is None:
             return
         self._nodes = len(nodes)
-        self._tallies = {option: _Tally() for option in survey.demand.options}
+        self._tallies = {option: _Tally() for option in search.demand.options}
         for node in nodes:
-            site = survey.site(node)
-            for number, (option, tally) in enumerate(self._tallies.items() if site.stocks else ()):
+            node_devices = search.node_devices(node)
+            for number, (option, tally) in enumerate(self._tallies.items() if node_devices.device_lists else ()):
                 free = 0
-                for stock, offers in zip(site.stocks, site.offers, strict=True):
-                    if stock not in tally.stocks:
+                for device_list, offers in zip(node_devices.device_lists, node_devices.offers, strict=True):
+                    if device_list not in tally.device_lists:
                         selected = offers[number].selected
                         tally.matching += selected.bit_count()
-                        tally.stocks[stock] = _count_free(stock, selected, option)
-                    free += tally.stocks[stock]
+                        tally.device_lists[device_list] = _count_free(device_list, selected, option)
+                    free += tally.device_lists[device_list]
                 tally.nearest.append((-free, node))
 
     def _holders(self, option: Option, nodes: list[Node]) -> list[Record]:
@@ -130,23 +128,23 @@ class Matches:
 
 
 def matching_devices(devices: Devices, ask: Ask, node: Node, option: Option) -> list[Device]:
-    survey = devices.survey(ask, node)
-    if survey is None or option not in survey.demand.options:
+    search = devices.search(ask, node)
+    if search is None or option not in search.demand.options:
         return []
-    site = survey.site(node)
-    reached = site.devices
-    return [reached[at] for at in positions(site.offer(survey.demand.options.index(option)).selected)]
+    node_devices = search.node_devices(node)
+    reached = node_devices.devices
+    return [reached[at] for at in positions(node_devices.offer(search.demand.options.index(option)).selected)]
 
 
 def is_free(device: Device) -> bool:
-    return not (device.taken or (device.draws and device.starved))
+    return not (device.taken or (device.draws and device.overlapped))
 
 
-def _count_free(stock: Stock, selected: int, option: Option) -> int:
+def _count_free(device_list: DeviceList, selected: int, option: Option) -> int:
     return sum(
         [
             is_free(device) and _tolerates(option, device)
-            for at, device in enumerate(stock.devices)
+            for at, device in enumerate(device_list.devices)
             if selected >> at & 1
         ]
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from shim.core.partition import Partition
-from shim.core.plugins.devices.claim import Claim
+from shim.core.plugins.devices.claims import Claim
 from shim.core.queueing.classes import EquivalenceClass
 from shim.core.simulation.query import Record
 from shim.core.state.accounts import Account

@@ -6,7 +6,7 @@ from itertools import islice
 from shim.config.problems import quote, suggestion
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.plugins.devices.claim import Claim
+from shim.core.plugins.devices.claims import Claim
 from shim.core.plugins.devices.reports import device_state, devices_at
 from shim.core.queueing.classes import EquivalenceClass
 from shim.core.queueing.order import ask_rank

@@ -1,4 +1,4 @@
-"""Allocation for a client that has claims but no ask. It uses the same search and holdings as pods do."""
+"""The claim service: allocation for a client that has claims but no ask, with the same search and holdings as pods."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ class NoAllocationError(Exception):
     pass
 
 
-class _Inquest(Candidates):
+class _ExplainedCandidates(Candidates):
     """Keeps the cause of every node that is removed, and not only the counts."""
 
     def __init__(self, nodes: NodeTable, candidates: Mask) -> None:
@@ -39,7 +39,7 @@ class _Inquest(Candidates):
         super().keep(allowed, cause)
 
 
-class Desk:
+class ClaimService:
     """Its methods raise ValueError for claims that could not be one pod's."""
 
     def __init__(self, devices: Devices, nodes: NodeTable) -> None:
@@ -47,16 +47,16 @@ class Desk:
 
     def unsuitable(self, claims: Sequence[ResourceClaim], names: Sequence[str]) -> dict[str, str]:
         """The reason of each node that cannot serve all of the claims."""
-        with self._asking(claims) as ask:
-            return self._reasons(ask, self._inquest(ask, names), names)
+        with self._temporary_ask(claims) as ask:
+            return self._reasons(ask, self._filter(ask, names), names)
 
     def allocate(self, claims: Sequence[ResourceClaim], name: str) -> tuple[str, list[Allocation]]:
         """On the node of that name, or without one on the best. Raises NoAllocationError."""
-        with self._asking(claims) as ask:
+        with self._temporary_ask(claims) as ask:
             known = [self._devices.claim(claim.metadata.key) or claim for claim in claims]
             held = [claim.status.allocation for claim in known if claim.status.allocation]
             if len(held) == len(claims) and not name:
-                node = next(self._inquest(ask, list(self._nodes.by_name)).best_first(fullest_first=False), None)
+                node = next(self._filter(ask, list(self._nodes.by_name)).best_first(fullest_first=False), None)
                 return node.name if node else "", held
             node, grant = self._on(ask, name) if name else self._anywhere(ask)
         for claim, granted in zip(known, grant.claims, strict=True):
@@ -70,7 +70,7 @@ class Desk:
             self._devices.apply(key, _KIND, None)
 
     def _on(self, ask: Ask, name: str) -> tuple[Node, DeviceGrant]:
-        candidates = self._inquest(ask, [name])
+        candidates = self._filter(ask, [name])
         if reason := self._reasons(ask, candidates, [name]).get(name):
             raise NoAllocationError(f"node {name}: {reason}")
         return self._grant(ask, self._nodes.by_name[name], candidates)
@@ -92,15 +92,15 @@ class Desk:
         assert isinstance(grant, DeviceGrant)
         return node, grant
 
-    def _inquest(self, ask: Ask, names: Sequence[str]) -> _Inquest:
+    def _filter(self, ask: Ask, names: Sequence[str]) -> _ExplainedCandidates:
         named = np.zeros_like(self._nodes.present)
         named[[node.index for node in map(self._nodes.by_name.get, names) if node]] = True
-        candidates = _Inquest(self._nodes, named)
+        candidates = _ExplainedCandidates(self._nodes, named)
         self._devices.filter(ask, candidates)
         self._devices.retry_later(candidates.causes.values())
         return candidates
 
-    def _reasons(self, ask: Ask, candidates: _Inquest, names: Sequence[str]) -> dict[str, str]:
+    def _reasons(self, ask: Ask, candidates: _ExplainedCandidates, names: Sequence[str]) -> dict[str, str]:
         reasons = {}
         for name in names:
             if (node := self._nodes.by_name.get(name)) is None:
@@ -110,7 +110,7 @@ class Desk:
         return reasons
 
     @contextmanager
-    def _asking(self, claims: Sequence[ResourceClaim]) -> Iterator[Ask]:
+    def _temporary_ask(self, claims: Sequence[ResourceClaim]) -> Iterator[Ask]:
         """An ask for the claims. Those that are not known yet are known until the block ends."""
         self._check(claims)
         before = {claim.metadata.key: self._devices.claim(claim.metadata.key) for claim in claims}

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 from shim.core.plugins.devices.charges import beyond_request, charge_of
-from shim.core.plugins.devices.claim import Claim
-from shim.core.plugins.devices.device import Device, DeviceId
-from shim.core.plugins.devices.holdings import Holdings, held_results
-from shim.core.plugins.devices.inventory import Inventory
+from shim.core.plugins.devices.claims import Claim, Holdings, held_results
+from shim.core.plugins.devices.index import Inventory
+from shim.core.plugins.devices.pools import Device, DeviceId
 from shim.core.plugins.plugin import Context
 from shim.core.state.asks import COPY_PREFIX, Ask
 from shim.core.state.events import Synced
@@ -17,7 +16,7 @@ from shim.model.rules import PodClaim
 _TEMPLATE_SUFFIX = ":template"  # no object has such a name
 
 
-class ClaimBook:
+class ClaimStore:
     def __init__(self, context: Context, inventory: Inventory) -> None:
         self._context, self.inventory = context, inventory
         self.holdings: Holdings[Claim] = Holdings(inventory, context.hints)
@@ -27,9 +26,9 @@ class ClaimBook:
         self.overheads: dict[Ask, Resources] = {}
         self._entries: dict[Ask, list[Claim | None]] = {}
         self.asks: dict[str, Ask] = {}
-        # By the pod's UID: the claims made for its extended resources, and what stands in until one is allocated.
+        # By the pod's UID: the claims made for its extended resources, and the one expected until one is allocated.
         self._extended: dict[str, dict[Claim, None]] = {}
-        self._stand_ins: dict[str, Claim] = {}
+        self._expected: dict[str, Claim] = {}
         self._clashing: dict[Claim, dict[str, str]] = {}  # as the shim last heard
         # Claims may have come before the slices that say which counters they share.
         context.bus.on(Synced, lambda _: self._review_clashes(self.claims.values()))
@@ -42,7 +41,7 @@ class ClaimBook:
         return list(self._extended.get(ask.key, ()))
 
     def used_by(self, ask: Ask) -> list[Claim]:
-        claims = (*self._entries[ask], *self._extended.get(ask.key, ()), self._stand_ins.get(ask.key))
+        claims = (*self._entries[ask], *self._extended.get(ask.key, ()), self._expected.get(ask.key))
         return [claim for claim in dict.fromkeys(claims) if claim]
 
     def set_claim(self, key: str, current: ResourceClaim | None) -> None:
@@ -104,10 +103,10 @@ class ClaimBook:
         for claim in self.used_by(ask):
             claim.placed[ask] = granted.get(claim.name)
         if grant.extended:
-            stand_in = self._stand_ins[ask.key] = Claim(ask.key, "")
-            stand_in.set_spec(grant.extended.spec)
-            stand_in.placed[ask] = ClaimGrant("", "", grant.extended.allocation, fresh=True)
-            self._review_stand_in(ask.key)
+            expected = self._expected[ask.key] = Claim(ask.key, "")
+            expected.set_spec(grant.extended.spec)
+            expected.placed[ask] = ClaimGrant("", "", grant.extended.allocation, fresh=True)
+            self._review_expected(ask.key)
         for claim in self.used_by(ask):
             self._settle(claim)
 
@@ -115,7 +114,7 @@ class ClaimBook:
         for claim in self.used_by(ask):
             del claim.placed[ask]
             self._settle(claim)
-        self._stand_ins.pop(ask.key, None)
+        self._expected.pop(ask.key, None)
         if (overhead := self.overheads.pop(ask, None)) and ask.node:
             self._context.nodes.add_overhead(ask.node, ask, overhead, -1)
             self._recharge(ask)
@@ -148,7 +147,7 @@ class ClaimBook:
             claim.users[owner] = ask
             if ask.node:
                 claim.placed.setdefault(ask)
-        self._review_stand_in(owner)
+        self._review_expected(owner)
 
     def _disown(self, claim: Claim) -> None:
         owner = claim.current.extended_for if claim.current else ""
@@ -161,12 +160,12 @@ class ClaimBook:
             del claim.users[owner]
             claim.placed.pop(ask, None)
             self._context.reclassify(ask)
-        self._review_stand_in(owner)
+        self._review_expected(owner)
 
-    def _review_stand_in(self, owner: str) -> None:
-        if stand_in := self._stand_ins.get(owner):
-            stand_in.superseded = any(claim.written for claim in self._extended.get(owner, ()))
-            self._settle(stand_in)
+    def _review_expected(self, owner: str) -> None:
+        if expected := self._expected.get(owner):
+            expected.superseded = any(claim.written for claim in self._extended.get(owner, ()))
+            self._settle(expected)
 
     def _settle(self, claim: Claim) -> None:
         held, payer, before = claim.held, claim.payer, (claim.full, claim.tenants)
