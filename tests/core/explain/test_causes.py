@@ -275,7 +275,7 @@ def codes_in(path):
         match each:
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=arguments) if name in MAKERS:
                 candidates = [leaf for argument in arguments[MAKERS[name] :][:1] for leaf in ast.walk(argument)]
-            case ast.Tuple(elts=[first, _]) if path.parent.name == "devices" and path.stem in ("explain", "wants"):
+            case ast.Tuple(elts=[first, _]) if path.parent.name == "devices" and path.stem in ("explain", "requests"):
                 candidates = [first]
             case ast.Assign(targets=[ast.Name()], value=ast.Constant(value=str(text)) as value) if "-" in text:
                 candidates = [value] if path.parent.name in ("devices", "state", "plugins", "gangs") else []
