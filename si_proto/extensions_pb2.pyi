@@ -256,6 +256,9 @@ class AskFacts(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     ENDLESS_FIELD_NUMBER: _builtins.int
     WORKLOAD_KIND_FIELD_NUMBER: _builtins.int
+    CONTROLLED_FIELD_NUMBER: _builtins.int
+    UNREADY_FIELD_NUMBER: _builtins.int
+    STARTING_FIELD_NUMBER: _builtins.int
     GANG_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Rises each time the key is sent. With a revision, an Allocation that has no nodeID is pending, even if it was placed."""
@@ -276,6 +279,12 @@ class AskFacts(_message.Message):
     """It is a service's pod, which nothing should wait for."""
     workload_kind: _builtins.str
     """Equal for the pods of a namespace that are likely to run equally long, such as those of one CronJob."""
+    controlled: _builtins.bool
+    """It has a controller, which would make it again after an eviction."""
+    unready: _builtins.bool
+    """Its kubelet says that it is not ready, so a disruption budget may not protect it."""
+    starting: _builtins.bool
+    """It is unready and still in the phase Pending, so no disruption budget protects it."""
     gang: _builtins.str
     """The gang of its application that it belongs to, as GangProgress names it. Its task group is `taskGroupName`."""
     @_builtins.property
@@ -298,11 +307,14 @@ class AskFacts(_message.Message):
         started: _builtins.int = ...,
         endless: _builtins.bool = ...,
         workload_kind: _builtins.str = ...,
+        controlled: _builtins.bool = ...,
+        unready: _builtins.bool = ...,
+        starting: _builtins.bool = ...,
         gang: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "deadline", b"deadline", "endless", b"endless", "gang", b"gang", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "started", b"started", "terminating", b"terminating", "time_limit", b"time_limit", "workload_kind", b"workload_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "controlled", b"controlled", "deadline", b"deadline", "endless", b"endless", "gang", b"gang", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "started", b"started", "starting", b"starting", "terminating", b"terminating", "time_limit", b"time_limit", "unready", b"unready", "workload_kind", b"workload_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,6 +45,8 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     minds_neighbours: bool  # a pod that lands on its node may make that node wrong for it
     repels: bool  # it may make its node wrong for any pod
     time_limit: int = 0
+    unready: bool = False  # its kubelet says so
+    starting: bool = False  # and it is still in the phase Pending
     deadline: int = 0  # of its Job
     gang: str = ""
     priority: int | None = None  # of its PodGroup, which replaces its own
@@ -71,6 +73,8 @@ def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
     )
     allow = annotations.get(ALLOW_PREEMPTION)
     repels = bool(spec.affinity.pod_anti_affinity.required)
+    ready = pod.condition("Ready")
+    unready = ready is not None and ready.status != "True"
     return PodFacts(
         size,
         pod.metadata.labels,
@@ -82,6 +86,8 @@ def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
         repels or bool(rules.host_ports or rules.volumes or rules.topology_spread_constraints),
         repels,
         time_limit=time_limit(pod),
+        unready=unready,
+        starting=unready and pod.status.phase == "Pending",
     )
 
 
@@ -107,6 +113,10 @@ def write_ask(pod: Pod, facts: PodFacts, app_id: str | None) -> si_pb2.Allocatio
         message.applicationID, message.taskGroupName = app_id, facts.task_group
         message.preemptionPolicy.allowPreemptSelf = facts.preemptible
         message.preemptionPolicy.allowPreemptOther = pod.spec.preemption_policy != "Never" and not facts.never_preempts
+        if meta.controller:
+            message.facts.controlled = True
+        if facts.unready:
+            message.facts.unready, message.facts.starting = True, facts.starting
         if facts.gang:
             message.facts.gang = facts.gang
         if "DaemonSet" in owners and (node := _pinned_node(pod)):

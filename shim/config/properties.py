@@ -17,6 +17,9 @@ class QueueProperties:
     priority_offset: int = 0
     preemption_policy: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
+    preempts_within: bool = False
+    min_runtime: float = 0.0
+    consolidation: bool = False
     quota_preemption_delay: float = 0.0  # 0 is off
     gang_timeout: float = 0.0  # 0 is none
     gang_style: Literal["", "Soft", "Hard"] = ""
@@ -32,14 +35,19 @@ def _choice(meanings: Mapping[str, object], any_case: bool = True) -> Callable[[
     return parse
 
 
+_SWITCH = _choice({"enabled": True, "disabled": False})
+
 # The field that each key sets, if any, and its parser.
 _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "application.sort.policy": ("fair", _choice({"fifo": False, "fair": True, "stateaware": False}, any_case=False)),
-    "application.sort.priority": ("sort_by_priority", _choice({"enabled": True, "disabled": False})),
+    "application.sort.priority": ("sort_by_priority", _SWITCH),
     "priority.policy": ("priority_fence", _choice({"default": False, "fence": True})),
     "priority.offset": ("priority_offset", lambda text: parse_integer(text, INT32)),
     "preemption.policy": ("preemption_policy", _choice({word: word for word in ("default", "fence", "disabled")})),
     "preemption.delay": ("preemption_delay", parse_delay),
+    "preemption.within": ("preempts_within", _SWITCH),
+    "preemption.minruntime": ("min_runtime", parse_delay),
+    "consolidation": ("consolidation", _SWITCH),
     "quota.preemption.delay": ("quota_preemption_delay", parse_delay),
     "gang.timeout": ("gang_timeout", parse_delay),
     "gang.style": ("gang_style", _choice({"soft": "Soft", "hard": "Hard"})),

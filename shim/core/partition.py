@@ -69,7 +69,7 @@ class Partition:
         self.amounts = Amounts(self.nodes, self.framework)
         self.backlog = self.new_backlog()
         self.lowest_priority = Column(self.nodes, np.int64, _lowest_priority, self.nodes.occupancy)
-        self.has_opted_out = Column(self.nodes, np.bool_, self._has_opted_out, self.nodes.occupancy)
+        self.latest_start = Column(self.nodes, np.float64, _latest_start, self.nodes.occupancy)
         self.arrivals = 0
         self.subscribe()
         self.configure(document)
@@ -191,8 +191,9 @@ class Partition:
         # What is reserved for a pod, or for its gang, sets it apart from its likes.
         subgroup = gang and (subgroup_of(ask) or topology_of(ask))
         apart = ask.urgent, subgroup, own if own and own.ready else None, ask.reservation
+        replaces = app if self.reservations.lendable and self.reservations.awaits_replacement(app) else None
         standing = (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, ask.priority)
-        return (*standing, apart, self.runtimes.duration(ask), ask.deadline, self.framework.signature(ask))
+        return (*standing, apart, replaces, self.runtimes.duration(ask), ask.deadline, self.framework.signature(ask))
 
     def _reconsider_holder(self, event: ReservationChanged) -> None:
         reservation = event.reservation
@@ -202,14 +203,17 @@ class Partition:
         elif ask := self.asks.get(reservation.holder):
             self.backlog.reclassify(ask)
 
-    def _has_opted_out(self, node: Node) -> bool:
-        return any(ask.app and not ask.preemptible and key in self.asks for key, ask in node.asks.items())
-
 
 def _count_pending(app: Application, ask: Ask, times: int) -> None:
     add_into(app.pending, ask.resources, times)
     for queue in app.queue.lineage:
         add_into(queue.pending, ask.resources, times)
+
+
+def _latest_start(node: Node) -> float:
+    return max(
+        (ask.placed_at for ask in node.asks.values() if ask.app and ask.stays and not ask.reservation), default=0.0
+    )
 
 
 def _lowest_priority(node: Node) -> int:

@@ -26,3 +26,4 @@ class Proposal(Slim, frozen=True):
     work: Work = Work()
     queues: str | None = None
     drains: tuple[Drain, ...] = ()
+    consolidate: bool = False

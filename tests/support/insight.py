@@ -24,7 +24,7 @@ def plan(rig, *objects, **request):
 def fingerprint(rig):
     """Every object that the partition's records reach. The plugins count by their answers, as they keep caches."""
     partition = rig.core.partition
-    skipped = ("lowest_priority", "has_opted_out", "nodes", "document")
+    skipped = ("lowest_priority", "latest_start", "nodes", "document")
     seen = {id(getattr(partition, name)) for name in skipped}
     state = _flatten([partition, rig.core.cycle.gangs, *partition.nodes.by_name.values()], seen)
     book = partition.framework.devices.book

@@ -26,6 +26,7 @@ class PlanRequest(msgspec.Struct, forbid_unknown_fields=True):
     namespace: str = "default"
     queues: str | None = None
     drain: str | list[str] = ""
+    consolidate: bool = False
 
 
 class Planning:
@@ -43,10 +44,12 @@ class Planning:
         self._submissions = submissions = Submissions(cache, manifests)
         work = submissions.work()
         self._has_work = bool(work.asks or submissions.held)
-        if not (self._has_work or self._nodes or request.queues is not None):
+        if not (self._has_work or self._nodes or request.queues is not None or request.consolidate):
             raise UserError("there is nothing to plan: " + ("; ".join(submissions.notes) or "no manifest makes a pod"))
         self._notes = list(submissions.notes)
-        proposal = Proposal(work, request.queues, tuple(self._drain(cache, node) for node in self._nodes))
+        proposal = Proposal(
+            work, request.queues, tuple(self._drain(cache, node) for node in self._nodes), request.consolidate
+        )
         self.query = Query("plan", {"encoded": msgspec.json.encode(proposal).decode()})
 
     def answer(self, found: Record) -> Record:
@@ -62,8 +65,12 @@ class Planning:
             parts.append(_of_queues(found["queueChanges"], found["started"]))
         if self._nodes:
             parts.append(_of_drain(self._nodes, found["drained"]))
-        if self._has_work:
-            parts.append(_of_work(found["pods"]))
+        if self._request.consolidate and (found["moves"] or not self._has_work):
+            parts.append(_of_moves(found["moves"], found["movesFor"]))
+        # Only the pods that the moves are for count as helped by them.
+        helped = found.pop("helped", ())
+        if self._has_work and not all(pod["name"] in helped for pod in found["pods"]):
+            parts.append(_of_work([pod for pod in found["pods"] if pod["name"] not in helped]))
         yes = all(good for good, _ in parts)
         clauses = [clause for _, clause in parts]
         clauses += [f"the drain would break {listed(map(_broken, gangs))}"] if (gangs := found["brokenGangs"]) else []
@@ -95,6 +102,12 @@ def _of_work(pods: list[Record]) -> tuple[bool, str]:
     delays = [pod["afterSeconds"] for pod in placed if "afterSeconds" in pod]
     when = f"once others have left, in {ceil(max(delays))} s at the earliest" if delays else "now"
     return True, f"{_share(len(pods), len(pods))} would start {when}"
+
+
+def _of_moves(moves: list[Record], job: str) -> tuple[bool, str]:
+    if not moves:
+        return False, "no moves would let a waiting job start"
+    return True, f"{plural(len(moves), 'move')} would let {job} start"
 
 
 def _of_drain(nodes: list[str], pods: list[Record]) -> tuple[bool, str]:

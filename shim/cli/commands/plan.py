@@ -32,20 +32,23 @@ def plan(
     ] = None,
     queues: Annotated[Path | None, typer.Option(metavar="FILE", help="A new queue configuration to try.")] = None,
     drain: Annotated[list[str] | None, typer.Option(metavar="NODE", help="A node to drain. May be repeated.")] = None,
+    consolidate: Annotated[
+        bool, typer.Option("--consolidate", help="List the fewest moves that would let a waiting or new job start.")
+    ] = False,
     output: OutputFlag = "text",
 ) -> None:
-    """Dry-run new workloads, a queue configuration or a node drain against the live cluster.
+    """Dry-run new workloads, a queue configuration, a node drain or consolidation against the live cluster.
 
     The exit status is 0 for yes, 1 for no and 2 for an error.
     """
     try:
-        if not (files or queues or drain):
-            raise UserError("give -f FILE, --queues FILE or --drain NODE")
+        if not (files or queues or drain or consolidate):
+            raise UserError("give -f FILE, --queues FILE, --drain NODE or --consolidate")
         objects, notes = _read_manifests(files or [], client.use_namespace(namespace))
         if len(used := {each["metadata"].get("namespace") for each in objects if "metadata" in each} - {None}) == 1:
             client.use_namespace(*used)
         request = {"objects": objects, "drain": drain or [], "queues": queues and read_queues(queues)}
-        answer = client.post("plan", encode_request(request), expect="yes")
+        answer = client.post("plan", encode_request(request | {"consolidate": consolidate}), expect="yes")
     except UserError as error:
         complain(str(error))
         raise typer.Exit(EXIT_ERROR) from None

@@ -24,7 +24,16 @@ def render(plan: Item) -> str:
                 _capped([f"{it['name']}: {some(it['lost'])}" for it in plan["brokenGangs"]]),
             ),
             ("Would start", _placed(plan["pods"])),
-            ("Would not start", _refused(plan["pods"])),
+            (
+                "Moves",
+                _capped(
+                    table(
+                        ["POD", "FROM", "TO"],
+                        [[each["name"], each["from"], each["to"]] for each in plan.get("moves", ())],
+                    )
+                ),
+            ),
+            ("Would not start" + " without them" * bool(plan.get("moves")), _refused(plan["pods"])),
             ("Would be preempted", _capped(victims(plan["victims"]))),
             ("Notes", _capped(plan["notes"])),
         ],
@@ -55,6 +64,8 @@ def _refused(pods: list[Item]) -> list[str]:
     for first, *rest in groups.values():
         lines += [some([pod["name"] for pod in (first, *rest)]), INDENT + first["reason"]]
         lines += [f"{INDENT}no preemption: {first['preemption']}"] if first.get("preemption") else []
+        if "start" in first:
+            lines.append(f"{INDENT}it would be number {first['position']} in its queue, and {first['start']['text']}")
     return _capped(lines)
 
 

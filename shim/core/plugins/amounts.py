@@ -106,6 +106,22 @@ class Amounts:
             return int(copies.sum())
         return int(np.bincount(self._labels.domains(topology_key), copies)[1:].max(initial=0))
 
+    def idle_parts(self, ask: Ask) -> NDArray[np.float64]:
+        """For each node, the part of the ask's needs that no pod uses there, in what it has least of."""
+        needs, parts = self.needs(ask), np.ones(len(self._nodes.slots))
+        for name, amount in needs.amounts:
+            if name not in needs.served:
+                parts = np.minimum(parts, self.by_node(self.idle, name) / float(amount))
+        return parts
+
+    def total_idle(self, name: str) -> float:
+        return float(self.by_node(self.idle, name).sum(dtype=float))
+
+    def part_of(self, node: Node, ask: Ask) -> float:
+        """The largest part of anything on its node that a placed ask holds."""
+        sizes = {**node.capacity, **self._devices.counts(node)} if ask.device_charge else node.capacity
+        return max((min(1.0, held(ask, name) / size) for name, size in sizes.items() if size), default=0.0)
+
     def column(self, dtype: type[S], compute: Callable[[Node], float]) -> Column[S]:
         """For a value that follows a node's pods and devices."""
         return Column(self._nodes, dtype, compute, self._nodes.occupancy, self.restocked)

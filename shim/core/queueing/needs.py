@@ -169,7 +169,8 @@ class NeedTable:
     def _standing(self, eclass: EquivalenceClass, ask: Ask) -> tuple[float, float, float]:
         """What it could borrow by: its duration, its deadline and its priority."""
         outranks_any = ask.urgent or self._reservations.of(ask) or _shifts_priorities(eclass.queue)
-        return eclass.duration, ask.deadline or math.inf, math.inf if outranks_any else ask.priority
+        replaces = ask.app and self._reservations.awaits_replacement(ask.app)
+        return eclass.duration, ask.deadline or math.inf, math.inf if outranks_any or replaces else ask.priority
 
     def _promisers(self, account: Account) -> list[Reservation]:
         return [each for each in self._reservations.lendable if account in each.quota]

@@ -7,6 +7,7 @@ import msgspec
 from shim.config.load import InvalidConfiguration, load
 from shim.config.problems import quote
 from shim.config.spec import QueueConfiguration
+from shim.core.actions.consolidate.moves import MoveSearch
 from shim.core.actions.reclaim.objections import objection
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.applications import ApplicationIntake
@@ -14,14 +15,15 @@ from shim.core.intake.asks import read_ask
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.queueing.classes import EquivalenceClass
-from shim.core.simulation.dry_run import DryRun, dry_run, set_cordoned
+from shim.core.simulation.dry_run import MAX_COST, DryRun, dry_run, set_cordoned
 from shim.core.simulation.explain.records import granted_devices, victim
 from shim.core.simulation.query import Invalid, NotFound, Record, Records
 from shim.core.simulation.queue_changes import queue_changes, snapshot
+from shim.core.simulation.start_times import Ends, Forecast, expected_ends, places_in_line
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.events import AskAdded
-from shim.core.state.pod_groups import Gang, Subgroup, subgroup_of
+from shim.core.state.pod_groups import Gang, Subgroup, pod_group_of, subgroup_of
 from shim.model.plans import MAX_PODS, Drain, Proposal, Work
 from si_proto import si_pb2
 from si_proto.extensions_pb2 import GangProgress
@@ -36,6 +38,7 @@ def plan(core: Core, encoded: str) -> Records:
     document = None if proposal.queues is None else _load(proposal.queues)
     partition = core.partition
     yield from _prepare_selectors(partition, proposal.work)
+    ends = (yield from expected_ends(partition)) if proposal.work.asks else []
     pending = len(partition.backlog.class_of)
     with dry_run(partition) as run:
         record: Record = {}
@@ -50,15 +53,49 @@ def plan(core: Core, encoded: str) -> Records:
         run.run([*new, *drained, *(waiting if document else ())])
         refusals |= _place_foreign(partition, drained)
         outcomes = _Outcomes(run, refusals)
+        pods = [outcomes.of(ask) for ask in new]
         record |= {
-            "pods": [outcomes.of(ask) for ask in new] + rejected,
+            "pods": pods + rejected,
             "drained": [outcomes.of(ask) for ask in drained],
             "brokenGangs": [_broken(*each) for each in broken.items()],
             "started": [outcomes.of(ask) for ask in waiting if document and ask.node and not ask.reservation],
             "victims": [victim(*each) for each in run.evicted_from.items()],
             "cutShort": run.cut_short,
         }
+        left = {ask: outcome for ask, outcome in zip(new, pods, strict=True) if ask in partition.backlog.class_of}
+        if proposal.consolidate:
+            record |= _consolidation(partition, list(left) if new else waiting)
+        if left:
+            _add_expected_starts(run, ends, left)
     yield record
+
+
+def _consolidation(partition: Partition, asks: list[Ask]) -> Record:
+    """For the first of their jobs in line that moves would help. Any pod that could move counts, whatever its queue."""
+    backlog, budget = partition.backlog, MAX_COST
+    backlog.settle()
+    for eclass in sorted(filter(None, dict.fromkeys(map(backlog.class_of.get, asks))), key=backlog.position):
+        if budget > 0 and eclass.obstacle and eclass.obstacle.lacks_room:
+            group = pod_group_of(eclass.head()[1])
+            search = MoveSearch(partition, group, lambda _: True)
+            if (found := search.run()) and found.moves:
+                moves = [
+                    {"name": repr(ask), "from": origin.name, "to": to.node.name} for ask, origin, to in found.moves
+                ]
+                return {"moves": moves, "movesFor": str(group), "helped": [repr(ask) for ask in found.places]}
+            budget -= search.cost
+    return {"moves": [], "movesFor": "", "helped": []}
+
+
+def _add_expected_starts(run: DryRun, ends: Ends, outcomes: dict[Ask, Record]) -> None:
+    """The dry run goes on in time, so this comes last."""
+    positions = places_in_line(run.partition)
+    for ask, outcome in outcomes.items():
+        outcome["position"] = ask.app and positions.get(ask.app)
+    forecast = Forecast(run, ends)
+    forecast.run(outcomes)
+    for ask, outcome in outcomes.items():
+        outcome["start"] = forecast.record(ask)
 
 
 def _prepare_selectors(partition: Partition, work: Work) -> Iterator[None]:

@@ -4,6 +4,7 @@ It supposes that no more work arrives, and that pods of which nothing is known n
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ from shim.core.actions.backfill.timeline import UNKNOWN, Timeline
 from shim.core.partition import Partition
 from shim.core.simulation.dry_run import DryRun, dry_run
 from shim.core.simulation.query import Record, Work
+from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.events import Scheduled
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import pod_group_of
+from shim.core.state.queues import Queue
 from shim.model.times import rfc3339
 from shim.util.text import listed
 
@@ -45,12 +48,12 @@ def expected_ends(partition: Partition) -> Work[Ends]:
 
 
 class Forecast:
-    """Make it before the dry run places anything."""
-
     def __init__(self, run: DryRun, ends: Ends) -> None:
         self._run, self._timeline = run, Timeline(run.partition)
-        self._ends = ends
-        heapq.heapify(ends)
+        placed = [(end, ask.arrival, ask) for ask in run.placed_at if (end := self._timeline.end(ask)) < UNKNOWN]
+        # A drained pod has been placed anew.
+        self._ends = [each for each in ends if each[2] not in run.placed_at] + placed
+        heapq.heapify(self._ends)
         self._ended: list[tuple[Ask, Node]] = []
         self._starts: dict[Ask, _Start] = {}
         run.partition.bus.on(Scheduled, self._scheduled)
@@ -124,6 +127,16 @@ def expected_starts(partition: Partition) -> Work[tuple[dict[str, Record], int]]
         firsts = {pod_group_of(ask).app.id: ask for ask in reversed(pods)}
         forecast.run(firsts.values())
         return {name: forecast.record(ask) for name, ask in firsts.items()}, budget - run.budget + len(pods)
+
+
+def places_in_line(partition: Partition) -> dict[Application, int]:
+    """Of each application with waiting pods, among those of its queue."""
+    backlog, counts, positions = partition.backlog, Counter[Queue](), {}
+    backlog.settle()
+    for app in sorted((app for app in partition.apps.active.values() if app.pending), key=backlog.app_rank):
+        counts[app.queue] += 1
+        positions[app] = counts[app.queue]
+    return positions
 
 
 def _is_bound_to_end(ask: Ask) -> bool:

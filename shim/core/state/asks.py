@@ -51,6 +51,9 @@ class Ask:
     preemptible: bool = False
     time_limit: int = 0  # in seconds from its start
     deadline: int = 0  # in seconds since the epoch
+    controlled: bool = False  # something would make it again after an eviction
+    unready: bool = False
+    starting: bool = False  # it is unready, and in the phase Pending
     endless: bool = False  # it belongs to a service
     workload_kind: str = ""
     revision: int = 0
@@ -94,3 +97,9 @@ def all_tags(ask: Ask) -> dict[str, str]:
     named = {NAMESPACE_TAG: ask.namespace, POD_NAME_TAG: ask.name, CREATED_TAG: ask.created_tag}
     labels = {LABEL_TAG_PREFIX + key: value for key, value in ask.labels.items()}
     return {**{tag: value for tag, value in named.items() if value}, **labels, **ask.tags}
+
+
+def is_driver(ask: Ask) -> bool:
+    """A first pod that pods of another size follow. It may wait for those, and they are lost without it."""
+    app = ask.app
+    return bool(ask.originator and app and next(reversed(app.asks.values())).resources != ask.resources)

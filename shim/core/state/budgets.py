@@ -26,10 +26,12 @@ class Budgets:
             del self._by_namespace[namespace]
 
     def covering(self, ask: Ask) -> list[PodDisruptionBudget]:
+        """Those that the Eviction API would hold against the pod's eviction."""
         budgets = self._by_namespace.get(ask.namespace)
-        if not budgets or ask.reservation:
+        if not budgets or ask.reservation or ask.starting:
             return []
-        return [each for each in budgets.values() if each.spec.selector and each.spec.selector.matches(ask.labels)]
+        found = [each for each in budgets.values() if each.spec.selector and each.spec.selector.matches(ask.labels)]
+        return [] if ask.unready and len(found) == 1 and found[0].lets_unready_pods_go else found
 
     def allowance(self, budget: PodDisruptionBudget, chosen: list[Ask]) -> int:
         """`chosen` are the victims whose evictions the budget may not show yet."""

@@ -33,6 +33,7 @@ class Reason(Enum):
     PREEMPTION = auto()  # victims were evicted for it. Only an earlier preemptor may borrow it
     BACKFILL = auto()  # its holder was passed over. Work that outranks it, or will be gone in time, may borrow it
     NOMINATION = auto()  # another scheduler preempts for its pod. Work of a higher priority may borrow it
+    MOVE = auto()  # for the replacement of a pod that is moved. Its application, or a higher priority, may use it
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +85,7 @@ class Reservations:
         self.by_holder: dict[Holder, Reservation] = {}
         self.lendable: dict[Reservation, None] = {}
         self.awaiting: dict[str, tuple[Reservation, ...]] = {}  # by the key of a pod that is in their way
+        self.reclaimers: dict[str, None] = {}  # the keys of preemptors that took a queue below a guarantee
         self._opened = 0
 
     @property
@@ -94,9 +96,12 @@ class Reservations:
         """That of a waiting ask, or of the gang that it waits with."""
         return self.by_holder.get(holder_of(ask)) if self.by_holder else None
 
-    def open(self, ask: Ask, reason: Reason, now: float) -> Reservation:
+    def awaits_replacement(self, app: Application) -> bool:
+        return any(each.reason is Reason.MOVE and each.app is app for each in self.lendable)
+
+    def open(self, ask: Ask, reason: Reason, now: float, holder: Holder | None = None) -> Reservation:
         """One that the ask has already stays in force, and comes back if the new one is closed before it is ready."""
-        holder = holder_of(ask)
+        holder = holder or holder_of(ask)
         self._opened += 1
         reservation = Reservation(holder, reason, ask.app, ask.priority, now, serial=self._opened)
         reservation.displaced, self.by_holder[holder] = self.by_holder.get(holder), reservation
@@ -118,6 +123,7 @@ class Reservations:
             node=None,
             grants={},
             device_charge={},
+            preempted=False,
         )
         self._transaction.track(placeholder, tuple([each for each in ask.plugins if each.applies_to(placeholder)]))
         reservation.placeholders[placeholder.key] = placeholder
@@ -241,8 +247,8 @@ def holder_of(ask: Ask) -> Holder:
 
 def _outranks(ask: Ask, own: Reservation | None, other: Reservation) -> bool:
     assert ask.app
-    if other.app is None:
-        return ask.priority > other.priority
+    if other.app is None or other.reason is Reason.MOVE:
+        return ask.priority > other.priority or ask.app is other.app
     if ask.urgent or (own and own.preempting):
         return True
     ours, theirs = ask.app.queue, other.app.queue

@@ -9,11 +9,11 @@ from shim.config.problems import quote, suggestion
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
-from shim.core.simulation.start_times import expected_starts
+from shim.core.simulation.start_times import expected_starts, places_in_line
 from shim.core.state.applications import Application, AppState
 from shim.core.state.lifecycle import EndedApplication
 from shim.core.state.pod_groups import Subgroup
-from shim.core.state.queues import INT32_MIN, Queue
+from shim.core.state.queues import INT32_MIN
 from shim.core.state.reservations import used
 from shim.core.views.asks import allocation_record, request_record, reservation_for
 from shim.core.views.demand import app_demand, backfill_reservations, live_asks
@@ -69,7 +69,7 @@ def app_summaries(core: Core, queue: str = "", ended: bool = False) -> Records:
     for past in list(partition.apps.ended) if ended else ():
         within = top.parent is None or f"{past.queue}.".startswith(f"{top.path}.")
         yield _summary(past, past.queue) | {"message": past.message} if within else None
-    starts, positions = (yield from _expected_starts(core)), _positions(partition)
+    starts, positions = (yield from _expected_starts(core)), places_in_line(partition)
     for app in _live(partition, partition.apps.active.values()):
         line = {"position": positions.get(app), "start": starts.get(app.id) if app in positions else None}
         yield (yield from _active_summary(partition, app)) | line if top in app.queue.lineage else None
@@ -82,16 +82,6 @@ def _expected_starts(core: Core) -> Work[dict[str, Record]]:
         starts, cost = (yield from expected_starts(core.partition)) if core.partition.backlog.class_of else ({}, 0)
         _forecasts[core] = core.partition.timers.now + max(0, cost - FREE_COST) * SECONDS_PER_COST, starts
     return starts
-
-
-def _positions(partition: Partition) -> dict[Application, int]:
-    """Of each application with waiting pods, among those of its queue."""
-    backlog, counts, positions = partition.backlog, Counter[Queue](), {}
-    backlog.settle()
-    for app in sorted((app for app in partition.apps.active.values() if app.pending), key=backlog.app_rank):
-        counts[app.queue] += 1
-        positions[app] = counts[app.queue]
-    return positions
 
 
 def app_namespaces(core: Core, name: str) -> Records:

@@ -53,7 +53,7 @@ def test_a_victim_keeps_its_guarantee_and_so_does_its_parent():
 
 
 def test_a_queue_within_its_guarantee_gives_nothing():
-    arena = full_of(*guests(1), queues=(OWNER, queue("guest", guaranteed={"example.com/fpga": 1})))
+    arena = full_of(*guests(1), queues=(OWNER, queue("guest", guaranteed={"vcore": 1})))
     assert arena.contend(pod("a", "owner")) == []
 
 

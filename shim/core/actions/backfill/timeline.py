@@ -12,6 +12,7 @@ from shim.core.partition import Partition
 from shim.core.plugins.amounts import Needs, held
 from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask, footprint
+from shim.core.state.asks import is_driver as is_driver
 from shim.core.state.columns import Column
 from shim.core.state.nodes import Node
 from shim.core.state.queues import Queue, leaves_in_use
@@ -136,9 +137,3 @@ def _give_back(free: dict[str, int], ask: Ask, amount_of: Callable[[Ask, str], i
 
 def _charged(ask: Ask, name: str) -> int:
     return ask.resources.get(name, 0) + ask.device_charge.get(name, 0)
-
-
-def is_driver(ask: Ask) -> bool:
-    """A first pod that pods of another size follow. It may wait for those, so waiting for it could deadlock."""
-    app = ask.app
-    return bool(ask.originator and app and next(reversed(app.asks.values())).resources != ask.resources)

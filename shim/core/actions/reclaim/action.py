@@ -40,6 +40,7 @@ class Reclaim(Action):
     def __init__(self, partition: Partition) -> None:
         super().__init__(partition)
         self._evictions = Evictions(partition)
+        self._evictions.subscribe()
         QuotaPreemption(partition, self._evictions)
         self._memo = Memo()
         self._due: Ranking[EquivalenceClass] = Ranking()

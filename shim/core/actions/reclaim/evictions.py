@@ -31,6 +31,10 @@ class PreemptionFailed(NamedTuple):
 class Evictions:
     def __init__(self, partition: Partition) -> None:
         self._partition = partition
+
+    def subscribe(self) -> None:
+        """One instance follows all preemptions, whichever action began them."""
+        partition = self._partition
         partition.bus.on(AskGone, self._gone)
         partition.bus.on(VictimStays, self._victim_stays)
         partition.bus.on(ReservationChanged, self._closed)
@@ -46,6 +50,8 @@ class Evictions:
         partition.reservations.make_ready(reservation)
 
     def preempt_for(self, reservation: Reservation, policy: Policy, victims: list[Ask]) -> None:
+        if policy.undercuts:
+            self._partition.reservations.reclaimers.update(dict.fromkeys(reservation.nominees))
         if victims:
             self.evict(victims, f"preempted for {policy.group} of queue {policy.app.queue.path}: {policy.grounds}")
             names = listed(
@@ -81,6 +87,7 @@ class Evictions:
                 self._give_up(reservation)
 
     def _gone(self, event: AskGone) -> None:
+        self._partition.reservations.reclaimers.pop(event.ask.key, None)
         for reservation in self._partition.reservations.stop_waiting_for(event.ask.key):
             if reservation.preempting and not reservation.awaited:
                 self._set_deadline(reservation)

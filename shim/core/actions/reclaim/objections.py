@@ -25,8 +25,9 @@ def bar_to_preemption(partition: Partition, ask: Ask, diagnosis: Diagnosis) -> s
         return "its preemptionPolicy is Never"
     if not (ask.required_node or partition.queues.spec.preemption):
         return "preemption is disabled in the partition"
-    if not (ask.required_node or any(queue.guaranteed for queue in ask.app.queue.lineage)):
-        return f"queue {ask.app.queue.path} has no guarantee"
+    leaf = ask.app.queue
+    if not (ask.required_node or leaf.properties.preempts_within or any(queue.guaranteed for queue in leaf.lineage)):
+        return f"queue {leaf.path} has no guarantee"
     curable = (_CLAIM_IN_USE,) if ask.required_node else (_CLAIM_IN_USE, "queue-max", QUOTA_RESERVED)
     if diagnosis.lacks_room or (diagnosis.blocker and diagnosis.blocker.code in curable):
         return ""
@@ -53,7 +54,7 @@ def _why_no_victims(partition: Partition, policy: Policy, ask: Ask) -> str:
     pods = list(islice((other for node in nodes for other in node.asks.values()), MAX_PODS_WEIGHED))
     if not pods:
         return "no pod runs on a node that it could use"
-    selection = policy.selection(opted_out=True)
+    selection = policy.selection()
     eligible: set[Ask] = set()
     refusals: dict[Ask, str] = {}
     for other in pods:

@@ -1,10 +1,12 @@
-"""Who must make way in a search for room, and on what grounds."""
+"""Who must make way for a preemptor, and on what grounds."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable
 
-from shim.core.actions.reclaim.rules import VictimRules, exceeded_max
-from shim.core.actions.reclaim.victims import Bundle, Selection, victims_for_quota
+from shim.core.actions.reclaim.for_quota import victims_for_quota
+from shim.core.actions.reclaim.rules import Demand, VictimRules, exceeded_max
+from shim.core.actions.reclaim.victims import Bundle, Resort, Selection, Terms, pods_of
 from shim.core.partition import Partition
 from shim.core.state.accounts import over_quota
 from shim.core.state.asks import Ask, footprint
@@ -25,10 +27,14 @@ class Policy(ABC):
         self._priority = min(member.priority for member in self.members)
         self._marked: dict[Node, dict[Ask, None]] = {}
         self.grounds = ""  # for the events
+        self.undercuts = False  # the victims take their queue below a guarantee
 
+    @property
     @abstractmethod
-    def selection(self, *, opted_out: bool) -> Selection:
-        """A fresh one, which takes pods that opted out of preemption or not."""
+    def terms(self) -> Terms: ...
+
+    def selection(self, resort: Resort = Resort.OPTED_OUT, deferred: set[Resort] | None = None) -> Selection:
+        return Selection(self._partition, self.terms, resort, deferred)
 
     def objection(self) -> str:
         """Why no search should begin, if none should."""
@@ -79,32 +85,34 @@ class Policy(ABC):
 
     def _may_borrow(self, reservation: Reservation) -> bool:
         reason = reservation.reason
-        return reason is Reason.BACKFILL or (reason is Reason.NOMINATION and self._priority > reservation.priority)
+        return reason is Reason.BACKFILL or (
+            reservation in self._partition.reservations.lendable and self._priority > reservation.priority
+        )
 
 
 class Guarantee(Policy):
-    """A queue that is short of its guarantee takes from queues that are above theirs."""
+    """A queue that is short of its guarantee takes from queues that have borrowed. Some may also preempt within."""
 
     def __init__(self, partition: Partition, group: PodGroup) -> None:
         super().__init__(partition, group)
-        self._demand = partition.amounts.least_demand(self.members)
+        amounts, lineage = partition.amounts.least_demand(self.members), self.app.queue.lineage
+        guaranteed = tuple(name for name in amounts if any(name in queue.guaranteed for queue in lineage))
+        self._demand = Demand(amounts, (), guaranteed)
         self._rules = VictimRules(self.app.queue, self._priority, self._demand)
         self.grounds = self._rules.entitlement.words if self._rules.entitlement else ""
+        if not self.objection():
+            self._demand = self._demand._replace(lacking=self._lacking())
+            self._rules = VictimRules(self.app.queue, self._priority, self._demand)
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self._rules.protectors, self._demand, self.members[0])
 
     def objection(self) -> str:
-        leaf, entitlement = self.app.queue, self._rules.entitlement
         if not all(member.may_preempt for member in self.members):
             return "the preemptionPolicy of a member of its gang is Never"
-        if not entitlement:
-            return f"queue {leaf.path} is guaranteed nothing that it asks for"
-        if not entitlement.holds:
-            return entitlement.words
-        if self._rules.fence is leaf:
-            return f"queue {leaf.path} is a fence, and no pod preempts within its own queue"
-        return LIMITED if self._is_limited() else ""
-
-    def selection(self, *, opted_out: bool) -> Selection:
-        return Selection(self._partition, self._rules.protectors, self._demand, opted_out=opted_out)
+        objection = "" if self.app.queue.properties.preempts_within else self._objection_beyond_its_queue()
+        return objection or (LIMITED if self._is_limited() else "")
 
     def reaches(self, priority: int) -> bool:
         return self._rules.reach(priority)
@@ -129,18 +137,51 @@ class Guarantee(Policy):
                 excess[name] = max(amount, excess.get(name, 0))
         if not excess:
             return []
-        return victims_for_quota(self._rules.fence, excess, self.selection(opted_out=True), self._partition.terminating)
+        return victims_for_quota(self._rules.fence, excess, self.selection(), self._partition.terminating)
 
     def allows(self, placeholders: list[Ask], bundles: list[Bundle]) -> bool:
         charged = _charged(placeholders)
-        rules = VictimRules(self.app.queue, self._priority, charged)
-        selection = Selection(self._partition, rules.protectors, charged, opted_out=True)
-        return not any(map(selection.admit, bundles))
+        demand = self._demand._replace(amounts=charged)
+        rules = VictimRules(self.app.queue, self._priority, demand)
+        selection = Selection(self._partition, Terms(rules.protectors, demand, self.members[0]))
+        if any(map(selection.admit, bundles)):
+            return False
+        self.undercuts, leaf = selection.undercuts, self.app.queue
+        if bundles and all(ask.app and ask.app.queue is leaf for ask in pods_of(bundles)):
+            self.grounds = f"it has a higher priority in queue {leaf.path}"
+        return True
+
+    def _objection_beyond_its_queue(self) -> str:
+        leaf, entitlement = self.app.queue, self._rules.entitlement
+        if not entitlement:
+            return f"queue {leaf.path} is guaranteed nothing that it asks for"
+        if not entitlement.holds:
+            return entitlement.words
+        return (
+            f"queue {leaf.path} is a fence, and preemption.within is not enabled" if self._rules.fence is leaf else ""
+        )
+
+    def _lacking(self) -> tuple[str, ...]:
+        """If no one resource is to blame, they all are."""
+        amounts, demand = self._partition.amounts, self._demand.amounts
+        lacking = {name for queue in self.app.queue.lineage for name in exceeded_max(queue, demand)}
+        counts = Counter(member.task_group for member in self.members)
+        for member in {member.task_group: member for member in self.members}.values():
+            needs = amounts.needs(member)
+            for need in needs.amounts:
+                if (
+                    amounts.places(member, needs._replace(amounts=(need,)), "", borrowing=False)
+                    < counts[member.task_group]
+                ):
+                    lacking.add(need[0])
+        # The same devices count under several names.
+        devices = any("/" in name for name in lacking)
+        return tuple(name for name in demand if not lacking or name in lacking or (devices and "/" in name))
 
     def _is_limited(self) -> bool:
         """By a number of applications, or by a user's or group's limit."""
-        limits = (account for account in self.app.accounts if not account.is_queue)
-        spent = any(self._demand.get(name, 0) > limit.room(name) for limit in limits for name in limit.max)
+        limits, demand = (account for account in self.app.accounts if not account.is_queue), self._demand.amounts
+        spent = any(demand.get(name, 0) > limit.room(name) for limit in limits for name in limit.max)
         return spent or over_quota(self.app, {}) is not None
 
 
@@ -151,8 +192,9 @@ class RequiredNode(Policy):
         super().__init__(partition, group)
         self.grounds = f"it can run only on {self.members[0].required_node}"
 
-    def selection(self, *, opted_out: bool) -> Selection:
-        return Selection(self._partition, self._protectors, {}, opted_out=opted_out)
+    @property
+    def terms(self) -> Terms:
+        return Terms(self._protectors, Demand({}), honours_min_runtime=False)
 
     def _protectors(self, victim: Ask) -> Side | str:
         return () if victim.priority <= self._priority else "of higher priority"

@@ -1,10 +1,16 @@
-"""YuniKorn's rules for victims: who may take from whom. Only the queues below their common ancestor have a say."""
+"""Who may take from whom. Only the queues below their common ancestor have a say."""
 
 from typing import NamedTuple
 
 from shim.core.state.asks import Ask
 from shim.core.state.queues import Queue, Side, leaves_in_use, priority_through, side_of
 from shim.model.resources import Resources, spell_amount
+
+
+class Demand(NamedTuple):
+    amounts: Resources
+    lacking: tuple[str, ...] = ()  # the names that no node, or no quota, has enough of
+    guaranteed: tuple[str, ...] = ()  # the names that the asker's queues are guaranteed
 
 
 class Entitlement(NamedTuple):
@@ -30,25 +36,56 @@ def exceeded_max(queue: Queue, demand: Resources) -> dict[str, int]:
     return {name: amount for name, amount in excess.items() if amount > 0}
 
 
-def spares(queue: Queue, taken: Resources, amounts: Resources, demand: Resources) -> bool:
+def spares(queue: Queue, taken: Resources, amounts: Resources, demand: Demand) -> bool:
     """Whether a queue that has given up `taken` stays at its guarantee without `amounts` too.
 
     It must be above its guarantee, if possible in something that the victim uses, and may fall below it in nothing.
     Where it is short already it may get shorter, as few queues fill all their guarantees, but not in a wanted device.
     """
-    surplus = {name: staying(queue, name) - taken.get(name, 0) - least for name, least in queue.guaranteed.items()}
+    surplus = _surplus(queue, taken)
     used = [name for name in surplus if name in amounts]
     for name in used:
-        if surplus[name] < amounts[name] and (surplus[name] >= 0 or ("/" in name and name in demand)):
+        if surplus[name] < amounts[name] and (surplus[name] >= 0 or (_is_device(name) and name in demand.amounts)):
             return False
     return any(surplus[name] > 0 for name in used or surplus)
+
+
+def has_borrowed(queue: Queue, taken: Resources, amounts: Resources, demand: Demand, *, whole_gang: bool) -> bool:
+    """Whether `amounts` hold something that the asker lacks, and that the queue has beyond its own guarantee of it.
+
+    Its guarantees of other things then give way, if the asker has no quarrel with them or they are worth less.
+    A gang goes whole even if only a part of it is borrowed.
+    """
+    surplus = _surplus(queue, taken)
+    short = [name for name, left in surplus.items() if left < amounts.get(name, left) and not (whole_gang and left > 0)]
+    lacks_devices = any(map(_is_device, demand.lacking))
+
+    def gives_way(name: str, wanted: str) -> bool:
+        if _is_device(name):
+            return surplus[name] < 0 and not lacks_devices
+        return _is_device(wanted) or (surplus[name] < 0 and name not in demand.lacking)
+
+    for name in demand.lacking:
+        if name in amounts and (name in demand.guaranteed or (whole_gang and name in surplus)):
+            borrowed = surplus.get(name, staying(queue, name) - taken.get(name, 0))
+            if borrowed >= (1 if whole_gang else amounts[name]) and all(gives_way(each, name) for each in short):
+                return True
+    return False
+
+
+def _surplus(queue: Queue, taken: Resources) -> dict[str, int]:
+    return {name: staying(queue, name) - taken.get(name, 0) - least for name, least in queue.guaranteed.items()}
+
+
+def _is_device(resource: str) -> bool:
+    return "/" in resource
 
 
 class VictimRules:
     """For one pod or gang. Its own queues are read once, so that the room which a search keeps does not count twice."""
 
-    def __init__(self, leaf: Queue, priority: int, demand: Resources) -> None:
-        self._leaf, self._priority = leaf, priority
+    def __init__(self, leaf: Queue, priority: int, wanted: Demand) -> None:
+        self._leaf, self._priority, self._demand, demand = leaf, priority, wanted, wanted.amounts
         lineage = leaf.lineage
         self.fence = next((queue for queue in lineage if _fences(queue, demand)), lineage[-1])
         self._entitlements = [_entitlement(lineage[:length], demand) for length in range(len(lineage) + 1)]
@@ -72,12 +109,13 @@ class VictimRules:
         if isinstance(standing, str):
             return standing
         if priority_through(standing.victim_side, priority) > standing.priority:
-            return "of higher priority"
+            return "of no lower priority" if leaf is self._leaf else "of higher priority"
         return standing.victim_side
 
     def _weigh(self, leaf: Queue) -> _Standing | str:
         if leaf is self._leaf:
-            return "in the same queue"
+            within = leaf.properties.preempts_within and leaf.properties.preemption_policy != "disabled"
+            return _Standing(self._priority - 1, ()) if within else "in the same queue"
         if self.fence not in leaf.lineage:
             return f"outside the fence of queue {self.fence.path}"
         if leaf.properties.preemption_policy == "disabled":
@@ -89,7 +127,11 @@ class VictimRules:
         if not entitlement.holds:
             return f"out of reach, as {entitlement.words}"
         for queue in victim_side:
-            if queue.guaranteed and not spares(queue, {}, {}, {}):
+            surplus = _surplus(queue, {})
+            unguaranteed = (
+                name for name in self._demand.lacking if name in self._demand.guaranteed and name not in surplus
+            )
+            if surplus and max(surplus.values()) <= 0 and not any(staying(queue, name) for name in unguaranteed):
                 return f"within the guarantee of queue {queue.path}"
         return _Standing(priority_through(asker_side, self._priority), victim_side)
 

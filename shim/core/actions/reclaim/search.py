@@ -8,7 +8,7 @@ import numpy as np
 
 from shim.core.actions.reclaim.on_node import MAX_FRUITLESS_NODES, MAX_NODES_PER_ROUND, NodeSearch, NodeVictims
 from shim.core.actions.reclaim.policies import Policy
-from shim.core.actions.reclaim.victims import Bundle, pods_of
+from shim.core.actions.reclaim.victims import Bundle, Resort, pods_of
 from shim.core.gangs.fitting import by_level
 from shim.core.partition import Partition
 from shim.core.plugins.framework import Confinement
@@ -18,11 +18,16 @@ from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask, Node
 from shim.core.state.reservations import Reservation, shared_claims
 from shim.util.caches import LRU
+from shim.util.ranking import Rank
 
 Steps = Generator[None, None, bool]
 
 MAX_REMEMBERED_SIGNATURES = 64
 NODES_PER_STEP = 16
+# Topology domains are compared until so many members have been placed in them.
+MAX_MEMBERS_WEIGHED = 128
+# Nodes whose latest pods started within so long of each other count as equally young.
+AGE_STEP_SECONDS = 600
 # Each check for a needless victim places all the members again, so it is skipped for the largest gangs.
 MAX_RECHECKED_PLACEMENTS = 16_384
 
@@ -32,6 +37,7 @@ class Memo:
 
     def __init__(self) -> None:
         self.cursor = 0  # the index of the node at which to begin
+        self.failed = False
         self.victims: dict[Hashable, int] = {}  # how many the last choice took, by the signature of its ask
         self._spent: LRU[Hashable, dict[Node, int]] = LRU(MAX_REMEMBERED_SIGNATURES)
 
@@ -102,12 +108,34 @@ class Search:
         self._back_to(0, 0)
 
     def _place_level(self, level: Level, within: Confinement | None) -> Steps:
-        mark = (len(self._bundles), len(self._placed))
-        for domain in self._partition.domains.choices(level, within, by_free_capacity=False):
+        """In the domain whose victims cost the least, of the likeliest few that work."""
+        mark, costs = (len(self._bundles), len(self._placed)), list[tuple[Rank, Confinement]]()
+        domains = list(self._partition.domains.choices(level, within, by_free_capacity=False))
+        anywhere = [domains.pop()] if domains[-1] is within else []
+        for domain in self._idlest_first(level.members, domains):
             if (yield from self._place_all(level, domain)):
+                if len(self._bundles) == mark[0] or len(domains) == 1:
+                    return True
+                victims = pods_of(self._bundles[mark[0] :])
+                self._back_to(*mark)
+                costs.append((self.policy.selection().cost([ask for ask in victims if ask.node]), domain))
+                if len(costs) > 1 and len(costs) * len(level.members) >= MAX_MEMBERS_WEIGHED:
+                    break
+            self._back_to(*mark)
+        for choice in [*(domain for _, domain in sorted(costs, key=lambda each: each[0])), *anywhere]:
+            if (yield from self._place_all(level, choice)):
                 return True
             self._back_to(*mark)
         return False
+
+    def _idlest_first(self, members: list[Ask], domains: list[Confinement | None]) -> list[Confinement]:
+        """By how much of the members' needs the best nodes of each have idle."""
+        if len(domains) < 2:
+            return list(filter(None, domains))
+        idle = self._partition.amounts.idle_parts(members[0]) * self._partition.framework.could_ever(members[0])
+        return sorted(
+            filter(None, domains), key=lambda each: -np.sort(idle[np.flatnonzero(each[0])])[-len(members) :].sum()
+        )
 
     def _place_all(self, level: Level, domain: Confinement | None) -> Steps:
         for inner in level.inner.values():
@@ -125,13 +153,14 @@ class Search:
         placeholder = partition.reservations.add_placeholder(self.reservation, member, self._shared, self._arrival)
         # In a large cluster, a node that is as cheap to clear as the last one will do.
         signature, large = partition.framework.signature(member), len(partition.nodes.by_name) > MAX_NODES_PER_ROUND
-        good_enough = self._memo.victims.get(signature, 1) if large else 1
+        good_enough = self._memo.victims.get(signature, 1) if large else 0
         on_node = NodeSearch(partition, member, placeholder, policy.headroom(member), policy.going, good_enough)
         choice = self._as_it_is(on_node, domain) or (yield from self._once_vacated(on_node, domain))
         choice = choice or (yield from self._clear(on_node, domain))
         if choice is None:
-            self._memo.cursor += MAX_FRUITLESS_NODES
+            self._memo.cursor, self._memo.failed = self._memo.cursor + MAX_FRUITLESS_NODES, True
             return False
+        self._memo.failed = False
         if choice.bundles:
             self._memo.cursor, self._memo.victims = choice.node.index, {signature: len(pods_of(choice.bundles))}
         self._choose(choice.bundles)
@@ -164,15 +193,18 @@ class Search:
         return None
 
     def _clear(self, on_node: NodeSearch, domain: Confinement | None) -> Generator[None, None, NodeVictims | None]:
-        """Pods that opted out are considered only once all nodes have failed without them."""
-        member, selection = on_node.ask, self.policy.selection
-        choice = yield from on_node.search(self._candidates(member, domain), partial(selection, opted_out=False))
-        if choice or not self._partition.has_opted_out.values().any():
-            return choice
-        return (yield from on_node.search(self._candidates(member, domain), partial(selection, opted_out=True)))
+        """A later resort is tried only once all nodes have failed without it, and if it offers any more victims."""
+        resort: Resort | None = Resort.PLAIN
+        deferred: set[Resort] = set()
+        while resort is not None:
+            selection = partial(self.policy.selection, resort, deferred)
+            if choice := (yield from on_node.search(self._candidates(on_node.ask, domain), selection)):
+                return choice
+            resort = min((each for each in deferred if each > resort), default=None)
+        return None
 
     def _candidates(self, member: Ask, domain: Confinement | None) -> Iterator[Node]:
-        """Nodes with the lowest priorities first, going round from where the last search ended."""
+        """Nodes with the lowest priorities and the youngest pods first, going round from where the last search ended."""
         table, usable = self._partition.nodes, self._usable(member, domain)
         for resource, amount in member.resources.items():
             # A resource that the node does not list may be served by devices.
@@ -180,7 +212,9 @@ class Search:
         if not (indexes := np.flatnonzero(usable)).size:
             return iter(())
         lowest = self._partition.lowest_priority.values()[indexes]
-        order = np.lexsort([(indexes - self._memo.cursor) % len(usable), lowest])
+        # After a failure age must not count, or the same nodes would be tried again and again.
+        age = (self._partition.timers.now - self._partition.latest_start.values()[indexes]) // AGE_STEP_SECONDS
+        order = np.lexsort([(indexes - self._memo.cursor) % len(usable), age * (not self._memo.failed), lowest])
         reaches = cache(self.policy.reaches)
         within_reach = takewhile(lambda at: reaches(int(lowest[at])), order)
         return filter(None, (table.slots[indexes[at]] for at in within_reach))

@@ -1,14 +1,16 @@
 """Gathers victims one bundle at a time, within guarantees and disruption budgets. A bundle goes together or stays."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import NamedTuple
 
-from shim.core.actions.reclaim.rules import spares
+from shim.core.actions.reclaim.rules import Demand, has_borrowed, spares
 from shim.core.partition import Partition
-from shim.core.state.asks import Ask, footprint
+from shim.core.state.asks import Ask, footprint, is_driver
 from shim.core.state.pod_groups import Subgroup, gang_of, subgroup_of
-from shim.core.state.queues import INT32_MIN, Queue, Side, leaves_in_use
-from shim.core.state.terminating import TerminatingPods
+from shim.core.state.queues import INT32_MIN, Queue, Side
 from shim.model.resources import Resources, add_into
 from shim.util.ranking import Rank
 
@@ -16,9 +18,31 @@ from shim.util.ranking import Rank
 Bundle = list[Ask]
 Protectors = Callable[[Ask], Side | str]
 
+# Any eviction costs as much as a whole node working for this long. So a few old pods can be dearer than many young ones.
+EVICTION_NODE_SECONDS = 120.0
+
 
 def pods_of(bundles: Iterable[Bundle]) -> list[Ask]:
     return list(dict.fromkeys(ask for bundle in bundles for ask in bundle))
+
+
+class Resort(IntEnum):
+    """Each kind of victim is considered only when those before it would not do."""
+
+    PLAIN = 0
+    OWN_QUEUE = 1
+    DRIVER = 2
+    WHOLE_GANG = 3
+    OPTED_OUT = 4
+
+
+class Terms(NamedTuple):
+    """What all the selections of one search have in common."""
+
+    protectors: Protectors
+    demand: Demand
+    asker: Ask | None = None
+    honours_min_runtime: bool = True
 
 
 class Selection:
@@ -27,12 +51,17 @@ class Selection:
     A refusal is a phrase that reads well after a count of pods.
     """
 
-    def __init__(self, partition: Partition, protectors: Protectors, demand: Resources, *, opted_out: bool) -> None:
-        self._partition, self._protectors, self._demand, self._opted_out = partition, protectors, demand, opted_out
+    def __init__(
+        self, partition: Partition, terms: Terms, resort: Resort = Resort.OPTED_OUT, deferred: set[Resort] | None = None
+    ) -> None:
+        """`deferred` gathers the later resorts that would have offered more victims."""
+        self._partition, self._resort, self._deferred = partition, resort, set() if deferred is None else deferred
+        self._protectors, self._demand, self._asker, self._honours_min_runtime = terms
         self._chosen: dict[Ask, None] = {}
         self._from_queue: dict[Queue, dict[str, int]] = {}
         self._surpluses: dict[Subgroup, int] = {}
         self._allowances: dict[str, int] = {}
+        self.undercuts = False  # some queue loses a part of its guarantee
 
     def refusal(self, ask: Ask) -> str:
         """Why the ask is no candidate at all, if it is none."""
@@ -47,15 +76,19 @@ class Selection:
             return "of a DaemonSet"
         if isinstance(side := self._protectors(ask), str):
             return side
+        if self._asker and ask.app is self._asker.app and (gang := gang_of(ask)) and gang is gang_of(self._asker):
+            return "of its own gang"
         if ask.key in partition.terminating.spared:
             return "whose eviction was just refused"
-        return "" if ask.preemptible or self._opted_out else "opted out"
+        if self._honours_min_runtime and partition.timers.now < ask.placed_at + ask.app.queue.properties.min_runtime:
+            return f"younger than the preemption.minruntime of queue {ask.app.queue.path}"
+        return self._defer(self._resort_for(ask))
 
     def order(self, ask: Ask, relief: float) -> Rank:
         """Lower goes first. `relief` is how much of what is lacking it would free."""
-        breaks_gang = not self._is_surplus(ask, 0)
-        age = (-ask.created, -ask.arrival)
-        return (not relief, not ask.preemptible, breaks_gang, ask.priority, -relief, ask.originator, *age)
+        resort = max(self._resort_for(ask), Resort.PLAIN if self._is_surplus(ask, 0) else Resort.WHOLE_GANG)
+        gain = relief / (1 + math.floor(self._work_lost(ask)))
+        return (not relief, resort, ask.priority, -gain, ask.originator, -ask.placed_at, -ask.arrival)
 
     def take(self, ask: Ask) -> Bundle | str:
         """The ask and all that must go with it, or why they may not after those taken before."""
@@ -63,16 +96,19 @@ class Selection:
         return bundle if isinstance(bundle, str) else self.admit(bundle) or bundle
 
     def cost(self, victims: list[Ask]) -> Rank:
-        """Lower is cheaper: none that opted out, low priorities, few, no gang broken, no first pod, and young ones."""
+        """Lower is cheaper: none of a late resort, low priorities, and few pods with little work lost."""
         pods = [ask for ask in victims if not ask.reservation]
         from_group = Counter(filter(None, map(_running_group, victims)))
+        resorts, work = Counter(map(self._resort_for, pods)), sum(map(self._work_lost, pods))
         return (
-            sum(not ask.preemptible for ask in pods),
-            max((ask.priority for ask in pods), default=INT32_MIN),
-            len(pods),
+            resorts[Resort.OPTED_OUT],
             any(count > self._surplus_at_first(group) for group, count in from_group.items()),
+            resorts[Resort.DRIVER],
+            bool(resorts[Resort.OWN_QUEUE]),
+            max((ask.priority for ask in pods), default=INT32_MIN),
+            len(pods) + math.floor(work),
             sum(ask.originator for ask in pods),
-            -min((ask.created for ask in pods), default=0),
+            work,
             -min((ask.arrival for ask in pods), default=0),
         )
 
@@ -81,18 +117,40 @@ class Selection:
         fresh = [ask for ask in bundle if ask not in self._chosen and ask not in self._partition.terminating]
         if refusal := next(filter(None, map(self.refusal, fresh)), ""):
             return refusal if len(bundle) == 1 else f"tied by a gang or a claim to a pod {refusal}"
-        from_queue = self._charge_queues(fresh)
-        if isinstance(from_queue, str):
-            return from_queue
+        from_group = Counter(filter(None, map(_running_group, fresh)))
+        whole_gang = any(count > self._surplus(group) for group, count in from_group.items())
+        if whole_gang and (refusal := self._defer(Resort.WHOLE_GANG)):
+            return refusal
         allowances = self._charge_budgets(fresh)
         if isinstance(allowances, str):
             return allowances
-        for group in filter(None, map(_running_group, fresh)):
-            self._surpluses[group] = self._surplus(group) - 1
+        if refusal := self._charge_queues(fresh, whole_gang):
+            return refusal
+        for group, count in from_group.items():
+            self._surpluses[group] -= count
         self._chosen.update(dict.fromkeys(fresh))
-        self._from_queue.update(from_queue)
         self._allowances.update(allowances)
         return ""
+
+    def _resort_for(self, ask: Ask) -> Resort:
+        if not ask.preemptible:
+            return Resort.OPTED_OUT
+        if is_driver(ask):
+            return Resort.DRIVER
+        own = self._asker and self._asker.app
+        return Resort.OWN_QUEUE if own and ask.app and ask.app.queue is own.queue else Resort.PLAIN
+
+    def _defer(self, resort: Resort) -> str:
+        if resort <= self._resort:
+            return ""
+        self._deferred.add(resort)
+        return "spared while cheaper victims might do"
+
+    def _work_lost(self, ask: Ask) -> float:
+        """In units of what any eviction costs. A pod counts by its part of its node, in what it has most of."""
+        node, amounts = ask.node, self._partition.amounts
+        part = amounts.part_of(node, ask) if node and not ask.endless else 0.0
+        return part * (self._partition.timers.now - ask.placed_at) / EVICTION_NODE_SECONDS
 
     def _surplus_at_first(self, group: Subgroup) -> int:
         terminating = self._partition.terminating
@@ -125,7 +183,7 @@ class Selection:
             included.update(tied)
         return bundle
 
-    def _charge_queues(self, pods: list[Ask]) -> dict[Queue, dict[str, int]] | str:
+    def _charge_queues(self, pods: list[Ask], whole_gang: bool) -> str:
         amounts: dict[Queue, dict[str, int]] = {}
         for ask in pods:
             side = self._protectors(ask)
@@ -133,12 +191,19 @@ class Selection:
             for queue in side:
                 if queue.guaranteed:
                     add_into(amounts.setdefault(queue, {}), footprint(ask))
+        undercuts, reclaimers = False, self._partition.reservations.reclaimers
         for queue, more in amounts.items():
             taken = self._from_queue.get(queue, {})
             if not spares(queue, taken, more, self._demand):
-                return f"within the guarantee of queue {queue.path}"
+                # A pod that itself took a part of a guarantee keeps it, or two queues could take from each other in turn.
+                settled = any(ask.key in reclaimers for ask in pods)
+                if settled or not has_borrowed(queue, taken, more, self._demand, whole_gang=whole_gang):
+                    return f"within the guarantee of queue {queue.path}"
+                undercuts = True
             add_into(more, taken)
-        return amounts
+        self._from_queue.update(amounts)
+        self.undercuts = self.undercuts or undercuts
+        return ""
 
     def _charge_budgets(self, pods: list[Ask]) -> dict[str, int] | str:
         budgets = self._partition.budgets
@@ -162,50 +227,5 @@ def relief(frees: Resources, lacking: Resources) -> float:
 
 
 def _running_group(ask: Ask) -> Subgroup | None:
-    return subgroup_of(ask) if (gang := gang_of(ask)) and gang.admitted else None
-
-
-class _Excess:
-    """What is left of it. A pod counts once, in however many bundles it is, and not at all if it is leaving anyway."""
-
-    def __init__(self, amounts: Resources, terminating: TerminatingPods) -> None:
-        self._left, self._departures = dict(amounts), terminating
-        self._bundles_with: Counter[Ask] = Counter()
-
-    def __bool__(self) -> bool:
-        return any(amount > 0 for amount in self._left.values())
-
-    def is_eased_by(self, pods: list[Ask]) -> bool:
-        return any(self._left.get(name, 0) > 0 for ask in pods for name in footprint(ask))
-
-    def count(self, bundle: Bundle, times: int) -> None:
-        for ask in bundle:
-            before = bool(self._bundles_with[ask])
-            self._bundles_with[ask] += times
-            if before != bool(self._bundles_with[ask]) and ask not in self._departures:
-                frees = footprint(ask)
-                for name in self._left:
-                    self._left[name] -= times * frees.get(name, 0)
-
-
-def victims_for_quota(
-    queue: Queue, amounts: Resources, selection: Selection, terminating: TerminatingPods
-) -> list[Bundle]:
-    """The cheapest pods within the queue that use the amounts between them, or as much of them as may go."""
-    asks = (ask for leaf in leaves_in_use(queue) for app in leaf.apps.values() for ask in app.asks.values())
-    reliefs = {ask: relief(footprint(ask), amounts) for ask in asks if ask.node and not selection.refusal(ask)}
-    excess = _Excess(amounts, terminating)
-    bundles = []
-    for ask in sorted(reliefs, key=lambda ask: selection.order(ask, reliefs[ask])):
-        if not excess:
-            break
-        if excess.is_eased_by([ask]) and not isinstance(bundle := selection.take(ask), str):
-            bundles.append(bundle)
-            excess.count(bundle, 1)
-    needed = []
-    for bundle in reversed(bundles):
-        excess.count(bundle, -1)
-        if excess.is_eased_by(bundle):
-            excess.count(bundle, 1)
-            needed.append(bundle)
-    return needed[::-1]
+    gang = gang_of(ask)
+    return subgroup_of(ask) if gang and gang.admitted and not gang.spec.evict_singly else None
