@@ -17,12 +17,12 @@ class QueueProperties:
     priority_offset: int = 0
     preemption_policy: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
-    preempts_within: bool = False
-    min_runtime: float = 0.0
-    consolidation: bool = False
     quota_preemption_delay: float = 0.0  # 0 is off
     gang_timeout: float = 0.0  # 0 is none
     gang_style: Literal["", "Soft", "Hard"] = ""
+    preempts_within: bool = False
+    min_runtime: float = 0.0
+    consolidation: bool = False
 
 
 def _choice(meanings: Mapping[str, object], any_case: bool = True) -> Callable[[str], object]:

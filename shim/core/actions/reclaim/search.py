@@ -204,7 +204,7 @@ class Search:
         return None
 
     def _candidates(self, member: Ask, domain: Confinement | None) -> Iterator[Node]:
-        """Nodes with the lowest priorities and the youngest pods first, going round from where the last search ended."""
+        """The lowest priorities and the youngest pods first, going round from where the last search ended."""
         table, usable = self._partition.nodes, self._usable(member, domain)
         for resource, amount in member.resources.items():
             # A resource that the node does not list may be served by devices.

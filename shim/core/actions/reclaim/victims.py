@@ -18,7 +18,7 @@ from shim.util.ranking import Rank
 Bundle = list[Ask]
 Protectors = Callable[[Ask], Side | str]
 
-# Any eviction costs as much as a whole node working for this long. So a few old pods can be dearer than many young ones.
+# Any eviction costs as much as a whole node working for this long. So one old pod can cost more than many young ones.
 EVICTION_NODE_SECONDS = 120.0
 
 
@@ -195,7 +195,7 @@ class Selection:
         for queue, more in amounts.items():
             taken = self._from_queue.get(queue, {})
             if not spares(queue, taken, more, self._demand):
-                # A pod that itself took a part of a guarantee keeps it, or two queues could take from each other in turn.
+                # A pod that itself took a part of a guarantee keeps it, or two queues could take turns for ever.
                 settled = any(ask.key in reclaimers for ask in pods)
                 if settled or not has_borrowed(queue, taken, more, self._demand, whole_gang=whole_gang):
                     return f"within the guarantee of queue {queue.path}"
