@@ -6,7 +6,8 @@ import pytest
 
 from shim.model.devices import IMPLICIT_RESOURCE_PREFIX
 from shim.model.resources import DEVICES_SUFFIX
-from shim.sandbox.manifests import node, pod
+from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node, pod
+from tests.support import preemption
 from tests.support.devices import (
     allocated,
     carry_out,
@@ -221,3 +222,19 @@ def test_a_node_counts_all_that_it_reaches_whatever_is_in_use(rig):
     assert partition.framework.devices.counts(partition.nodes.by_name["n1"]) == {GPU: 6, H100: 5, GPU_MEMORY: 80 << 30}
     rig.apply(pool("fabric", [shareable("s", "10", model="a100")], allNodes=True))
     assert partition.framework.devices.counts(partition.nodes.by_name["n1"])[GPU] > 1000
+
+
+@pytest.mark.parametrize(
+    ("resource", "each"), [(EXTENDED, 1), (preemption.GPUS.replace("/devices", "/memory"), 80 << 30)]
+)
+def test_a_guarantee_on_an_extended_resource_or_on_memory_wins_and_keeps_claimed_gpus(resource, each):
+    queues = [preemption.queue(name, guaranteed={resource: count * each}) for name, count in (("a", 1), ("b", 2))]
+    arena = preemption.Arena(*queues, nodes=[16])
+    arena.apply(gpu_class(extendedResourceName=EXTENDED), gpu_slice("n1", 3))
+
+    def claiming(leaf, count):
+        names = [f"{leaf}{number}" for number in range(count)]
+        return [*map(gpu_claim, names), *(preemption.pod(name, leaf, claims=[name]) for name in names)]
+
+    arena.run(*claiming("a", 3))
+    assert len(arena.contend(*claiming("b", 3))) == 2
