@@ -27,9 +27,9 @@ def fingerprint(rig):
     skipped = ("lowest_priority", "latest_start", "nodes", "document")
     seen = {id(getattr(partition, name)) for name in skipped}
     state = _flatten([partition, rig.core.cycle.gangs, *partition.nodes.by_name.values()], seen)
-    book = partition.framework.devices.book
+    store = partition.framework.devices.store
     devices = [(each["state"], sorted(map(json.dumps, each["holders"]))) for each in view(rig, "devices")]
-    return state, partition.nodes.fullness.tolist(), sorted(book.claims), sorted(book.asks), devices
+    return state, partition.nodes.fullness.tolist(), sorted(store.claims), sorted(store.asks), devices
 
 
 def _flatten(roots, seen):

@@ -44,7 +44,7 @@ class Amounts:
         self._nodes, self._framework, self._devices = nodes, framework, framework.devices
         self._labels = NodeLabels(nodes)
         self._columns: LRU[Hashable, Column[np.int64]] = LRU(_MAX_COLUMNS)
-        self.restocked: ChangeLog = self._devices.shelves.restocked
+        self.devices_replaced: ChangeLog = self._devices.device_index.replaced
 
     def needs(self, ask: Ask, *, devices: bool = True) -> Needs:
         charge = self._devices.least_devices(ask) if devices else {}
@@ -124,7 +124,7 @@ class Amounts:
 
     def column(self, dtype: type[S], compute: Callable[[Node], float]) -> Column[S]:
         """For a value that follows a node's pods and devices."""
-        return Column(self._nodes, dtype, compute, self._nodes.occupancy, self.restocked)
+        return Column(self._nodes, dtype, compute, self._nodes.occupancy, self.devices_replaced)
 
     def by_node(self, read: Callable[[Node, str], int], name: str) -> NDArray[np.int64]:
         """`size`, `idle` or `free`, for all nodes."""

@@ -183,7 +183,7 @@ def _create_objects(partition: Partition, work: Work) -> None:
         if not devices.claim(claim.metadata.key):
             partition.transaction.create(devices, claim, "ResourceClaim")
     for template in work.templates:
-        if not devices.book.template(template.metadata.key):
+        if not devices.store.template(template.metadata.key):
             partition.transaction.create(devices, template, "ResourceClaimTemplate")
     for volume_claim in work.volume_claims:
         if not volumes.claim(volume_claim.metadata.key):

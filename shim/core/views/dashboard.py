@@ -12,7 +12,7 @@ MAX_DEVICES = 128
 
 def device_maps(core: Core, names: list[str]) -> Records:
     """The devices that each node reaches, who holds them, and what else is reserved there."""
-    store = core.partition.framework.devices.book
+    store = core.partition.framework.devices.store
     for name in names:
         if node := core.partition.nodes.by_name.get(name):
             devices = list(devices_at(store, node))

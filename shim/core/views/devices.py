@@ -94,7 +94,7 @@ def device_item(device: DeviceRecord) -> Record:
 
 def explain_device(core: Core, name: str) -> Records:
     """`name` is DRIVER/POOL/NAME, or NODE/NAME, or a NAME that only one device has."""
-    store = core.partition.framework.devices.book
+    store = core.partition.framework.devices.store
     place, _, bare = name.rpartition("/")
     if node := core.partition.nodes.by_name.get(place):
         found = [(device, pool) for device, pool in devices_at(store, node) if device.id.name == bare]
@@ -121,7 +121,7 @@ def devices_in_use(partition: Partition) -> Work[defaultdict[Queue, Counter[str]
     """For each queue, a device counts once. Its quota is charged once for each share."""
     seen: set[tuple[Queue, DeviceId]] = set()
     counts: defaultdict[Queue, Counter[str]] = defaultdict(Counter)
-    for claim in list(partition.framework.devices.book.claims.values()):
+    for claim in list(partition.framework.devices.store.claims.values()):
         if claim.payer and claim.payer.app and not claim.payer.reservation:
             for (device, _), charge in claim.charges.items():
                 for queue in claim.payer.app.queue.lineage:

@@ -33,7 +33,7 @@ def yunikorn_health(core: Core) -> Records:
 
 def _node_checks(partition: Partition) -> Records:
     overfull, unbalanced, orphans = [], [], []
-    overheads = partition.framework.devices.book.overheads
+    overheads = partition.framework.devices.store.overheads
     for node in live_nodes(partition):
         asks = tenants(partition, node)
         used = _sum(ask.resources for ask in asks)

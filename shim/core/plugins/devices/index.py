@@ -153,7 +153,7 @@ def label_hints(reach: Reach) -> tuple[Hint, ...]:
 class DeviceIndex:
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
-        self.restocked = ChangeLog()  # by node index
+        self.replaced = ChangeLog()  # by node index
         self.used = ChangeLog()  # by bucket number
         self._buckets: dict[Reach, Bucket] = {}
         self._vacant: list[int] = []
@@ -226,7 +226,7 @@ class DeviceIndex:
 
     def _touch_nodes(self, reach: Reach) -> None:
         for node in self.nodes_of(reach):
-            self.restocked.touch(node.index)
+            self.replaced.touch(node.index)
 
     def _offer(self, bucket: Bucket, node: Node) -> None:
         if reaches(bucket.reach, node):

@@ -94,7 +94,7 @@ class NodeStates:
     @property
     def version(self) -> Hashable:
         """It changes when a node may have got other devices."""
-        return self.generation, self._nodes.described.version, self._device_index.restocked.version
+        return self.generation, self._nodes.described.version, self._device_index.replaced.version
 
     def unlocated(self) -> Mask:
         self.follow()
@@ -149,7 +149,7 @@ class NodeStates:
     def _start_over(self) -> None:
         size = len(self._nodes.slots)
         self.generation += 1
-        self._versions = {log: log.version for log in (self._nodes.described, self._device_index.restocked)}
+        self._versions = {log: log.version for log in (self._nodes.described, self._device_index.replaced)}
         self._used_version = self._device_index.used.version
         self._node_set_of: NDArray[np.intp] = np.zeros(size, np.intp)
         self._located: Mask = np.zeros(size, np.bool_)

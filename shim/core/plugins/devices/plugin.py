@@ -210,12 +210,12 @@ class Devices(Plugin):
         return list(dict.fromkeys(user for claim in claims for user in claim.placed if user is not ask))
 
     @property
-    def book(self) -> ClaimStore:
+    def store(self) -> ClaimStore:
         """To read, not to change."""
         return self._store
 
     @property
-    def shelves(self) -> DeviceIndex:
+    def device_index(self) -> DeviceIndex:
         """To read, not to change."""
         return self._inventory.device_index
 

@@ -21,7 +21,7 @@ class Packing:
         """`node_filters` say which nodes a shape may use."""
         self._node_filters = node_filters
         self._nodes, self._devices, self._spread = context.nodes, devices, context.options.spread_devices
-        self.supply = Supply(context.nodes, devices.shelves, devices.evaluator)
+        self.supply = Supply(context.nodes, devices.device_index, devices.evaluator)
         self.workload = Workload()
         self._scorer: Scorer | None = None
         context.bus.on(AskAdded, lambda event: self.observe(event.ask))

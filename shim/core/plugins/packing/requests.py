@@ -47,7 +47,7 @@ def requests_of(ask: Ask, devices: Devices) -> tuple[Request, ...] | None:
         for resource, count in ask.resources.items()
         if "/" in resource and ((device_class := devices.class_serving(resource)) or is_accelerator_resource(resource))
     ]
-    for claim in dict.fromkeys(devices.book.entries(ask)) if ask.claims else ():
+    for claim in dict.fromkeys(devices.store.entries(ask)) if ask.claims else ():
         if claim is None or claim.spec is None:
             return None
         if not claim.held or claim.payer is ask:

@@ -39,7 +39,7 @@ class Scorer:
     def outdated(self) -> bool:
         """It remembers too much, or the supply now tells nodes apart in another way."""
         supply = self._supply
-        if self._version != supply.restocked.version and self._signatures != list(
+        if self._version != supply.replaced.version and self._signatures != list(
             map(supply.signatures, self.measure.requests)
         ):
             return True
@@ -93,10 +93,10 @@ class Scorer:
         return np.round((measure.usable(before) - measure.usable(before._replace(left=left, free=free))) / _RESOLUTION)
 
     def _follow(self) -> None:
-        restocked = self._supply.restocked
-        if self._version == restocked.version:
+        replaced = self._supply.replaced
+        if self._version == replaced.version:
             return
-        indexes, self._version = np.array(restocked.since(self._version), np.intp), restocked.version
+        indexes, self._version = np.array(replaced.since(self._version), np.intp), replaced.version
         distinct = {shape.node_rules: shape for shape in self.shapes}
         masks = {rules: self._allowed_of(shape) for rules, shape in distinct.items()}
         self._allowed = [masks[shape.node_rules] for shape in self.shapes]

@@ -83,12 +83,12 @@ class _Signatures:
         self.projection, self._nodes, self._supply = projection, nodes, supply
         self._counted = -1, 0
         self.numbers: dict[Hashable, int] = {}
-        self.column = Column(nodes, np.intp, self._number, supply.restocked)
+        self.column = Column(nodes, np.intp, self._number, supply.replaced)
         self.offers: LRU[Request, dict[int, Floats]] = LRU(_MAX_REQUESTS)
 
     def count(self) -> int:
         """How many different ones the nodes have now."""
-        if self._counted[0] != (version := self._supply.restocked.version):
+        if self._counted[0] != (version := self._supply.replaced.version):
             self._counted = version, len(np.unique(self.column.values()[self._nodes.present]))
         return self._counted[1]
 
@@ -106,14 +106,14 @@ class Supply:
 
     def __init__(self, nodes: NodeTable, device_index: DeviceIndex, evaluator: Evaluator) -> None:
         self._nodes, self._device_index, self._evaluator = nodes, device_index, evaluator
-        self.restocked = ChangeLog()  # a node's devices were replaced
+        self.replaced = ChangeLog()  # a node's devices were replaced
         self.changed = ChangeLog()  # that, or what is left on it
         self.hardware: dict[int, _Hardware] = {}
         self.left: Floats = np.zeros((0, 1))  # by node and device
         self.accelerators: Floats = np.zeros((0, 1))  # how many each column of `left` stands for
         self.idle: Floats = np.zeros(0)  # by node: the accelerators that nothing uses
         self.total: Floats = np.zeros(0)  # by node: all its accelerators
-        self._versions = dict.fromkeys((nodes.described, nodes.occupancy, device_index.restocked, device_index.used), 0)
+        self._versions = dict.fromkeys((nodes.described, nodes.occupancy, device_index.replaced, device_index.used), 0)
         self._node_of_bucket: dict[int, int] = {}
         self._signatures: LRU[Projection, _Signatures] = LRU(_MAX_PROJECTIONS)
         self._projections: LRU[Request, Projection] = LRU(_MAX_REQUESTS)
@@ -125,13 +125,13 @@ class Supply:
     def follow(self) -> None:
         nodes, device_index = self._nodes, self._device_index
         self._widen(0)
-        restocked = dict.fromkeys((*self._since(nodes.described), *self._since(device_index.restocked)))
-        for index in restocked:
+        replaced = dict.fromkeys((*self._since(nodes.described), *self._since(device_index.replaced)))
+        for index in replaced:
             self._reload(index)
         used = (
             self._node_of_bucket[number] for number in self._since(device_index.used) if number in self._node_of_bucket
         )
-        for index in dict.fromkeys((*restocked, *self._since(nodes.occupancy), *used)):
+        for index in dict.fromkeys((*replaced, *self._since(nodes.occupancy), *used)):
             self._recount(index)
 
     def signatures(self, request: Request) -> _Signatures:
@@ -192,7 +192,7 @@ class Supply:
         self._widen(len(counts))
         self.left[index] = self.accelerators[index] = 0
         self.accelerators[index, : len(counts)], self.total[index] = counts, sum(counts)
-        self.restocked.touch(index)
+        self.replaced.touch(index)
 
     def _recount(self, index: int) -> None:
         node, (resources, _, units) = self._nodes.slots[index], self.hardware[index]

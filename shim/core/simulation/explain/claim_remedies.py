@@ -27,7 +27,7 @@ def create_claim(at: Situation) -> Iterator[Change]:
     if (entry := at.cause.claim) is not None:
         given = at.pod.claims[entry]
         kind, name = ("ResourceClaim", given.claim) if given.claim else ("ResourceClaimTemplate", given.template)
-        if given.claim or not at.partition.framework.devices.book.template(f"{at.pod.namespace}/{name}"):
+        if given.claim or not at.partition.framework.devices.store.template(f"{at.pod.namespace}/{name}"):
             fields: Record = {"kind": kind, "name": name}
             yield Change(
                 "create", f"create the {kind} {name}", Size.TRIFLE, fields, _edit(at, entry, _empty), subject=name
@@ -163,7 +163,7 @@ def _edit(at: Situation, entry: int, respec: Respec) -> Callable[[Ask], Ask]:
 
 
 def _devices_of(partition: Partition, ask: Ask, entry: int) -> DeviceClaim:
-    store, given = partition.framework.devices.book, ask.claims[entry]
+    store, given = partition.framework.devices.store, ask.claims[entry]
     if given.claim or given.template.startswith(COPY_PREFIX):
         source = store.claims.get(f"{ask.namespace}/{given.claim or given.template.removeprefix(COPY_PREFIX)}")
     else:

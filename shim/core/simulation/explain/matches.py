@@ -44,7 +44,7 @@ class Matches:
         return [node for tally in self._tallies.values() for _, node in _best(tally)[:1]]
 
     def records(self) -> list[Record]:
-        entries = self._devices.book.entries(self._ask) if self._tallies else []
+        entries = self._devices.store.entries(self._ask) if self._tallies else []
         open_claims = [claim for claim in dict.fromkeys(entries) if claim and not claim.held]
         of_claims: list[Record] = [
             {
@@ -122,7 +122,7 @@ class Matches:
         for node in nodes:
             for device in matching_devices(self._devices, self._ask, node, option):
                 for rival in overlapping(device):
-                    for claim in self._devices.book.holdings.holders(rival.id):
+                    for claim in self._devices.store.holdings.holders(rival.id):
                         held.setdefault(claim, (node, {}))[1][rival.id.name] = None
         return [holder(claim, node, list(names)) for claim, (node, names) in held.items()][:MAX_LISTED]
 

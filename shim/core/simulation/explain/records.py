@@ -118,7 +118,7 @@ def granted_devices(partition: Partition, ask: Ask) -> list[Record]:
     allocations = {claim.name: claim.allocation for claim in grant.claims} if isinstance(grant, DeviceGrant) else {}
     return [
         {"claim": claim.name, **device}
-        for claim in devices.book.used_by(ask)
+        for claim in devices.store.used_by(ask)
         for device in allocated_devices(claim.held or allocations.get(claim.name))
     ]
 

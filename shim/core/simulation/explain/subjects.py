@@ -66,7 +66,7 @@ def queue(core: Core, name: str) -> Records:
 
 
 def claim(core: Core, name: str) -> Records:
-    known = core.partition.framework.devices.book.claims.get(name)
+    known = core.partition.framework.devices.store.claims.get(name)
     if known is None:
         raise NotFound(f"the core has no claim {quote(name)}")
     waiting = [ask for ask in known.users.values() if not (ask.node or ask.reservation)]
@@ -123,12 +123,12 @@ def _refusal(partition: Partition, eclass: EquivalenceClass, ask: Ask, found: No
 
 def _devices(partition: Partition, found: Node) -> Record:
     devices = partition.framework.devices
-    reached = list(devices_at(devices.book, found))
+    reached = list(devices_at(devices.store, found))
     held: dict[Claim, list[str]] = {}
     for device, _ in reached:
-        for holder in devices.book.holdings.holders(device.id):
+        for holder in devices.store.holdings.holders(device.id):
             held.setdefault(holder, []).append(device.id.name)
-    states = Counter(device_state(devices.book, *each) for each in reached)
+    states = Counter(device_state(devices.store, *each) for each in reached)
     return {
         "total": len(reached),
         "free": states["free"],
