@@ -110,12 +110,12 @@ class Doctor:
         findings = []
         if granted := [flag for flag, missing in lacking.items() if not missing]:
             findings.append(Finding("rights", "ok", f"{who} has the permissions for {', '.join(granted)}"))
-        for flag, missing in lacking.items():
-            if missing and flag in needed:
-                fix = "grant them, as the Helm chart in conf/helm/ykshim does"
-                findings.append(Finding("rights", "error", f"{who} may not {missing}, which {flag} needs", fix))
-            elif missing:
-                findings.append(Finding("rights", "note", f"{flag} would also need to {missing}"))
+        unmet = {flag: missing for flag, missing in lacking.items() if missing}
+        if errors := [f"{missing}, which {flag} needs" for flag, missing in unmet.items() if flag in needed]:
+            fix = "grant them, as the Helm chart in conf/helm/ykshim does"
+            findings.append(Finding("rights", "error", f"{who} may not {'; nor '.join(errors)}", fix))
+        notes = [f"{flag} would also need to {missing}" for flag, missing in unmet.items() if flag not in needed]
+        findings += [Finding("rights", "note", note) for note in notes]
         if self.control:
             findings.append(await replace(self, client=self.control, service_account=None)._control_permissions())
         return findings
