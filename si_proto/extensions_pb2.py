@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19si_proto/extensions.proto\x12\tykshim.v1\"=\n\x05Order\x12\x14\n\x0cregistration\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\xba\x01\n\x07Options\x12\x19\n\x11hold_until_synced\x18\x01 \x01(\x08\x12\x17\n\x0f\x64\x65\x63ision_window\x18\x02 \x01(\r\x12\x16\n\x0espread_devices\x18\x03 \x01(\x08\x12\x19\n\x11parameter_schemas\x18\x04 \x01(\x0c\x12\x16\n\x0e\x64\x65lete_victims\x18\x05 \x01(\x08\x12\x19\n\x11report_gang_rooms\x18\x06 \x01(\x08\x12\x15\n\rnode_selector\x18\n \x01(\x0c\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"\xaa\x02\n\tNodeFacts\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .ykshim.v1.NodeFacts.LabelsEntry\x12 \n\x06taints\x18\x03 \x03(\x0b\x32\x10.ykshim.v1.Taint\x12\x10\n\x08\x63ordoned\x18\x04 \x01(\x08\x12\x31\n\treadiness\x18\x05 \x01(\x0e\x32\x1e.ykshim.v1.NodeFacts.Readiness\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\tReadiness\x12\t\n\x05READY\x10\x00\x12\r\n\tNOT_READY\x10\x01\x12\x0f\n\x0bUNREACHABLE\x10\x02\"9\n\x08PodClaim\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\x12\x10\n\x08template\x18\x03 \x01(\t\"\x81\x03\n\x08\x41skFacts\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05rules\x18\x02 \x01(\x0c\x12#\n\x06\x63laims\x18\x03 \x03(\x0b\x32\x13.ykshim.v1.PodClaim\x12\x13\n\x0bterminating\x18\x04 \x01(\x08\x12/\n\x06grants\x18\x05 \x03(\x0b\x32\x1f.ykshim.v1.AskFacts.GrantsEntry\x12\x16\n\x0enominated_node\x18\x06 \x01(\t\x12\x12\n\ntime_limit\x18\x07 \x01(\x04\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x03\x12\x0f\n\x07started\x18\t \x01(\x03\x12\x0f\n\x07\x65ndless\x18\n \x01(\x08\x12\x15\n\rworkload_kind\x18\x0b \x01(\t\x12\x12\n\ncontrolled\x18\x0c \x01(\x08\x12\x0f\n\x07unready\x18\r \x01(\x08\x12\x10\n\x08starting\x18\x0e \x01(\x08\x12\x0c\n\x04gang\x18\x14 \x01(\t\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xc6\x01\n\x08\x44\x65\x63ision\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0cregistration\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x10\n\x08revision\x18\x04 \x01(\x04\x12\x10\n\x08node_uid\x18\x05 \x01(\t\x12/\n\x06grants\x18\x06 \x03(\x0b\x32\x1f.ykshim.v1.Decision.GrantsEntry\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x86\x01\n\x08GangRoom\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12(\n\x05seats\x18\x02 \x03(\x0b\x32\x19.ykshim.v1.GangRoom.Seats\x1a\x38\n\x05Seats\x12\x12\n\ntask_group\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"\xb9\x02\n\x0cGangProgress\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x39\n\tsucceeded\x18\x02 \x03(\x0b\x32&.ykshim.v1.GangProgress.SucceededEntry\x12\x0c\n\x04gang\x18\x03 \x01(\t\x12\x12\n\ndefinition\x18\x04 \x01(\x0c\x12\x33\n\x06\x66\x61iled\x18\x05 \x03(\x0b\x32#.ykshim.v1.GangProgress.FailedEntry\x12\r\n\x05saved\x18\x06 \x01(\x0c\x12\x0f\n\x07removed\x18\x07 \x01(\x08\x1a\x30\n\x0eSucceededEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a-\n\x0b\x46\x61iledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\\\n\x0eGangTransition\x12\x0c\n\x04gang\x18\x01 \x01(\t\x12\r\n\x05\x65vent\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06target\x18\x04 \x01(\t\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\"d\n\nGangReport\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x0c\n\x04gang\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\r\n\x05saved\x18\x04 \x01(\x0c\x12\x0f\n\x07\x66\x61ilure\x18\x05 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19si_proto/extensions.proto\x12\tykshim.v1\"=\n\x05Order\x12\x14\n\x0cregistration\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\xba\x01\n\x07Options\x12\x19\n\x11hold_until_synced\x18\x01 \x01(\x08\x12\x17\n\x0f\x64\x65\x63ision_window\x18\x02 \x01(\r\x12\x16\n\x0espread_devices\x18\x03 \x01(\x08\x12\x19\n\x11parameter_schemas\x18\x04 \x01(\x0c\x12\x16\n\x0e\x64\x65lete_victims\x18\x05 \x01(\x08\x12\x19\n\x11report_gang_rooms\x18\x06 \x01(\x08\x12\x15\n\rnode_selector\x18\n \x01(\x0c\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"\xc8\x02\n\tNodeFacts\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x30\n\x06labels\x18\x02 \x03(\x0b\x32 .ykshim.v1.NodeFacts.LabelsEntry\x12 \n\x06taints\x18\x03 \x03(\x0b\x32\x10.ykshim.v1.Taint\x12\x10\n\x08\x63ordoned\x18\x04 \x01(\x08\x12\x31\n\treadiness\x18\x05 \x01(\x0e\x32\x1e.ykshim.v1.NodeFacts.Readiness\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x03(\t\x12\x1c\n\x14no_resize_preemption\x18\x07 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\tReadiness\x12\t\n\x05READY\x10\x00\x12\r\n\tNOT_READY\x10\x01\x12\x0f\n\x0bUNREACHABLE\x10\x02\"9\n\x08PodClaim\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63laim\x18\x02 \x01(\t\x12\x10\n\x08template\x18\x03 \x01(\t\"\xfa\x03\n\x08\x41skFacts\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05rules\x18\x02 \x01(\x0c\x12#\n\x06\x63laims\x18\x03 \x03(\x0b\x32\x13.ykshim.v1.PodClaim\x12\x13\n\x0bterminating\x18\x04 \x01(\x08\x12/\n\x06grants\x18\x05 \x03(\x0b\x32\x1f.ykshim.v1.AskFacts.GrantsEntry\x12\x16\n\x0enominated_node\x18\x06 \x01(\t\x12\x12\n\ntime_limit\x18\x07 \x01(\x04\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x03\x12\x0f\n\x07started\x18\t \x01(\x03\x12\x0f\n\x07\x65ndless\x18\n \x01(\x08\x12\x15\n\rworkload_kind\x18\x0b \x01(\t\x12\x12\n\ncontrolled\x18\x0c \x01(\x08\x12\x0f\n\x07unready\x18\r \x01(\x08\x12\x10\n\x08starting\x18\x0e \x01(\x08\x12\x0c\n\x04gang\x18\x14 \x01(\t\x12@\n\x0f\x64\x65\x66\x65rred_growth\x18\x1e \x03(\x0b\x32\'.ykshim.v1.AskFacts.DeferredGrowthEntry\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a\x35\n\x13\x44\x65\x66\x65rredGrowthEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xc6\x01\n\x08\x44\x65\x63ision\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0cregistration\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x10\n\x08revision\x18\x04 \x01(\x04\x12\x10\n\x08node_uid\x18\x05 \x01(\t\x12/\n\x06grants\x18\x06 \x03(\x0b\x32\x1f.ykshim.v1.Decision.GrantsEntry\x1a-\n\x0bGrantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x86\x01\n\x08GangRoom\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12(\n\x05seats\x18\x02 \x03(\x0b\x32\x19.ykshim.v1.GangRoom.Seats\x1a\x38\n\x05Seats\x12\x12\n\ntask_group\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\r\"\xb9\x02\n\x0cGangProgress\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x39\n\tsucceeded\x18\x02 \x03(\x0b\x32&.ykshim.v1.GangProgress.SucceededEntry\x12\x0c\n\x04gang\x18\x03 \x01(\t\x12\x12\n\ndefinition\x18\x04 \x01(\x0c\x12\x33\n\x06\x66\x61iled\x18\x05 \x03(\x0b\x32#.ykshim.v1.GangProgress.FailedEntry\x12\r\n\x05saved\x18\x06 \x01(\x0c\x12\x0f\n\x07removed\x18\x07 \x01(\x08\x1a\x30\n\x0eSucceededEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a-\n\x0b\x46\x61iledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\\\n\x0eGangTransition\x12\x0c\n\x04gang\x18\x01 \x01(\t\x12\r\n\x05\x65vent\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06target\x18\x04 \x01(\t\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\"d\n\nGangReport\x12\x16\n\x0e\x61pplication_id\x18\x01 \x01(\t\x12\x0c\n\x04gang\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\r\n\x05saved\x18\x04 \x01(\x0c\x12\x0f\n\x07\x66\x61ilure\x18\x05 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,6 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODEFACTS_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_ASKFACTS_GRANTSENTRY']._loaded_options = None
   _globals['_ASKFACTS_GRANTSENTRY']._serialized_options = b'8\001'
+  _globals['_ASKFACTS_DEFERREDGROWTHENTRY']._loaded_options = None
+  _globals['_ASKFACTS_DEFERREDGROWTHENTRY']._serialized_options = b'8\001'
   _globals['_DECISION_GRANTSENTRY']._loaded_options = None
   _globals['_DECISION_GRANTSENTRY']._serialized_options = b'8\001'
   _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._loaded_options = None
@@ -48,33 +50,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TAINT']._serialized_start=292
   _globals['_TAINT']._serialized_end=343
   _globals['_NODEFACTS']._serialized_start=346
-  _globals['_NODEFACTS']._serialized_end=644
-  _globals['_NODEFACTS_LABELSENTRY']._serialized_start=543
-  _globals['_NODEFACTS_LABELSENTRY']._serialized_end=588
-  _globals['_NODEFACTS_READINESS']._serialized_start=590
-  _globals['_NODEFACTS_READINESS']._serialized_end=644
-  _globals['_PODCLAIM']._serialized_start=646
-  _globals['_PODCLAIM']._serialized_end=703
-  _globals['_ASKFACTS']._serialized_start=706
-  _globals['_ASKFACTS']._serialized_end=1091
-  _globals['_ASKFACTS_GRANTSENTRY']._serialized_start=1046
-  _globals['_ASKFACTS_GRANTSENTRY']._serialized_end=1091
-  _globals['_DECISION']._serialized_start=1094
-  _globals['_DECISION']._serialized_end=1292
-  _globals['_DECISION_GRANTSENTRY']._serialized_start=1046
-  _globals['_DECISION_GRANTSENTRY']._serialized_end=1091
-  _globals['_GANGROOM']._serialized_start=1295
-  _globals['_GANGROOM']._serialized_end=1429
-  _globals['_GANGROOM_SEATS']._serialized_start=1373
-  _globals['_GANGROOM_SEATS']._serialized_end=1429
-  _globals['_GANGPROGRESS']._serialized_start=1432
-  _globals['_GANGPROGRESS']._serialized_end=1745
-  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_start=1650
-  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_end=1698
-  _globals['_GANGPROGRESS_FAILEDENTRY']._serialized_start=1700
-  _globals['_GANGPROGRESS_FAILEDENTRY']._serialized_end=1745
-  _globals['_GANGTRANSITION']._serialized_start=1747
-  _globals['_GANGTRANSITION']._serialized_end=1839
-  _globals['_GANGREPORT']._serialized_start=1841
-  _globals['_GANGREPORT']._serialized_end=1941
+  _globals['_NODEFACTS']._serialized_end=674
+  _globals['_NODEFACTS_LABELSENTRY']._serialized_start=573
+  _globals['_NODEFACTS_LABELSENTRY']._serialized_end=618
+  _globals['_NODEFACTS_READINESS']._serialized_start=620
+  _globals['_NODEFACTS_READINESS']._serialized_end=674
+  _globals['_PODCLAIM']._serialized_start=676
+  _globals['_PODCLAIM']._serialized_end=733
+  _globals['_ASKFACTS']._serialized_start=736
+  _globals['_ASKFACTS']._serialized_end=1242
+  _globals['_ASKFACTS_GRANTSENTRY']._serialized_start=1142
+  _globals['_ASKFACTS_GRANTSENTRY']._serialized_end=1187
+  _globals['_ASKFACTS_DEFERREDGROWTHENTRY']._serialized_start=1189
+  _globals['_ASKFACTS_DEFERREDGROWTHENTRY']._serialized_end=1242
+  _globals['_DECISION']._serialized_start=1245
+  _globals['_DECISION']._serialized_end=1443
+  _globals['_DECISION_GRANTSENTRY']._serialized_start=1142
+  _globals['_DECISION_GRANTSENTRY']._serialized_end=1187
+  _globals['_GANGROOM']._serialized_start=1446
+  _globals['_GANGROOM']._serialized_end=1580
+  _globals['_GANGROOM_SEATS']._serialized_start=1524
+  _globals['_GANGROOM_SEATS']._serialized_end=1580
+  _globals['_GANGPROGRESS']._serialized_start=1583
+  _globals['_GANGPROGRESS']._serialized_end=1896
+  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_start=1801
+  _globals['_GANGPROGRESS_SUCCEEDEDENTRY']._serialized_end=1849
+  _globals['_GANGPROGRESS_FAILEDENTRY']._serialized_start=1851
+  _globals['_GANGPROGRESS_FAILEDENTRY']._serialized_end=1896
+  _globals['_GANGTRANSITION']._serialized_start=1898
+  _globals['_GANGTRANSITION']._serialized_end=1990
+  _globals['_GANGREPORT']._serialized_start=1992
+  _globals['_GANGREPORT']._serialized_end=2092
 # @@protoc_insertion_point(module_scope)

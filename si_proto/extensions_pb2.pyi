@@ -164,9 +164,12 @@ class NodeFacts(_message.Message):
     CORDONED_FIELD_NUMBER: _builtins.int
     READINESS_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
+    NO_RESIZE_PREEMPTION_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     cordoned: _builtins.bool
     readiness: Global___NodeFacts.Readiness.ValueType
+    no_resize_preemption: _builtins.bool
+    """Its spec forbids preemption for a resize."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -184,10 +187,11 @@ class NodeFacts(_message.Message):
         cordoned: _builtins.bool = ...,
         readiness: Global___NodeFacts.Readiness.ValueType = ...,
         features: _abc.Iterable[_builtins.str] | None = ...,
+        no_resize_preemption: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cordoned", b"cordoned", "features", b"features", "labels", b"labels", "readiness", b"readiness", "taints", b"taints", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cordoned", b"cordoned", "features", b"features", "labels", b"labels", "no_resize_preemption", b"no_resize_preemption", "readiness", b"readiness", "taints", b"taints", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -245,6 +249,26 @@ class AskFacts(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DeferredGrowthEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REVISION_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
     CLAIMS_FIELD_NUMBER: _builtins.int
@@ -260,6 +284,7 @@ class AskFacts(_message.Message):
     UNREADY_FIELD_NUMBER: _builtins.int
     STARTING_FIELD_NUMBER: _builtins.int
     GANG_FIELD_NUMBER: _builtins.int
+    DEFERRED_GROWTH_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Rises each time the key is sent. With a revision, an Allocation that has no nodeID is pending, even if it was placed."""
     rules: _builtins.bytes
@@ -293,6 +318,10 @@ class AskFacts(_message.Message):
     def grants(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
         """The grants of a decision that is still being carried out, for a core that has restarted since."""
 
+    @_builtins.property
+    def deferred_growth(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The part of its size that is a resize which its kubelet has deferred."""
+
     def __init__(
         self,
         *,
@@ -311,10 +340,11 @@ class AskFacts(_message.Message):
         unready: _builtins.bool = ...,
         starting: _builtins.bool = ...,
         gang: _builtins.str = ...,
+        deferred_growth: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "controlled", b"controlled", "deadline", b"deadline", "endless", b"endless", "gang", b"gang", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "started", b"started", "starting", b"starting", "terminating", b"terminating", "time_limit", b"time_limit", "unready", b"unready", "workload_kind", b"workload_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "controlled", b"controlled", "deadline", b"deadline", "deferred_growth", b"deferred_growth", "endless", b"endless", "gang", b"gang", "grants", b"grants", "nominated_node", b"nominated_node", "revision", b"revision", "rules", b"rules", "started", b"started", "starting", b"starting", "terminating", b"terminating", "time_limit", b"time_limit", "unready", b"unready", "workload_kind", b"workload_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

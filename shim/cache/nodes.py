@@ -32,6 +32,7 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     cordoned: bool
     ready: str  # the status of the Ready condition; empty where there is none
     features: tuple[str, ...]
+    no_resize_preemption: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -134,6 +135,8 @@ class Nodes:
         info.facts.readiness = _READINESS.get(facts.ready, extensions_pb2.NodeFacts.NOT_READY)
         info.facts.labels.update(facts.labels)
         info.facts.features.extend(facts.features)
+        info.facts.no_resize_preemption = facts.no_resize_preemption
+        info.facts.no_resize_preemption = facts.no_resize_preemption
         for taint in facts.taints:
             info.facts.taints.add(key=taint.key, value=taint.value, effect=taint.effect)
         return info
@@ -199,4 +202,13 @@ def _why_not_ready(node: Node) -> str:
 def _node_facts(node: Node) -> NodeFacts:
     capacity = {name: amount for name, amount in from_quantities(node.status.allocatable).items() if amount > 0}
     meta, spec, features = node.metadata, node.spec, node.status.declared_features
-    return NodeFacts(meta.uid, capacity, meta.labels, spec.taints, spec.unschedulable, node.readiness, features)
+    return NodeFacts(
+        meta.uid,
+        capacity,
+        meta.labels,
+        spec.taints,
+        spec.unschedulable,
+        node.readiness,
+        features,
+        bool(spec.pod_preemption_policy.disable_resize_preemption),
+    )

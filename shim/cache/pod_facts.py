@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import msgspec
 
-from shim.cache.pod_size import is_sidecar, pod_level_spare, pod_size
+from shim.cache.pod_size import deferred_growth, is_sidecar, pod_level_spare, pod_size
 from shim.cache.run_times import bound_at, is_endless, time_limit, workload_kind
 from shim.kube.objects import Pod, PodSpec
 from shim.model.devices import NOTED_CLAIM_TAG
@@ -47,6 +47,7 @@ class PodFacts(msgspec.Struct, frozen=True, gc=False):
     time_limit: int = 0
     unready: bool = False  # its kubelet says so
     starting: bool = False  # and it is still in the phase Pending
+    deferred_growth: Resources | None = None
     deadline: int = 0  # of its Job
     gang: str = ""
     priority: int | None = None  # of its PodGroup, which replaces its own
@@ -86,6 +87,7 @@ def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
         repels or bool(rules.host_ports or rules.volumes or rules.topology_spread_constraints),
         repels,
         time_limit=time_limit(pod),
+        deferred_growth=deferred_growth(pod) if spec.node_name else None,
         unready=unready,
         starting=unready and pod.status.phase == "Pending",
     )
@@ -124,6 +126,8 @@ def write_ask(pod: Pod, facts: PodFacts, app_id: str | None) -> si_pb2.Allocatio
         if (noted := pod.status.extended_resource_claim_status) and not pod.spec.node_name:
             tags[NOTED_CLAIM_TAG] = noted.resource_claim_name
     message.facts.rules, message.facts.terminating = facts.rules, facts.terminating
+    if facts.deferred_growth:
+        message.facts.deferred_growth.update(facts.deferred_growth)
     _write_run_times(pod, facts, message.facts)
     for entry in facts.claims:
         message.facts.claims.add(name=entry.name, claim=entry.claim, template=entry.template)

@@ -39,7 +39,7 @@ class _Demands(msgspec.Struct, array_like=True, gc=False):
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Demands).decode
 
 
-def pod_size(pod: Pod) -> Resources:
+def pod_size(pod: Pod, *, as_allocated: bool = False) -> Resources:
     """Amounts are summed exactly and rounded up once. Equal pods share the result. Raises QuantityError."""
     spec, status = pod.spec, pod.status
     resize = pod.condition("PodResizePending") if status.conditions else None
@@ -54,7 +54,7 @@ def pod_size(pod: Pod) -> Resources:
         # Until it is bound, these describe an attempt that may fail.
         status.node_allocatable_resource_claim_statuses if spec.node_name else (),
         status.extra_node_allocatable_resources if spec.node_name else (),
-        resize is not None and resize.reason == "Infeasible",
+        as_allocated or (resize is not None and resize.reason == "Infeasible"),
     )
     return _size(_encode(demands))
 
@@ -66,6 +66,16 @@ def pod_level_spare(pod: Pod) -> dict[str, int]:
         {name: amount for name, amount in _exact(pod.spec.resources.requests).items() if _is_pod_level(name)}
     )
     return {name: amount - containers.get(name, 0) for name, amount in own.items()}
+
+
+def deferred_growth(pod: Pod) -> Resources | None:
+    """The part of its size that the kubelet will give it once the node has enough free."""
+    resize = pod.condition("PodResizePending")
+    if resize is None or resize.reason != "Deferred":
+        return None
+    growth = dict(pod_size(pod))
+    add_into(growth, pod_size(pod, as_allocated=True), -1)
+    return growth
 
 
 def is_sidecar(init_container: Container) -> bool:

@@ -134,9 +134,14 @@ class Pod(KubeObject, frozen=True):
         return None
 
 
+class NodePreemption(Slim, frozen=True):
+    disable_resize_preemption: tuple[str, ...] = ()  # the controllers that have asked for that
+
+
 class NodeSpec(Slim, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
+    pod_preemption_policy: NodePreemption = NodePreemption()
 
 
 class NodeStatus(Slim, frozen=True):

@@ -23,7 +23,7 @@ REFUSED = {
 }
 # Nothing is refused for a field of a node or a status, so only this test watches over them.
 IGNORED = fields.IGNORED | {
-    objects.NodeSpec: "configSource externalID podCIDR podCIDRs podPreemptionPolicy providerID",
+    objects.NodeSpec: "configSource externalID podCIDR podCIDRs providerID",
     objects.NodeStatus: """addresses capacity config daemonEndpoints features images nodeInfo phase runtimeHandlers
         volumesAttached volumesInUse""",
     objects.PodStatus: """ephemeralContainerStatuses hostIP hostIPs message observedGeneration podIP podIPs qosClass

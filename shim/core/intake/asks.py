@@ -30,6 +30,7 @@ class BadAsk(Exception):
 
 # The pods of a job share one copy of whatever is equal between them, and it is read once.
 _SHARED = 8192
+_NONE: Resources = {}
 _OWN_TAGS = frozenset((POD_NAME_TAG, CREATED_TAG))
 
 
@@ -105,6 +106,7 @@ def read_ask(message: si_pb2.Allocation, app: Application | None, now: float, ar
         starting=facts.starting,
         endless=facts.endless,
         workload_kind=sys.intern(facts.workload_kind),
+        deferred_growth=dict(sorted(facts.deferred_growth.items())) if facts.deferred_growth else _NONE,
         revision=facts.revision,
         created=natural_number(created_tag) or now,
         arrival=arrival,

@@ -99,4 +99,5 @@ def _facts(facts: extensions_pb2.NodeFacts) -> NodeFacts:
         facts.cordoned,
         Readiness(facts.readiness) if 0 <= facts.readiness < len(Readiness) else Readiness.NOT_READY,
         frozenset(facts.features),
+        facts.no_resize_preemption,
     )

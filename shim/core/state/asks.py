@@ -56,6 +56,7 @@ class Ask:
     starting: bool = False  # it is unready, and in the phase Pending
     endless: bool = False  # it belongs to a service
     workload_kind: str = ""
+    deferred_growth: Resources = field(default_factory=dict)  # of `resources`, what its node cannot give yet
     revision: int = 0
     created: float = 0.0
     arrival: int = 0  # unique, and rising in the order in which the core met the pods

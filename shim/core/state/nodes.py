@@ -34,6 +34,7 @@ class NodeFacts:
     cordoned: bool = False
     readiness: Readiness = Readiness.READY
     features: frozenset[str] = frozenset()
+    no_resize_preemption: bool = False
 
 
 @dataclass(slots=True, eq=False)

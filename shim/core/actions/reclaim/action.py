@@ -10,6 +10,7 @@ from shim.core.actions.reclaim.evictions import Evictions, PreemptionFailed
 from shim.core.actions.reclaim.objections import bar_to_preemption, delay_left
 from shim.core.actions.reclaim.policies import policy_for
 from shim.core.actions.reclaim.quota import QuotaPreemption
+from shim.core.actions.reclaim.resize import ResizePreemption
 from shim.core.actions.reclaim.search import Memo, Search, Steps
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
@@ -42,6 +43,7 @@ class Reclaim(Action):
         self._evictions = Evictions(partition)
         self._evictions.subscribe()
         QuotaPreemption(partition, self._evictions)
+        ResizePreemption(partition, self._evictions)
         self._memo = Memo()
         self._due: Ranking[EquivalenceClass] = Ranking()
         self._running: _Running | None = None
