@@ -4,15 +4,16 @@ import argparse
 import json
 import sys
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bench.quality import packing, traces, waiting
+from bench.quality import estimates, packing, traces, waiting
 
-TITLES = {"packing": "Percentage of GPUs allocated", "waiting": "Waits in minutes"}
+TITLES = {"packing": "Percentage of GPUs allocated", "waiting": "Waits in minutes", "estimates": "Expected starts"}
 
 
 def positive(kind):
@@ -26,13 +27,13 @@ def positive(kind):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m bench.quality", description=__doc__)
-    parser.add_argument("experiment", nargs="?", choices=TITLES, help="by default both")
+    parser.add_argument("experiment", nargs="?", choices=TITLES, help="by default all")
     parser.add_argument("--seed", type=int, default=1, help="of the generated work, and of the pods' order")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="folder for quality.json")
     group = parser.add_argument_group("packing")
     group.add_argument("--nodes", type=Path, metavar="FILE", help="Alibaba's openb_node_list_gpu_node.csv")
     group.add_argument("--pods", type=Path, metavar="FILE", nargs="+", help="Alibaba's openb_pod_list_*.csv")
-    group = parser.add_argument_group("waiting")
+    group = parser.add_argument_group("waiting and estimates")
     group.add_argument("--jobs", type=Path, metavar="FILE", help="the Philly trace, as ElasticFlow's philly.csv")
     group.add_argument("--start", type=datetime.fromisoformat, metavar="DATE", nargs="+", help="of each window")
     group.add_argument("--days", type=positive(int), default=14, help="the length of a window")
@@ -57,14 +58,14 @@ def packing_runs(arguments):
     return {name: packing.measure(machines, pods, arguments.seed) for name, (machines, pods) in inputs.items()}
 
 
-def waiting_runs(arguments):
+def job_runs(measure, arguments):
     days = arguments.days
     if arguments.jobs:
         inputs = {f"{start:%Y-%m-%d}": traces.read_jobs(arguments.jobs, start, days) for start in arguments.start}
     else:
         inputs = {"generated": traces.generated_jobs(arguments.seed, days)}
     settings = (days, arguments.load, arguments.gpus == "plugin", not arguments.no_limits)
-    return {name: waiting.measure(jobs, *settings) for name, jobs in inputs.items()}
+    return {name: measure(jobs, *settings) for name, jobs in inputs.items()}
 
 
 def table(experiment, runs):
@@ -79,8 +80,13 @@ def table(experiment, runs):
 
 def main():
     arguments, results = parse_arguments(), {}
+    experiments = {
+        "packing": packing_runs,
+        "waiting": partial(job_runs, waiting.measure),
+        "estimates": partial(job_runs, estimates.measure),
+    }
     try:
-        for experiment, runs in (("packing", packing_runs), ("waiting", waiting_runs)):
+        for experiment, runs in experiments.items():
             if arguments.experiment in (None, experiment):
                 results[experiment] = runs(arguments)
                 Console(width=120).print(table(experiment, results[experiment]))

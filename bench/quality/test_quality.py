@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from bench.quality import packing, traces, waiting
+from bench.quality import estimates, packing, traces, waiting
 from bench.quality.traces import HOUR, Job, Machine, Pod
 
 
@@ -30,6 +30,12 @@ def test_ykshim_packs_the_generated_work_better_than_the_references():
 def test_all_policies_agree_when_there_is_no_choice():
     figures = waiting.measure([Job(0, HOUR, 16), Job(60, HOUR, 16)], days=1, load=1, plugin=False, limits=True)
     assert [each["longest"] for each in figures.values()] == [59, 59, 59]
+
+
+def test_a_start_that_is_expected_from_time_limits_holds():
+    jobs = [Job(0, 11 * HOUR, 16), Job(60, HOUR, 16), Job(4 * HOUR, HOUR, 16)]
+    figures = estimates.measure(jobs, days=1, load=1, plugin=True, limits=True)["ykshim"]
+    assert (figures["% with a time"], figures["% that held"]) == (100, 100)
 
 
 def test_a_trace_is_read_as_published_and_a_fault_is_named(tmp_path):

@@ -43,11 +43,17 @@ class Gang(NamedTuple):
         return LIMITS[bisect.bisect(LIMITS, self.duration)]
 
 
-def measure(jobs, days, load, plugin, limits):
-    """Each policy's waits in minutes, on as many nodes as the jobs load to that share."""
+def sized(jobs, days, load):
+    """The jobs as gangs, and as many nodes as they load to that share."""
     gangs = [Gang.of(number, job) for number, job in enumerate(jobs)]
     work = sum(gang.size * gang.duration for gang in gangs)
-    nodes = math.ceil(max(work / (days * DAY * load), *(gang.size for gang in gangs)) / NODE_GPUS)
+    return gangs, math.ceil(max(work / (days * DAY * load), *(gang.size for gang in gangs)) / NODE_GPUS)
+
+
+def measure(jobs, days, load, plugin, limits):
+    """Each policy's waits in minutes."""
+    gangs, nodes = sized(jobs, days, load)
+    work = sum(gang.size * gang.duration for gang in gangs)
     starts, lost = by_ykshim(gangs, nodes, plugin, limits)
     return {
         "greedy": summary(gangs, reference(gangs, nodes, reserve=False)),
@@ -132,15 +138,8 @@ def _add(free, taken, sign):
 
 def by_ykshim(gangs, nodes, plugin, limits):
     """When each job started for good, and the GPU seconds of the pods that were evicted."""
-    objects = [] if plugin else [manifests.gpu_class()]
-    for name in (f"node-{number}" for number in range(nodes)):
-        objects.append(
-            manifests.node(name, cpu=64, memory="512Gi", resources={PLUGIN_GPU: NODE_GPUS} if plugin else {})
-        )
-        objects += [] if plugin else [manifests.gpu_slice(name, NODE_GPUS)]
-    objects += [] if plugin else [simulator.claim_template(f"gpus-{count}", count) for count in range(1, NODE_GPUS + 1)]
     finished, lost = defaultdict(list), 0.0
-    for row in simulator.simulate(objects + [_job(gang, plugin, limits) for gang in gangs]):
+    for row in simulator.simulate(objects(gangs, nodes, plugin, limits)):
         gang = gangs[int(row["workload"].removeprefix("job-"))]
         if row["outcome"] == "finished":
             finished[gang.number].append(float(row["started"]))
@@ -149,6 +148,15 @@ def by_ykshim(gangs, nodes, plugin, limits):
     if unfinished := sum(len(finished[gang.number]) < gang.pods for gang in gangs):
         raise TraceError(f"ykshim left {unfinished} jobs unfinished")
     return {number: max(starts) for number, starts in finished.items()}, lost
+
+
+def objects(gangs, nodes, plugin, limits):
+    made = [] if plugin else [manifests.gpu_class()]
+    for name in (f"node-{number}" for number in range(nodes)):
+        made.append(manifests.node(name, cpu=64, memory="512Gi", resources={PLUGIN_GPU: NODE_GPUS} if plugin else {}))
+        made += [] if plugin else [manifests.gpu_slice(name, NODE_GPUS)]
+    made += [] if plugin else [simulator.claim_template(f"gpus-{count}", count) for count in range(1, NODE_GPUS + 1)]
+    return made + [_job(gang, plugin, limits) for gang in gangs]
 
 
 def _job(gang, plugin, limits):
