@@ -40,7 +40,9 @@ def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
     async def queues(request: web.Request) -> list[Record]:
         if request.query.get("labelSelector"):
             raise Refusal(HTTPStatus.BAD_REQUEST, "queues have no labels")
-        return await queries.all("queues", Record)
+        root, *others = await queries.all("queues", Record)
+        # Its max is the number of devices, however many shares each has.
+        return [root | {"used": root["used"] | root["devicesInUse"]}, *others]
 
     async def applications(request: web.Request) -> list[Record]:
         wanted = workloads.Filter.of({"selector": request.query.get("labelSelector", "")}, namespaces.scope(request))

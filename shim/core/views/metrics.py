@@ -30,7 +30,7 @@ def metrics(core: Core) -> Records:
     cluster = partition.capacity()
     for queue in subtree(partition.queues.root):
         yield from _queue(queue, demands[queue], cluster)
-        for resource, amount in reserved_in(partition, queue).items():
+        for resource, amount in {**dict.fromkeys(queue.account.allocated, 0), **reserved_in(partition, queue)}.items():
             yield "ykshim_queue_reserved", {"queue": queue.path, "resource": resource}, amount
     for resource, buckets in (yield from usage_buckets(partition)).items():
         for step, nodes in enumerate(buckets):

@@ -128,3 +128,16 @@ def test_a_server_that_hangs_up_may_want_tls(answering):
 def test_an_absent_scheduler_is_explained():
     with pytest.raises(UserError, match="nothing listens at"):
         run("nodes", "--server", f"127.0.0.1:{free_port()}")
+
+
+def test_without_a_cluster_the_local_scheduler_is_asked_unless_a_flag_named_the_cluster(
+    answering, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setattr("shim.cli.client.LOCAL_SERVER", answering((200, {"items": [APP]})))
+    assert "root.a ada Running" in rows("apps")[1]
+    with pytest.raises(UserError, match="absent"):
+        run("apps", "--context", "prod")
+    monkeypatch.setattr("shim.cli.client.LOCAL_SERVER", f"127.0.0.1:{free_port()}")
+    with pytest.raises(UserError, match=r"found no scheduler: .*absent.*nothing is at"):
+        run("apps")
