@@ -5,11 +5,13 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from http import HTTPStatus
+from typing import NamedTuple
 
 import msgspec
 import structlog
 
 from shim.cache.decisions import Decisions
+from shim.cache.gangs.gang import Gang
 from shim.cache.records import Task
 from shim.dispatch.steps import BindFailure, Binding, StaleDecision, Step
 from shim.kube import kinds
@@ -42,6 +44,13 @@ class _Job:
             self.wait.reschedule(0)
 
 
+class _GangStart(NamedTuple):
+    """Members that were decided together. None is bound until all may be."""
+
+    members: list[Task]
+    failure: asyncio.Task[StaleDecision | None]
+
+
 class Binder:
     def __init__(
         self,
@@ -55,6 +64,7 @@ class Binder:
         self._nominate = nominate
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._jobs: dict[Task, _Job] = {}
+        self._starting: dict[Gang, _GangStart] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._writing = 0
         self._stopping = False
@@ -65,7 +75,7 @@ class Binder:
     def bind(self, task: Task) -> None:
         self._jobs[task] = job = _Job()
         self._count_writing(1)
-        running = asyncio.create_task(self._run(task, job))
+        running = asyncio.create_task(self._run(task, job, self._join_start(task.gang, task) if task.gang else None))
         self._running.add(running)
         running.add_done_callback(self._running.discard)
 
@@ -85,11 +95,36 @@ class Binder:
         for running in self._running:
             running.cancel()
 
-    async def _run(self, task: Task, job: _Job) -> None:
-        await self._slots.acquire()
-        job.has_slot = True
-        failure = await self._carry_out(task, job)
-        self._give_up_slot(job)
+    def _join_start(self, gang: Gang, task: Task) -> _GangStart:
+        if gang not in self._starting:
+            self._starting[gang] = _GangStart([], asyncio.create_task(self._await_start(gang)))
+        self._starting[gang].members.append(task)
+        return self._starting[gang]
+
+    async def _await_start(self, gang: Gang) -> StaleDecision | None:
+        """One stale decision withdraws all, so that the core places the gang whole again."""
+        members, began, settled = self._starting[gang].members, time.monotonic(), 0
+        try:
+            while delay := max(self._delay(task, began) for task in members):
+                for task in members[settled:]:
+                    self._decisions.settle(task)
+                settled = len(members)
+                await _pause(delay, began)
+        except StaleDecision as failure:
+            return failure
+        finally:
+            del self._starting[gang]
+        return None
+
+    async def _run(self, task: Task, job: _Job, start: _GangStart | None) -> None:
+        failure: Exception | None = await start.failure if start else None
+        if failure:
+            self._count_writing(-1)
+        else:
+            await self._slots.acquire()
+            job.has_slot = True
+            failure = await self._carry_out(task, job)
+            self._give_up_slot(job)
         del self._jobs[task]
         if failure is None:
             self._decisions.bound(task)
@@ -129,21 +164,24 @@ class Binder:
     async def _let_others_go_first(self, task: Task, job: _Job) -> None:
         """Returns with a write slot. A pod that waits holds none, so uncontested nodes are not held up."""
         while True:
-            if self._stopping:
-                raise StaleDecision("the scheduler is stopping")
-            self._check(task)
-            waited = time.monotonic() - job.decided
-            if delay := self._decisions.delay(task, waited):
+            if delay := self._delay(task, job.decided):
                 if job.has_slot:
                     self._give_up_slot(job)
                     self._decisions.settle(task)
-                await asyncio.sleep(min(delay, max(FIRST_LOOK, waited / 2)))
+                await _pause(delay, job.decided)
             elif job.has_slot:
                 return
             else:
                 self._count_writing(1)
                 await self._slots.acquire()
                 job.has_slot = True
+
+    def _delay(self, task: Task, since: float) -> float:
+        """Raises StaleDecision."""
+        if self._stopping:
+            raise StaleDecision("the scheduler is stopping")
+        self._check(task)
+        return self._decisions.delay(task, time.monotonic() - since)
 
     def _check(self, task: Task) -> None:
         if objection := self._decisions.objection(task):
@@ -236,6 +274,10 @@ class Binder:
                     log.error("cannot undo a write", pod=binding.pod.metadata.key, step=step.name, cause=repr(error))
                     return None
                 await asyncio.sleep(error.pause + backoff.next())
+
+
+async def _pause(delay: float, since: float) -> None:
+    await asyncio.sleep(min(delay, max(FIRST_LOOK, (time.monotonic() - since) / 2)))
 
 
 def _is_on_its_node(task: Task, pod: Pod) -> bool:

@@ -1,9 +1,11 @@
 """The binder beside another scheduler. The rig's clock stands still, so no wait ends by itself."""
 
+import asyncio
 from unittest.mock import AsyncMock, Mock
 
 from shim.dispatch.binder import WRITES_IN_FLIGHT, Binder
 from shim.sandbox import manifests
+from tests.chaos.workload import gang
 from tests.support.rig import Rig
 from tests.support.waiting import until
 
@@ -28,3 +30,24 @@ async def test_pods_on_a_contested_node_go_last_and_hold_up_no_others(monkeypatc
     rig.watch(on("contested", "theirs", scheduler="other", nodeName="contested"))
     await until(lambda: not rig.in_flight())
     assert client.post.call_count == 1 + crowd - 1
+
+
+async def test_a_gang_waits_whole_for_one_contested_node_and_is_not_broken_up(monkeypatch):
+    monkeypatch.setattr("shim.cache.foreign_pods.QUIET_SECONDS", 1000)
+    rig, client = Rig(), AsyncMock()
+    rig.apply(manifests.node("contested", cpu=2), manifests.node("calm", cpu=2))
+    rig.apply(on("contested", "theirs", scheduler="other"), *gang("g", "", 4))
+    binder = Binder(client, rig.cache.decisions, (), AsyncMock(), Mock())
+    for task in rig.in_flight():
+        binder.bind(task)
+    await asyncio.sleep(0)
+
+    rig.watch(on("contested", "theirs", scheduler="other", nodeName="contested"))
+    await until(lambda: not rig.in_flight())
+    rig.settle()
+    assert (rig.in_flight(), client.post.called, binder.quiet.is_set()) == ([], False, True)
+
+    rig.delete("Pod", "theirs")
+    for task in rig.in_flight():
+        binder.bind(task)
+    await until(lambda: client.post.call_count == 4)
