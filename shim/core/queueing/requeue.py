@@ -33,10 +33,10 @@ class Requeuer:
     """A node or an account that gained capacity stays on offer until no class could use what is left of it."""
 
     def __init__(self, backlog: Backlog, framework: Framework, amounts: Amounts, context: Context) -> None:
-        self._backlog, self._framework, self._restocked = backlog, framework, amounts.devices_replaced
+        self._backlog, self._framework, self._devices_replaced = backlog, framework, amounts.devices_replaced
         self._nodes, self._hints, self._timers, self._bus = context.nodes, context.hints, context.timers, context.bus
         self._refreshes = not context.transaction.dry  # nobody reads the reasons of a dry run's backlog
-        self._waitlist, self._stock_seen = backlog.waitlist, amounts.devices_replaced.version
+        self._waitlist, self._devices_seen = backlog.waitlist, amounts.devices_replaced.version
         self._offers: dict[Offer, int] = {}  # each is news to the classes whose needs were added before that count
         self._takers: list[EquivalenceClass] = []  # of the last step
         self._bus.on(ClassClosed, lambda event: self._timers.cancel(_rest_timer(event.eclass)))
@@ -51,10 +51,10 @@ class Requeuer:
     def _hear(self) -> None:
         waitlist = self._waitlist
         hints, roomier = self._hints.take()
-        if self._stock_seen != self._restocked.version:
-            replaced = (self._nodes.slots[index] for index in self._restocked.since(self._stock_seen))
+        if self._devices_seen != self._devices_replaced.version:
+            replaced = (self._nodes.slots[index] for index in self._devices_replaced.since(self._devices_seen))
             roomier.update(dict.fromkeys(filter(None, replaced)))
-            self._stock_seen = self._restocked.version
+            self._devices_seen = self._devices_replaced.version
         self._bus.emit(CapacityFreed(roomier))
         if not waitlist:
             return

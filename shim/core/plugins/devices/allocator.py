@@ -168,7 +168,7 @@ class Allocator:
     def begin_preparing(self, ask: Ask, requests: PodRequests) -> list[Hashable]:
         """The keys of the work that is left to do, for `advance`. It needs the ask no more."""
         keys: list[Hashable] = []
-        if any(claim.has_expressions for claim in requests.open.values()):
+        if requests.open:
             for _, served in requests.divide(self._nodes.present, self._nodes):
                 claims = _claims_to_allocate(ask, requests, served)
                 known = self._searches.get(key := tuple([claim.spec_json for claim in claims]))

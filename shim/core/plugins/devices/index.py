@@ -271,6 +271,7 @@ class Inventory:
         self.device_index = DeviceIndex(nodes)
         self.pools: dict[tuple[str, str], Pool] = {}
         self._pool_of: dict[str, Pool] = {}  # by the slice's name
+        self.with_node_uses = 0  # how many devices take some of their node's own resources
         self._kinds: dict[_Kind, int] = {}  # how many devices there are of each
         self._least: dict[str, Resources] = {}  # by class
         self._largest: dict[str, int] = {}  # by resource
@@ -336,10 +337,12 @@ class Inventory:
                 # A slice whose generation counts again still has its classes of old.
                 self.classes.classify(device, (*device.classes, *device.class_errors, *self.classes.by_name))
                 self._count(_Kind.of(device), 1)
+                self.with_node_uses += bool(device.node_uses)
             self.device_index.add(part, pool)
         for part in left:
             for device in part.devices:
                 self._count(_Kind.of(device), -1)
+                self.with_node_uses -= bool(device.node_uses)
             self.device_index.remove(part)
         restated = before != (pool.state, pool.state == PoolState.INVALID and pool.reason)
         affected = (part for part in pool.current if restated or part.partitioned)

@@ -93,12 +93,12 @@ class Devices(Plugin):
 
         Other work may go on between two calls. Without them the answers are the same, and the first takes longer.
         """
-        keys = self._allocator.begin_preparing(ask, self._requests(ask)) if ask.claims else []
-        return all(steps > 0 and self._allocator.advance(key, steps) for key in keys)
+        keys = self._begin_preparing(ask)
+        return not keys or all(steps > 0 and self._allocator.advance(key, steps) for key in keys)
 
     def preparation(self, asks: Iterable[Ask]) -> Iterator[None]:
         """The same work for a query, with a pause at each item. The asks need to exist only during this call."""
-        keys = [key for ask in asks if ask.claims for key in self._allocator.begin_preparing(ask, self._requests(ask))]
+        keys = [key for ask in asks for key in self._begin_preparing(ask)]
 
         def work() -> Iterator[None]:
             for key in dict.fromkeys(keys):
@@ -126,7 +126,7 @@ class Devices(Plugin):
     def choose(self, ask: Ask, node: Node, candidates: Candidates) -> DeviceGrant | Cause | None:
         requests = self._requests(ask)
         grant = requests.obstacle or self._allocator.choose(ask, requests, node, candidates.headroom)
-        if isinstance(grant, DeviceGrant):
+        if self._inventory.with_node_uses and isinstance(grant, DeviceGrant):
             return with_overhead(grant, ask, node, candidates.headroom, self._inventory)
         return grant
 
@@ -244,6 +244,12 @@ class Devices(Plugin):
 
     def _requests(self, ask: Ask) -> PodRequests:
         return pod_requests(ask, self._store, self._inventory.classes)
+
+    def _begin_preparing(self, ask: Ask) -> list[Hashable]:
+        for claim in self._store.entries(ask) if ask.claims else ():
+            if claim and not claim.held and claim.has_expressions:
+                return self._allocator.begin_preparing(ask, self._requests(ask))
+        return []
 
     def _devices_changed(self, devices: list[Device]) -> None:
         self._store.devices_changed(devices)
