@@ -63,7 +63,7 @@ def selector_of(text: str) -> LabelSelector | None:
 
 async def queue_path(queries: Queries, name: str) -> str:
     """`name` is a path, or the end of only one."""
-    paths, wanted = [queue["path"] for queue in await queries.all("queues", Record)], name.lower()
+    paths, wanted = await queries.one("queue-paths", list[str]), name.lower()
     found = [path for path in paths if path in (wanted, f"root.{wanted}")]
     found = found or [path for path in paths if path.endswith(f".{wanted}")]
     if not found:
@@ -71,7 +71,7 @@ async def queue_path(queries: Queries, name: str) -> str:
         raise Refusal(HTTPStatus.NOT_FOUND, f"there is no queue {quote(name)}{hint}")
     if len(found) > 1 and wanted not in found:
         raise Refusal(HTTPStatus.BAD_REQUEST, f"{quote(name)} could be {' or '.join(found[:5])}; give the whole path")
-    return str(found[0])
+    return found[0]
 
 
 async def applications(cache: Cache, queries: Queries, wanted: Filter) -> AsyncGenerator[list[Record], None]:

@@ -21,10 +21,14 @@ def device_maps(core: Core, names: list[str]) -> Records:
             yield name, {"total": len(devices), "states": states, "items": items, "reserved": node.reserved}
 
 
+def queue_paths(core: Core) -> Records:
+    yield list(core.partition.queues.by_path)
+
+
 def app_queues(core: Core, names: list[str]) -> Records:
     for name in names:
         if app := core.partition.apps.active.get(name):
             yield name, app.queue.path
 
 
-VIEWS = {"device-maps": device_maps, "app-queues": app_queues}
+VIEWS = {"device-maps": device_maps, "app-queues": app_queues, "queue-paths": queue_paths}

@@ -8,7 +8,7 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.plugins.devices.claims import overlapping
 from shim.core.plugins.devices.pools import DeviceId
-from shim.core.plugins.devices.reports import DeviceRecord, device_record, devices_at
+from shim.core.plugins.devices.reports import DeviceRecord, device_record, device_states, devices_at
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import Queue
 from shim.model.quantity import spell
@@ -28,15 +28,22 @@ class Tally:
 def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
     """A device that several nodes reach belongs to none of them."""
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
-    for device in partition.framework.devices.inventory():
-        if len(device.nodes) == 1:
-            tally = tallies[device.nodes[0]]
-            names = [name + DEVICES_SUFFIX for name in device.classes]
-            tally.capacity.update(names)
-            if device.state != "free":
-                (tally.allocated if device.state in ("allocated", "shared") else tally.blocked).update(names)
-            if device.state == "reserved":
-                tally.reserved.update(names)
+    store = partition.framework.devices.store
+    for device, state in device_states(store):
+        reach = device.reach
+        if isinstance(reach, str):
+            nodes = [reach]
+        else:
+            nodes = [node.name for node in store.inventory.device_index.nodes_of(reach)] if reach else []
+        if len(nodes) == 1:
+            tally = tallies[nodes[0]]
+            for name in device.classes:
+                name += DEVICES_SUFFIX
+                tally.capacity[name] += 1
+                if state != "free":
+                    (tally.allocated if state in ("allocated", "shared") else tally.blocked)[name] += 1
+                if state == "reserved":
+                    tally.reserved[name] += 1
         yield None
     return tallies
 
@@ -117,17 +124,16 @@ def explain_device(core: Core, name: str) -> Records:
     }
 
 
-def devices_in_use(partition: Partition) -> Work[defaultdict[Queue, Counter[str]]]:
-    """For each queue, a device counts once. Its quota is charged once for each share."""
+def extra_shares(partition: Partition) -> Work[defaultdict[Queue, Counter[str]]]:
+    """For each queue, the shares that it is charged for beyond the first of each device."""
     seen: set[tuple[Queue, DeviceId]] = set()
     counts: defaultdict[Queue, Counter[str]] = defaultdict(Counter)
     for claim in list(partition.framework.devices.store.claims.values()):
         if claim.payer and claim.payer.app and not claim.payer.reservation:
-            for (device, _), charge in claim.charges.items():
-                for queue in claim.payer.app.queue.lineage:
-                    if (queue, device) not in seen:
-                        seen.add((queue, device))
-                        counts[queue].update(name for name in charge if name.endswith(DEVICES_SUFFIX))
+            for (device, share), charge in claim.charges.items():
+                for queue in claim.payer.app.queue.lineage if share else ():
+                    counts[queue].update(charge.keys() if (queue, device) in seen else ())
+                    seen.add((queue, device))
             yield None
     return counts
 

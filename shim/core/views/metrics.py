@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.plugins.devices.reports import device_states
 from shim.core.simulation.query import Records
 from shim.core.state.applications import AppState
 from shim.core.state.queues import Queue
@@ -108,8 +109,8 @@ def _queue(queue: Queue, demand: Demand, cluster: Resources) -> list[Sample]:
 
 def _devices(partition: Partition) -> Records:
     devices: Counter[tuple[str, str]] = Counter()
-    for device in partition.framework.devices.inventory():
-        devices[device.driver, device.state] += 1
+    for device, state in device_states(partition.framework.devices.store):
+        devices[device.id.driver, state] += 1
         yield None
     pools = Counter((pool.driver, pool.state) for pool in partition.framework.devices.pools())
     for name, counts in (("ykshim_devices", devices), ("ykshim_device_pools", pools)):

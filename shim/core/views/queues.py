@@ -11,10 +11,10 @@ from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import INT32_MIN, Queue
 from shim.core.state.reservations import used
 from shim.core.views.demand import Demand, backfill_reservations, queue_demands, subtree
-from shim.core.views.devices import devices_in_use
+from shim.core.views.devices import extra_shares
 from shim.core.views.spelling import filled, go_duration, percentages
 from shim.core.views.view import encoded, named_partition
-from shim.model.resources import Resources
+from shim.model.resources import DEVICES_SUFFIX, Resources
 
 _BAD_NAME = (
     "invalid queue name, max 64 characters consisting of alphanumeric characters "
@@ -49,10 +49,11 @@ def yunikorn_queue(core: Core, partition: str = "", queue: str = ROOT, subtree: 
 def queue_summaries(core: Core) -> Records:
     partition = core.partition
     demands = yield from queue_demands(partition, partition.queues.root)
-    in_use = yield from devices_in_use(partition)
+    extra = yield from extra_shares(partition)
     cluster = partition.capacity()
     for queue in subtree(partition.queues.root):
-        demand = demands[queue]
+        demand, in_use = demands[queue], used(queue.account.allocated, queue.reserved)
+        devices = {name: count - extra[queue][name] for name, count in in_use.items() if name.endswith(DEVICES_SUFFIX)}
         yield {
             "path": queue.path,
             "state": _state(queue),
@@ -60,9 +61,9 @@ def queue_summaries(core: Core) -> Records:
             "dynamic": not queue.managed,
             "guaranteed": queue.guaranteed,
             "max": ceiling(queue, cluster),
-            "used": used(queue.account.allocated, queue.reserved),
+            "used": in_use,
             "reserved": reserved_in(partition, queue),
-            "devicesInUse": in_use[queue],
+            "devicesInUse": devices,
             "pending": demand.pending,
             "runningApplications": len(queue.account.running),
             "maxApplications": queue.account.max_applications,

@@ -55,6 +55,13 @@ def device_records(inventory: Inventory, store: ClaimStore) -> Iterator[DeviceRe
                 yield device_record(store, device, pool)
 
 
+def device_states(store: ClaimStore) -> Iterator[tuple[Device, str]]:
+    """Cheaper than the records, for counting. The core may go on between two of them."""
+    for pool in list(store.inventory.pools.values()):
+        for device in list(pool.devices()):
+            yield device, device_state(store, device, pool)
+
+
 def devices_at(store: ClaimStore, node: Node) -> Iterator[tuple[Device, Pool]]:
     """All that the node reaches, including those of pools that serve nothing."""
     for bucket in store.inventory.device_index.at(node):
