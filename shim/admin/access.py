@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
-# Kubernetes lets every user get `/api/*`, and a right to our `/debug/*` would also be one to the API server's.
+# Kubernetes lets every user get `/api/*`, and a permission for our `/debug/*` would also cover the API server's.
 RBAC_PREFIX = "/ykshim"
 YES_SECONDS = 30.0
 NO_SECONDS = 5.0

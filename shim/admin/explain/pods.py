@@ -83,7 +83,7 @@ def standing(cache: Cache, task: Task) -> tuple[str, str]:
     """A word, and the rest of a sentence that starts with the pod."""
     spec, refusal = task.pod.spec, task.refusal
     if task.app is None:
-        return "Foreign", f"belongs to the scheduler {spec.scheduler_name}, and takes room on node {task.node}"
+        return "Foreign", f"belongs to the scheduler {spec.scheduler_name}, and runs on node {task.node}"
     if task.facts.terminating:
         return "Terminating", "is being deleted" + (f" from node {task.node}" if task.node else "")
     if task.state == TaskState.BOUND:

@@ -1,4 +1,4 @@
-"""Turns manifests into what the core would be told if they were applied."""
+"""Turns manifests into what the core would be sent if they were applied."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

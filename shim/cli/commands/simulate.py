@@ -31,11 +31,11 @@ def simulate(
         ),
     ],
     queues: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A queue document. Give two to compare them.")
+        list[Path] | None, typer.Option(metavar="FILE", help="A queue configuration. Give two to compare them.")
     ] = None,
     times: Annotated[Path | None, typer.Option(metavar="FILE", help="Arrivals and durations, by workload.")] = None,
     duration: Annotated[
-        float | None, _duration_option("How long Jobs' pods and bare pods run unless told, as in 30m.")
+        float | None, _duration_option("How long Jobs' pods and bare pods run by default, such as 30m.")
     ] = None,
     until: Annotated[float | None, _duration_option("Stop at this virtual time.")] = None,
     scheduler_name: SchedulerNameFlag = "yunikorn",
