@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from tests.chaos.gangs import SIZE
 from tests.chaos.recorder import PATHS
 from tests.chaos.state import (
     CPU,
@@ -45,12 +46,15 @@ class _Checker:
         self._objects = {kind: {} for kind in PATHS}
         self._capacities = {}
         self._highest = defaultdict(dict)
+        self._members = defaultdict(set)  # all that each gang has had
 
     def apply(self, change):
         before = self._objects[change.kind].pop(change.name, None)
         if change.current:
             self._objects[change.kind][change.name] = change.current
         state = State(self._objects)
+        if change.kind == "Pod" and change.current and _gang_size(change.current):
+            self._members[label(change.current, "app-id")].add(change.name)
         if change.kind == "Node" and change.current:
             self._capacities[change.name] = capacity(change.current)
         elif change.kind == "ConfigMap":
@@ -76,6 +80,8 @@ class _Checker:
             yield f"{name_of(pod)} takes what a nominated pod needs on {node}"
         if queue == RECOVERY_QUEUE:
             yield f"{name_of(pod)} starts in {queue}"
+        if len(self._members[label(pod, "app-id")]) < _must_exist(pod):
+            yield f"{name_of(pod)} starts before its gang has all its pods"
         usage = state.usage(queue)
         for resource, maximum in self._highest[queue].items():
             if usage[resource] > maximum:
@@ -110,11 +116,21 @@ def _left_waiting(state):
     """A gang's members go together or not at all, and any other pod goes alone."""
     units = defaultdict(list)
     for pod in (pod for pod in state.pending if label(pod, "queue") != RECOVERY_QUEUE):
-        in_gang = TASK_GROUP in pod["metadata"].get("annotations", {})
-        units[label(pod, "app-id") if in_gang else name_of(pod)].append(pod)
+        units[label(pod, "app-id") if _gang_size(pod) else name_of(pod)].append(pod)
     for name, pods in units.items():
+        if len(pods) + sum(label(pod, "app-id") == name for pod in state.bound) < _must_exist(pods[0]):
+            continue
         if _within_quota(state, pods) and _capacity_for(state, pods[0]) >= len(pods):
             yield f"{name} fits but waits: {[condition.get('message') for condition in _conditions(pods[0])]}"
+
+
+def _gang_size(pod):
+    return int(pod["metadata"].get("labels", {}).get(SIZE, 0))
+
+
+def _must_exist(pod):
+    """How many pods its gang must have to start. YuniKorn's may start with reservations in place of some."""
+    return 0 if TASK_GROUP in pod["metadata"].get("annotations", {}) else _gang_size(pod)
 
 
 def _conditions(pod):

@@ -4,9 +4,10 @@ import pytest
 
 from shim.sandbox import manifests
 from tests.chaos.checker import RECOVERY_QUEUE, unsettled, violations
+from tests.chaos.gangs import by_kueue, members
 from tests.chaos.recorder import Recorder, present
 from tests.chaos.state import CPU, State
-from tests.chaos.workload import gang, queues
+from tests.chaos.workload import queues
 from tests.support.queues import PREFIX, config_map, queued
 
 
@@ -72,8 +73,13 @@ def test_a_pod_bound_without_its_claim(cluster, recorder):
     assert broken(recorder) == ["p is bound without its claim gpu"]
 
 
+def test_a_gang_that_starts_before_all_its_pods_exist(cluster, recorder):
+    bind(cluster, by_kueue("pair", members("pair", "open", 2))[0])
+    assert broken(recorder) == ["pair-0 starts before its gang has all its pods"]
+
+
 def test_only_what_fits_must_run(cluster, recorder):
     pods = [queued("small", "capped"), queued("over-quota", "capped", cpu=2), queued("huge", "open", cpu=3)]
-    for pod in (*pods, *gang("pair", "open", 2), *gang("trio", "open", 3)):
+    for pod in (*pods, *members("pair", "open", 2), *members("trio", "open", 3), members("half", "open", 2)[0]):
         cluster.create(pod)
     assert waiting(cluster) == ["pair fits but waits", "small fits but waits"]

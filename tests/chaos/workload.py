@@ -1,13 +1,13 @@
 """A small, crowded cluster whose nodes, slices, claims, pods, gangs and queues keep changing."""
 
-import json
 from contextlib import suppress
-from itertools import count
+from itertools import count, cycle
 
 from shim.sandbox import manifests
 from shim.sandbox.api import AdminError
-from tests.chaos.checker import FOREIGN, RECOVERY_QUEUE, TASK_GROUP
-from tests.chaos.state import CPU, GPU, claim_names, name_of, node_of
+from tests.chaos import gangs
+from tests.chaos.checker import FOREIGN, RECOVERY_QUEUE
+from tests.chaos.state import CPU, GPU, claim_names, node_of
 from tests.support.queues import PREFIX, config_map, document, queue, queued
 
 NODES = ("n0", "n1", "n2", "n3")
@@ -32,14 +32,6 @@ def with_gpu(pod):
     return pod
 
 
-def gang(name, path, size):
-    groups = json.dumps([{"name": "workers", "minMember": size, "minResource": {"cpu": "1", "memory": "64Mi"}}])
-    members = [queued(f"{name}-{index}", path, app=name) for index in range(size)]
-    for member in members:
-        member["metadata"]["annotations"] = {PREFIX + "task-groups": groups, TASK_GROUP: "workers"}
-    return members
-
-
 def queues(quota):
     return document(queue("capped", max=quota), queue("open"))
 
@@ -56,6 +48,7 @@ class Workload:
         self._numbers = count()
         self._jobs = []  # each is the objects that were submitted together
         self._absent = {}
+        self._sources = cycle(gangs.sources(api))
         api.create(manifests.gpu_class())
         api.create(claim_template())
         api.create({"kind": "PriorityClass", "metadata": {"name": URGENT}, "value": 1000})
@@ -110,12 +103,11 @@ class Workload:
         if len(self._jobs) >= MAX_JOBS:
             self._withdraw()
         dodges = (self._namesake, self._without_id, self._in_recovery, self._joining)
-        usual = (self._plain, self._templated, self._two_claims, self._sharing, self._gang)
+        usual = (self._plain, self._templated, self._two_claims, self._sharing, self._gang, self._gang)
         make = self._dice.choice(usual + usual + dodges)
         job = make(f"job-{next(self._numbers)}", self._dice.choice(QUEUES))
         self._jobs.append(job)
-        for manifest in job:
-            self._api.create(manifest)
+        gangs.create(self._api, job)
 
     def _plain(self, name, path):
         urgency = {"priorityClassName": URGENT} if self._dice.random() < 0.3 else {}
@@ -157,13 +149,13 @@ class Workload:
         return [manifests.gpu_claim(name, self._dice.randint(1, 2)), *pods]
 
     def _gang(self, name, path):
-        members = gang(name, path, self._dice.randint(2, 4))
-        return list(map(with_gpu, members)) if self._dice.random() < 0.5 else members
+        members = gangs.members(name, path, self._dice.randint(2, 4))
+        return next(self._sources)(name, list(map(with_gpu, members)) if self._dice.random() < 0.5 else members)
 
     def _withdraw(self):
         for manifest in self._jobs.pop(self._dice.randrange(len(self._jobs))) if self._jobs else ():
             with suppress(AdminError):  # It may have been preempted.
-                self._api.delete(manifest["kind"], name_of(manifest), manifest["metadata"]["namespace"])
+                gangs.delete(self._api, manifest)
 
     def _reconfigure(self):
         quota = {resource: self._dice.randint(1, top) for resource, top in TOP_QUOTA.items()}
