@@ -1,6 +1,7 @@
 """Fixtures for the tests that need a real control plane, and the settings of property tests."""
 
 import os
+import subprocess
 from datetime import UTC, datetime
 
 import freezegun
@@ -53,9 +54,10 @@ def sandbox(pytestconfig):
     from tests.support import helm
 
     with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
-        find_binaries()  # Lets the progress of a first download be seen.
+        binaries = find_binaries()  # Lets the progress of a first download be seen.
         helm.program()
-    with Sandbox(FEATURE_GATES) as sandbox:
+    minor = int(subprocess.check_output([binaries["kube-apiserver"], "--version"], text=True).split(".")[1])
+    with Sandbox((*FEATURE_GATES, "GenericWorkload") if minor >= 37 else FEATURE_GATES) as sandbox:
         sandbox.api.create(manifests.namespace("yunikorn"))
         for manifest in helm.account_for_every_feature():
             sandbox.api.create(manifest)

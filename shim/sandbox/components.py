@@ -37,6 +37,11 @@ _CONTROLLERS = (
     "statefulset",
     "ttl-after-finished",
 )
+_APIS_OF_GATES = {
+    "DRADeviceTaints": "resource.k8s.io/v1alpha3",
+    "GenericWorkload": "scheduling.k8s.io/v1beta1",
+    "CompositePodGroup": "scheduling.k8s.io/v1alpha3",
+}
 
 
 def parse_feature_gates(gates: Iterable[str]) -> dict[str, bool]:
@@ -83,15 +88,16 @@ def api_server_flags(port: int, credentials: Credentials, gates: dict[str, bool]
         f"--service-account-signing-key-file={credentials.service_account_key}",
         # The first makes pods wait for their namespace's account; the second sets a taint that nothing here lifts.
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-        *(["--runtime-config=resource.k8s.io/v1alpha3=true"] if gates.get("DRADeviceTaints") else []),
+        *(f"--runtime-config={version}=true" for gate, version in _APIS_OF_GATES.items() if gates.get(gate)),
         _gates_flag(gates),
     ]
 
 
 def controller_manager_flags(kubeconfig: Path, gates: dict[str, bool]) -> list[str]:
+    controllers = (*_CONTROLLERS, "podgroup-protection") if gates.get("GenericWorkload") else _CONTROLLERS
     return [
         f"--kubeconfig={kubeconfig}",
-        "--controllers=" + ",".join(f"{name}-controller" for name in _CONTROLLERS),
+        "--controllers=" + ",".join(f"{name}-controller" for name in controllers),
         "--leader-elect=false",
         "--secure-port=0",
         f"--kube-api-qps={_UNTHROTTLED}",
