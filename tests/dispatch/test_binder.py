@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock, Mock
 
 from shim.dispatch.binder import WRITES_IN_FLIGHT, Binder
 from shim.sandbox import manifests
-from tests.chaos.workload import gang
+from tests.support.preemption import member
 from tests.support.rig import Rig
 from tests.support.waiting import until
 
@@ -36,7 +36,7 @@ async def test_a_gang_waits_whole_for_one_contested_node_and_is_not_broken_up(mo
     monkeypatch.setattr("shim.cache.foreign_pods.QUIET_SECONDS", 1000)
     rig, client = Rig(), AsyncMock()
     rig.apply(manifests.node("contested", cpu=2), manifests.node("calm", cpu=2))
-    rig.apply(on("contested", "theirs", scheduler="other"), *gang("g", "", 4))
+    rig.apply(on("contested", "theirs", scheduler="other"), *(member(f"g-{n}", "default", "g", 4) for n in range(4)))
     binder = Binder(client, rig.cache.decisions, (), AsyncMock(), Mock())
     for task in rig.in_flight():
         binder.bind(task)
