@@ -26,6 +26,7 @@ Layout = list[tuple[int, int, int]]  # a kind, the index of a node, and how many
 BATCH = 64
 MAX_REMEMBERED = 4096
 MAX_DEAD_ENDS = 200_000
+TILT, MAX_TILTED = 0.1, 8
 _TOLERANCE = 1 + 1e-9
 
 
@@ -187,13 +188,13 @@ class _Packing:
             return None
         rows, kind_of = np.unique(np.hstack([most, free]), axis=0, return_inverse=True)
         self._rows: list[list[int]] = rows.tolist()
-        self._weights = np.hstack([np.eye(len(counts)), np.ones((len(counts), 1)), demands])
+        self._weights = _weights(demands)
         carried = np.zeros((len(rows), self._weights.shape[1]))
         for number, row in enumerate(rows):
             first, *more = islice(self._combinations(number, counts), 2)
             carried[number] = (row[None, : len(counts)] @ self._weights if more else first @ self._weights).max(axis=0)
             yield 1 + len(first) * len(counts) // 4
-        carried[:, len(counts) + 1 :] = np.minimum(carried[:, len(counts) + 1 :], rows[:, len(counts) :])
+        carried[:, : free.shape[1]] = np.minimum(carried[:, : free.shape[1]], rows[:, len(counts) :])
         # The smallest nodes go first, so the largest stay whole if they can.
         order = np.argsort((carried / carried.sum(axis=0).clip(1)).sum(axis=1)[kind_of], kind="stable")
         self._node_kinds: list[int] = kind_of[order].tolist()
@@ -241,6 +242,16 @@ class _Packing:
             for turn, number in enumerate(parts)
             for node, count in Counter(own[turn :: len(parts)]).items()
         ]
+
+
+def _weights(demands: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Ways to weigh members: by each resource, by their number, and each kind alone.
+
+    With one kind a little lighter or heavier, a resource also shows how many of it a tight fit needs or allows.
+    """
+    alone = np.eye(len(demands))
+    tilts = [*(1 - TILT * alone), *(1 + TILT * alone)] if len(demands) <= MAX_TILTED else []
+    return np.hstack([demands, np.ones((len(demands), 1)), alone, *(demands * tilt[:, None] for tilt in tilts)])
 
 
 def _fullest(most: Sequence[int], demands: list[tuple[int, ...]], free: list[int]) -> Iterator[Counts]:

@@ -268,6 +268,9 @@ class GangController:
     def _follow_pods(self, gang: Gang) -> None:
         """A gang that is found running counts as admitted, as after a restart. One that has stopped starts over."""
         running = gang.root.running
+        if gang.has_pods != bool(gang.root.live):
+            gang.has_pods = not gang.has_pods
+            self._review_later(gang, gang.subgroups.values())
         if gang.waiting and running:
             began = min(ask.placed_at for ask in gang.pods.values() if ask.key in running)
             self._transitions.admit(gang, began, "its pods were found running")

@@ -147,6 +147,7 @@ class Gang(PodGroup):
     reason: str = ""  # for its state
     waiting_since: float | None = None  # when its timeout began
     broken_since: float | None = None  # when the time for its repair began
+    has_pods: bool = False  # that are not on their way out, as of its last review
     admitted_at: float = 0.0
     short: set[Subgroup] = field(default_factory=set)  # leaves in which a member has failed or a replacement waits
     claim_users: Counter[str] = field(default_factory=Counter)

@@ -139,6 +139,17 @@ def test_a_hard_gang_that_starts_over_and_fails_still_counts_its_exiting_pod():
     assert [ask.name for ask in rig.core.partition.asks.values()] == ["g-old"]
 
 
+def test_a_gang_that_is_run_again_needs_all_its_task_groups_while_its_last_pod_exits():
+    gang = Gang("g", group("driver", 1), group("w", 2), parameters="gangSchedulingStyle=Hard")
+    rig = running(gang.pod("driver"), *gang.pods(2, group="w"))
+    finish(rig, "g-0", "Failed")
+    rig.delete("Pod", "g-1")
+    rig.advance(900)
+    rig.bind()
+    rig.apply(gang.pod("again", "driver"))
+    assert (rig.evicted, rig.node_of("g-again")) == (["g-driver"], None)
+
+
 def test_a_member_larger_than_its_placeholder_takes_the_place_of_several():
     rig = running(SPARK.pod("driver"))
     rig.apply(SPARK.pod("big", "w", cpu=2))
