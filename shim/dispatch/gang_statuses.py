@@ -157,6 +157,8 @@ class GangStatuses:
 
 
 def _state_annotations(gang: Gang) -> Iterator[Write]:
+    if gang.restore_due:  # what the last leader stored has not been read yet
+        return
     pods = sorted(
         (each.pod for each in gang.with_standing(*STAYING)), key=lambda pod: STATE not in pod.metadata.annotations
     )

@@ -2,11 +2,12 @@
 
 import pytest
 
+from shim.cache.gangs.gang import STATE
 from shim.dispatch.gang_statuses import GangStatuses
 from shim.kube import kinds
 from shim.sandbox.manifests import node, pod
 from tests.support import pod_groups as make
-from tests.support.gangs import finish
+from tests.support.gangs import Gang, finish
 from tests.support.rig import Rig
 
 
@@ -53,3 +54,18 @@ def test_the_last_phase_is_written_once(kind, last, phase):
     rig, statuses, gang = running(make.thing(kind, "g", {"minMember": 2}), *pods)
     finish(rig, "a"), finish(rig, "b", last)
     assert [each["phase"] for each in written(statuses, gang) + written(statuses, gang)] == [phase]
+
+
+def test_a_new_leader_does_not_erase_stored_state_before_it_has_read_it():
+    old = Rig()
+    old.apply(node("n1", cpu=2), *Gang("g", parameters="placeholderTimeoutInSeconds=20").pods(3))
+    for task in old.cache.tasks.by_key.values():
+        old.manifests["Pod", task.name]["metadata"]["annotations"][STATE] = task.gang.stored_state(task.pod)
+    rig = Rig()
+    rig.watch(*old.manifests.values())
+    statuses, gang = GangStatuses(None, rig.cache), rig.task("g-0").gang
+    assert not list(statuses.writes(gang))
+    rig.advance(20)
+    assert ["dissolved" in write.body["metadata"]["annotations"][STATE] for write in statuses.writes(gang)] == [
+        True
+    ] * 3

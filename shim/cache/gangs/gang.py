@@ -79,7 +79,7 @@ class Gang:
         self._task_groups: dict[str, None] = {}
         self._run = Run()
         self._found: dict[str, None] = {}  # members that had ended when they were first seen
-        self._outdated = self._restore_due = True
+        self._outdated = self.restore_due = True
 
     @property
     def running(self) -> bool:
@@ -145,7 +145,7 @@ class Gang:
         self._outdated = True
 
     def restore_later(self) -> None:
-        self._restore_due = True
+        self.restore_due = True
 
     def review(self, objects: Objects) -> None:
         if not self.staying:
@@ -155,8 +155,8 @@ class Gang:
             self._outdated = False
             self._define(objects)
         self._adopt_found()
-        if self._restore_due:
-            self._restore_due = False
+        if self.restore_due:
+            self.restore_due = False
             self._restore()
         self._hold, self._incomplete = self.mistake, frozenset()
         if self.definition:
