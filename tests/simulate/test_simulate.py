@@ -85,6 +85,19 @@ def test_a_dump_keeps_its_running_pods_and_their_claims_until_they_end(simulate)
     assert {queue.queue: queue.wait.longest for queue in run.queues} == {"(other schedulers)": 0, "root.default": 300}
 
 
+def test_a_gang_without_a_timeout_starts_whole_behind_three_hour_pods(simulate):
+    """The small pods end one by one, and there are always more."""
+    jobs = [(f"small-{n}", 1, timed(min(n, 16) * 600, "3h")) for n in range(48)] + [("gang", 16, timed(9300, "1h"))]
+    objects = [manifests.node(f"n{n}", cpu=8) for n in (1, 2)]
+    for name, size, times in jobs:
+        (job,) = workloads.job(name, "any", size, gang=size > 1, cpu=1)
+        objects.append(job | {"metadata": {"name": name, "annotations": times}})
+    simulate(objects)
+    rows = list(csv.DictReader(as_csv(simulate.rows).splitlines()))
+    (started,) = {float(row["started"]) for row in rows if row["workload"] == "gang"}
+    assert started - 9300 <= 3 * 3600
+
+
 def test_a_hard_gang_that_never_fits_fails_at_its_timeout(simulate):
     parameters = "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=900"
     style = {"yunikorn.apache.org/schedulingPolicyParameters": parameters}

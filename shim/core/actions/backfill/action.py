@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from shim.core.actions.action import Action, Attempt
-from shim.core.actions.backfill.overtaking import passed_over, record_start
+from shim.core.actions.backfill.overtaking import passed_over, record_start, would_pass
 from shim.core.actions.backfill.reserving import Reserving
 from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline, is_driver
 from shim.core.gangs.search import could_ever_fit
@@ -66,6 +66,8 @@ class Backfill(Action):
         self._retry_at: dict[EquivalenceClass, float] = {}
         self._freed: dict[Node, None] = {}
         self._gives_way = False
+        self._ended_at = 0.0  # when a pod last left a node
+        self._just_ended = False
         bus = partition.bus
         bus.on(Scheduled, self._note_start)
         bus.on(AskAdded, self._note_driver)
@@ -98,8 +100,12 @@ class Backfill(Action):
         if self._gives_way:
             # So that a crowd of jobs for which nothing can be reserved holds up no other work.
             self._gives_way = False
-            if self.partition.backlog.next(self.partition.queues.root):
+            if self._upcoming():
                 return 0
+        # Work that is tried only to bring its reason up to date passes nobody over.
+        if self._ripe and (upcoming := self._upcoming()) and (self._just_ended or upcoming.diagnosis is None):
+            self._just_ended = False
+            self._stale.update(self._ripe.pop(upcoming.queue, ()))
         while self._stale:
             line = next(iter(self._stale))
             del self._stale[line]
@@ -120,7 +126,7 @@ class Backfill(Action):
             partition.timers.set(line, left, partial(self._stale.__setitem__, line, None))
             return 0
         lowest = min(reversed(others), key=lambda other: other.priority) if len(others) >= MAX_RESERVATIONS else None
-        if (lowest and lowest.priority >= ask.priority) or not passed_over(partition, eclass):
+        if (lowest and lowest.priority >= ask.priority) or not self._is_passed_over(eclass):
             self._set_ripe(line, True)
             return 0
         self._leave_line(eclass)
@@ -135,6 +141,16 @@ class Backfill(Action):
             partition.reservations.close(reservation)
             self._retry_at[eclass], self._gives_way = partition.timers.now + RETRY_SECONDS, True
         return reserving.cost
+
+    def _is_passed_over(self, eclass: EquivalenceClass) -> bool:
+        """Or is about to be, for capacity that was freed while it waited. That could cost it a whole pod's lifetime."""
+        if passed_over(self.partition, eclass):
+            return True
+        upcoming = self._upcoming() if self._ended_at > eclass.head()[1].created else None
+        return bool(upcoming and would_pass(self.partition, upcoming, eclass))
+
+    def _upcoming(self) -> EquivalenceClass | None:
+        return self.partition.backlog.next(self.partition.queues.root)
 
     def _first(self, line: Line) -> EquivalenceClass | None:
         """None while the first is about to be tried, as it may fit. It is reviewed again after that."""
@@ -275,6 +291,8 @@ class Backfill(Action):
 
     def _note_end(self, event: AskGone) -> None:
         partition, ask = self.partition, event.ask
+        if event.node and not ask.reservation:
+            self._ended_at, self._just_ended = partition.timers.now, True
         ran = event.node and ask.app and not ask.reservation and not partition.transaction.dry
         if ran and partition.runtimes.record(ask, partition.timers.now) and ask.app and ask.app.pending:
             for other in ask.app.asks.values():

@@ -55,3 +55,16 @@ def passed_over(partition: Partition, eclass: EquivalenceClass) -> bool:
             if (own, ask.arrival) < (passer, start.youngest):
                 return True
     return False
+
+
+def would_pass(partition: Partition, upcoming: EquivalenceClass, eclass: EquivalenceClass) -> bool:
+    """Whether placing the first of `upcoming` would pass over the first of another class of its queue."""
+    backlog, ask, other = partition.backlog, eclass.head()[1], upcoming.head()[1]
+    if upcoming.queue is not eclass.queue or upcoming.urgent:
+        return False
+    if backlog.rank(upcoming) > backlog.rank(eclass):
+        return True
+    if eclass.queue.properties.fair or other.arrival < ask.arrival or other.priority > ask.priority:
+        return False
+    size, demand = (partition.amounts.least_demand(pod_group_of(each).unplaced()) for each in (other, ask))
+    return any(size.get(name, 0) < amount for name, amount in demand.items())
