@@ -49,7 +49,10 @@ def read_pods(path):
 
     def pod(row):
         models = tuple(sorted(set(filter(None, row.get("gpu_spec", "").split("|")))))
-        return Pod(*_counts(row, "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"), models)
+        found = Pod(*_counts(row, "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"), models)
+        if found.share > WHOLE:
+            raise ValueError(f"gpu_milli is {found.share}, and a whole GPU is {WHOLE}")
+        return found
 
     pods = _read(path, pod)
     if not any(each.size for each in pods):
