@@ -88,7 +88,7 @@ async def test_what_is_not_of_the_namespace_is_refused(api, rig):
         **dict.fromkeys((f"explain/app/{other}", f"history/app/{other}", "history/pod/secret-team/secret-0"), 404),
     }.items():
         assert (await api.get(f"{MINE}/views/{path}")).status == status, path
-    for body in ({"drain": "gpu-1"}, {"queues": ""}, {"objects": [theirs(pod("p"))]}):
+    for body in ({"drain": "gpu-1"}, {"queues": ""}, {"consolidate": True}, {"objects": [theirs(pod("p"))]}):
         assert (await api.post(f"{MINE}/plans", json=body)).status == 403
 
 

@@ -50,8 +50,8 @@ def _planning(cache: Cache, body: bytes, namespace: str) -> "Planning":
 def _confined(request: "PlanRequest", namespace: str) -> "PlanRequest":
     from shim.manifests.reading import objects_in
 
-    if request.drain or request.queues is not None:
-        raise needs_cluster("planning a drain or a queue configuration")
+    if request.drain or request.consolidate or request.queues is not None:
+        raise needs_cluster("planning a drain, a consolidation or a queue configuration")
     if any(each.namespace not in ("", namespace) for each in objects_in(request.objects, "objects", namespace)):
         raise needs_cluster("planning work in another namespace")
     return msgspec.structs.replace(request, namespace=namespace)
