@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from shim.cache.run_times import TIME_LIMIT
 from shim.core.actions.backfill.action import WAIT_SECONDS
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node
@@ -84,6 +85,36 @@ def test_the_node_that_is_free_first_is_reserved_and_lent_only_to_work_that_ends
     assert [arena.node_of(name) for name in ("long", "unknown", "short")] == [None, None, "n2"]
     arena.finish("short", "r2")
     assert arena.node_of("m0") == "n2"
+
+
+def stating(name, limit, **more):
+    manifest = pod(name, "a", **more)
+    manifest["metadata"].setdefault("annotations", {})[TIME_LIMIT] = limit
+    return manifest
+
+
+def test_a_borrower_that_outlasts_its_stated_limit_is_evicted():
+    arena = half_full(2 * HOUR)
+    pass_over(arena, *LARGE[0])
+    arena.run(stating("borrower", "1h"))
+    arena.advance(HOUR + GRACE_SECONDS - 1)
+    assert (arena.node_of("borrower"), arena.evicted) == ("n1", [])
+    arena.advance(1)
+    assert arena.evicted == ["borrower"]
+    arena.finish("borrower", "r1")
+    assert arena.node_of("m0") == "n1"
+
+
+@pytest.mark.parametrize("case", ["started first", "outranks", "nobody waits"])
+def test_a_pod_that_delays_no_lender_may_outlast_its_stated_limit(case):
+    arena = half_full(2 * HOUR)
+    late = stating("late", "1h", priority=int(case == "outranks"), cpu="500m")
+    arena.run(*[late] * (case == "started first"))
+    pass_over(arena, *LARGE[0])
+    arena.run(*[late] * (case != "started first"))
+    arena.finish(*["m0"] * (case == "nobody waits"))
+    arena.advance(HOUR + 2 * GRACE_SECONDS)
+    assert (arena.node_of("late"), arena.evicted) == ("n1", [])
 
 
 def test_devices_are_reserved_and_lent_like_anything_else():
