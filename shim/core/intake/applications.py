@@ -1,12 +1,15 @@
 """Application requests."""
 
+from collections.abc import Mapping
+
 from shim.core.gangs.controller import GangRemoved
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.gangs import apply_progress, check_admission, define_gang, read_flat_gang, read_stock_gang
 from shim.core.partition import Partition
 from shim.core.state.applications import Application
 from shim.core.state.placement_rules import Rejection, Submission
-from shim.model.wire import ANONYMOUS_USER, APP_CREATED_TAG
+from shim.core.state.queues import Queue
+from shim.model.wire import ANONYMOUS_USER, APP_CREATED_TAG, APP_NAMESPACE_TAG
 from shim.util.text import natural_number
 from si_proto import si_pb2
 from si_proto.si_pb2 import EventRecord
@@ -46,8 +49,12 @@ class ApplicationIntake:
         partition.queues.sweep_later(queue)
         if partition.queues.apply_namespace_tags(queue, tags):
             partition.backlog.reconsider(queue)
-        if not submission.forced:
-            check_admission(request, queue)
+        try:
+            if not submission.forced:
+                check_admission(request, queue)
+        except Rejection:
+            self._drop_namespace_tags(queue, tags)
+            raise
         submitted = natural_number(tags.get(APP_CREATED_TAG)) or partition.timers.now
         app = Application(
             request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
@@ -64,3 +71,8 @@ class ApplicationIntake:
             self._allocations.drop(ask, EventRecord.ALLOC_CANCEL, f"application {app.id} was removed")
         if app.id in self._partition.apps.active:
             self._partition.apps.end(app)
+        self._drop_namespace_tags(app.queue, app.tags)
+
+    def _drop_namespace_tags(self, queue: Queue, tags: Mapping[str, str]) -> None:
+        if self._partition.queues.drop_namespace_tags(queue, tags.get(APP_NAMESPACE_TAG, "")):
+            self._partition.backlog.reconsider(queue)

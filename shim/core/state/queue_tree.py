@@ -12,7 +12,7 @@ from shim.core.state.event_log import EventLog
 from shim.core.state.placement_rules import RECOVERY_QUEUE, Route, Submission, route
 from shim.core.state.queues import Queue
 from shim.model.resources import add_into
-from shim.model.wire import GUARANTEE_TAG, MAX_APPS_TAG, QUOTA_TAG
+from shim.model.wire import APP_NAMESPACE_TAG, GUARANTEE_TAG, MAX_APPS_TAG, QUOTA_TAG
 from shim.util.text import natural_number
 from shim.util.timers import Timers
 from si_proto.si_pb2 import EventRecord
@@ -62,18 +62,29 @@ class QueueTree:
         return queue
 
     def apply_namespace_tags(self, queue: Queue, tags: Mapping[str, str]) -> bool:
-        """They count only for a dynamic queue. True if they changed it."""
+        """They count only for a dynamic queue, in place of that namespace's earlier ones. True if they changed it."""
         if queue.managed or queue.path == RECOVERY_QUEUE:
             return False
-        account = queue.account
-        before = (account.max, queue.guaranteed, account.max_applications)
         # An idle queue is only waiting to be swept, and must not pass on a quota that its namespace has dropped.
-        if all(app.state is AppState.COMPLETING for app in reversed(queue.apps.values())):
-            _apply_template(queue)
-        account.max = _resources_in(tags.get(QUOTA_TAG)) or account.max
-        queue.guaranteed = _resources_in(tags.get(GUARANTEE_TAG)) or queue.guaranteed
-        account.max_applications = natural_number(tags.get(MAX_APPS_TAG)) or account.max_applications
-        return before != (account.max, queue.guaranteed, account.max_applications)
+        if idle := all(app.state is AppState.COMPLETING for app in reversed(queue.apps.values())):
+            queue.namespace_tags.clear()
+        namespace = tags.get(APP_NAMESPACE_TAG, "")
+        stated = {tag: tags[tag] for tag in (QUOTA_TAG, GUARANTEE_TAG, MAX_APPS_TAG) if tag in tags}
+        if not idle and stated == queue.namespace_tags.get(namespace, {}):
+            return False
+        queue.namespace_tags.pop(namespace, None)
+        if stated:
+            queue.namespace_tags[namespace] = stated
+        return _derive_allowance(queue)
+
+    def drop_namespace_tags(self, queue: Queue, namespace: str) -> bool:
+        """Unless the namespace has an application there: only those tell of a change. True if that changed it."""
+        if queue.managed or namespace not in queue.namespace_tags:
+            return False
+        if any(app.tags.get(APP_NAMESPACE_TAG, "") == namespace for app in reversed(queue.apps.values())):
+            return False
+        del queue.namespace_tags[namespace]
+        return _derive_allowance(queue)
 
     def add(self, app: Application) -> None:
         app.queue.apps[app.id] = app
@@ -155,6 +166,18 @@ class QueueTree:
 def _apply_template(queue: Queue) -> None:
     template = next((above.template for above in queue.lineage[1:] if above.template), Allowance())
     queue.allow(template, template.properties)
+
+
+def _derive_allowance(queue: Queue) -> bool:
+    """From its template and its namespaces' tags. True if that changed it."""
+    account = queue.account
+    before = (account.max, queue.guaranteed, account.max_applications, queue.raw_properties)
+    _apply_template(queue)
+    for tags in queue.namespace_tags.values():
+        account.max = _resources_in(tags.get(QUOTA_TAG)) or account.max
+        queue.guaranteed = _resources_in(tags.get(GUARANTEE_TAG)) or queue.guaranteed
+        account.max_applications = natural_number(tags.get(MAX_APPS_TAG)) or account.max_applications
+    return before != (account.max, queue.guaranteed, account.max_applications, queue.raw_properties)
 
 
 def _resources_in(tag: str | None) -> dict[str, int]:

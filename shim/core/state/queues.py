@@ -42,6 +42,7 @@ class Queue:
         self.raw_properties: dict[str, str] = {}
         self.properties = parse_properties({})
         self.template: Allowance | None = None
+        self.namespace_tags: dict[str, dict[str, str]] = {}  # those that set limits, by namespace; the latest last
         self.acls: tuple[Acl, ...] = ()
         self.user_limits: dict[str, Limit] = {}
         self.group_limits: dict[str, Limit] = {}

@@ -132,6 +132,38 @@ def test_a_dropped_namespace_quota_is_gone_once_its_queue_has_been_idle(app):
     assert rig.node_of("large")
 
 
+@pytest.mark.parametrize("annotations", [{"namespace.quota": '{"cpu": "1"}'}, {"namespace.maxApps": "1"}])
+def test_a_dropped_namespace_quota_is_gone_at_once(annotations):
+    rig = cluster()
+    rig.apply(namespace(annotations), queued("x"), queued("y"))
+    rig.bind()
+    assert not rig.node_of("y")
+    rig.apply(namespace({}))
+    assert rig.node_of("y")
+
+
+def test_a_dropped_namespace_guarantee_gives_way_to_the_template():
+    template = {"childtemplate": {"resources": {"guaranteed": {"vcore": 1}}}}
+    rig = cluster(document(root=template, placementrules=[BY_NAMESPACE]))
+    rig.apply(namespace({"namespace.guaranteed": '{"cpu": "2"}'}), queued("x"))
+    rig.apply(namespace({}))
+    assert rig.core.partition.queues.by_path["root.default"].guaranteed == {"vcore": 1000}
+
+
+@pytest.mark.parametrize("ending", ["annotation", "pods"])
+def test_in_a_shared_queue_a_quota_lasts_as_long_as_its_own_namespace_asks_for_it(ending):
+    rig = cluster(document(placementrules=CREATING))
+    rig.apply(namespace({"namespace.quota": '{"cpu": "1"}'}), queued("x", "shared"))
+    rig.apply(queued("y", "shared", cpu=2, namespace="other"))
+    assert not rig.node_of("y", "other")
+    if ending == "annotation":
+        rig.apply(namespace({}))
+    else:
+        rig.delete("Pod", "x")
+        rig.advance(COMPLETING_SECONDS)
+    assert rig.node_of("y", "other")
+
+
 def test_a_new_cap_on_a_namespaces_applications_does_not_hold_back_one_that_runs():
     rig = Rig()
     rig.apply(manifests.node("n1", cpu=1), queued("x0", app="x"))
