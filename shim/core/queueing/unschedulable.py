@@ -66,7 +66,8 @@ class UnschedulableClasses:
             return False
         if obstacle.blocker:
             account = next((hint for hint in obstacle.blocker.hints if isinstance(hint, Account)), None)
-            return bool(plain and account and self.needs.add_for_quota(eclass, ask, account))
+            # What is reserved for it counts in the account, so it may need less than the table would wait for.
+            return bool(plain and account and not ask.app.reserved and self.needs.add_for_quota(eclass, ask, account))
         if isinstance(eclass.key, Gang):
             return self.needs.add_for_gang(eclass, eclass.key)
         local = plain and diagnosis.extra_hints == (NODE_OPENED,) and all(cause.local for cause in diagnosis.causes)

@@ -69,6 +69,7 @@ class World:
         victims = list(self.leaving)
         for name in victims:
             self._checking(lambda name=name: self._finish(name))
+            self._check_that_no_pod_slept_through_it()
         for name in victims:
             self.add(self.pods[name])
         return bool(victims)
@@ -76,6 +77,14 @@ class World:
     def _finish(self, name):
         self.leaving.remove(name)
         self.arena.finish(name)
+
+    def _check_that_no_pod_slept_through_it(self):
+        backlog = self.arena.partition.backlog
+        for eclass in backlog.waitlist:
+            backlog.requeue(eclass)
+        before = len(self.arena.decided)
+        self._checking(lambda: self.arena.advance(0))
+        assert self.arena.decided[before:] == []
 
     def _checking(self, action):
         arena, seen = self.arena, len(self.arena.events)

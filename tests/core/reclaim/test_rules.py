@@ -116,6 +116,16 @@ def test_an_ancestors_max_is_a_fence_even_when_nodes_have_room():
     assert (arena.node_of("a"), arena.node_of("again")) == ("n1", None)
 
 
+def test_a_preemptor_starts_when_the_last_of_several_victims_has_left_the_max():
+    team = queue("team", queue("owner", guaranteed={"vcore": 3}), queue("guest"), most={"vcore": 3})
+    arena = Arena(team, nodes=[3, 3])
+    arena.run(*(pod(f"g{n}", "team.guest", nodeName="n2") for n in range(3)))
+    for victim in arena.contend(pod("a", "team.owner", 3)):
+        assert not arena.node_of("a")
+        arena.finish(victim)
+    assert arena.node_of("a") == "n1"
+
+
 def test_one_victim_serves_for_both_the_node_and_the_max():
     team = queue(
         "team", queue("owner", guaranteed={"vcore": 1}), queue("guest", guaranteed={"vcore": 1}), most={"vcore": 2}
