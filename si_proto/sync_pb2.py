@@ -26,7 +26,7 @@ from si_proto import extensions_pb2 as si__proto_dot_extensions__pb2
 from si_proto import si_pb2 as si__proto_dot_si__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13si_proto/sync.proto\x12\tykshim.v1\x1a\x19si_proto/extensions.proto\x1a\x11si_proto/si.proto\"1\n\x06Object\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\x0c\"\xee\x01\n\x0bSyncRequest\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x1f\n\x05order\x18\x02 \x01(\x0b\x32\x10.ykshim.v1.Order\x12\"\n\x07objects\x18\x03 \x03(\x0b\x32\x11.ykshim.v1.Object\x12\x38\n\rconfiguration\x18\x04 \x01(\x0b\x32!.si.v1.UpdateConfigurationRequest\x12\x0e\n\x06synced\x18\x05 \x01(\x08\x12\x0f\n\x07settled\x18\x06 \x01(\x04\x12\x17\n\x0frefused_victims\x18\x07 \x03(\t\x12\x17\n\x0f\x64ropped_victims\x18\x08 \x03(\t\"S\n\x07Waiting\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05quota\x18\x03 \x01(\x08\x12\x0f\n\x07message\x18\x04 \x01(\t\"R\n\x06Notice\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x0f\n\x07warning\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"G\n\nRevocation\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"A\n\rStrandedClaim\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x16\n\x0e\x61llocation_key\x18\x03 \x01(\t\"6\n\nPreemption\x12\x17\n\x0f\x61llocation_keys\x18\x01 \x03(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"2\n\nNomination\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\"\x7f\n\x0b\x44\x65viceClash\x12\r\n\x05\x63laim\x18\x01 \x01(\t\x12\x32\n\x06others\x18\x02 \x03(\x0b\x32\".ykshim.v1.DeviceClash.OthersEntry\x1a-\n\x0bOthersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcf\x02\n\x0cSyncResponse\x12#\n\x07waiting\x18\x01 \x03(\x0b\x32\x12.ykshim.v1.Waiting\x12\"\n\x07notices\x18\x02 \x03(\x0b\x32\x11.ykshim.v1.Notice\x12*\n\x0brevocations\x18\x03 \x03(\x0b\x32\x15.ykshim.v1.Revocation\x12\x31\n\x0fstranded_claims\x18\x04 \x03(\x0b\x32\x18.ykshim.v1.StrandedClaim\x12\x0f\n\x07refused\x18\x05 \x03(\t\x12*\n\x0bpreemptions\x18\x06 \x03(\x0b\x32\x15.ykshim.v1.Preemption\x12*\n\x0bnominations\x18\x07 \x03(\x0b\x32\x15.ykshim.v1.Nomination\x12.\n\x0e\x64\x65vice_clashes\x18\x1e \x03(\x0b\x32\x16.ykshim.v1.DeviceClash2F\n\x07\x43luster\x12;\n\x04Sync\x12\x16.ykshim.v1.SyncRequest\x1a\x17.ykshim.v1.SyncResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13si_proto/sync.proto\x12\tykshim.v1\x1a\x19si_proto/extensions.proto\x1a\x11si_proto/si.proto\"1\n\x06Object\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0c\n\x04json\x18\x03 \x01(\x0c\"\xfd\x01\n\x0bSyncRequest\x12\r\n\x05rm_id\x18\x01 \x01(\t\x12\x1f\n\x05order\x18\x02 \x01(\x0b\x32\x10.ykshim.v1.Order\x12\"\n\x07objects\x18\x03 \x03(\x0b\x32\x11.ykshim.v1.Object\x12\x38\n\rconfiguration\x18\x04 \x01(\x0b\x32!.si.v1.UpdateConfigurationRequest\x12\x0e\n\x06synced\x18\x05 \x01(\x08\x12\x0f\n\x07settled\x18\x06 \x01(\x04\x12\x17\n\x0frefused_victims\x18\x07 \x03(\t\x12\x17\n\x0f\x64ropped_victims\x18\x08 \x03(\t\x12\r\n\x05usage\x18( \x01(\x0c\"S\n\x07Waiting\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05quota\x18\x03 \x01(\x08\x12\x0f\n\x07message\x18\x04 \x01(\t\"R\n\x06Notice\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x0f\n\x07warning\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"G\n\nRevocation\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"A\n\rStrandedClaim\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x16\n\x0e\x61llocation_key\x18\x03 \x01(\t\"6\n\nPreemption\x12\x17\n\x0f\x61llocation_keys\x18\x01 \x03(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"2\n\nNomination\x12\x16\n\x0e\x61llocation_key\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\"\x7f\n\x0b\x44\x65viceClash\x12\r\n\x05\x63laim\x18\x01 \x01(\t\x12\x32\n\x06others\x18\x02 \x03(\x0b\x32\".ykshim.v1.DeviceClash.OthersEntry\x1a-\n\x0bOthersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcf\x02\n\x0cSyncResponse\x12#\n\x07waiting\x18\x01 \x03(\x0b\x32\x12.ykshim.v1.Waiting\x12\"\n\x07notices\x18\x02 \x03(\x0b\x32\x11.ykshim.v1.Notice\x12*\n\x0brevocations\x18\x03 \x03(\x0b\x32\x15.ykshim.v1.Revocation\x12\x31\n\x0fstranded_claims\x18\x04 \x03(\x0b\x32\x18.ykshim.v1.StrandedClaim\x12\x0f\n\x07refused\x18\x05 \x03(\t\x12*\n\x0bpreemptions\x18\x06 \x03(\x0b\x32\x15.ykshim.v1.Preemption\x12*\n\x0bnominations\x18\x07 \x03(\x0b\x32\x15.ykshim.v1.Nomination\x12.\n\x0e\x64\x65vice_clashes\x18\x1e \x03(\x0b\x32\x16.ykshim.v1.DeviceClash2F\n\x07\x43luster\x12;\n\x04Sync\x12\x16.ykshim.v1.SyncRequest\x1a\x17.ykshim.v1.SyncResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,25 +38,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OBJECT']._serialized_start=80
   _globals['_OBJECT']._serialized_end=129
   _globals['_SYNCREQUEST']._serialized_start=132
-  _globals['_SYNCREQUEST']._serialized_end=370
-  _globals['_WAITING']._serialized_start=372
-  _globals['_WAITING']._serialized_end=455
-  _globals['_NOTICE']._serialized_start=457
-  _globals['_NOTICE']._serialized_end=539
-  _globals['_REVOCATION']._serialized_start=541
-  _globals['_REVOCATION']._serialized_end=612
-  _globals['_STRANDEDCLAIM']._serialized_start=614
-  _globals['_STRANDEDCLAIM']._serialized_end=679
-  _globals['_PREEMPTION']._serialized_start=681
-  _globals['_PREEMPTION']._serialized_end=735
-  _globals['_NOMINATION']._serialized_start=737
-  _globals['_NOMINATION']._serialized_end=787
-  _globals['_DEVICECLASH']._serialized_start=789
-  _globals['_DEVICECLASH']._serialized_end=916
-  _globals['_DEVICECLASH_OTHERSENTRY']._serialized_start=871
-  _globals['_DEVICECLASH_OTHERSENTRY']._serialized_end=916
-  _globals['_SYNCRESPONSE']._serialized_start=919
-  _globals['_SYNCRESPONSE']._serialized_end=1254
-  _globals['_CLUSTER']._serialized_start=1256
-  _globals['_CLUSTER']._serialized_end=1326
+  _globals['_SYNCREQUEST']._serialized_end=385
+  _globals['_WAITING']._serialized_start=387
+  _globals['_WAITING']._serialized_end=470
+  _globals['_NOTICE']._serialized_start=472
+  _globals['_NOTICE']._serialized_end=554
+  _globals['_REVOCATION']._serialized_start=556
+  _globals['_REVOCATION']._serialized_end=627
+  _globals['_STRANDEDCLAIM']._serialized_start=629
+  _globals['_STRANDEDCLAIM']._serialized_end=694
+  _globals['_PREEMPTION']._serialized_start=696
+  _globals['_PREEMPTION']._serialized_end=750
+  _globals['_NOMINATION']._serialized_start=752
+  _globals['_NOMINATION']._serialized_end=802
+  _globals['_DEVICECLASH']._serialized_start=804
+  _globals['_DEVICECLASH']._serialized_end=931
+  _globals['_DEVICECLASH_OTHERSENTRY']._serialized_start=886
+  _globals['_DEVICECLASH_OTHERSENTRY']._serialized_end=931
+  _globals['_SYNCRESPONSE']._serialized_start=934
+  _globals['_SYNCRESPONSE']._serialized_end=1269
+  _globals['_CLUSTER']._serialized_start=1271
+  _globals['_CLUSTER']._serialized_end=1341
 # @@protoc_insertion_point(module_scope)

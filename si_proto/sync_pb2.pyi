@@ -61,11 +61,14 @@ class SyncRequest(_message.Message):
     SETTLED_FIELD_NUMBER: _builtins.int
     REFUSED_VICTIMS_FIELD_NUMBER: _builtins.int
     DROPPED_VICTIMS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     rm_id: _builtins.str
     synced: _builtins.bool
     """The configuration and every node, bound pod and claim have been sent."""
     settled: _builtins.int
     """How many of this registration's decisions have been carried out or dropped, in total."""
+    usage: _builtins.bytes
+    """With `synced`: the checkpoint of the last `usage` query, as JSON. Without it, the core measures no usage."""
     @_builtins.property
     def order(self) -> _extensions_pb2.Order: ...
     @_builtins.property
@@ -89,10 +92,11 @@ class SyncRequest(_message.Message):
         settled: _builtins.int = ...,
         refused_victims: _abc.Iterable[_builtins.str] | None = ...,
         dropped_victims: _abc.Iterable[_builtins.str] | None = ...,
+        usage: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "order", b"order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "dropped_victims", b"dropped_victims", "objects", b"objects", "order", b"order", "refused_victims", b"refused_victims", "rm_id", b"rm_id", "settled", b"settled", "synced", b"synced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configuration", b"configuration", "dropped_victims", b"dropped_victims", "objects", b"objects", "order", b"order", "refused_victims", b"refused_victims", "rm_id", b"rm_id", "settled", b"settled", "synced", b"synced", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

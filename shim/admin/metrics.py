@@ -100,12 +100,13 @@ class Metrics:
                 samples = await self._queries.all("metrics", tuple[str, dict[str, str], float])
                 samples += await self._of_idleness() if leads else []
                 timings = await self._queries.one("timings", str)
+                usage = await self._scheduler.accountant.metrics() if leads else ()
         except (Refusal, TimeoutError):
-            samples, timings = [], ""
+            samples, timings, usage = [], "", ()
         own: list[Sample] = [("ykshim_core_up", {}, bool(samples)), *self._of_replica()]
         # A standby says nothing of the cluster, so that a sum over the replicas counts everything once.
         samples = [*samples, *own, *self._of_cluster(), *_of_groups(self._scheduler)] if leads else own
-        scrape = _Scrape(samples, [*self._binds.collect(), *self._process.collect()])
+        scrape = _Scrape(samples, [*usage, *self._binds.collect(), *self._process.collect()])
         return reply(request, await asyncio.to_thread(generate_latest, scrape) + timings.encode(), CONTENT_TYPE)
 
     async def _of_idleness(self) -> list[Sample]:

@@ -18,7 +18,7 @@ HIDDEN = "(hidden)"
 
 # The routes whose handlers keep to `scope`. Any other, a new one too, needs permissions in the whole cluster.
 _CONFINED = (
-    *("queues", "apps", "pods", "explain", "history", "plan", "leader"),
+    *("queues", "apps", "pods", "explain", "history", "plan", "usage", "leader"),
     *("dashboard/summary", "dashboard/pods", "dashboard/apps", "dashboard/files"),
 )
 # NAMESPACE/NAME. A resource, device or queue has a dot or slash before it, and a label has `=` after it.

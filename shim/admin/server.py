@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from shim.admin import audit, configuration, groups, leadership, listings, machines
+from shim.admin import audit, configuration, groups, leadership, listings, machines, usage
 from shim.admin.access import Access
 from shim.admin.concurrency import ConcurrencyLimit
 from shim.admin.dashboard import routes as dashboard
@@ -86,6 +86,7 @@ def application(scheduler: Scheduler) -> web.Application:
         machines.routes(queries, cache),
         dashboard.routes(queries, scheduler),
         groups.routes(scheduler),
+        usage.routes(scheduler),
         audit.routes(scheduler),
         explain.routes(queries, scheduler, limit),
         plan.routes(queries, cache, limit),

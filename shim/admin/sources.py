@@ -1,16 +1,19 @@
 """What the HTTP server reads of the scheduler that it is part of."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
 import grpc
+from prometheus_client import Metric
 
 from shim.config.configmaps import Settings
 from shim.dispatch.dispatcher import Dispatcher
 from shim.kube.election import Election
 from shim.kube.informer import Informer
 from shim.model.scaling import GroupReport
+from shim.model.usage import Question
 
 
 class Configuration(Protocol):
@@ -27,6 +30,12 @@ class Auditor(Protocol):
     unrepaired: int
 
     async def audit(self) -> dict[str, object]: ...
+
+
+class Accountant(Protocol):
+    async def report(self, question: Question) -> dict[str, object]: ...
+
+    async def metrics(self) -> Iterable[Metric]: ...
 
 
 class Journal(Protocol):
@@ -60,6 +69,9 @@ class Scheduler(Protocol):
 
     @property
     def auditor(self) -> Auditor: ...
+
+    @property
+    def accountant(self) -> Accountant: ...
 
     @property
     def journal(self) -> Journal | None: ...

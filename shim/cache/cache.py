@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import msgspec
 import structlog
 
 from shim import __version__
@@ -29,6 +30,7 @@ from shim.kube import workloads
 from shim.kube.objects import Node, Pod, PriorityClass
 from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
+from shim.model.usage import Checkpoint
 from shim.model.wire import Request, Response, batches
 from shim.util.timers import Timers
 from si_proto import si_pb2, sync_pb2
@@ -83,6 +85,8 @@ class Cache:
         self.rm_id = ""
         self.standing_by = False  # the core is kept up to date, but may not decide
         self.synced = False  # the core has been sent everything, and may decide
+        self.usage_checkpoint: Checkpoint | None = None  # the latest; it becomes an input when a core needs it
+        self._usage = b""
         self._sent_settings: Settings | None = None
 
     def apply(self, event: inputs.Input) -> list[Request]:
@@ -107,6 +111,8 @@ class Cache:
                 self.rm_id = self.rm_id or self.reader.settings.cluster_id
             case inputs.Registered():
                 self.shared.registration = event.registration
+            case inputs.UsageRestored():
+                self._usage = msgspec.json.encode(event.checkpoint)
             case inputs.Lost():
                 self._forget_sent(event.cause)
             case inputs.Led():
@@ -139,12 +145,14 @@ class Cache:
         return request
 
     def registered(self, registration: str) -> None:
+        self._restore_usage()
         self.apply(inputs.Registered(registration))
 
     def core_lost(self, cause: str) -> None:
         self.apply(inputs.Lost(cause))
 
     def lead(self) -> None:
+        self._restore_usage()
         self.apply(inputs.Led())
 
     def differences(self) -> list[Request]:
@@ -175,6 +183,10 @@ class Cache:
         """How long until a deadline passes."""
         deadline = self.shared.timers.next_deadline
         return None if deadline is None else max(0.0, deadline - self._clock())
+
+    def _restore_usage(self) -> None:
+        if self.usage_checkpoint:
+            self.apply(inputs.UsageRestored(self.usage_checkpoint))
 
     def _object_changed(self, event: inputs.ObjectChanged) -> None:
         kind, key, current = event.kind, event.key, event.current
@@ -224,6 +236,7 @@ class Cache:
             self.shared.changed()
         elif not (self.synced or self.standing_by or self.nodes.unanswered):
             self.synced = news.synced = True
+            news.usage = self._usage
         batch.tail = news if news.ByteSize() else None
         requests = batch.requests(self.rm_id, self.shared.registration, self.cut_objects)
         self.shared.next_sequence += len(requests)

@@ -10,6 +10,7 @@ import msgspec
 
 from shim.config.configmaps import Settings
 from shim.model.meta import KubeObject
+from shim.model.usage import Checkpoint
 from shim.model.wire import Response
 from si_proto.extensions_pb2 import Options
 
@@ -45,6 +46,10 @@ class CoreResponded(Input):
 
 class Led(Input, tag="led"):
     pass
+
+
+class UsageRestored(Input, tag="usageRestored"):
+    checkpoint: Checkpoint
 
 
 class Registered(Input, tag="registered"):

@@ -129,6 +129,9 @@ AuditIntervalFlag = Annotated[
         _RECORDS,
     ),
 ]
+UsageDaysFlag = Annotated[
+    int, option("How many days of usage to keep.", "YKSHIM_USAGE_DAYS", _RECORDS, metavar="DAYS", min=1, max=3660)
+]
 
 TlsCertFlag = Annotated[
     Path | None, pem_option("Certificate for HTTPS. It is reloaded when it changes.", "YKSHIM_TLS_CERT")

@@ -52,11 +52,15 @@ def resource_label(name: str) -> str:
     return kubernetes_name(name).removesuffix(DEVICES_SUFFIX).replace(DEVICE_CLASS_DOMAIN, "/")
 
 
+def is_bytes(name: str) -> bool:
+    return name.rpartition("/")[2] in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-")
+
+
 def amount(name: str, value: int) -> str:
     """Bytes are rounded to a tenth of their unit."""
     if name == VCORE:
         return f"{value / 1000:.3f}".rstrip("0").rstrip(".")
-    if value < 1024 or not (name.rpartition("/")[2] in (MEMORY, "ephemeral-storage") or name.startswith("hugepages-")):
+    if value < 1024 or not is_bytes(name):
         return spell_amount(name, value)
     power = min((value.bit_length() - 1) // 10, len(_BYTE_UNITS))
     return f"{value / 1024**power:.1f}".removesuffix(".0") + _BYTE_UNITS[power - 1]

@@ -69,6 +69,11 @@ def last_good_name(scheduler_name: str) -> str:
     return f"ykshim-{scheduler_name}-last-good"
 
 
+def usage_names(scheduler_name: str) -> tuple[str, str]:
+    """Of the ConfigMaps in which the scheduler keeps the latest usage, and all before that."""
+    return f"ykshim-{scheduler_name}-usage", f"ykshim-{scheduler_name}-usage-history"
+
+
 def _word(text: str) -> str:
     if not text:
         raise ValueError("it is empty")

@@ -20,6 +20,7 @@ class QueueProperties:
     quota_preemption_delay: float = 0.0  # 0 is off
     gang_timeout: float = 0.0  # 0 is none
     gang_style: Literal["", "Soft", "Hard"] = ""
+    halflife: float | None = None  # 0 is off, even under a parent that has one
     preempts_within: bool = False
     min_runtime: float = 0.0
     consolidation: bool = False
@@ -49,6 +50,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "preemption.minruntime": ("min_runtime", parse_delay),
     "consolidation": ("consolidation", _SWITCH),
     "quota.preemption.delay": ("quota_preemption_delay", parse_delay),
+    "fairshare.halflife": ("halflife", lambda text: 0.0 if text in ("0", "0s") else parse_delay(text)),
     "gang.timeout": ("gang_timeout", parse_delay),
     "gang.style": ("gang_style", _choice({"soft": "Soft", "hard": "Hard"})),
     "application.unschedasks.backoff": ("", lambda text: parse_integer(text, UINT64)),

@@ -12,10 +12,12 @@ from shim.core.intake.applications import ApplicationIntake
 from shim.core.intake.nodes import NodeIntake
 from shim.core.intake.objects import apply_object
 from shim.core.partition import Partition
+from shim.core.reporting.meter import Meter
 from shim.core.reporting.reporter import Reporter
 from shim.core.state.event_log import DEFAULT_CAPACITY
 from shim.core.state.events import Scheduled, Synced, VictimStays
 from shim.model.likeness import checksum
+from shim.model.usage import Checkpoint
 from shim.model.wire import Request, Response
 from shim.util.text import natural_number
 from si_proto import si_pb2, sync_pb2
@@ -62,6 +64,7 @@ class Core:
         self._applications = ApplicationIntake(self.partition, self._allocations)
         self.synced = not request.options.hold_until_synced
         self.checksums: dict[tuple[str, str], int] = {}  # of the objects that the plugins were given, by kind and key
+        self.meter: Meter | None = None  # only for a client that collects usage
         self._mid_batch = False
         self._settled = 0
         if self.synced:
@@ -99,6 +102,7 @@ class Core:
             self._reporter.report()
             return False
         partition.backlog.set_cluster(partition.capacity())
+        partition.backlog.refresh()
         while steps > 0 and self._may_decide and (cost := self.cycle.step()):
             steps -= cost
         self._reporter.report()
@@ -151,9 +155,23 @@ class Core:
             self.partition.bus.emit(VictimStays(key, refused=False))
         if request.synced and not self.synced:
             self.synced = True
+            if request.usage:
+                self._resume_accounting(request.usage)
             self.cycle.gangs.review()
             self.partition.bus.emit(Synced())
         self._settled = max(self._settled, request.settled)
+
+    def _resume_accounting(self, encoded: bytes) -> None:
+        partition = self.partition
+        try:
+            checkpoint = msgspec.json.decode(encoded, type=Checkpoint)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            partition.outbox.refuse(f"the checkpoint of usage cannot be read: {error}")
+            checkpoint = Checkpoint()
+        if checkpoint.until:
+            partition.recent_usage.restore(checkpoint, partition.apps.active.values())
+            partition.backlog.rank_shares_again()
+        self.meter = Meter(partition, checkpoint.until or partition.timers.now)
 
     def _configure(self, request: si_pb2.UpdateConfigurationRequest) -> None:
         try:

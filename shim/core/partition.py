@@ -11,6 +11,7 @@ from shim.core.plugins.plugin import Context
 from shim.core.plugins.topology import Domains
 from shim.core.queueing.backlog import Backlog
 from shim.core.queueing.needs import NeedTable
+from shim.core.queueing.recent_usage import RecentUsage
 from shim.core.state.accounts import awaits_a_start, headroom, name_device_quota, over_quota
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, Grants
@@ -26,7 +27,7 @@ from shim.core.state.events import (
     EventBus,
     ReservationChanged,
     SignatureChanged,
-    UsageChanged,
+    UsageChanging,
 )
 from shim.core.state.hints import RequeueHints
 from shim.core.state.lifecycle import Lifecycle
@@ -58,6 +59,7 @@ class Partition:
         self.asks: dict[str, Ask] = {}
         self.queues = QueueTree(document.partition, self.timers, self.events)
         self.apps = Lifecycle(self.queues, self.bus, self.hints, self.timers, self.events, self.outbox)
+        self.recent_usage = RecentUsage(self.queues, self.timers)
         self.terminating = TerminatingPods()
         self.transaction = Transaction(self.nodes, self.hints, self.terminating, self.bus)
         self.reservations = Reservations(self.transaction, self.terminating, self.hints, self.bus)
@@ -81,15 +83,23 @@ class Partition:
     @property
     def parts(self) -> list[object]:
         """What a dry run may change, besides applications and what the transaction itself undoes."""
-        return [self.queues, self.queues.root, self.apps, self.terminating, self.reservations, self.budgets]
+        return [
+            self.queues,
+            self.queues.root,
+            self.apps,
+            self.recent_usage,
+            self.terminating,
+            self.reservations,
+            self.budgets,
+        ]
 
     def new_backlog(self) -> Backlog:
         needs = NeedTable(self.amounts, self.reservations, self.timers)
-        return Backlog(self._class_key, needs, self.runtimes, self.bus)
+        return Backlog(self._class_key, needs, self.runtimes, self.recent_usage, self.timers, self.bus)
 
     def subscribe(self) -> None:
         """Keeps the backlog in order as the state changes."""
-        self.bus.on(UsageChanged, lambda event: self.backlog.usage_changed(event.app))
+        self.bus.on(UsageChanging, self._note_usage)
         self.bus.on(SignatureChanged, lambda event: self.backlog.reclassify(event.ask))
         self.bus.on(ReservationChanged, self._reconsider_holder)
 
@@ -115,6 +125,7 @@ class Partition:
         self.queues.configure(document.partition)
         self.nodes.set_weights(document.partition.resource_weights)
         self.transaction.assign(self.framework, fullest_first=document.partition.node_sort == "binpacking")
+        self.recent_usage.configure(self.apps.active.values())
         self.backlog.reconsider(self.queues.root)
         self.bus.emit(Configured())
 
@@ -194,6 +205,10 @@ class Partition:
         replaces = app if self.reservations.lendable and self.reservations.awaits_replacement(app) else None
         standing = (app.queue, app.user, app.group, awaits_a_start(app), ask.may_preempt, ask.priority)
         return (*standing, apart, replaces, self.runtimes.duration(ask), ask.deadline, self.framework.signature(ask))
+
+    def _note_usage(self, event: UsageChanging) -> None:
+        self.recent_usage.update(event.app)
+        self.backlog.usage_changed(event.app)
 
     def _reconsider_holder(self, event: ReservationChanged) -> None:
         reservation = event.reservation

@@ -9,7 +9,7 @@ from shim.autoscale.mcm import objects as mcm
 from shim.autoscale.ownership import group_lease_name
 from shim.autoscale.specs import GroupSpec
 from shim.cache.cache import KINDS
-from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, last_good_name
+from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, last_good_name, usage_names
 from shim.kube import kinds
 from shim.kube.election import lease_name
 
@@ -93,7 +93,8 @@ def _scheduling(namespace: str, scheduler_name: str) -> Iterator[Permission]:
     ):
         yield from _each(verbs, group, resource)
     yield from _each("create", "", "configmaps", namespace)
-    yield from _each("get patch", "", "configmaps", namespace, last_good_name(scheduler_name))
+    for name in (last_good_name(scheduler_name), *usage_names(scheduler_name)):
+        yield from _each("get patch", "", "configmaps", namespace, name)
 
 
 def _each(verbs: str, group: str, resource: str, namespace: str = "", name: str = "") -> list[Permission]:

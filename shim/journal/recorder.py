@@ -118,11 +118,14 @@ class Journal:
         core: Literal["remote", "embedded"] = "remote" if self.remote_core else "embedded"
         header = records.Header(records.FORMAT, now, __version__, self._scheduler_name, core, self._inputs)
         settings, objects = self._cache.reader.settings, self._objects.copy()
+        usage = self._cache.usage_checkpoint
 
         def snapshot() -> Iterator[records.Record]:
             yield header
             yield records.Configured(redacted_settings(settings), time=now)
             yield records.Registering(self._options, time=now)
+            if usage:
+                yield inputs.UsageRestored(usage, time=now)
             for (kind, key), current in objects.items():
                 yield records.Seen("watch", kind, key, self._snapshot_redactor.encode(current), time=now)
             yield records.Afresh("the snapshot is complete", time=now)

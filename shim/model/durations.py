@@ -40,3 +40,11 @@ def parse_time(value: str | float) -> float:
     if not 0 <= amount <= 10 * 365 * 24 * 3600:
         raise ValueError(f"{str(value)[:40]} is not between 0 and ten years")
     return amount
+
+
+def spell_time(seconds: float) -> str:
+    for unit, size, smaller, part in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
+        whole, rest = divmod(round(seconds), size)
+        if whole:
+            return f"{whole}{unit}" + (f"{rest // part}{smaller}" if rest >= part else "")
+    return f"{round(seconds)}s"

@@ -36,3 +36,4 @@ class RunOptions:
     journal: Path | None
     journal_size: int  # in bytes
     audit_interval: float
+    usage_days: int

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from shim.model.meta import KubeObject
 from shim.scheduler.configuration import Configuration
 from shim.scheduler.last_good import LastGood
 from shim.scheduler.options import RunOptions
+from shim.usage.accountant import Accountant
 from shim.util import logs
 from si_proto.extensions_pb2 import Options
 
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 FINISH_SECONDS = 20.0
+LAST_SAVE_SECONDS = 2.0
 NEW_API_SECONDS = 3.0
 
 
@@ -62,6 +65,8 @@ class Scheduler:
         self._informers = {name: self._informer(name) for name in KINDS}
         queries = Queries(channel, lambda: self.dispatcher.cache.rm_id, lambda: self.dispatcher.link.trouble)
         self.auditor = Auditor(self.dispatcher, self.informers, queries, self.not_ready)
+        cache, retention = self.dispatcher.cache, options.usage_days * 24 * 3600
+        self.accountant = Accountant(client, queries, cache, options.namespace, options.scheduler_name, retention)
 
     @property
     def informers(self) -> list[Informer[Any]]:
@@ -123,7 +128,9 @@ class Scheduler:
                     await election.elected.wait()
                     await asyncio.gather(*(informer.catch_up() for informer in self.informers))
                 tasks.create_task(self.configuration.keep(self.dispatcher.cache.unoffered_quotas))
+                await self.accountant.load()
                 await self.dispatcher.lead()
+                tasks.create_task(self.accountant.run())
                 if self.planner:
                     tasks.create_task(self.planner.run())
         except asyncio.CancelledError:
@@ -140,6 +147,9 @@ class Scheduler:
         except TimeoutError:
             log.warning("some writes did not finish; the next start completes or undoes them")
         else:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LAST_SAVE_SECONDS):
+                    await self.accountant.save()
             if self.election:
                 self.dispatcher.abandon()
                 await self.election.resign()

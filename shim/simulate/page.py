@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from html import escape
 
+from shim.model.durations import spell_time
 from shim.model.resources import MEMORY, VCORE
 from shim.simulate import table
 from shim.simulate.results import GPU, Run, Sample
@@ -72,7 +73,7 @@ def _over_time(runs: Sequence[Run], title: str, value: Callable[[Sample], float]
         for level in (0, top / 2, top)
     ]
     parts += [
-        f'<text x="{x(time)}" y="{_HEIGHT - 6}" text-anchor="middle">{table.spell_time(time)}</text>'
+        f'<text x="{x(time)}" y="{_HEIGHT - 6}" text-anchor="middle">{spell_time(time)}</text>'
         for time in (span * quarter / 4 for quarter in range(5))
     ]
     for number, run in enumerate(runs):
@@ -94,7 +95,7 @@ def _waits(runs: Sequence[Run]) -> str:
             top, width = line * pitch + number * _BAR, max(1, wait * scale)
             parts.append(
                 f'<rect class="run{number}" x="{_LABEL_WIDTH}" y="{top}" width="{width:.1f}" height="{_BAR - 2}"/>'
-                f'<text x="{_LABEL_WIDTH + width + 4:.1f}" y="{top + 10}">{table.spell_time(wait)}</text>'
+                f'<text x="{_LABEL_WIDTH + width + 4:.1f}" y="{top + 10}">{spell_time(wait)}</text>'
             )
     return _figure("Wait by queue, 95th percentile", len(names) * pitch, parts)
 

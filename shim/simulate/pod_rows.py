@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
-from shim.util.text import printable
+from shim.util.text import spreadsheet_text
 
 
 @dataclass(slots=True)
@@ -35,7 +35,5 @@ def as_csv(rows: Iterable[PodRow]) -> str:
 
 def _cell(value: str | float | None) -> str:
     if isinstance(value, str):
-        text = printable(value)
-        # A spreadsheet would run such a cell as a formula.
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        return spreadsheet_text(value)
     return "" if value is None else f"{value:.3f}".rstrip("0").rstrip(".")

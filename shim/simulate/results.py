@@ -14,6 +14,14 @@ class Waits(Slim, frozen=True, omit_defaults=False):
     longest: float = 0.0
 
 
+class FairShare(Slim, frozen=True, omit_defaults=False):
+    """Both are parts of what all queues used of the resource. Only queues with work have a share at any moment."""
+
+    resource: str
+    share: float
+    usage: float
+
+
 class QueueResult(Slim, frozen=True, omit_defaults=False):
     queue: str
     pods: int
@@ -25,6 +33,7 @@ class QueueResult(Slim, frozen=True, omit_defaults=False):
     wait: Waits
     utilization: dict[str, float]  # of the cluster's vcore, memory and gpu, over the whole time
     gpu_fragmentation: float
+    fair_share: FairShare | None = None
 
 
 class Sample(Slim, frozen=True, omit_defaults=False):

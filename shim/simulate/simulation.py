@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from shim.cache.records import Task
 from shim.cache.tasks import FINISHED_PHASES
 from shim.config.configmaps import Settings
+from shim.core.queueing.fair_shares import shares
+from shim.core.state.queues import Queue
 from shim.kube.objects import Node, Pod
 from shim.model.devices import Allocation, ResourceSlice
 from shim.model.meta import KubeObject
@@ -61,6 +63,7 @@ class Simulation:
         self._found_running: list[Task] = []
         self._refusals: dict[str, list[str]] = {}
         self._waiting = 0
+        self._busy: tuple[list[Queue], set[str]] = [], set()
         self._last_change = EPOCH
         self._chore: tuple[float, Callable[[], None]] | None = None
         self._chore_due = EPOCH
@@ -86,6 +89,7 @@ class Simulation:
             if self._last_change == moment:
                 nodes = cluster.core.partition.nodes
                 self._tally.sample(nodes.capacity, len(nodes.by_name), self._waiting)
+                self._note_fair_shares()
             moment = self._next_moment()
         self._tally.advance(self._tally.seconds if moment is None or until is None else until)
         return self._result()
@@ -133,6 +137,16 @@ class Simulation:
         moments = [own, self._chore_due if self._chore and self._chore_due <= quiet_at else None]
         moments.append(theirs if own is not None or (theirs and theirs <= quiet_at) else None)
         return min((moment for moment in moments if moment is not None), default=None)
+
+    def _note_fair_shares(self) -> None:
+        """They are worked out again only when other queues have work, or hold other resources."""
+        partition = self.cluster.core.partition
+        queues = partition.queues
+        leaves = [each for each in queues.by_path.values() if each.apps and (each.account.allocated or each.pending)]
+        busy = leaves, set(queues.root.account.allocated)
+        if busy != self._busy:
+            found = shares(queues.root, partition.recent_usage, partition.capacity(), with_idle=False)
+            self._busy, self._tally.fair_shares = busy, {leaf.path: found[leaf].fair for leaf in leaves}
 
     def _note_change(self) -> None:
         self._last_change = self.cluster.now

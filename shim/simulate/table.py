@@ -2,22 +2,16 @@
 
 from collections.abc import Sequence
 
+from shim.model.durations import spell_time
 from shim.model.resources import MEMORY, VCORE
 from shim.simulate.results import GPU, QueueResult, Run, Unplaced
 
 HEADINGS = ("PODS", "DONE", "WAITING", "FAILED", "PREEMPTED", "WAIT P50", "P95", "CPU", "MEMORY", "GPU", "GPU FRAG")
-
-
-def spell_time(seconds: float) -> str:
-    for unit, size, smaller, part in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
-        whole, rest = divmod(round(seconds), size)
-        if whole:
-            return f"{whole}{unit}" + (f"{rest // part}{smaller}" if rest >= part else "")
-    return f"{round(seconds)}s"
+SHARE_HEADINGS = ("USAGE", "FAIR SHARE")
 
 
 def headings(runs: Sequence[Run]) -> list[str]:
-    return ["QUEUE", *(["QUEUES FILE"] if len(runs) > 1 else []), *HEADINGS]
+    return ["QUEUE", *(["QUEUES FILE"] if len(runs) > 1 else []), *HEADINGS, *SHARE_HEADINGS]
 
 
 def rows(runs: Sequence[Run]) -> list[list[str]]:
@@ -45,6 +39,7 @@ def _cells(result: QueueResult) -> list[str]:
     counts = (result.pods, result.finished, result.waiting, result.failed, result.preempted)
     shares = [result.utilization.get(name) for name in (VCORE, MEMORY, GPU)]
     shares.append(result.gpu_fragmentation if GPU in result.utilization else None)
+    shares += [result.fair_share.usage, result.fair_share.share] if result.fair_share else [None, None]
     return [
         *map(str, counts),
         *(spell_time(wait) if result.started else "-" for wait in (result.wait.median, result.wait.p95)),

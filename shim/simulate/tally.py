@@ -1,13 +1,17 @@
 """Adds up a simulation as it runs."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from shim.model.resources import MEMORY, VCORE, Resources
+from shim.model.usage import add_scaled
 from shim.simulate.gpus import Gpus
-from shim.simulate.results import GPU, QueueResult, Sample, Waits
+from shim.simulate.results import GPU, FairShare, QueueResult, Sample, Waits
 
 MAX_SAMPLES = 500
 RESOURCES = (VCORE, MEMORY, GPU)
@@ -20,6 +24,7 @@ class _Queue:
     waits: list[float] = field(default_factory=list)
     using: Counter[str] = field(default_factory=Counter)
     used: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # times seconds
+    due: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by its fair share, likewise
 
 
 class Tally:
@@ -28,8 +33,10 @@ class Tally:
         self.seconds = self.node_seconds = 0.0
         self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
         self._offered: defaultdict[str, float] = defaultdict(float)
+        self._shared: defaultdict[str, float] = defaultdict(float)  # what the queues used together
         self._capacity: dict[str, int] = {}
         self._samples: list[Sample] = []
+        self.fair_shares: dict[str, float] = {}  # of the leaves that have work
 
     def count(self, queue: str, outcome: str) -> None:
         self._queues[queue].outcomes[outcome] += 1
@@ -62,16 +69,35 @@ class Tally:
         """For the whole cluster, and for each queue. If no time has passed, the figures are those of the moment."""
         if not self.seconds:
             self._accrue(1.0)
-        queues = [self._result(name, [self._queues[name]]) for name in sorted(self._queues)]
+        queues = [
+            replace(self._result(name, [queue]), fair_share=self._fair_share(queue))
+            for name, queue in sorted(self._queues.items())
+        ]
         return self._result("total", list(self._queues.values())), queues
 
     def _accrue(self, elapsed: float) -> None:
         for name, amount in self._capacity.items():
             self._offered[name] += amount * elapsed
+        shared: defaultdict[str, float] = defaultdict(float)
         for name, queue in self._queues.items():
             amounts = {**queue.using, GPU: self.gpus.used[name], _SCATTERED: self.gpus.scattered[name]}
             for resource, held in amounts.items():
                 queue.used[resource] += held * elapsed
+                shared[resource] += held * elapsed if name in self.fair_shares else 0.0
+        add_scaled(self._shared, shared)
+        for name, share in self.fair_shares.items():
+            for resource in RESOURCES:
+                self._queues[name].due[resource] += share * shared[resource]
+
+    def _fair_share(self, queue: _Queue) -> FairShare | None:
+        """Of GPUs if any were used, or else of the resource that was used the most."""
+        total = self._shared
+        resource = (
+            GPU if total[GPU] else max(RESOURCES, key=lambda name: total[name] / (self._offered[name] or math.inf))
+        )
+        if not (queue.due and total[resource]):
+            return None
+        return FairShare(resource, *(round(each[resource] / total[resource], 4) for each in (queue.due, queue.used)))
 
     def _result(self, name: str, queues: list[_Queue]) -> QueueResult:
         def used(resource: str, among: Iterable[_Queue] = queues) -> float:

@@ -23,3 +23,9 @@ def listed(names: Iterable[str], most: int = 10) -> str:
     """Each name once, and of too many the first."""
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if distinct[most:] else "")
+
+
+def spreadsheet_text(text: str) -> str:
+    """A CSV cell that no spreadsheet runs as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

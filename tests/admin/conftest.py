@@ -6,11 +6,13 @@ import aiohttp
 import grpc
 import pytest
 
+from shim.admin.queries import Queries
 from shim.admin.server import serving
 from shim.core.rpc import queries
 from shim.core.rpc.sessions import Timings
 from shim.dispatch.link import open_channel
 from shim.sandbox.control_plane import free_port
+from shim.usage.accountant import Accountant
 from shim.util.addresses import LOOPBACK, Address
 from tests.support.rig import Rig
 from tests.support.views import QUEUES, busy_cluster
@@ -26,7 +28,7 @@ def rig():
 @pytest.fixture
 async def core(rig):
     def find(_):
-        return SimpleNamespace(core=rig.core, ended="", timings=Timings())
+        return SimpleNamespace(core=rig.core, ended="", timings=Timings(), catch_up=lambda: None)
 
     server = grpc.aio.server()
     queries.add_to_server(server, SimpleNamespace(find=find))
@@ -53,6 +55,7 @@ def scheduler(rig, core):
         planner=None,
         informers=[],
         auditor=SimpleNamespace(audits=0, found={}, unrepaired=0),
+        accountant=Accountant(None, Queries(core.channel, str, str), rig.cache, "yunikorn", "yunikorn", 90 * 86_400),
         journal=None,
         not_ready=lambda: "",
     )

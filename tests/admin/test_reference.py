@@ -12,9 +12,17 @@ from shim.admin import server
 from shim.admission import webhook
 from shim.model.scaling import GroupReport
 from tests.support.reference import listed, names, rows
+from tests.support.views import QUEUES, busy_cluster, metered
 
 INTERNAL = ("/ui/", "/api/v1/dashboard/")
 LISTINGS = {names(row[0])[0]: names(row[1]) for row in rows("Routes") if len(row) == 3}
+
+
+@pytest.fixture
+def rig():
+    rig = metered(QUEUES)
+    rig.apply(*busy_cluster())
+    return rig
 
 
 @pytest.fixture

@@ -31,8 +31,8 @@ START = 1_800_000_000.0
 class Rig:
     """Nothing is written anywhere: a decision stays in flight until `bind`, or until the bound pod is applied."""
 
-    def __init__(self, queues="", **options):
-        self.now = START
+    def __init__(self, queues="", now=START, **options):
+        self.now = now
         self.options = Options(**options)
         self.manifests = {}
         self.sync_responses, self.events, self.decided, self.evicted = [], [], [], []

@@ -1,12 +1,15 @@
 """A small busy cluster, and the core's views of it as decoded JSON."""
 
 import json
+import time
 
 import msgspec
 
 from shim.core.views.registry import query
 from shim.model.resources import DEVICES_SUFFIX
+from shim.model.usage import Checkpoint
 from shim.sandbox.manifests import GPU_CLASS, gpu_claim, gpu_class, gpu_slice, node, pod
+from tests.support.rig import Rig
 
 GPUS = GPU_CLASS + DEVICES_SUFFIX
 
@@ -61,6 +64,14 @@ def busy_cluster():
         member("web", "shop", user="mallory"),
         member("lost", "stray", user="eve"),
     ]
+
+
+def metered(queues):
+    """A rig whose core measures usage. Reports go by the time of day, so its clock starts two hours ago."""
+    rig = Rig(queues, now=time.time() // 1 - 7200)
+    rig.cache.usage_checkpoint = Checkpoint()
+    rig.restart_core()
+    return rig
 
 
 def decoded(records):

@@ -6,7 +6,7 @@ LISTINGS = ("queues", "apps", "pods", "nodes", "devices", "groups")
 # As `ykshim --help` lists them.
 SECTIONS = {
     "Servers": SERVERS,
-    "Inspecting a running scheduler": ("explain", "plan", *LISTINGS, "history", "audit", "dashboard"),
+    "Inspecting a running scheduler": ("explain", "plan", *LISTINGS, "usage", "history", "audit", "dashboard"),
     "Configuration, checks and offline tools": ("doctor", "config", "simulate", "replay", "fsm"),
     "Trying it out": ("demo", "sandbox"),
 }

@@ -13,16 +13,17 @@ from shim.cli.failures import Unavailable
 from shim.cli.http_port import HttpPort
 from shim.cli.output import ListingOutputFlag, Output, changes, print_result
 from shim.cli.tables import NONE, Item, Table, amount, amounts, listed, resource_label, resource_names
-from shim.model.resources import PODS
+from shim.model.resources import MEMORY, PODS, VCORE
 from shim.util.text import shorten
 
 WATCH_SECONDS = 2.0
 MAX_NAMED = 3
 MAX_REASON = 70
 
+_ENDED = ("Completed", "Failed")
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
-_QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING")
+_QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING", "FAIR SHARE", "RECENT", "TURN")
 _RESOURCE_HEADINGS = ("RESOURCE", "USED", "RESERVED", "GUARANTEED", "MAX", "PENDING", "USAGE")
 
 WatchFlag = Annotated[bool, typer.Option("--watch", "-w", help="Print the list again whenever it changes.")]
@@ -235,8 +236,18 @@ def _app_table(items: list[Item], wide: bool) -> Table:
         _Column("USED", lambda app: amounts(app["used"], wide=wide)),
         _Column("RESERVED", lambda app: amounts(app["reserved"], wide=wide), _any(items, "reserved")),
         _Column("PENDING", lambda app: amounts(app["pending"], wide=True), wide),
+        _Column("HOURS OF ENDED PODS", _hours_used, any(app["state"] in _ENDED for app in items)),
         _Column("NAMESPACE", "namespace", wide),
         _Column("MESSAGE", "message", wide),
+    )
+
+
+def _hours_used(app: Item) -> str:
+    seconds = app["resourceSeconds"]
+    hours = {name: seconds[name] / 3600 for name in resource_names([seconds], wide=False)}
+    return listed(
+        f"{resource_label(name)}={amount(name, round(each)) if name in (VCORE, MEMORY) else format(each, '.2f')}"
+        for name, each in hours.items()
     )
 
 
@@ -333,6 +344,7 @@ def _queue_rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[lis
     running, most = queue["runningApplications"], queue["maxApplications"]
     apps = f"{running}/{most}" if most else str(running)
     lead = [title, queue["state"], apps, str(queue["placedPods"]), str(queue["waitingPods"])]
+    lead += _fair_share_cells(queue, wide)
     maps = [queue[key] for key in ("used", "reserved", "guaranteed", "max", "pending")]
     quotas = [*queue["guaranteed"], *queue["max"]] if "." in queue["path"] else []
     usual = resource_names(maps, wide=wide)
@@ -342,6 +354,13 @@ def _queue_rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[lis
         lead = [below] + [""] * (len(_QUEUE_HEADINGS) - 1)
     if not names:
         yield lead + [NONE] * len(_RESOURCE_HEADINGS)
+
+
+def _fair_share_cells(queue: Item, wide: bool) -> list[str]:
+    if not (own := queue["fairShare"]):
+        return [NONE] * 3
+    turn = own["reason"] if wide else "next" if own["next"] else "later"
+    return [f"{own['share']:.0%}", f"{own['recentUsage']:.0%}", turn if queue["waitingPods"] else NONE]
 
 
 def _resource_cells(queue: Item, name: str) -> list[str]:

@@ -50,6 +50,7 @@ def run(
     journal: run_flags.JournalFlag = None,
     journal_size: run_flags.JournalSizeFlag = _JOURNAL_SIZE,
     audit_interval: run_flags.AuditIntervalFlag = _TEN_MINUTES,
+    usage_days: run_flags.UsageDaysFlag = 90,
     nodes: group_flags.NodesFlag = None,
     node_groups: group_flags.NodeGroupsFlag = None,
     control_kubeconfig: group_flags.ControlKubeconfigFlag = None,
@@ -129,6 +130,7 @@ def run(
         journal=journal,
         journal_size=journal_size,
         audit_interval=audit_interval,
+        usage_days=usage_days,
     )
     run_until_stopped(partial(terms.run, options))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from shim.cli.reports.page import INDENT, Section, page, some, table
 from shim.cli.tables import NONE, Item, amount, amounts, resource_label, resource_names
+from shim.model.durations import spell_time
 
 
 def render(explanation: Item) -> str:
@@ -18,6 +19,7 @@ def _sections(item: Item) -> Iterator[Section]:
     yield "Placement", [f"on {item['node']} since {item['placedAt']}"] if "placedAt" in item else []
     yield "Queue", list(_queue(item))
     yield "Resources", _resources(item)
+    yield "Fair share", _fair_share(item["fairShare"]) if "fairShare" in item else []
     yield "Quotas", _quotas(item.get("quotas", ()))
     yield "Nodes", _filtered_nodes(item["funnel"]) if "funnel" in item else []
     yield "Taints", item.get("taints", [])
@@ -64,6 +66,18 @@ def _resources(item: Item) -> list[str]:
         for name in resource_names(columns.values(), wide=True)
     ]
     return table(["RESOURCE", *columns], rows)
+
+
+def _fair_share(own: Item) -> list[str]:
+    halflife = own["halflifeSeconds"]
+    return [
+        f"its fair share is {own['share']:.0%}, and its part of the recent usage is {own['recentUsage']:.0%}, "
+        f"going by {resource_label(own['resource'])}",
+        f"recent usage orders it among its siblings, with a half-life of {spell_time(halflife)}"
+        if halflife
+        else "what it holds now orders it among its siblings, and recent usage breaks ties",
+        f"it {own['reason']}",
+    ]
 
 
 def _quotas(quotas: list[Item]) -> list[str]:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.queueing.needs import NeedTable
-from shim.core.queueing.order import app_rank, queue_rank
+from shim.core.queueing.order import app_rank, dominant_share, queue_rank, with_user
+from shim.core.queueing.recent_usage import RecentUsage
 from shim.core.queueing.unschedulable import UnschedulableClasses
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
@@ -18,15 +20,29 @@ from shim.core.state.queues import Queue, queue_priority
 from shim.core.state.runtimes import Runtimes
 from shim.model.resources import Resources
 from shim.util.ranking import Rank, Ranking
+from shim.util.timers import Timers
 
 T = TypeVar("T", bound=Hashable)
 
 # Each order is kept twice, and indexed by `EquivalenceClass.unschedulable`.
 READY, UNSCHEDULABLE = False, True
+# The recent usage of whoever runs pods grows by itself. At this interval, so many of them are ranked again.
+REFRESH_SECONDS, REFRESHED_AT_ONCE = 1.0, 16
 
 
 def _both() -> tuple[Ranking[T], Ranking[T]]:
     return Ranking(), Ranking()
+
+
+@dataclass(slots=True, eq=False)
+class _UserLine:
+    """Where users take turns, each one's work is ranked within it, so that a change of its usage ranks only it."""
+
+    queue: Queue
+    name: str
+    entries: "tuple[Ranking[_Entry], Ranking[_Entry]]" = field(default_factory=_both)
+    apps: int = 0
+    rank: Rank = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -38,9 +54,10 @@ class _AppLine:
     own: tuple[Ranking[EquivalenceClass], Ranking[EquivalenceClass]] = field(default_factory=_both)
     shared: dict[EquivalenceClass, None] = field(default_factory=dict)
     rank: Rank = ()
+    user: _UserLine | None = None
 
 
-_Entry = EquivalenceClass | _AppLine | Queue
+_Entry = EquivalenceClass | _AppLine | _UserLine | Queue
 
 
 @dataclass(slots=True)
@@ -53,8 +70,15 @@ class _QueueLine:
 
 class Backlog:
     def __init__(
-        self, class_key: Callable[[Application, Ask], Hashable], needs: NeedTable, runtimes: Runtimes, bus: EventBus
+        self,
+        class_key: Callable[[Application, Ask], Hashable],
+        needs: NeedTable,
+        runtimes: Runtimes,
+        usage: RecentUsage,
+        timers: Timers,
+        bus: EventBus,
     ) -> None:
+        self._usage, self._timers = usage, timers
         self._class_key, self._runtimes, self._bus = class_key, runtimes, bus
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.class_of: dict[Ask, EquivalenceClass | None] = {}
@@ -66,10 +90,16 @@ class Backlog:
         self._cluster: Resources = {}
         self._apps: dict[Application, _AppLine] = {}
         self._queues: dict[Queue, _QueueLine] = {}
+        self._users: dict[tuple[Queue, str], _UserLine] = {}
+        self._user_of: dict[EquivalenceClass, _UserLine] = {}  # of the shared classes that are ranked within one
+        self._by_share: dict[Application, None] = {}  # their ranks depend on the cluster's capacity
+        self._running: dict[Queue | _UserLine, None] = {}  # the one that was ranked longest ago is first
+        self._refreshed = timers.now
         self._stale_asks: dict[Ask, Application] = {}
         self._stale_apps: dict[Application, None] = {}
         self._stale_classes: dict[EquivalenceClass, None] = {}
         self._stale_lines: dict[_AppLine, None] = {}
+        self._stale_users: dict[_UserLine, None] = {}
         self._stale_queues: dict[Queue, None] = {}
 
     def add(self, app: Application, ask: Ask) -> None:
@@ -95,7 +125,23 @@ class Backlog:
     def set_cluster(self, capacity: Resources) -> None:
         if capacity != self._cluster:
             self._cluster = capacity
-            self._stale_queues.update(dict.fromkeys(self._queues))
+            self._stale_apps.update(self._by_share)
+            self.rank_shares_again()
+
+    def rank_shares_again(self) -> None:
+        self._stale_users.update(dict.fromkeys(self._users.values()))
+        self._stale_queues.update(dict.fromkeys(self._queues))
+
+    def refresh(self) -> None:
+        """Ranks go by the time of the last refresh, so that they do not depend on when a query had them settled."""
+        if self._timers.now >= self._refreshed + REFRESH_SECONDS:
+            self.settle()
+            self._refreshed = self._timers.now
+            for holder in islice(self._running, REFRESHED_AT_ONCE):
+                if isinstance(holder, Queue):
+                    self._stale_queues[holder] = None
+                else:
+                    self._stale_users[holder] = None
 
     def reconsider(self, queue: Queue) -> None:
         """After a change of its configuration, when any order and any diagnosis within it may be out of date."""
@@ -136,6 +182,9 @@ class Backlog:
             if not line or not line.entries[READY]:
                 return None
             first = line.entries[READY].first()
+        if isinstance(first, _UserLine):
+            first = first.entries[READY].first()
+        assert not isinstance(first, Queue | _UserLine)
         eclass = first.own[READY].first() if isinstance(first, _AppLine) else first
         return self._best_to_backfill(eclass) if eclass.queue in self.backfilling else eclass
 
@@ -162,14 +211,18 @@ class Backlog:
     def rank(self, eclass: EquivalenceClass) -> Rank:
         """Among the classes of its queue, unschedulable or not, as of the last `settle`."""
         app = eclass.apps.first()
-        return self._apps[app].rank + eclass.asks[app].first_rank()
+        return self.app_rank(app) + eclass.asks[app].first_rank()
 
     def app_rank(self, app: Application) -> Rank:
-        return self._apps[app].rank
+        line = self._apps[app]
+        return with_user(line.queue, line.user.rank, line.rank) if line.user else line.rank
 
     def queue_rank(self, queue: Queue) -> Rank:
         line = self._queues.get(queue)
         return line.rank if line else ()
+
+    def usage_rank(self, queue: Queue) -> float:
+        return self._usage.rank(queue, "", self._cluster, self._refreshed)
 
     def priority(self, queue: Queue) -> int | None:
         """What the queue shows to its parent. None if nothing in it is pending."""
@@ -189,6 +242,9 @@ class Backlog:
         for line in self._stale_lines:
             self._rank_line(line)
         self._stale_lines.clear()
+        for user in self._stale_users:
+            self._rank_user(user)
+        self._stale_users.clear()
         for queue in _from_the_leaves_up(self._stale_queues):
             self._rank_queue(queue)
         self._stale_queues.clear()
@@ -260,29 +316,65 @@ class Backlog:
     def _rank_app(self, app: Application) -> None:
         self._stale_queues[app.queue] = None
         line = self._apps.get(app)
+        if self._users and (user := self._users.get((app.queue, app.user))):
+            self._stale_users[user] = None
         if line is None:
             return
+        if (bool(line.priorities) and self._usage.orders_users(app.queue)) != (line.user is not None):
+            self._switch_user(app, line)
+        if line.priorities and app.allocated and app.queue.properties.fair:
+            self._by_share[app] = None
+        elif self._by_share:
+            self._by_share.pop(app, None)
         if not line.priorities:
             del self._apps[app]
             self._line(app.queue).priorities.discard(app)
             return
         priority = max(line.priorities)
         self._line(app.queue).priorities.set(app, (-priority,))
-        if (rank := app_rank(app, priority)) != line.rank:
+        if (rank := app_rank(app, priority, self._cluster)) != line.rank:
             line.rank = rank
             self._stale_lines[line] = None
             for eclass in line.shared:
                 eclass.apps.set(app, rank)
                 self._stale_classes[eclass] = None
 
+    def _switch_user(self, app: Application, line: _AppLine) -> None:
+        """Moves the application out of its user's line, or else into it."""
+        for entries in self._entries(line.queue, line.user):
+            entries.discard(line)
+        if line.user:
+            line.user.apps -= 1
+            line.user = None
+        else:
+            line.user = self._users.setdefault((app.queue, app.user), _UserLine(app.queue, app.user))
+            line.user.apps += 1
+        self._stale_lines[line] = None
+        self._stale_classes.update(line.shared)
+
+    def _entries(self, leaf: Queue, user: _UserLine | None) -> tuple[Ranking[_Entry], Ranking[_Entry]]:
+        if user is None:
+            return self._line(leaf).entries
+        self._stale_users[user] = None
+        return user.entries
+
     def _rank_class(self, eclass: EquivalenceClass) -> None:
         self._stale_queues[eclass.queue] = None
-        rank = self.rank(eclass) if eclass.size and (eclass.shared or eclass.duration < math.inf) else None
+        rank, user = None, None
+        if eclass.size and (eclass.shared or eclass.duration < math.inf):
+            app = eclass.apps.first()
+            rank, user = self._apps[app].rank + eclass.asks[app].first_rank(), self._apps[app].user
         if eclass.duration < math.inf:
             by_duration = rank and (-eclass.head()[1].priority, eclass.duration, *rank)
             _file_under(self._line(eclass.queue).shortest, eclass, by_duration)
-        if eclass.shared:
-            _file_under(self._urgent if eclass.urgent else self._line(eclass.queue).entries, eclass, rank)
+        if eclass.urgent:
+            _file_under(self._urgent, eclass, rank)
+        elif eclass.shared:
+            if (before := self._user_of.pop(eclass, None)) is not user:
+                _file_under(self._entries(eclass.queue, before), eclass, None)
+            if user:
+                self._user_of[eclass] = user
+            _file_under(self._entries(eclass.queue, user), eclass, rank)
         elif eclass.size:
             app = eclass.apps.first()
             line = self._apps[app]
@@ -294,23 +386,47 @@ class Backlog:
 
     def _rank_line(self, line: _AppLine) -> None:
         self._stale_queues[line.queue] = None
-        for own, entries in zip(line.own, self._line(line.queue).entries, strict=True):
+        for own, entries in zip(line.own, self._entries(line.queue, line.user), strict=True):
             if own:
                 entries.set(line, line.rank + own.first_rank())
             else:
                 entries.discard(line)
 
+    def _rank_user(self, user: _UserLine) -> None:
+        leaf = user.queue
+        self._stale_queues[leaf] = None
+        held = leaf.users[user.name].allocated if user.apps else {}
+        self._note_running(user, bool(held))
+        if user.apps:
+            usage = self._usage.rank(leaf, user.name, self._cluster, self._refreshed)
+            user.rank = (usage, dominant_share(held, leaf, self._cluster))
+        else:
+            del self._users[leaf, user.name]
+        for own, entries in zip(user.entries, self._line(leaf).entries, strict=True):
+            if own:
+                entries.set(user, with_user(leaf, user.rank, own.first_rank()))
+            else:
+                entries.discard(user)
+
+    def _note_running(self, holder: Queue | _UserLine, running: bool) -> None:
+        self._running.pop(holder, None)
+        if running:
+            self._running[holder] = None
+
     def _rank_queue(self, queue: Queue) -> None:
         if not queue.parent:
             return
         above, priority = self._line(queue.parent), self.priority(queue)
+        self._note_running(queue, priority is not None and bool(queue.account.allocated))
         if priority is None:
             self._queues.pop(queue, None)
             for ranking in (above.priorities, *above.entries):
                 ranking.discard(queue)
             return
         above.priorities.set(queue, (-priority,))
-        line, rank = self._queues[queue], queue_rank(queue, queue.parent, priority, self._cluster)
+        line, share = self._queues[queue], dominant_share(queue.account.allocated, queue, self._cluster)
+        usage_first = self._usage.halflife(queue.parent) > 0
+        rank = queue_rank(queue, priority, share, self.usage_rank(queue), usage_first=usage_first)
         if rank != line.rank[:-1]:
             self._rankings += 1
             line.rank = (*rank, self._rankings)
@@ -323,23 +439,35 @@ class Backlog:
     def _unschedulable(self, queue: Queue) -> Iterator[EquivalenceClass]:
         """In order, at a cost that follows how many are read."""
         line = self._queues.get(queue)
-        begun: Iterator[EquivalenceClass] = iter(())
-        for entry in line.entries[UNSCHEDULABLE] if line else ():
+        return self._merged(line.entries[UNSCHEDULABLE] if line else ())
+
+    def _merged(self, entries: Iterable[_Entry]) -> Iterator[EquivalenceClass]:
+        """An entry is ranked by its first class. Its others interleave with those of the entries behind it."""
+        begun: list[tuple[Rank, EquivalenceClass, Iterator[EquivalenceClass]]] = []
+
+        def take_from(classes: Iterator[EquivalenceClass]) -> None:
+            if eclass := next(classes, None):
+                heappush(begun, (self.rank(eclass), eclass, classes))
+
+        def up_to(rank: Rank) -> Iterator[EquivalenceClass]:
+            while begun and begun[0][0] <= rank:
+                _, eclass, rest = heappop(begun)
+                yield eclass
+                take_from(rest)
+
+        for entry in entries:
             if isinstance(entry, Queue):
                 yield from self._unschedulable(entry)
                 continue
-            # An application's own classes interleave with those that it shares.
-            rank = self.rank(entry.own[UNSCHEDULABLE].first() if isinstance(entry, _AppLine) else entry)
-            for earlier in begun:
-                if self.rank(earlier) > rank:
-                    begun = chain([earlier], begun)
-                    break
-                yield earlier
-            if isinstance(entry, _AppLine):
-                begun = chain(iter(entry.own[UNSCHEDULABLE]), list(begun))
+            if isinstance(entry, _UserLine):
+                classes = self._merged(entry.entries[UNSCHEDULABLE])
             else:
-                yield entry
-        yield from begun
+                classes = iter(entry.own[UNSCHEDULABLE] if isinstance(entry, _AppLine) else (entry,))
+            first = next(classes)
+            yield from up_to(self.rank(first))
+            yield first
+            take_from(classes)
+        yield from up_to((math.inf,))
 
 
 def _file_under(rankings: tuple[Ranking[Any], Ranking[Any]], eclass: EquivalenceClass, rank: Rank | None) -> None:

@@ -1,4 +1,6 @@
-"""YuniKorn's order of queues, applications and asks, as ranks: the lowest goes first."""
+"""The order of queues, users, applications and asks, as ranks: the lowest goes first."""
+
+from collections.abc import Mapping
 
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
@@ -6,39 +8,62 @@ from shim.core.state.queues import Queue
 from shim.model.resources import MEMORY, VCORE, Resources
 from shim.util.ranking import Rank
 
+PRIORITY, SHARE, USAGE, DEMAND = "priority", "share", "usage", "demand"
+# So many parts of a queue's rank say what it is due. The rest only break ties.
+DUE = 3
+
 
 def ask_rank(ask: Ask) -> Rank:
     return (-ask.priority, ask.created, ask.arrival)
 
 
-def app_rank(app: Application, priority: int) -> Rank:
+def app_rank(app: Application, priority: int, cluster: Resources) -> Rank:
     """`priority` is that of its highest pending ask."""
     properties = app.queue.properties
     age = (app.submitted, app.arrival)
     if not properties.fair:
         return (-priority, *age) if properties.sort_by_priority else (app.submitted, -priority, app.arrival)
-    shares = (app.allocated.get(name, 0) / amount for name, amount in app.queue.guaranteed.items() if amount)
-    usage = (max(shares, default=0), max(app.allocated.values(), default=0))
-    return (-priority, *usage, *age) if properties.sort_by_priority else (*usage, -priority, *age)
+    share = dominant_share(app.allocated, app.queue, cluster)
+    return (-priority, share, *age) if properties.sort_by_priority else (share, -priority, *age)
 
 
-def queue_rank(queue: Queue, parent: Queue, priority: int, cluster: Resources) -> Rank:
-    share = fair_share(queue, cluster)
+def with_user(leaf: Queue, user: Rank, rank: Rank) -> Rank:
+    """A rank that begins with an application's, where users take turns. Only priority comes before the user's."""
+    return (rank[0], *user, *rank[1:]) if leaf.properties.sort_by_priority else (*user, *rank)
+
+
+def queue_rank(queue: Queue, priority: int, share: float, usage: float, *, usage_first: bool) -> Rank:
+    assert queue.parent
     demand = (-queue.pending.get(VCORE, 0), -queue.pending.get(MEMORY, 0))
-    return (-priority, share, *demand) if parent.properties.sort_by_priority else (share, -priority, *demand)
+    if queue.parent.properties.sort_by_priority:
+        return (-priority, usage, share, *demand) if usage_first else (-priority, share, usage, *demand)
+    return (usage, share, -priority, *demand) if usage_first else (share, -priority, usage, *demand)
 
 
-def fair_share(queue: Queue, cluster: Resources) -> float:
-    """The largest part that the queue uses of its guarantee, or else of the nearest max, or else of the cluster."""
+def criteria(parent: Queue, *, usage_first: bool) -> tuple[str, ...]:
+    """What each part of its children's `queue_rank` is."""
+    if parent.properties.sort_by_priority:
+        due = (PRIORITY, USAGE, SHARE) if usage_first else (PRIORITY, SHARE, USAGE)
+    else:
+        due = (USAGE, SHARE, PRIORITY) if usage_first else (SHARE, PRIORITY, USAGE)
+    return (*due, DEMAND, DEMAND)
+
+
+def dominant_share(amounts: Mapping[str, float], queue: Queue, cluster: Resources) -> float:
+    """The largest part that any of the amounts is of its `basis`."""
     share = 0.0
-    for name, used in queue.account.allocated.items():
-        basis = queue.guaranteed.get(name)
-        if basis is None:
-            basis = cluster.get(name)
-            for above in queue.lineage:
-                if name in above.account.max:
-                    basis = above.account.max[name]
-                    break
-        if basis is not None and (part := used / basis if basis else 1.0) > share:
+    for name, amount in amounts.items():
+        whole = basis(queue, name, cluster)
+        if whole is not None and (part := amount / whole if whole else 1.0) > share:
             share = part
     return share
+
+
+def basis(queue: Queue, resource: str, cluster: Resources) -> int | None:
+    """The queue's guarantee, or else the nearest max, or else the cluster's capacity."""
+    if resource in queue.guaranteed:
+        return queue.guaranteed[resource]
+    for above in queue.lineage:
+        if resource in above.account.max:
+            return above.account.max[resource]
+    return cluster.get(resource)

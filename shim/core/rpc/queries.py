@@ -43,6 +43,7 @@ class _Queries:
     async def Query(self, request: QueryRequest, context: Context) -> None:
         try:
             session = self._sessions.find(request.rm_id)
+            session.catch_up()
             await self._send(session, _records(session, request), context)
         except Exception as error:
             if type(error) not in _STATUS and not context.done():

@@ -106,6 +106,14 @@ class Session:
             self.poke()
         return unread.popleft()
 
+    def catch_up(self) -> None:
+        """The clock of an idle core stands still, so it is moved on before a query."""
+        try:
+            self.core.run(time.time(), 0)
+        except Exception as error:
+            self._fail(error)
+        self.poke()
+
     def poke(self) -> None:
         """The core may have work."""
         self._work.set()

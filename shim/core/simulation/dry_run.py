@@ -86,6 +86,7 @@ class DryRun:
             self.settle()
 
     def settle(self) -> None:
+        self.partition.backlog.refresh()
         while not self.cut_short and (cost := self.cycle.step() or self._let_victims_exit()):
             self.budget -= cost
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from shim.core.state.nodes import Node
     from shim.core.state.pod_groups import Gang, PodGroup
     from shim.core.state.reservations import Reservation
+    from shim.model.resources import Resources
 
 E = TypeVar("E")
 
@@ -48,6 +49,17 @@ class AskGone(NamedTuple):
     node: Node | None  # where it ran
 
 
+class PodEnded(NamedTuple):
+    """One of ours that ran has gone."""
+
+    ask: Ask
+    size: Resources  # all that it was charged
+
+
+class AppEnded(NamedTuple):
+    app: Application
+
+
 class Allocated(NamedTuple):
     """One of our asks has begun to count on its node, by our decision or because it arrived bound."""
 
@@ -77,7 +89,9 @@ class VictimStays(NamedTuple):
     refused: bool
 
 
-class UsageChanged(NamedTuple):
+class UsageChanging(NamedTuple):
+    """What it is charged is about to change."""
+
     app: Application
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from shim.core.state.applications import Application, AppState
+from shim.core.state.asks import footprint
 from shim.core.state.event_log import EventLog
-from shim.core.state.events import AskGone, EventBus, SignatureChanged
+from shim.core.state.events import AppEnded, AskGone, AskLeaving, EventBus, PodEnded, SignatureChanged
 from shim.core.state.hints import RequeueHints
 from shim.core.state.outbox import Outbox
 from shim.core.state.queue_tree import QueueTree
-from shim.model.resources import add_into
+from shim.model.resources import Resources, add_into
 from shim.model.wire import APP_NAMESPACE_TAG, COMPLETING_SECONDS
 from shim.util.timers import Timers
 from si_proto import si_pb2
@@ -46,6 +47,8 @@ class Lifecycle:
         self.active: dict[str, Application] = {}
         self.ended: deque[EndedApplication] = deque(maxlen=MAX_ENDED)  # oldest first
         self.outcomes: Counter[AppState] = Counter()
+        self._last_charged: dict[str, Resources] = {}  # by key, of pods with devices, which are freed first
+        bus.on(AskLeaving, self._note_charge)
         bus.on(AskGone, self._add_to_history)
 
     def accept(self, app: Application, passed_over: str = "") -> None:
@@ -112,6 +115,7 @@ class Lifecycle:
         self.move(app, AppState.FAILED if app.state is AppState.FAILING else AppState.COMPLETED)
         del self.active[app.id]
         app.queue.outcomes[app.state] += 1
+        self._bus.emit(AppEnded(app))
         self._queues.remove(app)
         log = tuple(app.state_log)
         self._remember(
@@ -128,12 +132,19 @@ class Lifecycle:
             )
         )
 
+    def _note_charge(self, event: AskLeaving) -> None:
+        ask = event.ask
+        if ask.device_charge and not ask.reservation:
+            self._last_charged[ask.key] = footprint(ask)
+
     def _add_to_history(self, event: AskGone) -> None:
         ask, node = event
+        size = self._last_charged.pop(ask.key, ask.resources)
         if ask.app and node and ask.placed_at:
             kind = "placeholder" if ask.placeholder else "preempted" if ask.preempted else "used"
             total = ask.app.history.setdefault((kind, node.facts.labels.get(INSTANCE_TYPE, "UNKNOWN")), {})
-            add_into(total, ask.resources, int(self._timers.now - ask.placed_at))
+            add_into(total, size, int(self._timers.now - ask.placed_at))
+            self._bus.emit(PodEnded(ask, size))
 
     def move(self, app: Application, state: AppState, message: str = "") -> None:
         was_running, app.state = app.running, state

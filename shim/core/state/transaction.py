@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from shim.core.state.asks import Ask, Grants
-from shim.core.state.events import EventBus, UsageChanged
+from shim.core.state.events import EventBus, UsageChanging
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import Node, NodeFacts, NodeTable
 from shim.core.state.terminating import TerminatingPods
@@ -173,6 +173,7 @@ class Transaction:
         app = ask.app
         if app is None or not amounts:
             return
+        self._bus.emit(UsageChanging(app))
         self._terminating.charged(ask, amounts, times)
         add_into(app.allocated, amounts, times)
         if ask.reservation:
@@ -183,7 +184,6 @@ class Transaction:
             add_into(account.allocated, amounts, times)
             if times < 0 and account.max:
                 self._hints.announce(account)
-        self._bus.emit(UsageChanged(app))
 
 
 def _reorder(node: Node, keys: tuple[str, ...]) -> None:

@@ -169,6 +169,11 @@ def _reserved_for(partition: Partition, app: Application) -> Counter[str]:
     return Counter(app.reserved) + backfill_reservations(partition, lambda other: other is app)
 
 
+def _resource_seconds(app: Application | EndedApplication) -> Counter[str]:
+    """Of its pods that have ended."""
+    return sum((Counter(seconds) for (kind, _), seconds in app.history.items() if kind != "placeholder"), Counter())
+
+
 def _summary(app: Application | EndedApplication, queue: str) -> Record:
     return {
         "id": app.id,
@@ -177,6 +182,7 @@ def _summary(app: Application | EndedApplication, queue: str) -> Record:
         "user": app.user,
         "state": app.state_log[-1][1],
         "submitted": rfc3339(app.submitted),
+        "resourceSeconds": _resource_seconds(app),
         "used": {},
         "reserved": {},
         "position": None,

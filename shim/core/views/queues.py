@@ -7,6 +7,7 @@ from shim.config.names import QUEUE_NAME, ROOT
 from shim.config.spec import Allowance
 from shim.core.machine import Core
 from shim.core.partition import Partition
+from shim.core.simulation.explain.subjects import fair_share_records
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import INT32_MIN, Queue
 from shim.core.state.reservations import used
@@ -50,7 +51,7 @@ def queue_summaries(core: Core) -> Records:
     partition = core.partition
     demands = yield from queue_demands(partition, partition.queues.root)
     extra = yield from extra_shares(partition)
-    cluster = partition.capacity()
+    cluster, fair_shares = partition.capacity(), fair_share_records(partition)
     for queue in subtree(partition.queues.root):
         demand, in_use = demands[queue], used(queue.account.allocated, queue.reserved)
         devices = {name: count - extra[queue][name] for name, count in in_use.items() if name.endswith(DEVICES_SUFFIX)}
@@ -69,6 +70,7 @@ def queue_summaries(core: Core) -> Records:
             "maxApplications": queue.account.max_applications,
             "placedPods": demand.placed,
             "waitingPods": demand.waiting,
+            "fairShare": fair_shares.get(queue),
         }
 
 

@@ -14,7 +14,7 @@ from shim.sandbox.manifests import node, pod
 from shim.util.addresses import LOOPBACK, Address
 from tests.support.browser import browser_tab, card, link, row
 from tests.support.devices import cluster, device, job, pool, shareable, want
-from tests.support.views import member
+from tests.support.views import QUEUES, member, metered
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold?#%"
 SET_HIDDEN = """value => {
@@ -249,3 +249,12 @@ async def test_devices_show_their_states_and_every_holder_with_its_share(page, r
     await expect(card(page, "Holders").locator(".holding")).to_have_text([re.compile("share-.*5Gi memory")] * 8)
     await link(page, "default/share-7").last.click()
     await expect(page.get_by_role("heading", level=1)).to_have_text("Pod default/share-7")
+
+
+@pytest.mark.parametrize("rig", [metered(QUEUES)], ids=["metered"])
+async def test_the_chart_of_usage_keeps_names_as_text(page, rig):
+    rig.apply(node("n1"), member("p", "app", user=MARKUP, cpu=2), member("q", "other", cpu=1))
+    rig.advance(3600)
+    await page.goto("/#/usage?by=user&since=1d")
+    await expect(row(page, MARKUP)).to_contain_text("2")
+    await expect(page.locator(".chart rect.c0 title").first).to_contain_text(MARKUP)

@@ -1,6 +1,7 @@
 """`ykshim queues`, `nodes`, `apps` and `devices`."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -68,7 +69,8 @@ def test_the_commands_show_a_running_scheduler(cluster, ykshim, tmp_path, monkey
     cluster.wait_pending("train-1", "quota")
     monkeypatch.setenv("YKSHIM_SERVER", scheduler.url)
 
-    assert "├─ ml Active 1/5 1 1 cpu 1 2 4 1 50% of guarantee, 25% of max" in rows("queues")
+    ml = r"├─ ml Active 1/5 1 1 \d+% \d+% later cpu 1 2 4 1 50% of guarantee, 25% of max"
+    assert any(re.fullmatch(ml, row) for row in rows("queues"))
     assert rows("nodes")[1:] == [
         "gpu-1 Healthy yes 3/110 3.1/8 192Mi/32Gi 2/4 2 0",
         "spare Draining yes 0/110 0/8 0/32Gi - - -",

@@ -66,7 +66,10 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [ykshim-{{ .Values.schedulerName }}-last-good]
+    resourceNames:
+      - ykshim-{{ .Values.schedulerName }}-last-good
+      - ykshim-{{ .Values.schedulerName }}-usage
+      - ykshim-{{ .Values.schedulerName }}-usage-history
     verbs: [get, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -11,6 +11,7 @@ import { waitingPage } from "./pods.js";
 import { queuesPage } from "./queues.js";
 import { statesPage } from "./states.js";
 import { subjectPage } from "./subject.js";
+import { usagePage } from "./usage.js";
 import { empty, heading, muted } from "./widgets.js";
 
 const MIN_PAUSE_MS = 2_000;
@@ -23,6 +24,7 @@ const TABS = {
   queues: "Queues",
   apps: "Applications",
   waiting: "Waiting",
+  usage: "Usage",
   nodes: "Nodes",
   states: "States",
   groups: "Node groups",
@@ -34,6 +36,7 @@ const PAGES = new Map([
   ["apps", appsPage],
   ["nodes", nodesPage],
   ["waiting", waitingPage],
+  ["usage", usagePage],
   ["states", statesPage],
   ["groups", groupsPage],
   ...["pod", "app", "node", "claim", "queue", "device"].map((kind) => [kind, subjectPage]),

@@ -11,6 +11,7 @@ const PARTS = [
   ["nodeGroups", "Node groups", (text) => h("p", {}, sentence(text))],
   ["queue", "Queue", queue],
   ["used", "Usage", usage],
+  ["fairShare", "Fair share", fairShare],
   ["inventory", "Devices", deviceTable],
   ["attributes", "Device", device],
   ["holders", "Holders", (holders) => h("div", { class: "lines" }, holders.map(holderLine))],
@@ -41,6 +42,12 @@ const PARTS = [
 export function evidence(explanation) {
   const isShown = ([field]) => explanation[field] !== undefined && (explanation[field].length !== 0 || field === "suggestions");
   return PARTS.filter(isShown).map(([field, title, draw]) => card(title, draw(explanation[field], explanation)));
+}
+
+function fairShare({ share, recentUsage, reason }) {
+  const percent = (part) => `${Math.round(100 * part)}%`;
+  const figures = `Its fair share is ${percent(share)}, and its part of the recent usage is ${percent(recentUsage)}.`;
+  return h("p", {}, figures, " ", sentence(`It ${reason}`));
 }
 
 function suggestions(found) {

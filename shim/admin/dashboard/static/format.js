@@ -26,9 +26,11 @@ export function resourceNames(amounts, limits = {}) {
   return [...new Set([...first, ...others.sort()])];
 }
 
+export const isBytes = (name) => /^((.*\/)?memory|ephemeral-storage|hugepages-.*)$/.test(name);
+
 export function amount(name, value) {
   if (name === "vcore") return number(value / 1000);
-  if (!/^((.*\/)?memory|ephemeral-storage|hugepages-.*)$/.test(name) || value < 1024) return number(value);
+  if (!isBytes(name) || value < 1024) return number(value);
   const power = Math.floor(Math.log2(value) / 10);
   return number(Number((value / 1024 ** power).toFixed(1))) + BYTE_UNITS[power];
 }

@@ -8,7 +8,7 @@ from shim.config.problems import quote
 from shim.core.actions.allocate import Refused, place
 from shim.core.machine import Core
 from shim.core.partition import Partition
-from shim.core.queueing.order import app_rank, ask_rank
+from shim.core.queueing.order import ask_rank
 from shim.core.simulation.explain import records
 from shim.core.simulation.explain.filtering import Filtering
 from shim.core.simulation.explain.matches import Matches
@@ -116,15 +116,14 @@ def _candidates(partition: Partition, filtering: Filtering, refusal: Refused) ->
 
 def _place_in_line(partition: Partition, app: Application, ask: Ask) -> _Place:
     """Among the waiting pods of its own queue."""
-    classes = [eclass for eclass in partition.backlog.classes.values() if eclass.queue is app.queue]
+    backlog = partition.backlog
+    backlog.settle()
+    classes = [eclass for eclass in backlog.classes.values() if eclass.queue is app.queue]
     counts: dict[Application, int] = {}
-    priorities = {app: ask.priority}
     for eclass in classes:
-        for other, asks in eclass.asks.items():
+        for other in eclass.asks:
             counts[other] = counts.get(other, 0) + records.pods_in(eclass, other)[1]
-            priority = asks.first().priority
-            priorities[other] = max(priority, priorities.get(other, priority))
-    own, rank = app_rank(app, priorities[app]), ask_rank(ask)
-    ahead = sum(count for other, count in counts.items() if app_rank(other, priorities[other]) < own)
+    own, rank = backlog.app_rank(app) if app in counts else (), ask_rank(ask)
+    ahead = sum(count for other, count in counts.items() if backlog.app_rank(other) < own)
     ahead += sum(ask_rank(other) < rank for other in app.asks.values() if not (other.node or other.reservation))
     return _Place(ahead + 1, max(ahead + 1, sum(counts.values())))

@@ -9,6 +9,7 @@ from shim.core.partition import Partition
 from shim.core.plugins.devices.claims import Claim
 from shim.core.plugins.devices.reports import device_state, devices_at
 from shim.core.queueing.classes import EquivalenceClass
+from shim.core.queueing.fair_shares import shares, turns
 from shim.core.queueing.order import ask_rank
 from shim.core.simulation.explain import records
 from shim.core.simulation.explain.records import MAX_LISTED
@@ -18,6 +19,7 @@ from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang
+from shim.core.state.queues import Queue
 from shim.core.state.reservations import used
 
 MAX_CLASSES_TRIED = 100  # on one node
@@ -60,9 +62,28 @@ def queue(core: Core, name: str) -> Records:
         "used": used(found.account.allocated, found.reserved),
         "reserved": dict(found.reserved),
         "guaranteed": dict(found.guaranteed),
+        "fairShare": fair_share_records(partition).get(found),
         "quotas": records.quotas(above.account for above in found.lineage),
         "reasons": records.reasons((eclass, *_pods_in(eclass)) for eclass in classes),
     }
+
+
+def fair_share_records(partition: Partition) -> dict[Queue, Record]:
+    """Of each queue below root that has had work."""
+    root, usage = partition.queues.root, partition.recent_usage
+    in_line, found = turns(root, partition.backlog, usage), {}
+    for each, own in shares(root, usage, partition.capacity()).items():
+        is_next, reason = in_line.get(each, (False, "has no waiting pods"))
+        if each.parent:
+            found[each] = {
+                "share": round(own.fair, 4),
+                "recentUsage": round(own.recent, 4),
+                "resource": own.resource,
+                "halflifeSeconds": usage.halflife(each.parent),
+                "next": is_next,
+                "reason": reason,
+            }
+    return found
 
 
 def claim(core: Core, name: str) -> Records:

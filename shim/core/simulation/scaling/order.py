@@ -4,7 +4,7 @@ from shim.core.actions.action import Action, Attempt
 from shim.core.partition import Partition
 from shim.core.simulation.dry_run import dry_run
 from shim.core.state.asks import Ask
-from shim.core.state.events import Allocated, UsageChanged
+from shim.core.state.events import Allocated, UsageChanging
 from shim.model.resources import add_into
 
 # The dry run cannot pause, so it takes only so many from the fronts of the classes.
@@ -16,13 +16,13 @@ class _Admit(Action):
 
     def run(self, attempt: Attempt) -> None:
         partition, app = self.partition, attempt.group.app
+        partition.bus.emit(UsageChanging(app))
         for ask in dict.fromkeys([attempt.ask, *attempt.group.unplaced()]):
             partition.dequeue(app, ask)
             for usage in (app.allocated, *(account.allocated for account in app.accounts)):
                 add_into(usage, ask.resources)
                 add_into(usage, partition.framework.devices.least_charge(ask))
             partition.bus.emit(Allocated(ask))
-        partition.bus.emit(UsageChanged(app))
 
 
 def in_line(partition: Partition) -> list[Ask]:
