@@ -55,6 +55,7 @@ class Reservation:
     serial: int = 0
     line: Hashable = None  # equal for holders that wait for the same thing
     rank: tuple[float, ...] = ()  # of its holder in its queue
+    usage: tuple[float, ...] = ()  # for backfill: the recent usage of each queue of its lineage when it began, as ranks
 
     @property
     def preempting(self) -> bool:
@@ -251,11 +252,14 @@ def _outranks(ask: Ask, own: Reservation | None, other: Reservation) -> bool:
         return ask.priority > other.priority or ask.app is other.app
     if ask.urgent or (own and own.preempting):
         return True
-    ours, theirs = ask.app.queue, other.app.queue
-    lead = priority_through(side_of(ours, theirs), ask.priority) - priority_through(
-        side_of(theirs, ours), other.priority
-    )
-    return lead > 0 or (lead == 0 and own is not None and own.serial < other.serial)
+    ours, theirs = side_of(ask.app.queue, other.app.queue), side_of(other.app.queue, ask.app.queue)
+    lead = priority_through(ours, ask.priority) - priority_through(theirs, other.priority)
+    if lead or own is None:
+        return lead > 0
+    # Or a queue whose jobs get reservations one after another would have every other turn, whatever its share.
+    if ours and theirs and own.usage and other.usage:
+        return (own.usage[len(ours) - 1], own.serial) < (other.usage[len(theirs) - 1], other.serial)
+    return own.serial < other.serial
 
 
 def shared_claims(asks: Iterable[Ask]) -> set[str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from shim.core.actions.action import Action, Attempt
-from shim.core.actions.backfill.overtaking import passed_over, record_start, would_pass
+from shim.core.actions.backfill.overtaking import passed_over, record_start, reserved_ahead, would_pass
 from shim.core.actions.backfill.reserving import Reserving
 from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline, is_driver
 from shim.core.gangs.search import could_ever_fit
@@ -87,11 +87,11 @@ class Backfill(Action):
             elif own.placeholders and len(own.placeholders) != len(attempt.group.unplaced()):
                 self._redo(own)
             own = self.partition.reservations.of(ask)
-        if self._line_of.get(eclass) != line or own:
+        is_served = own is not None and own.ready
+        if self._line_of.get(eclass) != line or is_served:
             self._leave_line(eclass)
-        if line and eclass.size and not own and self._retry_at.get(eclass, 0.0) <= self.partition.timers.now:
-            self._line_of[eclass] = line
-            self._lines.setdefault(line, Ranking()).set(eclass, self._place_in_line(eclass))
+        if line and eclass.size and not is_served and self._retry_at.get(eclass, 0.0) <= self.partition.timers.now:
+            self._join_line(eclass, line)
             self._stale[line] = None
 
     def resume(self) -> int:
@@ -132,19 +132,23 @@ class Backfill(Action):
         self._leave_line(eclass)
         reservation = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
         reservation.line, reservation.rank = line, rank
+        reservation.usage = tuple(map(partition.backlog.usage_rank, line.queue.lineage))
         reserving = Reserving(partition, self._timeline, reservation, ask)
         if self._reserve(line, reservation, reserving, ask):
             partition.reservations.make_ready(reservation)
+            if not isinstance(reservation.holder, Gang):
+                partition.backlog.requeue(eclass)  # the rest of the class comes back in line when it is refused
             if lowest:
                 partition.reservations.close(lowest)
         else:
             partition.reservations.close(reservation)
             self._retry_at[eclass], self._gives_way = partition.timers.now + RETRY_SECONDS, True
+            partition.timers.set((Line, eclass), RETRY_SECONDS, partial(self._rejoin, eclass, line))
         return reserving.cost
 
     def _is_passed_over(self, eclass: EquivalenceClass) -> bool:
         """Or is about to be, for capacity that was freed while it waited. That could cost it a whole pod's lifetime."""
-        if passed_over(self.partition, eclass):
+        if passed_over(self.partition, eclass) or reserved_ahead(self.partition, eclass, self._reservations()):
             return True
         upcoming = self._upcoming() if self._ended_at > eclass.head()[1].created else None
         return bool(upcoming and would_pass(self.partition, upcoming, eclass))
@@ -158,11 +162,11 @@ class Backfill(Action):
         waiting = self._lines.get(line)
         while waiting:
             eclass = waiting.first()
-            if self.partition.reservations.of(eclass.head()[1]):
+            if (own := self.partition.reservations.of(eclass.head()[1])) and own.ready:
                 self._leave_line(eclass)
             elif (rank := self._place_in_line(eclass)) != waiting.first_rank():
                 waiting.set(eclass, rank)
-            elif eclass.unschedulable:
+            elif eclass.unschedulable and not own:
                 return eclass
             else:
                 self._set_ripe(line, True)
@@ -244,6 +248,7 @@ class Backfill(Action):
         if ask and isinstance(line, Line) and not partition.reservations.of(ask):
             fresh = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
             fresh.line, fresh.rank, fresh.serial = line, reservation.rank, reservation.serial
+            fresh.usage = reservation.usage
             if self._reserve(line, fresh, Reserving(partition, self._timeline, fresh, ask), ask):
                 partition.reservations.make_ready(fresh)
             else:
@@ -264,6 +269,17 @@ class Backfill(Action):
             lines.pop(line, None)
             if not lines:
                 del self._ripe[line.queue]
+
+    def _join_line(self, eclass: EquivalenceClass, line: Line) -> None:
+        self._line_of[eclass] = line
+        self._lines.setdefault(line, Ranking()).set(eclass, self._place_in_line(eclass))
+
+    def _rejoin(self, eclass: EquivalenceClass, line: Line) -> None:
+        """A job that never fits is never tried again, so it cannot wait for that. The next start has it reviewed."""
+        self.partition.backlog.settle()
+        if eclass.size and eclass not in self._line_of and eclass in self._retry_at:
+            self._join_line(eclass, line)
+            self._set_ripe(line, True)
 
     def _leave_line(self, eclass: EquivalenceClass) -> None:
         if line := self._line_of.pop(eclass, None):
@@ -308,12 +324,16 @@ class Backfill(Action):
             self._stale[reservation.line] = None
             if reservation not in self.partition.reservations.lendable:
                 self.partition.timers.cancel(reservation)
+            elif self.partition.recent_usage.orders_queues:
+                for queue in list(islice(self._ripe, LINES_CHECKED)):
+                    self._stale.update(self._ripe.pop(queue))
             by_rank = sorted(self._reservations(), key=lambda each: each.rank)
             self.partition.backlog.backfilling = {each.app.queue: each.rank for each in by_rank if each.app}
 
     def _forget(self, event: ClassClosed) -> None:
         self._leave_line(event.eclass)
         self._retry_at.pop(event.eclass, None)
+        self.partition.timers.cancel((Line, event.eclass))
 
     def _start_afresh(self, _: Configured) -> None:
         """Accounts and ranks have changed. The jobs were passed over, so they get their reservations back at once."""

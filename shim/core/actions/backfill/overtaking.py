@@ -2,10 +2,11 @@
 
 from shim.core.partition import Partition
 from shim.core.queueing.classes import EquivalenceClass
-from shim.core.queueing.order import ask_rank
+from shim.core.queueing.order import DUE, ask_rank
 from shim.core.state.asks import Ask, footprint
 from shim.core.state.pod_groups import pod_group_of
 from shim.core.state.queues import Start, side_of
+from shim.core.state.reservations import Reservation
 from shim.model.resources import add_into
 
 # How much of the past counts: sizes of job in each leaf, and other leaves.
@@ -50,10 +51,21 @@ def passed_over(partition: Partition, eclass: EquivalenceClass) -> bool:
     for other in partition.queues.served:
         start, ours, theirs = next(reversed(other.starts.values())), side_of(leaf, other), side_of(other, leaf)
         if ours and theirs and start.arrivals >= ask.arrival:
-            # Only priority and share count. Which queue has more pending changes all the time.
-            own, passer = backlog.queue_rank(ours[-1])[:2], start.queue_ranks[len(theirs) - 1][:2]
+            # Only priority, share and usage count. Which queue has more pending changes all the time.
+            own, passer = backlog.queue_rank(ours[-1])[:DUE], start.queue_ranks[len(theirs) - 1][:DUE]
             if (own, ask.arrival) < (passer, start.youngest):
                 return True
+    return False
+
+
+def reserved_ahead(partition: Partition, eclass: EquivalenceClass, reservations: list[Reservation]) -> bool:
+    """Whether a queue that is behind the class's own, where recent usage orders them, has a reservation."""
+    backlog = partition.backlog
+    for other in (each.app.queue for each in reservations if each.app) if partition.recent_usage.orders_queues else ():
+        ours, theirs = side_of(eclass.queue, other), side_of(other, eclass.queue)
+        by_usage = ours and theirs and partition.recent_usage.halflife(ours[-1].lineage[1])
+        if by_usage and backlog.queue_rank(ours[-1])[:DUE] < backlog.queue_rank(theirs[-1])[:DUE]:
+            return True
     return False
 
 
