@@ -11,12 +11,12 @@ from pathlib import Path
 from rich.console import Console
 
 import shim
-from bench.suite import backlog, chart, report, restart, steady
+from bench.suite import backlog, chart, full, report, restart, steady
 from bench.suite.arena import in_fresh_arena
 from bench.suite.contenders import CEILING, CONTENDERS, YKSHIM
 from bench.suite.workloads import WORKLOADS
 
-CASES = (*WORKLOADS, "steady", "restart")
+CASES = (*WORKLOADS, "steady", *full.WAITING_GANGS, "restart")
 
 
 def parse_arguments():
@@ -35,6 +35,10 @@ def parse_arguments():
 
 def runs_of(case, arguments):
     """The schedulers take turns, in an order that rotates, so that a drift in the machine's speed hits all alike."""
+    if case in full.WAITING_GANGS:  # the others know no gangs
+        for _ in range(arguments.repeats):
+            yield from in_fresh_arena(full.measure, case, arguments.scale, arguments.limit)
+        return
     names = arguments.scheduler or ((YKSHIM,) if case == "queues" else CONTENDERS)
     turns = [names[(repeat + at) % len(names)] for repeat in range(arguments.repeats) for at in range(len(names))]
     if case == "restart":

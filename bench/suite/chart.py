@@ -10,6 +10,7 @@ COLOURS = dict(zip(CONTENDERS, ("#1f6feb", "#e8833a", "#b8bec6"), strict=True))
 TITLES = {
     "podsPerSecond": "Draining a backlog, pods a second (more is better)",
     "p99LatencyMs": "Creation to binding at 100 pods a second, p99 in ms (less is better)",
+    "p99AfterEndMs": "A pod's end to the next binding in a full cluster, p99 in ms (less is better)",
     "firstBindingSeconds": "Restart to first binding, seconds (less is better)",
     "cpuPercent": "Idle CPU, % of a core (less is better)",
 }

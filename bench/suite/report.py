@@ -16,13 +16,16 @@ HEADINGS = {
     "p50LatencyMs": "p50, ms",
     "p90LatencyMs": "p90, ms",
     "p99LatencyMs": "p99, ms",
+    "p50AfterEndMs": "p50 after an end, ms",
+    "p99AfterEndMs": "p99 after an end, ms",
+    "cpuMsPerEnd": "CPU an end, ms",
     "cpuMsPerPod": "CPU a pod, ms",
     "cpuSeconds": "CPU, s",
     "cpuPercent": "CPU, % of a core",
     "peakMiB": "Peak MiB",
 }
 # Only these show their spread in a table. The JSON has that of every figure.
-SPREAD = ("podsPerSecond", "p99LatencyMs", "firstBindingSeconds", "cpuPercent")
+SPREAD = ("podsPerSecond", "p99LatencyMs", "p99AfterEndMs", "firstBindingSeconds", "cpuPercent")
 
 
 @dataclass
