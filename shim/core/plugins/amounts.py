@@ -21,6 +21,8 @@ from shim.util.caches import LRU
 
 S = TypeVar("S", bound=np.generic)
 
+Sizes = list[tuple[str, NDArray[np.int64]]]  # for each resource, the amount that each size needs
+
 _MAX_COLUMNS = 64
 
 
@@ -97,14 +99,33 @@ class Amounts:
 
     def places(self, ask: Ask, needs: Needs, topology_key: str, *, borrowing: bool) -> int:
         """At most how many such asks fit now: in one domain if there is a key, and on reserved capacity too or not."""
-        copies = self._framework.could_ever(ask) * np.int64(1 << 32)
-        for name, amount in needs.amounts:
-            counted = self._nodes.offering(name) if name in needs.served else True
-            column = self.by_node(self.idle if borrowing else self.free, name)
-            np.minimum(copies, column // min(amount, INT64_MAX), out=copies, where=counted)
-        if not topology_key:
-            return int(copies.sum())
-        return int(np.bincount(self._labels.domains(topology_key), copies)[1:].max(initial=0))
+        sizes = [(name, np.array([min(amount, INT64_MAX)])) for name, amount in needs.amounts]
+        return int(self.places_by_size(ask, sizes, needs.served, topology_key, borrowing=borrowing)[0])
+
+    def places_by_size(
+        self, ask: Ask, sizes: Sizes, served: tuple[str, ...], topology_key: str, *, borrowing: bool
+    ) -> NDArray[np.int64]:
+        """`places` for several sizes of an ask at once. In a full cluster, few nodes have enough for even the least."""
+        read, usable = self.idle if borrowing else self.free, self._framework.could_ever(ask)
+        for name, amounts in sizes:
+            if name not in served:
+                usable &= self.by_node(read, name) >= amounts.min()
+        nodes, starts = np.flatnonzero(usable), np.zeros(1, np.intp)
+        if topology_key:
+            domains = self._labels.domains(topology_key)
+            nodes = nodes[domains[nodes] > 0]
+            nodes = nodes[domains[nodes].argsort()]
+            starts = np.unique(domains[nodes], return_index=True)[1]
+        count = len(sizes[0][1]) if sizes else 1
+        if not nodes.size:
+            return np.zeros(count, np.int64)
+        copies = np.full((count, nodes.size), 1 << 32)
+        for name, amounts in sizes:
+            counted = (amounts[:, None] > 0) & (self._nodes.offering(name)[nodes] if name in served else True)
+            fitting = self.by_node(read, name)[nodes] // np.maximum(amounts[:, None], 1)
+            np.minimum(copies, fitting, out=copies, where=counted)
+        most: NDArray[np.int64] = np.add.reduceat(copies, starts, axis=1).max(axis=1)
+        return most
 
     def idle_parts(self, ask: Ask) -> NDArray[np.float64]:
         """For each node, the part of the ask's needs that no pod uses there, in what it has least of."""

@@ -25,6 +25,7 @@ Rows = NDArray[np.bool_]
 _NAME = " name"  # no label has this key
 _STARTS = " applications"  # and no resource has this name
 _VACANT = INT64_MAX
+_SIZES_AT_ONCE = 256  # bounds the table of sizes by nodes
 
 
 class _Members(NamedTuple):
@@ -35,8 +36,13 @@ class _Members(NamedTuple):
     topology_key: str
 
     @property
+    def served(self) -> tuple[tuple[str, int], ...]:
+        return tuple([each for each in self.needs.amounts if each[0] in self.needs.served])
+
+    @property
     def kind(self) -> int:
-        return hash((self.needs, self.topology_key, self.sample.rules_json, self.sample.required_node))
+        """Equal for members that differ only in the amounts that are kept as columns."""
+        return hash((self.served, self.topology_key, self.sample.rules_json, self.sample.required_node))
 
 
 class _Row(NamedTuple):
@@ -59,7 +65,7 @@ class NeedTable:
         self._classes: list[EquivalenceClass | None] = []
         self._vacant: list[int] = []
         self._serials: NDArray[np.int64] = np.zeros(0, np.int64)  # what `added` was when each came
-        self._addresses, self._counts, self._kinds = self._serials, self._serials, self._serials
+        self._addresses = self._counts = self._kinds = self._sizes = self._serials
         self._durations: NDArray[np.float64] = np.zeros(0)
         self._deadlines, self._priorities = self._durations, self._durations
         self._needed: dict[str, NDArray[np.int64]] = {}
@@ -140,7 +146,7 @@ class NeedTable:
         return rows
 
     def without_short_gangs(self, rows: Rows) -> Rows:
-        """The places for each kind of member are counted once, however many gangs wait for them."""
+        """The places for each kind and size of member are counted once, however many gangs wait for them."""
         unchecked = rows & (self._counts > 1)
         if not np.count_nonzero(unchecked):
             return rows
@@ -150,7 +156,7 @@ class NeedTable:
             members = eclass and self._rows[eclass].members
             assert members
             alike = unchecked & (self._kinds == self._kinds[number]) & (borrowers == borrowers[number])
-            rows &= ~alike | (self._counts <= self._amounts.places(*members, borrowing=bool(borrowers[number])))
+            rows[alike] = self._counts[alike] <= self._places(members, alike, bool(borrowers[number]))
             unchecked &= ~alike
         return rows
 
@@ -165,6 +171,19 @@ class NeedTable:
 
     def classes(self, rows: Rows) -> list[EquivalenceClass]:
         return [eclass for index in np.flatnonzero(rows).tolist() if (eclass := self._classes[index])]
+
+    def _places(self, members: _Members, alike: Rows, borrowing: bool) -> NDArray[np.int64]:
+        """For each of the rows, which are of the members' kind."""
+        numbers = np.flatnonzero(alike)
+        _, samples, size_of = np.unique(self._sizes[numbers], return_index=True, return_inverse=True)
+        ask, needs, key = members
+        places = []
+        for first in range(0, len(samples), _SIZES_AT_ONCE):
+            some = numbers[samples[first : first + _SIZES_AT_ONCE]]
+            sizes = [(name, amounts) for name, column in self._needed.items() if (amounts := column[some]).any()]
+            sizes += [(name, np.full(len(some), min(amount, INT64_MAX))) for name, amount in members.served]
+            places.append(self._amounts.places_by_size(ask, sizes, needs.served, key, borrowing=borrowing))
+        return np.concatenate(places)[size_of]
 
     def _standing(self, eclass: EquivalenceClass, ask: Ask) -> tuple[float, float, float]:
         """What it could borrow by: its duration, its deadline and its priority."""
@@ -209,6 +228,7 @@ class NeedTable:
         self._rows[eclass], self._classes[number] = row._replace(number=number), eclass
         self._serials[number], self._addresses[number] = self.added, hash(address)
         self._counts[number], self._kinds[number] = count, row.members.kind if row.members else 0
+        self._sizes[number] = hash(row.members.needs) if row.members else 0
         self._durations[number], self._deadlines[number], self._priorities[number] = self._standing(eclass, ask)
         self.added += 1
         for name, amount in row.amounts.items():
@@ -223,7 +243,7 @@ class NeedTable:
         self._classes += [None] * extra
         self._vacant += reversed(range(size, size + extra))
         self._serials = np.pad(self._serials, (0, extra), constant_values=_VACANT)
-        for name in ("_addresses", "_counts", "_kinds", "_durations", "_deadlines", "_priorities"):
+        for name in ("_addresses", "_counts", "_kinds", "_sizes", "_durations", "_deadlines", "_priorities"):
             setattr(self, name, np.pad(getattr(self, name), (0, extra)))
         self._needed = {name: np.pad(column, (0, extra)) for name, column in self._needed.items()}
 

@@ -148,3 +148,21 @@ def test_the_decisions_are_those_of_trying_every_class_after_every_change(monkey
     decided = play(seed)
     monkeypatch.setattr(requeuer.Requeuer, "requeue", wake_all)
     assert decided == play(seed)
+
+
+@pytest.mark.parametrize(("topology", "placed_from"), [({}, 1), ({"ykshim.io/required-topology": "rack"}, 2)])
+def test_gangs_of_their_own_sizes_are_tried_only_once_all_members_have_places(rig, monkeypatch, topology, placed_from):
+    monkeypatch.setattr("shim.core.queueing.needs._SIZES_AT_ONCE", 10)
+    labels = {"queue": "root.a", "kueue.x-k8s.io/pod-group-name": ""}
+    annotations = {"kueue.x-k8s.io/pod-group-total-count": "2", **topology}
+    rig.apply(node("tiny", cpu="10m", labels={"rack": "c"}))
+    for index in range(MANY):
+        fields = {"labels": labels | {"kueue.x-k8s.io/pod-group-name": f"g{index}"}, "annotations": annotations}
+        rig.watch(*(pod(f"g{index}-{member}", cpu=f"{2000 - index}m", **fields) for member in range(2)))
+    rig.settle()
+    smallest = 2000 - (MANY - 1)
+    for number, (rack, cpu) in enumerate([("a", 2000), ("b", smallest), ("a", smallest)][: placed_from + 1]):
+        assert not rig.decided
+        added = node(f"n{number}", cpu=f"{cpu}m", labels={"rack": rack})
+        assert tries(rig, lambda added=added: rig.apply(added)) == (number == placed_from)
+    assert sorted(rig.decided) == [f"g{MANY - 1}-0", f"g{MANY - 1}-1"]
