@@ -2,13 +2,11 @@
 
 import gc
 import json
-import logging
 import sys
 import time
 
-import structlog
-
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node, pod
+from shim.util import logs
 from tests.support.insight import explain, plan
 from tests.support.rig import Rig
 
@@ -74,7 +72,7 @@ def report(title, action):
 
 
 def main(size):
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    logs.configure("error", as_json=False)
     rig = full_cluster(size)
     gc.freeze()
     pods = (f"wide-{WAITING - 1}", "devices", "model", "quota", "picky", "gang", "preemptor", "hopeless", "gpu-0")

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-import structlog
-from transitions import Machine, MachineError
+import transitions
 
-log = structlog.get_logger()
+from shim.util import logs
 
 
 @dataclass(frozen=True)
@@ -44,13 +43,26 @@ class IllegalEvent(Exception):
     pass
 
 
+class _Edge(transitions.Transition):
+    """Our tables have no conditions or callbacks, and looking for them would take most of a transition's time."""
+
+    def execute(self, event_data: transitions.EventData) -> bool:
+        assert self.dest
+        event_data.machine.set_state(self.dest, event_data.model)
+        return True
+
+
+class _Machine(transitions.Machine):
+    transition_cls = _Edge
+
+
 class StateMachine:
     """Objects are not registered with the `transitions` machine, as that costs more with each one."""
 
     def __init__(self, table: Table, observers: list[Observer]) -> None:
         self._kind, self._observers = table.kind, observers
         states = [state.value for state in table.states]
-        self._machine = Machine(
+        self._machine = _Machine(
             model=None,
             states=states,
             initial=states[0],
@@ -62,13 +74,13 @@ class StateMachine:
         source = subject.state
         try:
             self._machine.events[event].trigger(subject)
-        except (MachineError, KeyError):
+        except (transitions.MachineError, KeyError):
             raise IllegalEvent(f"{self._kind} {subject.name}: {event} is illegal in state {source} ({cause})") from None
         announce(Transition(self._kind, subject.name, event, source, subject.state, cause), self._observers)
 
 
 def announce(step: Transition, observers: list[Observer]) -> None:
-    fields = {"object": f"{step.kind}/{step.name}", "_event": step.event, "from": step.source, "to": step.target}
-    log.info("transition", **fields, cause=step.cause)
+    kind, name, event, source, target, cause = step
+    logs.transition(f"{kind}/{name}", event, source, target, cause)
     for observe in observers:
         observe(step)

@@ -136,7 +136,6 @@ class Nodes:
         info.facts.labels.update(facts.labels)
         info.facts.features.extend(facts.features)
         info.facts.no_resize_preemption = facts.no_resize_preemption
-        info.facts.no_resize_preemption = facts.no_resize_preemption
         for taint in facts.taints:
             info.facts.taints.add(key=taint.key, value=taint.value, effect=taint.effect)
         return info

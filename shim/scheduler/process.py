@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import uvloop
 
+from shim.util import logs
 from shim.util.errors import UserError
 
 E = TypeVar("E", bound=BaseException)
@@ -31,7 +32,8 @@ async def _supervise(main: Callable[[], Coroutine[None, None, None]]) -> None:
     task = asyncio.create_task(main())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    await asyncio.wait([task])
+    with logs.batching_transitions(asyncio.get_running_loop().call_soon):
+        await asyncio.wait([task])
     if not task.cancelled():
         task.result()
 

@@ -1,12 +1,15 @@
 """Logging through structlog, one line a record, on standard error."""
 
+import io
 import json
 import logging
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import structlog
@@ -15,16 +18,20 @@ from structlog.typing import EventDict
 from shim.util.text import printable
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
-_QUOTE = '"'
 _threshold = logging.INFO
+_json_format = False
+_call_soon: Callable[[Callable[[], None]], object] | None = None
+_flush_due = False
 _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
 
 
 def configure(level: str | None, *, as_json: bool, adjustable: bool = True) -> None:
-    """A record's text is under `message`, which leaves `event` to the state machines: they pass it as `_event`.
+    """A record's text is under `message`, which leaves the key `event` to the state machines.
 
     Unless it is `adjustable`, `set_level` cannot lower the level later, and records below it cost nothing.
     """
+    global _json_format
+    _json_format = as_json
     set_level(level)
     # gRPC's C library writes lines of its own about failures that it also reports to its caller.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -45,6 +52,45 @@ def set_level(level: str | None) -> None:
     _threshold = _LEVELS[(level or "info").lower()]
 
 
+def transition(subject: str, event: str, source: str, target: str, cause: str) -> None:
+    """A record like any other. Every pod has five, so they bypass structlog, which takes four times as long."""
+    global _flush_due
+    if _threshold > logging.INFO:
+        return
+    if _json_format:
+        head = {"time": _now(), "level": "info", "message": "transition"}
+        line = _json({**head, "object": subject, "event": event, "from": source, "to": target, "cause": cause})
+    else:
+        fields = f"object={_quoted(subject)} event={event} from={source} to={target} cause={_quoted(cause)}"
+        line = printable(f"{_now()} info    transition {fields}")
+    sys.stderr.write(line + "\n")
+    if _call_soon and not _flush_due:
+        _flush_due = True
+        _call_soon(_flush)
+
+
+@contextmanager
+def batching_transitions(call_soon: Callable[[Callable[[], None]], object]) -> Iterator[None]:
+    """Those of one turn of an event loop are written together. Any other record takes them along at once."""
+    global _call_soon
+    stream = cast(io.TextIOWrapper, sys.stderr)
+    line_buffering, write_through = stream.line_buffering, stream.write_through
+    stream.reconfigure(line_buffering=False, write_through=False)
+    _call_soon = call_soon
+    try:
+        yield
+    finally:
+        _call_soon = None
+        _flush()
+        stream.reconfigure(line_buffering=line_buffering, write_through=write_through)
+
+
+def _flush() -> None:
+    global _flush_due
+    _flush_due = False
+    sys.stderr.flush()
+
+
 def _admit(logger: Any, level: str, record: EventDict) -> EventDict:
     if _LEVELS[level] < _threshold:
         raise structlog.DropEvent
@@ -53,27 +99,29 @@ def _admit(logger: Any, level: str, record: EventDict) -> EventDict:
 
 def _as_json(_logger: Any, level: str, record: EventDict) -> str:
     head = {"time": _now(), "level": level, "message": record.pop("event")}
-    return _json(head | {key.removeprefix("_"): value for key, value in record.items()})
+    return _json(head | dict(record))
 
 
 def _as_text(_logger: Any, level: str, record: EventDict) -> str:
     trace = record.pop("exception", "")
     line = f"{_now()} {level:<7} {record.pop('event')}"
     for key, value in record.items():
-        text = str(value)
-        line += f" {key.removeprefix('_')}={_json(text) if ' ' in text or _QUOTE in text or not text else text}"
+        line += f" {key}={_quoted(str(value))}"
     line = printable(line)
     return "\n    ".join([line, *map(printable, trace.splitlines())]) if trace else line
 
 
+def _quoted(text: str) -> str:
+    return _json(text) if " " in text or '"' in text or not text else text
+
+
 def _now() -> str:
-    seconds, millis = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{_spell_second(seconds)}.{millis:03d}Z"
+    return _spell_time(time.time_ns() // 1_000_000)
 
 
 @lru_cache(maxsize=1)
-def _spell_second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+def _spell_time(millis: int) -> str:
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(millis // 1000))}.{millis % 1000:03d}Z"
 
 
 def _json(value: object) -> str:

@@ -1,9 +1,10 @@
 """The tables of states, and the machine that runs them."""
 
+import logging
+import re
 from dataclasses import dataclass
 
 import pytest
-from structlog.testing import capture_logs
 
 from shim.cache.machines import IllegalEvent, StateMachine, Transition
 from shim.cache.states import NODE, TABLES
@@ -52,10 +53,9 @@ def test_an_unknown_event_is_an_error():
         StateMachine(NODE, []).fire(Subject("New"), "Explode", "a cause")
 
 
-def test_a_transition_is_logged_and_observed():
+def test_a_transition_is_logged_and_observed(capsys, monkeypatch):
     observed = []
-    with capture_logs() as records:
-        StateMachine(NODE, [observed.append]).fire(Subject("Healthy", "n1"), "DrainNode", "cordoned")
-    step = {"object": "node/n1", "_event": "DrainNode", "from": "Healthy", "to": "Draining", "cause": "cordoned"}
-    assert records == [{"event": "transition", "log_level": "info", **step}]
+    monkeypatch.setattr("shim.util.logs._threshold", logging.INFO)
+    StateMachine(NODE, [observed.append]).fire(Subject("Healthy", "n1"), "DrainNode", "cordoned")
+    assert re.search("node/n1.*DrainNode.*Healthy.*Draining.*cordoned", capsys.readouterr().err)
     assert observed == [Transition("node", "n1", "DrainNode", "Healthy", "Draining", "cordoned")]
