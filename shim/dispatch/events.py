@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPStatus
 
 import structlog
@@ -25,6 +26,8 @@ BUSY_PAUSE = 1.0
 MAX_UNWRITTEN = 20_000  # past this the oldest are dropped
 MAX_REMEMBERED = 4096
 MAX_MESSAGE_LENGTH = 1024
+
+_spell_second = lru_cache(maxsize=16)(rfc3339)
 
 _Key = tuple[str, str, bool]  # the object's UID, the reason, and whether it is a warning
 
@@ -73,9 +76,10 @@ class Events:
     async def _work(self) -> None:
         while True:
             await self._pending.wait()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(BUSY_PAUSE):
-                    await self._binder_quiet.wait()
+            if not self._binder_quiet.is_set():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(BUSY_PAUSE):
+                        await self._binder_quiet.wait()
             if not self._unwritten:
                 self._pending.clear()
                 continue
@@ -105,7 +109,7 @@ class Events:
         latest = {
             "message": shorten(series.message, MAX_MESSAGE_LENGTH),
             "count": series.count,
-            "lastTimestamp": rfc3339(series.last),
+            "lastTimestamp": _spell_second(int(series.last)),
         }
         if series.name:
             try:
@@ -121,7 +125,7 @@ class Events:
             "involvedObject": {"apiVersion": "v1", "kind": series.kind, **reference},
             "type": "Warning" if series.warning else "Normal",
             "reason": series.reason,
-            "firstTimestamp": rfc3339(series.first),
+            "firstTimestamp": _spell_second(int(series.first)),
             "source": {"component": self._reporter},
             "reportingComponent": self._reporter,
         }

@@ -13,16 +13,15 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
 
 async def persist(request: Callable[[], Awaitable[bytes]], *expected: HTTPStatus) -> bytes | None:
     """The reply to a request that is safe to repeat, or None if it is refused with an `expected` status."""
-    briefly = retrying().copy(stop=stop_after_attempt(ATTEMPTS), retry=retry_if_exception(_passes_soon))
     try:
-        async for attempt in briefly:
-            with attempt:
-                reply = await request()
+        try:
+            return await request()
+        except KubeError as failure:
+            return await _repeat(request, failure)
     except ApiError as error:
         if error.status in expected:
             return None
         raise
-    return reply
 
 
 def retrying() -> AsyncRetrying:
@@ -30,6 +29,16 @@ def retrying() -> AsyncRetrying:
     transient = retry_if_exception(lambda error: isinstance(error, KubeError) and error.transient)
     backoff = wait_random_exponential(FIRST_PAUSE, LONGEST_PAUSE, min=FIRST_PAUSE / 2)
     return AsyncRetrying(retry=transient, wait=lambda state: _retry_after(state) + backoff(state), reraise=True)
+
+
+async def _repeat(request: Callable[[], Awaitable[bytes]], first_failure: KubeError) -> bytes:
+    """Only a request that has failed pays for tenacity, which costs a third as much as the request."""
+    async for attempt in retrying().copy(stop=stop_after_attempt(ATTEMPTS), retry=retry_if_exception(_passes_soon)):
+        with attempt:
+            if attempt.retry_state.attempt_number == 1:
+                raise first_failure
+            reply = await request()
+    return reply
 
 
 def _passes_soon(error: BaseException) -> bool:

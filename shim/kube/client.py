@@ -35,7 +35,6 @@ _PATCH_TYPES: dict[PatchKind, str] = {
 # Compression would cost both ends more CPU time than it saves on a cluster's network.
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _HEADERS = (("Accept-Encoding", "identity"), ("User-Agent", f"ykshim/{__version__}"))
-_CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 
@@ -164,16 +163,15 @@ class KubeClient:
         if self.permit and method != "GET":
             deadline = min(deadline, await self.permit())
             path += f"{'&' if '?' in path else '?'}timeout={int(deadline * 1000)}ms"
-        # The transport encodes with the json module, which knows only built-in types.
-        plain = body if isinstance(body, bytes | None) else msgspec.json.decode(msgspec.json.encode(body))
+        encoded = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         try:
             async with asyncio.timeout(deadline):
-                response = await self._open(method, path, plain, content_type)
+                response = await self._open(method, path, encoded, content_type)
                 return await response.read()
         except _NETWORK_ERRORS as error:
             raise no_reply(error) from error
 
-    async def _open(self, method: str, path: str, body: object, content_type: str) -> aiohttp.ClientResponse:
+    async def _open(self, method: str, path: str, body: bytes | None, content_type: str) -> aiohttp.ClientResponse:
         """A successful response, with its body still to be read."""
         credentials = await self._credentials.current()
         response = await self._send(credentials, method, path, body, content_type)
@@ -185,17 +183,13 @@ class KubeClient:
         return response
 
     async def _send(
-        self, credentials: Credentials, method: str, path: str, body: object, content_type: str
+        self, credentials: Credentials, method: str, path: str, body: bytes | None, content_type: str
     ) -> aiohttp.ClientResponse:
         if credentials.endpoint is not self._endpoint:
             await self._follow(credentials)
         accept = content_type if method == "GET" else _JSON
         headers = CIMultiDict((*_HEADERS, *credentials.headers, ("Accept", accept), ("Content-Type", content_type)))
-        reply = await self._transport.request(
-            method, self.server + path, headers, body, _request_timeout=_CONNECT_TIMEOUT
-        )
-        response: aiohttp.ClientResponse = reply.response
-        return response
+        return await self._transport.send(method, self.server + path, headers, body)
 
     async def _follow(self, credentials: Credentials) -> None:
         """New certificates need new connections. The old ones finish their requests and last until the next change."""

@@ -25,6 +25,7 @@ from shim.util.errors import UserError
 MAX_CONNECTIONS = 256
 PING_SECONDS = 8
 READ_BUFFER_BYTES = 2**18
+_CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _SOCKS_SCHEMES = ("socks5", "socks5h")
 _SOCKS_PORT = 1080
 
@@ -93,10 +94,18 @@ class Transport(RESTClientObject):  # type: ignore[misc]
             wrap = self.ssl_context.wrap_bio
             self.ssl_context.wrap_bio = lambda *bios, **options: wrap(*bios, **options | {"server_hostname": name})
 
+    async def send(
+        self, method: str, url: str, headers: CIMultiDict[str], body: bytes | None
+    ) -> aiohttp.ClientResponse:
+        """Unlike the package's `request`, it takes a body that is already encoded."""
+        name = self.configuration.tls_server_name
+        return await self._session().request(
+            method, url, headers=headers, data=body, proxy=self.proxy, server_hostname=name, timeout=_CONNECT_TIMEOUT
+        )
+
     async def websocket(self, url: str, headers: CIMultiDict[str]) -> "aiohttp.ClientWebSocketResponse[Literal[False]]":
         """It pings when idle, and fails if no pong comes within half as long again."""
-        self.pool_manager: aiohttp.ClientSession = self.pool_manager or self._create_pool_manager()
-        return await self.pool_manager.ws_connect(
+        return await self._session().ws_connect(
             url,
             headers=headers,
             origin=self.configuration.host,  # The API server requires one.
@@ -108,6 +117,10 @@ class Transport(RESTClientObject):  # type: ignore[misc]
             max_msg_size=MAX_EVENT_BYTES,
             timeout=aiohttp.ClientWSTimeout(ws_close=0),  # A dead connection would never confirm.
         )
+
+    def _session(self) -> aiohttp.ClientSession:
+        self.pool_manager: aiohttp.ClientSession = self.pool_manager or self._create_pool_manager()
+        return self.pool_manager
 
     def _create_connector(self) -> aiohttp.TCPConnector:
         if (proxy := self._socks_proxy) is None:
