@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTO_OUT ?= .
 WORKERS ?= 3
 
-.PHONY: demo test lint proto proto-check differential fuzz chaos bench quality
+.PHONY: demo test lint docs reference proto proto-check differential fuzz chaos bench quality
 
 demo: .venv/ready
 	$(BIN)/ykshim demo
@@ -32,6 +32,14 @@ lint: .venv/ready proto-check
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+docs: .venv/ready
+	rm -rf build/pages && mkdir -p build/pages
+	cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs conf build/pages
+	$(BIN)/python -m mkdocs build
+
+reference: .venv/ready
+	WRITE_REFERENCE=1 $(BIN)/pytest -q tests/test_reference.py tests/admin/test_reference.py tests/cache/test_diagrams.py
 
 proto: .venv/ready
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I. si_proto/*.proto \

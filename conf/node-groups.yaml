@@ -1,4 +1,4 @@
-# For `--node-groups`: what a MachineClass cannot say about a group's nodes. See docs/autoscaling.md.
+# For `--node-groups`: what a MachineClass cannot say about a group's nodes. See docs/reference/node-groups.md.
 version: 1
 groups:
   default.cpu-z1:

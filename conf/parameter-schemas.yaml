@@ -1,4 +1,4 @@
-# JSON Schemas for the opaque driver parameters of claims and device classes; see docs/selectors.md.
+# JSON Schemas for the opaque driver parameters of claims and device classes; see docs/reference/selectors.md.
 # Once a driver is listed here, its parameters must have one of the listed apiVersions and kinds.
 version: 1
 schemas:

@@ -288,7 +288,7 @@ class AskFacts(_message.Message):
     revision: _builtins.int
     """Rises each time the key is sent. With a revision, an Allocation that has no nodeID is pending, even if it was placed."""
     rules: _builtins.bytes
-    """JSON: the pod's placement rules, as docs/protocol.md lists them."""
+    """JSON: the pod's placement rules, as docs/reference/grpc.md lists them."""
     terminating: _builtins.bool
     nominated_node: _builtins.str
     """The node that it is nominated to. For our own pods it is read only before `synced`. Another scheduler's pod that
@@ -516,7 +516,7 @@ class GangProgress(_message.Message):
     gang: _builtins.str
     """Unique within the application. The gang with no name covers the whole application, as YuniKorn's does."""
     definition: _builtins.bytes
-    """JSON: a GangSpec, as docs/protocol.md lists it. It creates the gang or changes it. Empty leaves it as it is."""
+    """JSON: a GangSpec, as docs/reference/grpc.md lists it. It creates the gang or changes it. Empty leaves it as it is."""
     saved: _builtins.bytes
     """The last `GangReport.saved`, which may come from an earlier core. It is read only when the gang is created."""
     removed: _builtins.bool

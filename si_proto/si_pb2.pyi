@@ -587,7 +587,7 @@ class AddApplicationRequest(_message.Message):
     executionTimeoutMilliSeconds: _builtins.int
     gangSchedulingStyle: _builtins.str
     task_groups: _builtins.bytes
-    """JSON, as docs/protocol.md lists it. With it, the core keeps the gang's room itself and needs no placeholder asks."""
+    """JSON, as docs/reference/grpc.md lists it. With it, the core keeps the gang's room itself and needs no placeholder asks."""
     @_builtins.property
     def ugi(self) -> Global___UserGroupInformation: ...
     @_builtins.property

@@ -1,4 +1,4 @@
-"""How well ykshim packs GPUs and how long its jobs wait, beside reference policies. See docs/quality.md."""
+"""How well ykshim packs GPUs and how long its jobs wait, beside other policies. See docs/reference/quality.md."""
 
 import argparse
 import json

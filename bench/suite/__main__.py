@@ -1,4 +1,4 @@
-"""ykshim, kube-scheduler and a write-only ceiling on the same work. docs/performance.md gives the method."""
+"""ykshim, kube-scheduler and a write-only ceiling on the same work. See docs/reference/performance.md."""
 
 import argparse
 import compileall

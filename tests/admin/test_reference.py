@@ -7,15 +7,16 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from shim.admin import server
+from shim.admin import metrics, server
 from shim.admission import webhook
 from shim.model.scaling import GroupReport
-from tests.support.reference import listed, names, rows
+from tests.support.reference import assert_generated, names, rows, spans, table
 from tests.support.views import QUEUES, busy_cluster, metered
 
 INTERNAL = ("/ui/", "/api/v1/dashboard/")
-LISTINGS = {names(row[0])[0]: names(row[1]) for row in rows("Routes") if len(row) == 3}
+LISTINGS = [names(path)[0] for path, _ in rows("http-api.md", "Listings")]
 
 
 @pytest.fixture
@@ -39,7 +40,8 @@ def scheduler(scheduler):
 def test_routes(scheduler):
     documented = {
         ("POST" if cell.startswith("POST") else "GET", re.sub("^P/", "/ws/v1/partition/{partition}/", path))
-        for cell, *_ in rows("Routes")
+        for title in ("Routes", "Listings", "YuniKorn's routes")
+        for cell, _ in rows("http-api.md", title)
         for path in names(cell)
     }
     routes = [*server.application(scheduler).router.routes(), *webhook.application(Mock(), str).router.routes()]
@@ -47,16 +49,27 @@ def test_routes(scheduler):
     assert documented == {(method, path) for method, path in served if not path.startswith(INTERNAL)}
 
 
-@pytest.mark.parametrize("path", LISTINGS)
-async def test_the_fields_of_a_listing(http, path):
-    async with http.get(path) as reply:
-        assert {frozenset(item) for item in (await reply.json())["items"]} == {frozenset(LISTINGS[path])}
+async def test_the_fields_of_listings(http):
+    body = []
+    for path in LISTINGS:
+        async with http.get(path) as reply:
+            items = (await reply.json())["items"]
+        assert {frozenset(item) for item in items} == {frozenset(items[0])}
+        body.append((spans([path]), spans(items[0])))
+    assert_generated("http-api.md", table(("Route", "Fields"), body))
 
 
 async def test_metrics(http, rig):
     rig.delete("Node", "spare")  # a transition to count
+    rig.advance(60)  # and some usage
     async with http.get("/metrics") as reply:
-        served = re.findall(r"^# TYPE (y\w+)(?<!seconds_created) ", await reply.text(), flags=re.MULTILINE)
-    patterns = [re.sub(r"<\w+>", "*", name) for name in listed("Metrics")]
-    assert [name for name in served if not any(fnmatchcase(name, each) for each in patterns)] == []
-    assert [each for each in patterns if not any(fnmatchcase(name, each) for name in served)] == []
+        families = list(text_string_to_metric_families(await reply.text()))
+    served = {}
+    for family in families:
+        name = family.name + "_total" * (family.type == "counter")
+        if name.startswith("y") and not name.endswith("seconds_created"):
+            pattern = next((each for each in metrics.FAMILIES if fnmatchcase(name, each)), name)
+            labels = sorted({label for sample in family.samples for label in sample.labels} - {"le"})
+            served[pattern] = (spans([pattern]), family.type, spans(labels), family.documentation)
+    assert set(metrics.FAMILIES) <= set(served)
+    assert_generated("metrics.md", table(("Metric", "Type", "Labels", "Meaning"), sorted(served.values())))

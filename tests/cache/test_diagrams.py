@@ -1,7 +1,6 @@
-"""The diagrams, and their copies in the docs. Run as a module, this file redraws those."""
+"""The diagrams, and their copies in the docs."""
 
 import re
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -9,8 +8,9 @@ from typer.testing import CliRunner
 from shim.cache.diagrams import mermaid
 from shim.cache.states import TABLES
 from shim.cli.main import app
+from tests.support.reference import DOCS, assert_current
 
-PAGE = Path(__file__).parents[2] / "docs" / "state-machines.md"
+PAGE = DOCS / "internals/state-machines.md"
 
 
 def redrawn(page):
@@ -22,7 +22,7 @@ def redrawn(page):
 
 
 def test_the_docs_show_the_tables_that_run():
-    assert PAGE.read_text() == redrawn(PAGE.read_text()), "stale: run `python -m tests.cache.test_diagrams`"
+    assert_current(PAGE, redrawn(PAGE.read_text()))
 
 
 @pytest.mark.parametrize("table", TABLES, ids=lambda table: table.kind)
@@ -35,7 +35,3 @@ def test_the_command_draws_every_edge_and_no_other(table, notation, edge):
     drawn = CliRunner().invoke(app, ["fsm", table.kind, "-o", notation], catch_exceptions=False).stdout
 
     assert re.findall(edge, drawn) == [(source, target, event) for event, source, target in table.edges()]
-
-
-if __name__ == "__main__":
-    PAGE.write_text(redrawn(PAGE.read_text()))

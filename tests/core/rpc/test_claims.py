@@ -146,7 +146,7 @@ async def test_the_resource_manager_must_be_registered_and_synced(client):
 
 
 async def test_the_documented_client_prints_what_the_manual_says(address):
-    manual = (ROOT / "docs/devices.md").read_text()
+    manual = (ROOT / "docs/reference/grpc.md").read_text()
     source, expected = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", manual, re.DOTALL).groups()
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-c", source, address, cwd=ROOT, stdout=asyncio.subprocess.PIPE
