@@ -67,6 +67,7 @@ class Client:
 
     def __post_init__(self) -> None:
         self._no_cluster = ""  # why the local port is asked instead
+        self._cluster_answered = False
 
     def use_namespace(self, given: str | None) -> str:
         """It is the one that is asked about if the user may not see the whole cluster. Gives it, or the context's."""
@@ -112,7 +113,8 @@ class Client:
         if self.server:
             return HttpPort(self.server, self.token_file, self.ca_file)
         try:
-            if self.cluster.has_scheduler():
+            has_scheduler, self._cluster_answered = self.cluster.has_scheduler(), True
+            if has_scheduler:
                 return self.cluster
             self._no_cluster = f"{self.cluster.url} does not serve {GROUP} (install the Helm chart, or give --server)"
         except UserError as error:
@@ -122,6 +124,14 @@ class Client:
         if self.kubeconfig or self.context:
             raise UserError(self._no_cluster)
         return HttpPort(LOCAL_SERVER, self.token_file, self.ca_file)
+
+    @property
+    def api_server(self) -> "Cluster | None":
+        """The scheduler's own, if it is known. The default kubeconfig says nothing about a --server."""
+        transport = self.transport
+        if not isinstance(transport, HttpPort):
+            return transport
+        return self.cluster if self._cluster_answered or self.kubeconfig or self.context else None
 
     def close(self) -> None:
         if "cluster" in vars(self):

@@ -54,6 +54,10 @@ class Cluster:
             return False
         return True
 
+    def get(self, path: str) -> bytes:
+        """Any path of the API server."""
+        return self.call(self.api.get(path))
+
     def request(self, target: str, body: bytes | None = None) -> bytes:
         """A GET, or with a body a POST."""
         return self.call(self._request(target, body))

@@ -60,18 +60,22 @@ class Surroundings:
 
     def admit_pod(self, pod: GivenPod) -> Pod:
         """Raises Inadmissible."""
+        return _stored(self.with_defaults(pod), Pod)
+
+    def with_defaults(self, pod: GivenPod) -> GivenPod:
+        """Raises Inadmissible."""
         spec = pod.spec
         if spec.priority is None:
             spec = self._with_runtime(self._with_priority(spec))
-        requests = self._default_requests(pod.metadata.namespace)
+        defaults = self._default_resources(pod.metadata.namespace)
         spec = replace(
             spec,
             scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
-            containers=tuple(_container(each, spec, requests) for each in spec.containers),
-            init_containers=tuple(_container(each, spec, requests) for each in spec.init_containers),
+            containers=tuple(_container(each, spec, defaults) for each in spec.containers),
+            init_containers=tuple(_container(each, spec, defaults) for each in spec.init_containers),
             tolerations=spec.tolerations + _default_tolerations(spec.tolerations),
         )
-        return _stored(replace(pod, spec=_with_pod_requests(spec)), Pod)
+        return replace(pod, spec=_with_pod_requests(spec))
 
     def admit_volume_claim(self, claim: GivenVolumeClaim) -> VolumeClaim:
         if claim.spec.storage_class_name is None:
@@ -108,31 +112,30 @@ class Surroundings:
             tolerations=spec.tolerations + runtime.scheduling.tolerations,
         )
 
-    def _default_requests(self, namespace: str) -> Quantities:
-        ranges = (each for each in self.limit_ranges.values() if each.metadata.namespace == namespace)
-        return {
-            name: str(amount)
-            for each in ranges
-            for limit in each.spec.limits
-            if limit.type == "Container"
-            for name, amount in (limit.min | limit.max | limit.default | limit.default_request).items()
-        }
+    def _default_resources(self, namespace: str) -> GivenRequirements:
+        requests: Quantities = {}
+        limits: Quantities = {}
+        for each in self.limit_ranges.values():
+            for limit in each.spec.limits if each.metadata.namespace == namespace else ():
+                if limit.type == "Container":
+                    limits |= limit.max | limit.default
+                    requests |= limit.min | limit.max | limit.default | limit.default_request
+        return GivenRequirements(requests, limits=limits)
 
 
-def _container(container: GivenContainer, pod: GivenPodSpec, defaults: Quantities) -> GivenContainer:
+def _container(container: GivenContainer, pod: GivenPodSpec, defaults: GivenRequirements) -> GivenContainer:
     resources, ports = container.resources, container.ports
     if pod.host_network:
         ports = tuple(replace(port, port=port.port or port.container_port) for port in ports)
-    return replace(
-        container, resources=GivenRequirements(defaults | resources.limits | resources.requests), ports=ports
-    )
+    requests, limits = defaults.requests | resources.limits | resources.requests, defaults.limits | resources.limits
+    return replace(container, resources=GivenRequirements(requests, limits=limits), ports=ports)
 
 
 def _with_pod_requests(spec: GivenPodSpec) -> GivenPodSpec:
     """A limit of the whole pod is its request, unless a container requests that resource."""
     requested = {name for each in spec.containers + spec.init_containers for name in each.resources.requests}
     limits = {name: amount for name, amount in spec.resources.limits.items() if name not in requested}
-    return replace(spec, resources=GivenRequirements(limits | spec.resources.requests))
+    return replace(spec, resources=GivenRequirements(limits | spec.resources.requests, limits=spec.resources.limits))
 
 
 def _default_tolerations(given: tuple[Toleration, ...]) -> tuple[Toleration, ...]:

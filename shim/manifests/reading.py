@@ -26,7 +26,7 @@ NAMESPACED = frozenset(
     {
         *("Pod", "Job", "Deployment", "StatefulSet", "ReplicaSet", "PodDisruptionBudget", "LimitRange", "ConfigMap"),
         *("ResourceClaim", "ResourceClaimTemplate", "PersistentVolumeClaim", "CSIStorageCapacity"),
-        *("DaemonSet", "MachineDeployment", "MachineClass", "RayCluster", *workloads.KINDS),
+        *("DaemonSet", "MachineDeployment", "MachineClass", "RayCluster", "ResourceQuota", *workloads.KINDS),
     }
 )
 # Every number below one of these fields is a quantity, which the API server would turn into text.
@@ -36,6 +36,8 @@ _QUANTITY_FIELDS = frozenset(
         *("counters", "maximumVolumeSize", "podFixed"),
     }
 )
+# Elsewhere these names mean other things.
+_QUANTITY_PATHS = re.compile(r"spec\.hard|status\.used|spec\.limits\[\d+]\.(min|max|default)\w*")
 _FREE_FORM_FIELDS = frozenset({"parameters", "labels", "annotations", "matchLabels", "nodeSelector", "attributes"})
 _SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -176,7 +178,9 @@ def _field(key: str, value: object, path: str, quantities: bool) -> object:
     # A claim's requests and a LimitRange's limits are lists, and a CSINode's allocatable holds a count.
     counted = key == "allocatable" and isinstance(value, dict) and "count" in value
     holds_quantities = key in _QUANTITY_FIELDS and not isinstance(value, list) and not counted
-    return _normal(value, f"{path}.{key}" if path else key, quantities=quantities or holds_quantities)
+    path = f"{path}.{key}" if path else key
+    holds_quantities |= isinstance(value, dict) and _QUANTITY_PATHS.fullmatch(path) is not None
+    return _normal(value, path, quantities=quantities or holds_quantities)
 
 
 def _quantity(text: str, path: str) -> str:

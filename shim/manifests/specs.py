@@ -88,10 +88,11 @@ class RuntimeClass(KubeObject, frozen=True):
 
 class Limit(Slim, frozen=True):
     type: str = ""
-    max: dict[str, str | float] = {}
-    min: dict[str, str | float] = {}
-    default: dict[str, str | float] = {}
-    default_request: dict[str, str | float] = {}
+    max: Quantities = {}
+    min: Quantities = {}
+    default: Quantities = {}
+    default_request: Quantities = {}
+    max_limit_request_ratio: Quantities = {}
 
 
 class LimitRangeSpec(Slim, frozen=True):
@@ -100,3 +101,28 @@ class LimitRangeSpec(Slim, frozen=True):
 
 class LimitRange(KubeObject, frozen=True):
     spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class Scope(Slim, frozen=True):
+    scope_name: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Slim, frozen=True):
+    match_expressions: tuple[Scope, ...] = ()
+
+
+class QuotaSpec(Slim, frozen=True):
+    hard: Quantities = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class QuotaStatus(Slim, frozen=True):
+    used: Quantities = {}
+
+
+class ResourceQuota(KubeObject, frozen=True):
+    spec: QuotaSpec = QuotaSpec()
+    status: QuotaStatus = QuotaStatus()

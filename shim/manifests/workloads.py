@@ -13,7 +13,15 @@ from shim.kube.fields import with_unknown_field
 from shim.kube.objects import ClaimReference, Pod, PriorityClass
 from shim.manifests.defaults import Inadmissible, Surroundings
 from shim.manifests.reading import Body, Manifest
-from shim.manifests.specs import Controller, GivenPod, GivenVolume, GivenVolumeClaim, LimitRange, RuntimeClass
+from shim.manifests.specs import (
+    Controller,
+    GivenPod,
+    GivenVolume,
+    GivenVolumeClaim,
+    LimitRange,
+    ResourceQuota,
+    RuntimeClass,
+)
 from shim.model.devices import ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import KubeObject, Metadata, OwnerReference
 from shim.model.quantity import QuantityError
@@ -26,6 +34,7 @@ SUPPORTING_KINDS: dict[str, type[KubeObject]] = {
     "PriorityClass": PriorityClass,
     "RuntimeClass": RuntimeClass,
     "LimitRange": LimitRange,
+    "ResourceQuota": ResourceQuota,
     "ResourceClaim": ResourceClaim,
     "ResourceClaimTemplate": ResourceClaimTemplate,
     "PersistentVolumeClaim": GivenVolumeClaim,

@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from shim.admin.plan.admission import Admission
 from shim.cache.cache import Cache
 from shim.cache.gangs.gang import Gang, Standing
 from shim.cache.gangs.membership import facts_of_member, membership
@@ -17,12 +18,12 @@ from shim.cache.pod_facts import pod_facts, write_ask
 from shim.cache.submission import AppKey, submission
 from shim.kube import workloads as groups
 from shim.kube.objects import Pod, PodStatus
-from shim.manifests.defaults import Surroundings
+from shim.manifests.defaults import Inadmissible, Surroundings
 from shim.manifests.reading import Manifest
 from shim.manifests.relevance import relevant
-from shim.manifests.specs import GivenVolumeClaim
+from shim.manifests.specs import GivenPod, GivenVolumeClaim, ResourceQuota
 from shim.manifests.workloads import Workload, with_uid, workloads
-from shim.model.devices import ResourceClaim, ResourceClaimTemplate
+from shim.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import KubeObject
 from shim.model.plans import MAX_PODS, Work
 from shim.model.volumes import Phase, PodVolume, StorageClass, VolumeClaim
@@ -68,9 +69,15 @@ class Submissions:
         self.held: list[dict[str, str]] = []  # the outcomes of pods that the core would not hear of
         for claim in self._given("PersistentVolumeClaim", GivenVolumeClaim).values():
             self._add_volume_claim(self._surroundings.admit_volume_claim(claim))
+        quotas = self._given("ResourceQuota", ResourceQuota)
+        for key, quota in quotas.items():
+            if quota.spec.hard.keys() - quota.status.used.keys():
+                self._note(f"ResourceQuota {key} does not say all that is in use, so the rest is taken to be unused")
+        classes = self._live("DeviceClass", DeviceClass)
+        self._admission = Admission(self._surroundings.limit_ranges.values(), quotas.values(), classes.values())
         for workload in self._workloads():
-            for index in range(workload.replicas):
-                self._add_replica(workload, index)
+            if workload.replicas:
+                self._add_workload(workload)
         for gang in self._gangs.values():
             gang.settled = True
             gang.review(Objects(self._find, gang.id.namespace))
@@ -117,7 +124,16 @@ class Submissions:
             metadata = replace(template.metadata, uid="", creation_timestamp=None, deletion_timestamp=None)
             yield with_fields(workload, template=replace(template, metadata=metadata, status=PodStatus()))
 
-    def _add_replica(self, workload: Workload, index: int) -> None:
+    def _add_workload(self, workload: Workload) -> None:
+        try:
+            template = self._surroundings.with_defaults(replace(workload.template, metadata=workload.metadata))
+        except Inadmissible as error:
+            raise workload.manifest.error(str(error)) from None
+        refusal = self._admission.admit_workload(workload.manifest.kind, template)
+        for index in range(workload.replicas):
+            self._add_replica(workload, index, template, refusal)
+
+    def _add_replica(self, workload: Workload, index: int, template: GivenPod, refusal: str) -> None:
         pod, claims, volume_claims = replica = workload.replica(index, self._surroundings)
         self._bytes += len(msgspec.json.encode(replica))
         if self._bytes > MAX_BYTES:
@@ -130,10 +146,25 @@ class Submissions:
             self._note(f"{about} names the scheduler {pod.spec.scheduler_name}, and is planned as if it named this one")
         if pod.metadata.key in self._cache.tasks.by_key:
             self._note(f"{about} has pods already, and is planned on top of them")
-        if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
+        if refusal := refusal or self._admission.admit_pod(template, self._new_claims(pod)):
+            self.held.append({"name": pod.metadata.key, "reason": f"the API server would refuse it: {refusal}"})
+        elif gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             self.held.append({"name": pod.metadata.key, "reason": f"held by its scheduling gates: {gates}"})
         else:
             self._add_pod(replace(pod, spec=replace(pod.spec, volumes=self._volumes_to_place(pod))))
+
+    def _new_claims(self, pod: Pod) -> list[ResourceClaim | VolumeClaim]:
+        entries = (*pod.spec.resource_claims, *pod.status.resource_claim_statuses)
+        keys = [f"{pod.metadata.namespace}/{entry.resource_claim_name}" for entry in entries]
+        claims = [
+            self._claims.get(key) for key in keys if not self._cache.mirror.get("ResourceClaim", key, ResourceClaim)
+        ]
+        return [each for each in (*claims, *(self._new_volume_claim(pod, it) for it in pod.spec.volumes)) if each]
+
+    def _new_volume_claim(self, pod: Pod, volume: PodVolume) -> VolumeClaim | None:
+        source, meta = volume.persistent_volume_claim, pod.metadata
+        name = source.claim_name if source else f"{meta.name}-{volume.name}" if volume.ephemeral else ""
+        return self._volume_claims.get(f"{meta.namespace}/{name}")
 
     def _add_pod(self, pod: Pod) -> None:
         objects = Objects(self._find, pod.metadata.namespace)
@@ -152,9 +183,7 @@ class Submissions:
 
     def _is_provisioned_at_once(self, pod: Pod, volume: PodVolume) -> bool:
         """Nobody can tell beforehand where such a volume will be."""
-        source, meta = volume.persistent_volume_claim, pod.metadata
-        name = source.claim_name if source else f"{meta.name}-{volume.name}" if volume.ephemeral else ""
-        claim = self._volume_claims.get(f"{meta.namespace}/{name}")
+        claim = self._new_volume_claim(pod, volume)
         storage_class = self._surroundings.storage_classes.get(claim.class_name) if claim else None
         if storage_class is None or storage_class.waits_for_consumer or not storage_class.provisions:
             return False

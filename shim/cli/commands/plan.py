@@ -44,7 +44,7 @@ def plan(
     try:
         if not (files or queues or drain or consolidate):
             raise UserError("give -f FILE, --queues FILE, --drain NODE or --consolidate")
-        objects, notes = _read_manifests(files or [], client.use_namespace(namespace))
+        objects, notes = _read_manifests(client, files or [], client.use_namespace(namespace))
         if len(used := {each["metadata"].get("namespace") for each in objects if "metadata" in each} - {None}) == 1:
             client.use_namespace(*used)
         request = {"objects": objects, "drain": drain or [], "queues": queues and read_queues(queues)}
@@ -57,8 +57,9 @@ def plan(
     raise typer.Exit(0 if answer["yes"] else EXIT_NO)
 
 
-def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, Any]], list[str]]:
+def _read_manifests(client: Client, files: list[str], namespace: str) -> tuple[list[dict[str, Any]], list[str]]:
     """The objects that bear on the plan, so no Secret leaves this machine, and notes on the rest."""
+    from shim.cli.admission_rules import with_admission_rules
     from shim.manifests.reading import parse, read_file
     from shim.manifests.relevance import relevant
     from shim.manifests.workloads import SUPPORTING_KINDS, workloads
@@ -72,7 +73,9 @@ def _read_manifests(files: list[str], namespace: str) -> tuple[list[dict[str, An
     for each in wanted:
         if model := SUPPORTING_KINDS.get(each.kind):
             each.decode(model)
-    return [{**each.body, "kind": each.kind} for each in wanted], notes
+    cluster = client.api_server if files else None
+    wanted, unread = with_admission_rules(wanted, cluster.get if cluster else None)
+    return [{**each.body, "kind": each.kind} for each in wanted], notes + unread
 
 
 def read_queues(path: Path) -> str:

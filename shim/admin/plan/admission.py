@@ -1,0 +1,201 @@
+"""The pods that the API server would refuse to create, for a LimitRange or a ResourceQuota."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+
+from msgspec.structs import replace
+
+from shim.cache.pod_size import pod_size
+from shim.kube.objects import Container, Pod, PodSpec, Quantities, Requirements
+from shim.manifests.specs import (
+    GivenContainer,
+    GivenPod,
+    GivenPodSpec,
+    GivenRequirements,
+    Limit,
+    LimitRange,
+    ResourceQuota,
+)
+from shim.model.devices import DeviceClass, ResourceClaim
+from shim.model.quantity import NANO, nanos, spell
+from shim.model.resources import DEVICES_SUFFIX, PODS, VCORE, kubernetes_name
+from shim.model.selectors import Requirement
+from shim.model.volumes import VolumeClaim
+
+Usage = Counter[str]  # in billionths, under the names that a ResourceQuota uses
+
+_ALL_DEVICES = 32  # what a quota is charged for a request of all matching devices
+_MUST_BE_STATED = ("cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory")
+_CONTROLLERS = {
+    "Job": ("jobs.batch",),
+    "Deployment": ("deployments.apps", "replicasets.apps"),
+    "ReplicaSet": ("replicasets.apps",),
+    "StatefulSet": ("statefulsets.apps",),
+}
+
+
+class Admission:
+    """What it admits counts against what comes later. Its methods give why not, or else an empty text."""
+
+    def __init__(
+        self, ranges: Iterable[LimitRange], quotas: Iterable[ResourceQuota], classes: Iterable[DeviceClass]
+    ) -> None:
+        self._ranges = list(ranges)
+        self._quotas = [(quota, Usage(_exact(quota.status.used))) for quota in quotas]
+        self._extended_names = {each.metadata.name: each.spec.extended_resource_name for each in classes}
+        self._charged: set[tuple[type, str]] = set()
+
+    def admit_workload(self, kind: str, pod: GivenPod) -> str:
+        """`pod` is its template with the defaults filled in."""
+        namespace = pod.metadata.namespace
+        objects = Usage({f"count/{resource}": NANO for resource in _CONTROLLERS.get(kind, ())})
+        return self._charge(namespace, objects) or next(self._faults(namespace, pod.spec), "")
+
+    def admit_pod(self, pod: GivenPod, claims: Sequence[ResourceClaim | VolumeClaim]) -> str:
+        """`claims` are those of its claims that the cluster does not have yet."""
+        namespace = pod.metadata.namespace
+        if not self._quotas:
+            return ""
+        for claim in claims:
+            if (key := (type(claim), claim.metadata.key)) not in self._charged:
+                usage = self._claim_usage(claim) if isinstance(claim, ResourceClaim) else _volume_usage(claim)
+                if refusal := self._charge(namespace, usage):
+                    return refusal
+                self._charged.add(key)
+        return self._charge(namespace, _pod_usage(pod.spec), pod.spec)
+
+    def _applying(self, namespace: str, pod: GivenPodSpec | None) -> list[tuple[ResourceQuota, Usage]]:
+        return [each for each in self._quotas if each[0].metadata.namespace == namespace and _in_scope(each[0], pod)]
+
+    def _charge(self, namespace: str, usage: Usage, pod: GivenPodSpec | None = None) -> str:
+        quotas = self._applying(namespace, pod)
+        for quota, used in quotas:
+            for name, hard in quota.spec.hard.items():
+                if usage[name] and used[name] + usage[name] > nanos(hard):
+                    amounts = f"{spell(usage[name])} more is needed, and {spell(used[name])} of {hard} would be in use"
+                    return f"ResourceQuota {quota.metadata.name} has too little {name}: {amounts}"
+        for _, used in quotas:
+            used.update(usage)
+        return ""
+
+    def _faults(self, namespace: str, pod: GivenPodSpec) -> Iterator[str]:
+        containers = pod.containers + pod.init_containers
+        for each in containers:
+            requests, limits = _exact(each.resources.requests), _exact(each.resources.limits)
+            for name in (name for name in limits if requests.get(name, 0) > limits[name]):
+                yield f"container {each.name} requests more {name} than its limit of {spell(limits[name])}"
+        for limit_range in (each for each in self._ranges if each.metadata.namespace == namespace):
+            for limit in limit_range.spec.limits:
+                for subject, requests, limits in _subjects(limit, pod):
+                    for fault in _out_of_range(limit, requests, limits):
+                        yield f"LimitRange {limit_range.metadata.name} requires of {subject} {fault}"
+        for quota, _ in () if pod.resources.requests or pod.resources.limits else self._applying(namespace, pod):
+            for name in (name for name in _MUST_BE_STATED if name in quota.spec.hard):
+                kind, _, resource = name.rpartition(".")
+                for each in containers:
+                    if resource not in (each.resources.limits if kind == "limits" else each.resources.requests):
+                        yield f"ResourceQuota {quota.metadata.name} requires container {each.name} to state {name}"
+
+    def _claim_usage(self, claim: ResourceClaim) -> Usage:
+        usage = Usage({"count/resourceclaims.resource.k8s.io": NANO})
+        for request in claim.spec.devices.requests:
+            most = Usage()
+            for option in request.alternatives:
+                name, count = (
+                    option.device_class_name,
+                    _ALL_DEVICES if option.allocation_mode == "All" else option.count,
+                )
+                names = [name + DEVICES_SUFFIX, f"requests.deviceclass.resource.kubernetes.io/{name}"]
+                names += [f"requests.{extended}"] if (extended := self._extended_names.get(name)) else []
+                most |= Usage(dict.fromkeys(names, count * NANO))
+            usage += most
+        return usage
+
+
+def _exact(quantities: Quantities) -> dict[str, int]:
+    return {name: nanos(text) for name, text in quantities.items()}
+
+
+def _requirements(pod: GivenPodSpec) -> list[GivenRequirements]:
+    return [pod.resources, *(each.resources for each in pod.containers + pod.init_containers)]
+
+
+def _totals(pod: GivenPodSpec) -> tuple[dict[str, int], dict[str, int]]:
+    """Its requests and its limits. Overhead adds to a limit only where there is one."""
+    whole = _size(PodSpec(containers=pod.containers, init_containers=pod.init_containers), pod.resources.requests, pod)
+
+    def by_limits(containers: tuple[GivenContainer, ...]) -> tuple[Container, ...]:
+        return tuple(
+            Container(each.name, Requirements(each.resources.limits), each.restart_policy) for each in containers
+        )
+
+    limited = PodSpec(containers=by_limits(pod.containers), init_containers=by_limits(pod.init_containers))
+    stated = {name for each in _requirements(pod) for name in each.limits}
+    return whole, {name: amount for name, amount in _size(limited, pod.resources.limits, pod).items() if name in stated}
+
+
+def _size(containers: PodSpec, pod_level: Quantities, pod: GivenPodSpec) -> dict[str, int]:
+    size = pod_size(Pod(spec=replace(containers, resources=Requirements(pod_level), overhead=pod.overhead)))
+    return {
+        kubernetes_name(name): amount * (NANO // 1000 if name == VCORE else NANO)
+        for name, amount in size.items()
+        if name != PODS
+    }
+
+
+def _pod_usage(pod: GivenPodSpec) -> Usage:
+    requests, limits = _totals(pod)
+    usage = Usage({"pods": NANO, "count/pods": NANO})
+    usage.update({name: amount for name, amount in requests.items() if "/" not in name})
+    usage.update({f"requests.{name}": amount for name, amount in requests.items()})
+    usage.update({f"limits.{name}": limits.get(name, 0) for name in ("cpu", "memory", "ephemeral-storage")})
+    return usage
+
+
+def _volume_usage(claim: VolumeClaim) -> Usage:
+    own = {"persistentvolumeclaims": NANO, "requests.storage": claim.size * NANO}
+    of_class = {f"{claim.class_name}.storageclass.storage.k8s.io/{name}": amount for name, amount in own.items()}
+    return Usage(own | of_class | {"count/persistentvolumeclaims": NANO})
+
+
+def _subjects(limit: Limit, pod: GivenPodSpec) -> Iterator[tuple[str, dict[str, int], dict[str, int]]]:
+    if limit.type == "Pod":
+        yield "the pod", *_totals(replace(pod, overhead={}))
+    for each in pod.containers + pod.init_containers if limit.type == "Container" else ():
+        yield f"container {each.name}", _exact(each.resources.requests), _exact(each.resources.limits)
+
+
+def _out_of_range(limit: Limit, requests: Mapping[str, int], limits: Mapping[str, int]) -> Iterator[str]:
+    for name, least in limit.min.items():
+        if requests.get(name, 0) < nanos(least):
+            yield f"a {name} request of at least {least}"
+    for name, most in limit.max.items():
+        if name not in limits or max(limits[name], requests.get(name, 0)) > nanos(most):
+            yield f"a {name} limit of at most {most}"
+    for name, ratio in limit.max_limit_request_ratio.items():
+        if not 0 < limits.get(name, 0) <= requests.get(name, 0) * Fraction(nanos(ratio), NANO):
+            yield f"a {name} limit of at most {ratio} times its request"
+
+
+def _in_scope(quota: ResourceQuota, pod: GivenPodSpec | None) -> bool:
+    """A quota with scopes counts only pods."""
+    scopes = [Requirement(name, "Exists") for name in quota.spec.scopes]
+    scopes += [Requirement(it.scope_name, it.operator, it.values) for it in quota.spec.scope_selector.match_expressions]
+    if pod is None or not scopes:
+        return not scopes
+    sized = any(
+        nanos(amounts.get(name, "0"))
+        for each in _requirements(pod)
+        for amounts in (each.requests, each.limits)
+        for name in ("cpu", "memory")
+    )
+    traits = {"Terminating" if pod.active_deadline_seconds else "NotTerminating": ""}
+    traits["NotBestEffort" if sized else "BestEffort"] = ""
+    if pod.priority_class_name:
+        traits["PriorityClass"] = pod.priority_class_name
+    for rules in (pod.affinity.pod_affinity, pod.affinity.pod_anti_affinity):
+        terms = (*rules.required, *(each.pod_affinity_term for each in rules.preferred))
+        if any(term.namespaces or term.namespace_selector is not None for term in terms):
+            traits["CrossNamespacePodAffinity"] = ""
+    return all(scope.matches(traits) for scope in scopes)
