@@ -14,14 +14,14 @@ import msgspec
 from shim.core.actions.action import Action, Attempt
 from shim.core.actions.backfill.overtaking import passed_over, record_start, reserved_ahead, would_pass
 from shim.core.actions.backfill.reserving import Reserving
-from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline, is_driver
+from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline
 from shim.core.gangs.search import could_ever_fit
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.queueing.order import ask_rank
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
-from shim.core.state.asks import Ask
+from shim.core.state.asks import Ask, is_driver
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.events import (
     AskAdded,

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from shim.core.partition import Partition
 from shim.core.plugins.amounts import Needs, held
 from shim.core.state.accounts import Account
-from shim.core.state.asks import Ask, footprint
-from shim.core.state.asks import is_driver as is_driver
+from shim.core.state.asks import Ask, footprint, is_driver
 from shim.core.state.columns import Column
 from shim.core.state.nodes import Node
 from shim.core.state.queues import Queue, leaves_in_use
