@@ -13,6 +13,7 @@ from shim.autoscale.planner.policy import CORES, GPUS, MEMORY, NODES
 from shim.model.scaling import GROWTH_QUERY, GrowthQuestion, Offer
 from shim.sandbox import manifests
 from shim.sandbox.manifests import pod
+from tests.support import volumes
 from tests.support.gangs import Gang, group, placed
 from tests.support.planning import Group, World, gpu_pods, pods
 from tests.support.queues import document, queue, queued
@@ -22,6 +23,8 @@ HOST = "kubernetes.io/hostname"
 SOLD_OUT = CreationError("ResourceExhausted", "none left")
 WEB = {"app": "web"}
 GPU_QUOTA = "gpu.example.com.deviceclass.resource.k8s.io/devices"
+DYNAMIC = volumes.storage_class("c", volumes.DRIVER)
+ROOM_FOR_THREE = volumes.capacity("anywhere", "c", capacity="3Gi") | {"nodeTopology": {}}
 
 
 def zones(names="abc", **shape):
@@ -452,3 +455,57 @@ async def test_the_one_node_that_a_limit_allows_goes_to_the_queue_with_the_prior
     assert "cannot grow enough" in world.outlook("first")
     world.join(pool)
     assert world.decided == ["second"]
+
+
+def pooled_gpus(count):
+    published = manifests.gpu_slice("fabric", count)
+    del published["spec"]["nodeName"]
+    published["spec"]["allNodes"] = True
+    return published
+
+
+@pytest.mark.parametrize(("pooled", "own", "waiting", "nodes"), [(2, 0, 5, 2), (30, 0, 40, 30), (2, 1, 6, 4)])
+async def test_devices_that_all_nodes_reach_are_counted_once(pooled, own, waiting, nodes):
+    world = World(pool := Group("pool", gpus=own))
+    world.apply(pooled_gpus(pooled), *gpu_pods(partial(pod, cpu=7 if own else 9), "p", waiting, 1))
+    await world.run(0, 1, 60)
+    assert pool.writes == [nodes]
+
+
+async def test_gangs_and_single_pods_do_not_count_on_the_same_devices():
+    world = World(pool := Group("pool"))
+    world.apply(pooled_gpus(3))
+    for name in "ab":
+        gang = Gang(name, group("w", 2, cpu=16))
+        world.apply(*gpu_pods(lambda name, gang=gang, **fields: gang.pod(name, cpu=16, **fields), name, 2, 1))
+    world.apply(*gpu_pods(partial(pod, cpu=16), "p", 3, 1))
+    await world.run(0, 1, 60)
+    assert pool.writes == [3]
+
+
+@pytest.mark.parametrize(
+    ("supply", "claims", "nodes"),
+    [
+        ([volumes.storage_class("c"), volumes.seen_volume("a", "c"), volumes.seen_volume("b", "c")], "wxyz", 2),
+        ([DYNAMIC, volumes.csi_driver(reports_capacity=True), ROOM_FOR_THREE], "wxyz", 3),
+        ([DYNAMIC], "wxyz", 4),
+        ([DYNAMIC], "xxxx", 1),
+    ],
+)
+async def test_volumes_that_are_not_bound_yet_are_counted_once(supply, claims, nodes):
+    world = World(pool := Group("pool"))
+    world.apply(*supply, *(volumes.claim(name, "c") for name in claims))
+    world.apply(*(volumes.pod(f"p-{index}", name, cpu=9) for index, name in enumerate(claims)))
+    await world.run(0, 1, 60)
+    assert pool.writes == [nodes]
+
+
+async def test_a_plan_follows_only_so_many_pods_that_share_devices(monkeypatch):
+    monkeypatch.setattr("shim.core.simulation.scaling.draft.MAX_ENTANGLED", 2)
+    world = World(pool := Group("pool"))
+    world.apply(pooled_gpus(3), *gpu_pods(partial(pod, cpu=9), "p", 5, 1))
+    await world.run(0, 1)
+    assert "will be planned once those have arrived" in world.outlook("p-2")
+    world.join(pool)
+    await world.run(1, 60)
+    assert pool.writes == [2, 1]

@@ -1,6 +1,6 @@
 """A plan in the making. No dry run outlasts a pause, so each slice of work puts back only the parts that it needs."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,15 +12,19 @@ from shim.core.partition import Partition
 from shim.core.simulation.query import Work
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.nodes import Node, NodeFacts
-from shim.model.devices import ResourceSlice
+from shim.model.devices import DeviceGrant, ResourceSlice
 from shim.model.meta import Metadata
 from shim.model.resources import add_into
 from shim.model.scaling import Offer
 from shim.model.selectors import HOSTNAME_LABEL
+from shim.model.volumes import VolumeGrant
 
 T = TypeVar("T")
 
 STEPS_PER_SLICE = 100
+# Each pod that bears on other nodes must be put back in every slice, so the rest wait for a later plan.
+MAX_ENTANGLED = 250
+LATER = "it depends on pods that are still without nodes, and will be planned once those have arrived"
 
 
 @dataclass(slots=True, eq=False)
@@ -34,7 +38,7 @@ class PlannedNode:
 
 
 class Draft:
-    def __init__(self, partition: Partition) -> None:
+    def __init__(self, partition: Partition, waiting: Iterable[Ask]) -> None:
         self.partition = partition
         self.steps = 0  # of this slice, less those that went into putting things back
         self.served: dict[str, list[str]] = {}
@@ -42,6 +46,14 @@ class Draft:
         self._nodes_made = 0
         self._restored: dict[PlannedNode, Node | None] = {}
         self._blanks: dict[str, Node] = {}
+        self._sharing: dict[PlannedNode, None] = {}  # those with a pod that `shares`
+        self._sharing_pods = 0
+        self._volume_users = Counter(
+            f"{ask.namespace}/{source.claim_name}"
+            for ask in waiting
+            for volume in ask.rules.volumes
+            if (source := volume.persistent_volume_claim)
+        )
         self._known_features = frozenset[str]().union(
             *{node.facts.features for node in partition.nodes.by_name.values()}
         )
@@ -83,6 +95,13 @@ class Draft:
             self._blanks[offer.group] = self.add_node(offer)
         return self._blanks[offer.group]
 
+    def keep_blank(self, offer: Offer) -> PlannedNode:
+        """The group's empty node becomes part of the plan."""
+        node = self._blanks.pop(offer.group)
+        planned = PlannedNode(node.name, offer)
+        self._restored[planned] = node
+        return planned
+
     def add_node(self, offer: Offer, name: str = "") -> Node:
         partition = self.partition
         self._nodes_made += 1
@@ -113,3 +132,26 @@ class Draft:
             self.partition.transaction.allocate(ask, node, grants)
         planned.placements.append((ask, grants))
         add_into(planned.used, ask.resources)
+        if self.shares(planned.name, grants):
+            self._sharing[planned] = None
+            self._sharing_pods += planned.offer is not None
+
+    def shares(self, node: str, grants: Grants) -> bool:
+        """Whether they take a device or a volume that a pod on another new node could otherwise count on."""
+        for grant in grants.values():
+            if isinstance(grant, DeviceGrant):
+                allocations = [each.allocation for each in (*grant.claims, grant.extended) if each]
+                if any(not it.pool.startswith(f"{node}/") for each in allocations for it in each.devices.results):
+                    return True
+            for choice in grant.choices if isinstance(grant, VolumeGrant) else ():
+                if choice.volume or choice.capacity or self._volume_users[choice.claim] > 1:
+                    return True
+        return False
+
+    @property
+    def may_share_more(self) -> bool:
+        return self._sharing_pods < MAX_ENTANGLED
+
+    def restore_sharing(self) -> None:
+        for planned in self._sharing:
+            self.restore(planned)

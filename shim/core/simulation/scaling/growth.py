@@ -22,7 +22,8 @@ class GrowthPlan:
     def __init__(self, partition: Partition, question: GrowthQuestion) -> None:
         self._partition, self._question = partition, question
         self._waiting = in_line(partition)
-        self._draft, self._supply, self._quotas = Draft(partition), Supply(dict(question.allowance)), QuotaTally()
+        self._draft = Draft(partition, self._waiting)
+        self._supply, self._quotas = Supply(dict(question.allowance)), QuotaTally()
         self._shapes = Shapes(self._draft, question.offers, shared_claims(ask for ask in self._waiting if ask.claims))
         self._groups = GroupPlanner(self._draft, self._supply, self._shapes)
         self._demand: list[Ask] = []

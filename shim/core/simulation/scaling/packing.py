@@ -8,10 +8,10 @@ import numpy as np
 
 from shim.core.plugins.candidates import Counts
 from shim.core.simulation.query import Work
-from shim.core.simulation.scaling.draft import Draft, PlannedNode
+from shim.core.simulation.scaling.draft import LATER, Draft, PlannedNode
 from shim.core.simulation.scaling.shapes import Shape, no_template
 from shim.core.simulation.scaling.supply import Supply, Usage
-from shim.core.state.asks import Ask
+from shim.core.state.asks import Ask, Grants
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask, Node
 from shim.model.quantity import INT64_MAX
@@ -27,6 +27,8 @@ MAX_REFUSALS = 16
 # How many nodes one dry run may stand for.
 MAX_REPEATS = 100
 
+_DEFERRED = Diagnosis()
+
 
 @dataclass(slots=True)
 class _Fill:
@@ -34,6 +36,8 @@ class _Fill:
     counts: dict[int, int] = field(default_factory=dict)  # by the number of the shape
     usage: Usage = field(default_factory=Usage)
     first_refusal: Diagnosis | None = None
+    placements: list[tuple[Ask, Grants]] = field(default_factory=list)
+    shares: bool = False  # it takes what other nodes reach too, so no second node can be filled alike
 
 
 class Packing:
@@ -74,11 +78,18 @@ class Packing:
     def _top_up(self, planned: PlannedNode) -> None:
         offer = planned.offer
         if offer and self._fitting(offer, planned.used).any() and (node := self._draft.restore(planned)):
-            self._draft.serve(offer, self._take(self._fill(node, offer)))
+            self._draft.restore_sharing()
+            self._settle(self._fill(node, offer), planned)
+
+    def _settle(self, fill: _Fill, planned: PlannedNode) -> None:
+        self._draft.serve(fill.offer, self._take(fill))
+        for ask, grants in fill.placements if fill.shares else ():
+            self._draft.assign(planned, ask, grants)
 
     def _next_node(self, first: int) -> None:
         """Find a node for a pod of the first shape, and as many more such nodes as can be filled alike."""
         shape, draft = self._shapes[first], self._draft
+        draft.restore_sharing()
         while shape.admitted and not draft.waits(shape.admitted[0]):
             shape.admitted.popleft()
         self._left[first] = len(shape.admitted)
@@ -87,13 +98,20 @@ class Packing:
             draft.refuse(self._supply.shortage(shape.offers) or shape.hopeless, shape.admitted)
             self._left[first] = 0
         elif fill := self._least_wasteful(first, offers):
-            supply, offer = self._supply, fill.offer
-            times = min(int(self._left[number]) // count for number, count in fill.counts.items())
-            for _ in range(min(times, MAX_REPEATS, supply.upcoming(offer) or supply.left(offer))):
-                draft.steps += 1
-                if asks := self._take(fill):
-                    supply.take(offer)
-                    draft.serve(offer, asks)
+            if fill.shares:
+                self._supply.take(fill.offer)
+                self._settle(fill, draft.keep_blank(fill.offer))
+            else:
+                self._repeat(fill)
+
+    def _repeat(self, fill: _Fill) -> None:
+        supply, offer = self._supply, fill.offer
+        times = min(int(self._left[number]) // count for number, count in fill.counts.items())
+        for _ in range(min(times, MAX_REPEATS, supply.upcoming(offer) or supply.left(offer))):
+            self._draft.steps += 1
+            if asks := self._take(fill):
+                supply.take(offer)
+                self._draft.serve(offer, asks)
 
     def _least_wasteful(self, first: int, offers: list[Offer]) -> _Fill | None:
         """Waste seldom falls as the pods get fewer, so a group's last figure serves as a bound."""
@@ -115,7 +133,8 @@ class Packing:
     def _rule_out(self, number: int, offer: Offer, diagnosis: Diagnosis | None) -> None:
         shape = self._shapes[number]
         shape.offers = [other for other in shape.offers if other is not offer]
-        shape.hopeless = no_template(diagnosis.causes if diagnosis else (), shape.sample)
+        causes = diagnosis.causes if diagnosis else ()
+        shape.hopeless = LATER if diagnosis is _DEFERRED else no_template(causes, shape.sample)
         self._suited[offer.group][number] = False
 
     def _fill(self, node: Node, offer: Offer) -> _Fill:
@@ -142,7 +161,12 @@ class Packing:
             found = framework.find(ask, {}, framework.only(node))
             if isinstance(found, Diagnosis):
                 return found
+            if draft.shares(node.name, found[1]):
+                if not draft.may_share_more:
+                    return _DEFERRED
+                fill.shares = True
             draft.partition.transaction.allocate(ask, *found)
+            fill.placements.append((ask, found[1]))
             fill.counts[number] = fill.counts.get(number, 0) + 1
             fill.usage.add(ask.resources, shape.devices, 1)
         return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from shim.core.actions.allocate import Refused, place
 from shim.core.gangs.fitting import Misfit, by_subgroup
-from shim.core.simulation.scaling.draft import Draft, PlannedNode
+from shim.core.simulation.scaling.draft import LATER, MAX_ENTANGLED, Draft, PlannedNode
 from shim.core.simulation.scaling.shapes import Shape, Shapes
 from shim.core.simulation.scaling.supply import Supply, Usage, device_count
 from shim.core.state.asks import Ask, Grants
@@ -16,8 +16,6 @@ from shim.model.selectors import HOSTNAME_LABEL
 
 # The room that is left on planned nodes is looked for among this many of the latest.
 OPEN_NODES = 16
-# Each of these must be put back in every slice that plans another, so the rest wait for a later plan.
-MAX_ENTANGLED = 250
 
 
 @dataclass(slots=True)
@@ -41,14 +39,19 @@ class GroupPlanner:
         """Or why no nodes would do. The plan stays as it is."""
         entangled = any(self._shapes.of[member].entangled for member in members)
         if entangled and self._entangled_pods >= MAX_ENTANGLED:
-            return "it depends on pods that are still without nodes, and will be planned once those have arrived"
+            return LATER
         latest = [planned for planned, _ in zip(reversed(self.planned.values()), range(OPEN_NODES), strict=False)]
         samples = [shape.sample for shape in dict.fromkeys(self._shapes.of[member] for member in members)]
         roomy = [planned for planned in latest if any(_has_room(planned, sample) for sample in samples)]
         for planned in (*self.existing.values(), *(self._entangled if entangled else ()), *roomy):
             self._draft.restore(planned)
+        self._draft.restore_sharing()
         with self._draft.partition.transaction.checkpoint():
-            return self._grow(members)
+            found = self._grow(members)
+        if isinstance(found, str) or self._draft.may_share_more:
+            return found
+        on_new_nodes = (each for each in found.places if each[1] in found.added or each[1] in self.planned)
+        return LATER if any(self._draft.shares(name, grants) for _, name, grants in on_new_nodes) else found
 
     def adopt(self, assignment: Assignment) -> None:
         """Added nodes that got no member are left out."""
