@@ -44,6 +44,7 @@ class Fault:
     times: float
     strike: Callable[[web.Request], Awaitable[web.StreamResponse]]
     hits: int = 0
+    in_body: bytes = b""
 
 
 class Proxy:
@@ -103,14 +104,14 @@ class Proxy:
 
         return self._add(pattern, times, strike)
 
-    def stall(self, pattern, *, times=1):
+    def stall(self, pattern, *, times=1, in_body=b""):
         """Hold the request back until `heal`. If the client is still waiting then, it goes through."""
 
         async def strike(request):
             await self._healed.wait()
             return await self._forward(request)
 
-        return self._add(pattern, times, strike)
+        return self._add(pattern, times, strike, in_body)
 
     def delay(self, pattern, seconds, *, times=1):
         """Hold the request back for a while."""
@@ -141,8 +142,8 @@ class Proxy:
     def count(self, pattern):
         return sum(1 for request in self.requests if re.search(pattern, request))
 
-    def _add(self, pattern, times, strike):
-        fault = Fault(pattern, times, strike)
+    def _add(self, pattern, times, strike, in_body=b""):
+        fault = Fault(pattern, times, strike, in_body=in_body)
         self._faults.append(fault)
         return fault
 
@@ -183,7 +184,9 @@ class Proxy:
     async def _handle(self, request):
         description, connection = f"{request.method} {request.raw_path}", request.transport
         self._open[connection] = description
-        fault = next((f for f in self._faults if f.hits < f.times and re.search(f.pattern, description)), None)
+        armed = [f for f in self._faults if re.search(f.pattern, description)]
+        body = await request.read() if any(f.in_body for f in armed) else b""
+        fault = next((f for f in armed if f.hits < f.times and f.in_body in body), None)
         if fault:
             fault.hits += 1
         self.requests.append(description)

@@ -151,9 +151,9 @@ def test_the_right_machine_goes_once_no_budget_or_rollout_holds_it(cluster, mcm,
 
 
 def test_a_kill_between_any_two_writes_loses_and_repeats_nothing(sandbox, cluster, mcm, ykshim, tmp_path):
-    def run_until(condition=None, *, before=None, meanwhile=lambda: None):
+    def run_until(condition=None, *, before=None, in_body=b"", meanwhile=lambda: None):
         """Kills it once the condition holds, or while the write `before` is held back."""
-        fault = before and proxy.stall(before)
+        fault = before and proxy.stall(before, in_body=in_body)
         scheduler = ykshim("--nodes=0:9:default.pool", *EAGER, kubeconfig=proxy.kubeconfig)
         meanwhile()
         eventually(lambda: fault.hits if fault else condition())
@@ -172,14 +172,14 @@ def test_a_kill_between_any_two_writes_loses_and_repeats_nothing(sandbox, cluste
     mcm.add_group("pool")
     create(cluster, manifests.node("other", cpu=1), manifests.pod("big", cpu=6))
     with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
-        run_until(before="PATCH .*/machinedeployments/")
+        run_until(before="PATCH .*/machinedeployments/", in_body=b'"replicas"')
         run_until(lambda: replicas(cluster, "pool"))
         mcm.settle()
         _, node = names(cluster, "Node")
         cluster.create(replica_set("web", node))
         run_until(before="POST .*/eviction", meanwhile=end_the_big_pod)
         assert (is_cordoned(node), replicas(cluster, "pool"), nodes_of(cluster, "web")) == (True, 1, [node])
-        run_until(before="PATCH .*/machinedeployments/")
+        run_until(before="PATCH .*/machinedeployments/", in_body=b'"replicas"')
         assert (is_cordoned(node), replicas(cluster, "pool"), node in nodes_of(cluster, "web")) == (True, 1, False)
         run_until(lambda: not replicas(cluster, "pool"))
 
