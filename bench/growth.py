@@ -10,9 +10,9 @@ import time
 import tracemalloc
 from functools import partial
 
+from shim.cli.main import GC_THRESHOLDS
 from shim.core.machine import Core
 from shim.core.rpc.sessions import STEPS_PER_TURN
-from shim.scheduler.process import GC_THRESHOLDS
 from si_proto import si_pb2
 from tests.support import devices, messages
 from tests.support.messages import ask, ask_requests, node_info, node_requests

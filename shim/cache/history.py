@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
+import msgspec
+
 from shim.cache.machines import Transition
 from shim.cache.states import AppState, NodeState, TaskState
 from shim.model.times import rfc3339_millis
@@ -30,7 +32,7 @@ PASSING: dict[str, dict[str, float]] = {
 _ENDS = (NodeState.REMOVED.value, AppState.COMPLETED.value, TaskState.COMPLETED.value)
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, frozen=True, gc=False):
     time: float
     event: str
     source: str

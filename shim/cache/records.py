@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import msgspec
+
 from shim.cache.gangs.gang import Gang
 from shim.cache.gangs.membership import ALONE
 from shim.cache.gangs.source import Membership
@@ -23,7 +25,7 @@ from si_proto.extensions_pb2 import Decision
 GANG_TIMEOUT = "ResourceReservationTimeout"
 
 
-class View(NamedTuple):
+class View(msgspec.Struct, frozen=True, gc=False):
     """A pod as the core has it or should have it."""
 
     facts: PodFacts

@@ -284,7 +284,7 @@ class Tasks:
             task.refusal = None
 
     def _touch(self, task: Task) -> None:
-        if task.sent is None or task.state != TaskState.BOUND or task.sent != (task.facts, task.node):
+        if task.sent is None or task.state != TaskState.BOUND or task.sent != View(task.facts, task.node):
             self._stale[task] = None
             self._shared.changed()
 

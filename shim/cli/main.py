@@ -1,5 +1,6 @@
 """The `ykshim` entry point."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,9 @@ from shim.cli.command import Command, Overview
 from shim.cli.commands import LISTINGS, SECTIONS
 from shim.cli.output import complain
 from shim.util.errors import UserError
+
+# Imports and caches are large and long-lived, so looking for cycles at Python's usual pace costs too much.
+GC_THRESHOLDS = (50_000, 20, 100)
 
 
 class _Commands(Mapping[str, Any]):
@@ -72,6 +76,7 @@ def _options(
 
 
 def main(name: str = "ykshim") -> None:
+    gc.set_threshold(*GC_THRESHOLDS)
     try:
         app(prog_name=name)
     except UserError as error:

@@ -1,7 +1,6 @@
 """A long-running command as a process: one event loop, stopped by SIGTERM or Ctrl-C."""
 
 import asyncio
-import gc
 import signal
 from collections.abc import Callable, Coroutine
 from typing import TypeVar
@@ -13,13 +12,9 @@ from shim.util.errors import UserError
 
 E = TypeVar("E", bound=BaseException)
 
-# The caches are large and long-lived, so looking for cycles at Python's usual pace would cost more than scheduling.
-GC_THRESHOLDS = (50_000, 20, 100)
-
 
 def run_until_stopped(main: Callable[[], Coroutine[None, None, None]]) -> None:
     """A signal cancels `main`, which may then take its time to finish. A second signal cuts that short."""
-    gc.set_threshold(*GC_THRESHOLDS)
     try:
         uvloop.run(_supervise(main))
     except ExceptionGroup as group:

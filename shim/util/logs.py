@@ -116,12 +116,13 @@ def _quoted(text: str) -> str:
 
 
 def _now() -> str:
-    return _spell_time(time.time_ns() // 1_000_000)
+    seconds, millis = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{_spell_second(seconds)}.{millis:03d}Z"
 
 
 @lru_cache(maxsize=1)
-def _spell_time(millis: int) -> str:
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(millis // 1000))}.{millis % 1000:03d}Z"
+def _spell_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def _json(value: object) -> str:

@@ -52,7 +52,6 @@ def simulate(
 
     import msgspec
 
-    from shim.scheduler.process import GC_THRESHOLDS
     from shim.simulate.page import page
     from shim.simulate.pod_rows import as_csv
     from shim.simulate.runs import Setup, simulate_each
@@ -62,7 +61,6 @@ def simulate(
     if queues and len(queues) > 2:
         raise typer.BadParameter("at most two can be compared", param_hint="'--queues'")
     logs.configure("warning", as_json=False, adjustable=False)
-    gc.set_threshold(*GC_THRESHOLDS)
     scenario = load_scenario(files, times, duration)
     gc.freeze()  # the scenario lasts to the end, so no collection need look at it again
     for warning in scenario.warnings:

@@ -58,13 +58,20 @@ def _resources(encoded: bytes) -> Resources:
 
 @lru_cache(maxsize=_SHARED)
 def _tags(keys: tuple[str, ...], values: tuple[str, ...]) -> _Tags:
-    labels, others = {}, {}
-    for key, value in sorted(zip(keys, values, strict=True)):
-        if key.startswith(LABEL_TAG_PREFIX):
-            labels[sys.intern(key[len(LABEL_TAG_PREFIX) :])] = sys.intern(value)
-        else:
-            others[sys.intern(key)] = sys.intern(value)
+    labels: dict[str, str] = {}
+    others: dict[str, str] = {}
+    for position, name, is_label in _tag_names(keys):
+        (labels if is_label else others)[name] = sys.intern(values[position])
     return _Tags(others.pop(NAMESPACE_TAG, ""), labels, others)
+
+
+@lru_cache(maxsize=_SHARED)
+def _tag_names(keys: tuple[str, ...]) -> list[tuple[int, str, bool]]:
+    """Sorted. Pods that differ in a label's value, such as their index, still share this."""
+    return [
+        (position, sys.intern(key.removeprefix(LABEL_TAG_PREFIX)), key.startswith(LABEL_TAG_PREFIX))
+        for key, position in sorted((key, position) for position, key in enumerate(keys))
+    ]
 
 
 def read_ask(message: si_pb2.Allocation, app: Application | None, now: float, arrival: int) -> Ask:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
 
 if TYPE_CHECKING:
     from shim.core.state.applications import Application
@@ -30,43 +32,47 @@ class EventBus:
             handler(event)
 
 
-class AskAdded(NamedTuple):
+class _Event(msgspec.Struct, frozen=True, gc=False):
+    """Each pod causes a dozen, and a NamedTuple takes several times as long to make."""
+
+
+class AskAdded(_Event, frozen=True):
     """It is known, waiting or bound. It may be the next revision of one that has just left."""
 
     ask: Ask
 
 
-class AskLeaving(NamedTuple):
+class AskLeaving(_Event, frozen=True):
     """It is about to be removed, perhaps only to come back as its next revision."""
 
     ask: Ask
 
 
-class AskGone(NamedTuple):
+class AskGone(_Event, frozen=True):
     """It has been removed for good, or it no longer waits because someone else bound it."""
 
     ask: Ask
     node: Node | None  # where it ran
 
 
-class PodEnded(NamedTuple):
+class PodEnded(_Event, frozen=True):
     """One of ours that ran has gone."""
 
     ask: Ask
     size: Resources  # all that it was charged
 
 
-class AppEnded(NamedTuple):
+class AppEnded(_Event, frozen=True):
     app: Application
 
 
-class Allocated(NamedTuple):
+class Allocated(_Event, frozen=True):
     """One of our asks has begun to count on its node, by our decision or because it arrived bound."""
 
     ask: Ask
 
 
-class Scheduled(NamedTuple):
+class Scheduled(_Event, frozen=True):
     """The cycle has placed a pod group. `Allocated` has been announced for each of the asks."""
 
     group: PodGroup
@@ -74,7 +80,7 @@ class Scheduled(NamedTuple):
     replaced: list[Ask]  # its gang's placeholders that made way, and are off their nodes
 
 
-class Preempted(NamedTuple):
+class Preempted(_Event, frozen=True):
     """Capacity is reserved for a preemptor. There are no victims if pods that are leaving anyway free enough."""
 
     victims: list[Ask]
@@ -82,49 +88,49 @@ class Preempted(NamedTuple):
     grounds: str
 
 
-class VictimStays(NamedTuple):
+class VictimStays(_Event, frozen=True):
     """Its eviction was refused, or was never carried out."""
 
     key: str
     refused: bool
 
 
-class UsageChanging(NamedTuple):
+class UsageChanging(_Event, frozen=True):
     """What it is charged is about to change."""
 
     app: Application
 
 
-class SignatureChanged(NamedTuple):
+class SignatureChanged(_Event, frozen=True):
     """The ask may now belong in another equivalence class."""
 
     ask: Ask
 
 
-class GangChanged(NamedTuple):
+class GangChanged(_Event, frozen=True):
     """Its state has changed, or who counts as its members."""
 
     gang: Gang
 
 
-class ReservationChanged(NamedTuple):
+class ReservationChanged(_Event, frozen=True):
     """It has become ready, or has been closed."""
 
     reservation: Reservation
     served: bool = False  # it was closed because its holder is placed
 
 
-class CapacityFreed(NamedTuple):
+class CapacityFreed(_Event, frozen=True):
     nodes: Collection[Node]
 
 
-class NodeLeaving(NamedTuple):
+class NodeLeaving(_Event, frozen=True):
     node: Node
 
 
-class Configured(NamedTuple):
+class Configured(_Event, frozen=True):
     """Another queue configuration is in force."""
 
 
-class Synced(NamedTuple):
+class Synced(_Event, frozen=True):
     """The core knows the whole cluster, and may decide from now on."""

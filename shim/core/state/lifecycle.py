@@ -138,7 +138,7 @@ class Lifecycle:
             self._last_charged[ask.key] = footprint(ask)
 
     def _add_to_history(self, event: AskGone) -> None:
-        ask, node = event
+        ask, node = event.ask, event.node
         size = self._last_charged.pop(ask.key, ask.resources)
         if ask.app and node and ask.placed_at:
             kind = "placeholder" if ask.placeholder else "preempted" if ask.preempted else "used"

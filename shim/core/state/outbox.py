@@ -106,6 +106,8 @@ class Outbox:
         self._refused.append(shorten(message, MAX_MESSAGE_LENGTH))
 
     def take(self) -> list[Response]:
+        if not any(vars(self).values()):
+            return []
         responses = list(self._responses())
         for items in vars(self).values():
             items.clear()
