@@ -7,6 +7,7 @@ import time
 from bench.suite.arena import percentiles
 from bench.suite.contenders import YKSHIM
 from bench.suite.report import Run
+from bench.suite.workloads import member
 from shim.kube import kinds
 from shim.sandbox import manifests
 
@@ -22,6 +23,8 @@ async def measure(arena, case, scale, limit):
     await arena.create_all(cluster(node_count))
     await arena.create_all(pod for number in range(waiting) for pod in gang(number))
     with arena.running(YKSHIM) as scheduler:
+        await arena.create(probe := member("probe", 0))
+        await arena.until_bound([probe["metadata"]["name"]], limit)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(scheduler.until_quiet(), SETTLE_SECONDS)
         began, cpu_before = time.monotonic(), scheduler.cpu_seconds()
@@ -59,7 +62,7 @@ def gang(number):
         "labels": {"applicationId": name, "queue": "root.default", "kueue.x-k8s.io/pod-group-name": name},
         "annotations": {"kueue.x-k8s.io/pod-group-total-count": str(size)},
     }
-    return [manifests.pod(f"{name}-{member}", **fields) for member in range(size)]
+    return [manifests.pod(f"{name}-{index}", **fields) for index in range(size)]
 
 
 def _starts(arena):
