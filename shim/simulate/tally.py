@@ -51,7 +51,8 @@ class Tally:
         """Things have stood since the last sample until now."""
         elapsed, self.seconds = time - self.seconds, time
         self.node_seconds += elapsed * (self._samples[-1].nodes if self._samples else 0)
-        self._accrue(elapsed)
+        if elapsed:
+            self._accrue(elapsed)
 
     def sample(self, capacity: Resources, nodes: int, waiting: int) -> None:
         self._capacity = {name: capacity.get(name, 0) for name in RESOURCES} | {GPU: self.gpus.capacity.total()}

@@ -52,9 +52,10 @@ class Archive:
             for start, length, rows in document.periods:
                 for key, totals in rows:
                     ledger.row((start, length), key).add(totals)
-        self._history_until = older.checkpoint.until
-        if not self.checkpoint.until:
-            self.checkpoint = counted[-1].checkpoint
+        if self.checkpoint.until:  # usage was counted meanwhile, so the history has to be written anew
+            self._history_until, self._unsaved = 0.0, True
+        else:
+            self._history_until, self.checkpoint = older.checkpoint.until, counted[-1].checkpoint
 
     def record(self, readings: Iterable[Reading], checkpoint: Checkpoint) -> None:
         for reading in readings:

@@ -17,6 +17,7 @@ from shim.simulate.pod_rows import as_csv
 from shim.simulate.runs import Setup, simulate_each
 from shim.simulate.scenario import load_scenario
 from shim.util.errors import UserError
+from tests.support.queues import config_map, document, queue, queued
 
 EXAMPLE = Path(__file__).parents[2] / "conf" / "examples" / "simulation"
 GPU_NODES = [manifests.gpu_class(), *(manifests.node(f"n{n}", cpu=32) for n in (1, 2))]
@@ -218,3 +219,12 @@ def test_a_kind_that_is_not_simulated_is_named(write):
 def test_files_without_a_node_get_a_warning(write):
     argv = [sys.executable, "-m", "shim", "simulate", "-f", write([manifests.pod("p")])]
     assert "the files hold no Node" in subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+
+
+def test_each_queue_s_usage_is_set_against_its_fair_share(simulate):
+    halflife = {"properties": {"fairshare.halflife": "24h"}}
+    queues = document(queue("a", guaranteed={"vcore": 6}), queue("b", guaranteed={"vcore": 2}), root=halflife)
+    pods = [queued(f"{name}-{n}", name, cpu=8) for name in "ab" for n in range(30)]
+    run = simulate([config_map(queues), manifests.node("n1", cpu=8), *pods], duration=3600, until=24 * 3600)
+    shares = [(each.fair_share.resource, each.fair_share.share, each.fair_share.usage) for each in run.queues]
+    assert shares == [("vcore", 0.75, 0.75), ("vcore", 0.25, 0.25)]

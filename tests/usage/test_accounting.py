@@ -208,3 +208,16 @@ def test_the_stored_format_of_version_1():
 def test_what_cannot_be_read_is_refused(content, cause):
     with pytest.raises(ValueError, match=cause):
         Archive(DAY).load(None, content)
+
+
+def test_what_is_loaded_late_is_stored_with_what_was_counted_meanwhile():
+    def counted(until):
+        kept = Archive(DAY)
+        kept.record([Reading("root.a", "ns", "ada", "app", until - 60, until, {"gpu": HOUR})], Checkpoint(until))
+        return kept, kept.next_write()
+
+    (_, stored), (late, _) = counted(START), counted(START + 60)
+    late.load(stored.content, None)
+    write, again = late.next_write(), Archive(DAY)
+    again.load(*((write.content, None) if write.is_history else (stored.content, write.content)))
+    assert items(again, START + 60)["root.a"]["usedHours"] == {"gpu": 2}

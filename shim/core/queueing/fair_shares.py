@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from shim.core.queueing.backlog import Backlog
-from shim.core.queueing.order import DEMAND, PRIORITY, SHARE, USAGE, basis, criteria
+from shim.core.queueing.order import DEMAND, PRIORITY, SHARE, USAGE, bases, criteria
 from shim.core.queueing.recent_usage import RecentUsage
 from shim.core.state.queues import Queue
 from shim.model.resources import Resources
@@ -37,7 +37,7 @@ def shares(root: Queue, usage: RecentUsage, cluster: Resources, *, with_idle: bo
             if ((amounts := usage.amounts(child)) and with_idle) or child.account.allocated or child.pending
         }
         resource = _contested(recent, cluster)
-        weights = {child: basis(child, resource, cluster) or 0 for child in recent}
+        weights = {child: bases(child, cluster).get(resource, 0) for child in recent}
         all_weights, all_used = sum(weights.values()), sum(each.get(resource, 0.0) for each in recent.values())
         for child, amounts in recent.items():
             fair = weights[child] / all_weights if all_weights else 1 / len(recent)
@@ -92,7 +92,7 @@ def _contested(recent: Mapping[Queue, Amounts], cluster: Resources) -> str:
     total = used or wanted
 
     def pressure(name: str) -> float:
-        whole = sum(basis(queue, name, cluster) or 0 for queue in recent)
+        whole = sum(bases(queue, cluster).get(name, 0) for queue in recent)
         return total[name] / whole if whole else 0.0
 
     return max(total, key=pressure, default="")

@@ -50,20 +50,19 @@ def criteria(parent: Queue, *, usage_first: bool) -> tuple[str, ...]:
 
 
 def dominant_share(amounts: Mapping[str, float], queue: Queue, cluster: Resources) -> float:
-    """The largest part that any of the amounts is of its `basis`."""
-    share = 0.0
+    """The largest part that any of the amounts is of its basis."""
+    share, wholes = 0.0, bases(queue, cluster)
     for name, amount in amounts.items():
-        whole = basis(queue, name, cluster)
+        whole = wholes.get(name)
         if whole is not None and (part := amount / whole if whole else 1.0) > share:
             share = part
     return share
 
 
-def basis(queue: Queue, resource: str, cluster: Resources) -> int | None:
-    """The queue's guarantee, or else the nearest max, or else the cluster's capacity."""
-    if resource in queue.guaranteed:
-        return queue.guaranteed[resource]
-    for above in queue.lineage:
-        if resource in above.account.max:
-            return above.account.max[resource]
-    return cluster.get(resource)
+def bases(queue: Queue, cluster: Resources) -> Resources:
+    """Of each resource: the queue's guarantee, or else the nearest max, or else the cluster's capacity."""
+    found = cluster
+    for above in reversed(queue.lineage):
+        if above.account.max:
+            found = {**found, **above.account.max}
+    return {**found, **queue.guaranteed} if queue.guaranteed else found

@@ -55,7 +55,9 @@ class RecentUsage:
         return leaf.properties.fair and self.halflife(leaf) > 0
 
     def update(self, app: Application) -> None:
-        now = self._timers.now
+        now, leaf = self._timers.now, self._averages.get((app.queue.path, ""))
+        if leaf and leaf.time == now and not app.queue.properties.fair:
+            return  # the queues above it were brought up to date with it
         for queue, user in self._holders(app):
             before = self._averages.get((queue.path, user))
             if before is None or before.time != now:
