@@ -115,6 +115,8 @@ class Cache:
                 self._usage = msgspec.json.encode(event.checkpoint)
             case inputs.Lost():
                 self._forget_sent(event.cause)
+            case inputs.OwnersMissing():
+                self.tasks.gangs.owners_missing(event.uids)
             case inputs.Led():
                 self.standing_by = False
                 self.tasks.adopt_nominations()

@@ -52,6 +52,12 @@ class UsageRestored(Input, tag="usageRestored"):
     checkpoint: Checkpoint
 
 
+class OwnersMissing(Input, tag="ownersMissing"):
+    """The watches have caught up since these pods were seen, so their Jobs are not merely late."""
+
+    uids: list[str]
+
+
 class Registered(Input, tag="registered"):
     registration: str
 

@@ -114,7 +114,7 @@ class Preempted(Outcome, tag="preempted"):
 Record = Header | Input | Outcome
 RECORDS = (
     *(Header, Configured, Seen, Afresh, Registering, Received),
-    *(inputs.Led, inputs.Registered, inputs.Lost, inputs.Sent, inputs.UsageRestored),
+    *(inputs.Led, inputs.Registered, inputs.Lost, inputs.Sent, inputs.UsageRestored, inputs.OwnersMissing),
     *(inputs.Settled, inputs.Bound, inputs.NotBound, inputs.VictimsStay),
     *(CoreStarted, CoreApplied, CoreRan, CoreAnswered),
     *(Moved, Decided, Preempted),

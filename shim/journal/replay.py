@@ -79,6 +79,7 @@ class Replay:
         if self._rerun and self._rerun.core:
             return self._rerun.cache, self._rerun.core
         rerun = Rerun(self._header.scheduler_name, self.now)
+        rerun.cache.tasks.gangs.awaits_owners = False  # no more objects will come
         # A pod is read in the light of the settings and of its priority class.
         objects = sorted(self._objects.values(), key=lambda seen: seen.kind == "Pod")
         for record in (*self._settings.values(), *objects):
@@ -113,6 +114,7 @@ class Replay:
             self._note("the core was remote, so its decisions are taken as recorded and only the cache is run again")
         if not header.after_inputs:
             self._rerun = Rerun(header.scheduler_name, header.time)
+            self._rerun.cache.tasks.gangs.awaits_owners = header.format > 1  # Format 1 has no Jobs.
         elif header.after_inputs != self._inputs:
             self._rerun = None
             self._note(f"what came before {path.name} is missing, so from there it is read but not run again")

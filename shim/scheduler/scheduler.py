@@ -25,6 +25,7 @@ from shim.model.meta import KubeObject
 from shim.scheduler.configuration import Configuration
 from shim.scheduler.last_good import LastGood
 from shim.scheduler.options import RunOptions
+from shim.scheduler.owners import look_for_owners
 from shim.usage.accountant import Accountant
 from shim.util import logs
 from si_proto.extensions_pb2 import Options
@@ -37,6 +38,7 @@ log = structlog.get_logger()
 FINISH_SECONDS = 20.0
 LAST_SAVE_SECONDS = 2.0
 NEW_API_SECONDS = 3.0
+OWNER_CHECK_SECONDS = 2.0
 
 
 class Scheduler:
@@ -105,6 +107,7 @@ class Scheduler:
             tasks.create_task(self._heartbeat.run())
             tasks.create_task(self.auditor.run(self._options.audit_interval))
             tasks.create_task(self._look_for_new_apis())
+            tasks.create_task(self._look_for_owners())
             await self._schedule()
 
     async def _look_for_new_apis(self) -> None:
@@ -113,6 +116,12 @@ class Scheduler:
             await asyncio.sleep(NEW_API_SECONDS)
             for name in self.dispatcher.cache.tasks.gangs.wanted_kinds():
                 self._informers[name].look_again()
+
+    async def _look_for_owners(self) -> None:
+        catch_ups = [self._informers[kind.name].catch_up for kind in (kinds.JOB, kinds.JOB_SET)]
+        while True:
+            await asyncio.sleep(OWNER_CHECK_SECONDS)
+            await look_for_owners(self.dispatcher.cache, catch_ups)
 
     async def _schedule(self) -> None:
         election = self.election

@@ -21,7 +21,7 @@ from si_proto.extensions_pb2 import GangProgress, GangReport
 
 # A controller makes a gang's pods in a burst. Until it has paused this long, pods that wait are not told why.
 SETTLE_SECONDS = 1.0
-OWNER_SECONDS = 10.0  # how long a pod waits for its Job to be seen
+OWNER_SECONDS = 10.0  # how long a pod waits for its Job before the watches are made to catch up
 RETRY_SECONDS = 900.0  # how long successes are remembered for a retry, once no pod of the gang is left
 
 ObjectKey = tuple[str, str]
@@ -56,6 +56,7 @@ class Gangs:
         self._ended: dict[str, tuple[_Record, str]] = {}  # by key: finished pods that still exist, with their UID
         self._readers: defaultdict[ObjectKey, dict[Task | _Record, None]] = defaultdict(dict)
         self._read_by: dict[Task | _Record, dict[ObjectKey, None]] = {}
+        self._overdue: dict[str, Task] = {}  # by UID: pods whose Job is still unseen after OWNER_SECONDS
         self._due: dict[_Record, None] = {}
         self._unsent: dict[_Record, None] = {}
 
@@ -94,7 +95,7 @@ class Gangs:
             record.explained = False
             self._shared.timers.set(record, SETTLE_SECONDS, partial(self._settle, record))
             if task.awaits_owner:
-                self._shared.timers.set((task,), OWNER_SECONDS, partial(self._stop_awaiting_owner, task))
+                self._shared.timers.set((task,), OWNER_SECONDS, partial(self._overdue.update, {task.uid: task}))
 
     def observe(self, task: Task) -> None:
         if task.gang and not (task.gone and task.uid not in task.gang.members):
@@ -108,6 +109,7 @@ class Gangs:
         record = self._records[task.gang.id]
         del record.tasks[task]
         self._shared.timers.cancel((task,))
+        self._overdue.pop(task.uid, None)
         if self._ended.get(task.name) != (record, task.uid) and task.uid in record.gang.members:
             record.gang.forget(task.uid)
         if not record.tasks:
@@ -139,6 +141,15 @@ class Gangs:
                 self._mark(reader)
             elif exists:  # The pods of a deleted Job stay in its gang until they are deleted too.
                 self._pods.reread(reader)
+
+    def overdue_pods(self) -> list[str]:
+        return list(self._overdue)
+
+    def owners_missing(self, uids: list[str]) -> None:
+        for uid in uids:
+            if task := self._overdue.pop(uid, None):
+                task.awaits_owner = False
+                self._pods.reread(task)
 
     def is_explained(self, gang: Gang) -> bool:
         return self._records[gang.id].explained
@@ -218,10 +229,6 @@ class Gangs:
         record.gang.settled = True
         if record.gang.holds != ("", frozenset()):
             self._mark(record)
-
-    def _stop_awaiting_owner(self, task: Task) -> None:
-        task.awaits_owner = False
-        self._pods.reread(task)
 
     def _depend(self, reader: Task | _Record, keys: dict[ObjectKey, None]) -> None:
         for key in self._read_by.pop(reader, ()):

@@ -9,6 +9,7 @@ from shim.dispatch.claims import patches
 from shim.kube import kinds
 from shim.model.devices import ClaimStatus, Consumer, DeviceGrant, ResourceClaim
 from shim.sandbox.manifests import node, pod
+from shim.scheduler.owners import look_for_owners
 from tests.support import pod_groups as make
 from tests.support.devices import claim, cluster, gpus
 from tests.support.gangs import Gang, finish, group, placed, reserved
@@ -202,7 +203,7 @@ def test_the_queue_is_ours_or_else_kueues_or_volcanos(manifests, expected):
     assert queue_of(rig, "g-0") == expected
 
 
-def test_the_pod_of_an_ordinary_job_waits_for_it_only_briefly():
+async def test_the_pod_of_an_ordinary_job_waits_for_it_only_briefly():
     rig, late, never = rig_with(cpu=8), make.job("late", 2), make.job("never", 2)
     rig.apply(make.in_job(late, "a"), make.in_job(never, "b"))
     assert not placed(rig, "")
@@ -210,7 +211,25 @@ def test_the_pod_of_an_ordinary_job_waits_for_it_only_briefly():
     rig.apply(late)
     assert (rig.node_of("a"), rig.task("a").facts.deadline, rig.node_of("b")) == ("n1", 1_800_000_060, None)
     rig.advance(OWNER_SECONDS)
+    await look_for_owners(rig.cache, [])
+    rig.settle()
     assert rig.node_of("b") == "n1"
+
+
+async def test_a_gang_does_not_start_in_part_however_long_the_watch_of_jobs_stalls():
+    rig, job, newer = rig_with(cpu=1), make.job("g", 2, annotations=GANG), make.job("newer", 1)
+    rig.apply(make.in_job(job, "g-0"), make.in_job(job, "g-1"))
+    rig.advance(100 * OWNER_SECONDS)
+    assert not placed(rig, "")
+
+    async def catch_up():
+        rig.apply(job, make.in_job(newer, "of-an-unseen-job"))
+        rig.advance(OWNER_SECONDS)
+
+    await look_for_owners(rig.cache, [catch_up])
+    rig.settle()
+    assert not placed(rig, "")
+    assert rig.cache.tasks.gangs.overdue_pods() == [rig.task("of-an-unseen-job").uid]
 
 
 def test_the_last_wave_of_a_job_is_as_small_as_its_remaining_completions():
