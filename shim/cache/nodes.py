@@ -12,7 +12,7 @@ from shim.cache.records import Shared
 from shim.cache.states import NODE, OPEN_STATES, NodeState
 from shim.kube.objects import Node
 from shim.model.resources import Resources, from_quantities
-from shim.model.selectors import Taint
+from shim.model.selectors import DRAINING_TAINT, Taint
 from shim.model.wire import write_resources
 from shim.util.backoff import Backoff
 from shim.util.text import shorten
@@ -74,9 +74,10 @@ class Nodes:
             return
         if record is None:
             record = self.by_name[name] = NodeRecord(name, facts, 0, Backoff(1.0, 60.0, facts.uid))
+        was_cordoned = record.facts.cordoned
         record.facts, record.changed_at, record.not_ready = facts, self._shared.next_sequence, _why_not_ready(node)
         if record.state in OPEN_STATES:
-            self._follow_standing(record)
+            self._follow_standing(record, was_cordoned=was_cordoned)
         self._touch(record)
 
     def accepted(self, name: str, sequence: int) -> None:
@@ -140,17 +141,17 @@ class Nodes:
             info.facts.taints.add(key=taint.key, value=taint.value, effect=taint.effect)
         return info
 
-    def _follow_standing(self, record: NodeRecord) -> None:
+    def _follow_standing(self, record: NodeRecord, *, was_cordoned: bool = False) -> None:
         """The state of an open node follows from its facts, so no order of events can lose a cordon."""
         facts, state = record.facts, record.state
-        if facts.cordoned:
+        if facts.cordoned or any(taint.key == DRAINING_TAINT for taint in facts.taints):
             if state != NodeState.DRAINING:
-                self._machine.fire(record, "DrainNode", "cordoned")
+                self._machine.fire(record, "DrainNode", "cordoned" if facts.cordoned else "tainted for removal")
         elif facts.ready != "True":
             if state != NodeState.NOT_READY:
                 self._machine.fire(record, "NodeNotReady", record.not_ready)
         elif state == NodeState.DRAINING:
-            self._machine.fire(record, "RestoreNode", "uncordoned")
+            self._machine.fire(record, "RestoreNode", "uncordoned" if was_cordoned else "its removal was given up")
         elif state != NodeState.HEALTHY:
             cause = "its pods and claims are counted" if state == NodeState.ACCEPTED else "its Ready condition is True"
             self._machine.fire(record, "NodeReady", cause)

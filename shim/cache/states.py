@@ -11,7 +11,7 @@ class NodeState(StrEnum):
     RECOVERING = "Recovering"  # sent closed; waiting, with a deadline, for the core's answer
     ACCEPTED = "Accepted"  # known to the core; closed until the pods and claims on it are counted
     HEALTHY = "Healthy"  # open
-    DRAINING = "Draining"  # cordoned, whether ready or not
+    DRAINING = "Draining"  # cordoned or tainted for removal, whether ready or not
     NOT_READY = "NotReady"  # its Ready condition is not True
     REJECTED = "Rejected"  # refused or not answered; retried with back-off
     REMOVED = "Removed"  # deleted, or replaced by a node of the same name

@@ -12,6 +12,7 @@ _INTEGER = re.compile(r"[-+]?\d{1,64}", re.ASCII)
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d*", re.ASCII)
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 BARRING_EFFECTS = ("NoSchedule", "NoExecute")
+DRAINING_TAINT = "ToBeDeletedByClusterAutoscaler"
 READINESS_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 

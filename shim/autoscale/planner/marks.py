@@ -1,4 +1,7 @@
-"""What a scale-down writes on a node. The note is all that is needed to undo the rest, also after a crash."""
+"""What a scale-down writes on a node. The note is all that is needed to undo the rest, also after a crash.
+
+It does not cordon, since an administrator's cordon on top of ours would write nothing, and be lifted with ours.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,16 +11,15 @@ import msgspec
 
 from shim.autoscale.objects import CloudNode
 from shim.model.meta import Slim
-from shim.model.selectors import Taint
+from shim.model.selectors import DRAINING_TAINT, Taint
 
 NOTE = "ykshim.io/scale-down"
-DRAINING_TAINT = "ToBeDeletedByClusterAutoscaler"
 UNNEEDED_TAINT = "DeletionCandidateOfClusterAutoscaler"
 
 
 class _Note(Slim, frozen=True):
     version: int
-    was_cordoned: bool
+    was_cordoned: bool = True  # only in version 1, whose removals cordoned the node
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Marks:
 
     @classmethod
     def draining(cls, node: CloudNode, since: float) -> Self:
-        note = msgspec.json.encode(_Note(1, _cordoned_by_others(node))).decode()
-        return cls(True, Taint(DRAINING_TAINT, str(int(since)), "NoSchedule"), note)
+        note = msgspec.json.encode(_Note(2)).decode()
+        return cls(_cordoned_by_others(node), Taint(DRAINING_TAINT, str(int(since)), "NoSchedule"), note)
 
     def patch(self, taints: Sequence[Mapping[str, object]]) -> dict[str, dict[str, object]]:
         """A merge patch for a Node that has these taints."""

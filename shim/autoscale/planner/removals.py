@@ -1,4 +1,4 @@
-"""Taking a node away: cordon it, evict its pods, and only then name it for deletion. Each round goes a step on."""
+"""Taking a node away: taint it, evict its pods, and only then name it for deletion. Each round goes a step on."""
 
 import math
 from collections import defaultdict
@@ -16,6 +16,7 @@ from shim.autoscale.planner.tracker import GroupTracker
 from shim.cache.cache import Cache
 from shim.cache.states import NodeState
 from shim.kube.objects import Pod
+from shim.model.selectors import DRAINING_TAINT
 
 log = structlog.get_logger()
 
@@ -59,7 +60,7 @@ class Removals:
             tracker.decide(f"began to drain the unneeded node {name}", now)
 
     async def advance(self, now: float) -> None:
-        """The caller has just caught up, so each cordon and every pod that slipped in before it can be seen."""
+        """The caller has just caught up, so each taint and every pod that slipped in before it can be seen."""
         drained: defaultdict[GroupTracker, list[str]] = defaultdict(list)
         for name, removal in list(self.ongoing.items()):
             try:
@@ -146,8 +147,8 @@ class Removals:
         tracker.update(now)
 
     def _objection(self, removal: Removal, node: CloudNode) -> str:
-        if not (node.spec.unschedulable and is_marked_draining(node)):
-            return "someone has uncordoned it"
+        if not (is_marked_draining(node) and any(taint.key == DRAINING_TAINT for taint in node.spec.taints)):
+            return f"someone has removed its taint {DRAINING_TAINT}"
         if is_protected(node):
             return "it is now annotated scale-down-disabled"
         for pod in safeguards.pods_to_evict(self._cache, node.metadata.name):

@@ -5,7 +5,7 @@ import json
 from typer.testing import CliRunner
 
 from shim.autoscale.mcm.view import LAST_DECISION
-from shim.autoscale.planner.marks import NOTE
+from shim.autoscale.planner.marks import DRAINING_TAINT, NOTE
 from shim.cli.main import app
 from shim.sandbox import manifests
 from tests.support.cluster import eventually, has_ended
@@ -164,10 +164,11 @@ def test_a_kill_between_any_two_writes_loses_and_repeats_nothing(sandbox, cluste
         eventually(lambda: cluster.node_of("big") and nodes_of(cluster, "web") == [node])
         cluster.delete("Pod", "big", grace_seconds=0)
 
-    def is_cordoned(node):
+    def is_draining(node):
         current = cluster.get("Node", node)
-        assert current["spec"].get("unschedulable", False) == (NOTE in current["metadata"].get("annotations", {}))
-        return current["spec"].get("unschedulable", False)
+        tainted = any(taint["key"] == DRAINING_TAINT for taint in current["spec"].get("taints", []))
+        assert tainted == (NOTE in current["metadata"].get("annotations", {}))
+        return tainted
 
     mcm.add_group("pool")
     create(cluster, manifests.node("other", cpu=1), manifests.pod("big", cpu=6))
@@ -178,13 +179,13 @@ def test_a_kill_between_any_two_writes_loses_and_repeats_nothing(sandbox, cluste
         _, node = names(cluster, "Node")
         cluster.create(replica_set("web", node))
         run_until(before="POST .*/eviction", meanwhile=end_the_big_pod)
-        assert (is_cordoned(node), replicas(cluster, "pool"), nodes_of(cluster, "web")) == (True, 1, [node])
+        assert (is_draining(node), replicas(cluster, "pool"), nodes_of(cluster, "web")) == (True, 1, [node])
         run_until(before="PATCH .*/machinedeployments/", in_body=b'"replicas"')
-        assert (is_cordoned(node), replicas(cluster, "pool"), node in nodes_of(cluster, "web")) == (True, 1, False)
+        assert (is_draining(node), replicas(cluster, "pool"), node in nodes_of(cluster, "web")) == (True, 1, False)
         run_until(lambda: not replicas(cluster, "pool"))
 
     scheduler = ykshim("--nodes=0:9:default.pool", *EAGER)
     wait_for_a_round(cluster, scheduler)
-    assert (is_cordoned(node), replicas(cluster, "pool")) == (True, 0)
+    assert (is_draining(node), replicas(cluster, "pool")) == (True, 0)
     mcm.settle()
     assert (names(cluster, "Node"), names(cluster, "Machine"), nodes_of(cluster, "web")) == (["other"], [], ["other"])

@@ -53,12 +53,12 @@ async def test_a_node_is_tainted_then_drained_and_only_then_named_for_deletion()
     await world.run(0, 599)
     assert (marks(world), list(world.report(pool).unneeded)) == ((False, [UNNEEDED_TAINT], False), [NODE])
     await world.run(1)
-    assert (marks(world), world.cache.nodes.by_name[NODE].state) == ((True, [DRAINING_TAINT], True), "Draining")
+    assert (marks(world), world.cache.nodes.by_name[NODE].state) == ((False, [DRAINING_TAINT], True), "Draining")
     await world.run(1, 60)
     assert (world.evictions, pool.writes, world.report(pool).draining) == (["p"], [], (NODE,))
     world.delete("Pod", "p")
     await world.run(1, 1)
-    assert (world.evictions, pool.writes, marks(world)[0]) == (["p", "daemon"], [NODE], True)
+    assert (world.evictions, pool.writes, marks(world)[1]) == (["p", "daemon"], [NODE], [DRAINING_TAINT])
 
 
 async def test_a_node_that_is_needed_for_a_moment_waits_again():
@@ -199,7 +199,7 @@ async def test_a_refused_eviction_restores_the_node_as_it_was_and_pauses_removal
     world.apply(tenant(), changed_node(world, unschedulable=cordoned, taints=[own]))
     world.unevictable.add("p")
     await world.run(0, 600, 1, 110)
-    assert marks(world) == (True, ["own", DRAINING_TAINT], True)
+    assert marks(world) == (cordoned, ["own", DRAINING_TAINT], True)
     await world.run(10)
     assert world.report(pool).last_decision == f"gave up removing node {NODE}: cannot evict pod default/p"
     assert (marks(world)[::2], world.get("Node", NODE)["spec"]["taints"][0]) == ((cordoned, False), own)
@@ -216,14 +216,29 @@ async def test_a_new_planner_restores_a_node_that_was_being_drained(cordoned):
     assert marks(world) == (cordoned, [], False)
 
 
-async def test_an_unreadable_note_lifts_no_cordon():
+async def test_a_cordon_given_during_a_removal_outlasts_it():
+    world, pool = one_node()
+    world.apply(tenant())
+    await world.run(0, 600, 1)
+    world.apply(changed_node(world, unschedulable=True))
+    pool.flags["rolling"] = True
+    await world.run(1, 1)
+    assert (marks(world), world.report(pool).failures) == ((True, [], False), 1)
+
+
+@pytest.mark.parametrize(
+    ("note", "stays"),
+    [('{"version":1,"wasCordoned":false}', False), ('{"version":1,"wasCordoned":true}', True), ("{", True)],
+)
+async def test_only_a_cordon_that_a_note_of_version_1_owns_up_to_is_lifted(note, stays):
     world, _ = one_node({"scale_down": False})
-    world.apply(changed_node(world, {NOTE: "{"}, unschedulable=True))
+    taint = {"key": DRAINING_TAINT, "value": "1", "effect": "NoSchedule"}
+    world.apply(changed_node(world, {NOTE: note}, unschedulable=True, taints=[taint]))
     await world.run()
-    assert marks(world) == (True, [], False)
+    assert marks(world) == (stays, [], False)
 
 
-@pytest.mark.parametrize("rounds", [(0, 599), (0, 600)], ids=["before the cordon", "before the deletion"])
+@pytest.mark.parametrize("rounds", [(0, 599), (0, 600)], ids=["before the taint", "before the deletion"])
 @pytest.mark.parametrize("change", ["pod", "annotation"])
 async def test_what_only_catching_up_shows_keeps_the_node(rounds, change):
     world, pool = one_node()
@@ -234,15 +249,15 @@ async def test_what_only_catching_up_shows_keeps_the_node(rounds, change):
     assert (pool.writes, world.evictions, marks(world)) == ([], [], (False, [], False))
 
 
-@pytest.mark.parametrize("setback", ["rollout", "uncordon", "write", "slow exit"])
+@pytest.mark.parametrize("setback", ["rollout", "untaint", "write", "slow exit"])
 async def test_a_removal_is_given_up(setback):
     world, pool = one_node()
     world.apply(tenant())
     await world.run(0, 600, 1)
     if setback == "rollout":
         pool.flags["rolling"] = True
-    elif setback == "uncordon":
-        world.apply(changed_node(world, unschedulable=False))
+    elif setback == "untaint":
+        world.apply(changed_node(world, taints=[]))
     elif setback == "write":
         pool.error = ScaleError("forbidden")
         world.delete("Pod", "p")
