@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 
-from shim.manifests.reading import Body, Manifest
+from shim.kube.workloads import Dependency, StartupPolicy
+from shim.manifests.reading import Body, Manifest, Milestone
 from shim.manifests.workloads import with_uid
 from shim.model.meta import KubeObject, Metadata, Slim
 
@@ -25,11 +27,12 @@ class _ReplicatedJob(Slim, frozen=True):
     name: str
     template: _Template
     replicas: _Count = 1
-    depends_on: tuple[Body, ...] = ()
+    depends_on: tuple[Dependency, ...] = ()
 
 
 class _JobSetSpec(Slim, frozen=True):
     replicated_jobs: tuple[_ReplicatedJob, ...]
+    startup_policy: StartupPolicy = StartupPolicy()
     suspend: bool = False
 
 
@@ -86,7 +89,7 @@ def parts(manifest: Manifest, manifests: list[Manifest]) -> list[Manifest]:
 
 
 def notes(manifest: Manifest) -> list[str]:
-    """Where its parts differ from what its controller would do."""
+    """Where a plan of its parts differs from what its controller would do."""
     if manifest.kind == "JobSet" and any(job.depends_on for job in manifest.decode(_JobSet).spec.replicated_jobs):
         return [f"JobSet {manifest.key} has dependsOn, and is taken to run all its Jobs at once"]
     return []
@@ -97,7 +100,12 @@ def _job_set(manifest: Manifest) -> Iterator[Manifest]:
     owner, exclusive = with_uid(manifest.kind, given.metadata), f"alpha.{_JOB_SET}exclusive-topology"
     if sum(part.replicas for part in given.spec.replicated_jobs) > MAX_PARTS:
         raise manifest.error(f"it makes more than the limit of {MAX_PARTS:,} Jobs")
+    in_order = given.spec.startup_policy.startup_policy_order == "InOrder"
+    previous: tuple[Dependency, ...] = ()
     for number, part in enumerate(given.spec.replicated_jobs):
+        awaits = tuple(Milestone(owner.uid, each.name, each.status) for each in part.depends_on + previous)
+        if in_order and part.replicas:
+            previous = (Dependency(part.name, "Ready"),)
         job = part.template
         try:
             pod = msgspec.convert(job.spec.get("template"), _Template)
@@ -111,7 +119,8 @@ def _job_set(manifest: Manifest) -> Iterator[Manifest]:
             if key := (owner.annotations | job.metadata.annotations).get(exclusive):
                 _keep_exclusive(manifest, template, key, _JOB_SET + "job-key")
             spec = {"completionMode": "Indexed", **job.spec, "suspend": given.spec.suspend, "template": template}
-            yield _part(manifest, owner, "Job", name, spec, job.metadata.labels | labels, job.metadata.annotations)
+            made = _part(manifest, owner, "Job", name, spec, job.metadata.labels | labels, job.metadata.annotations)
+            yield replace(made, awaits=awaits)
 
 
 def _leader_worker_set(manifest: Manifest) -> Iterator[Manifest]:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -43,12 +43,21 @@ _SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
+class Milestone(NamedTuple):
+    """All Jobs of one of a JobSet's replicated jobs have the status Ready or Complete."""
+
+    job_set: str  # its UID
+    replicated_job: str
+    status: str
+
+
 @dataclass(frozen=True)
 class Manifest:
     place: str  # the file, and the line where it is known
     kind: str
     body: Body
     whole: Metadata | None = None  # of the JobSet, LeaderWorkerSet or RayCluster that this is a part of
+    awaits: tuple[Milestone, ...] = ()  # before its JobSet makes it
 
     @property
     def name(self) -> str:

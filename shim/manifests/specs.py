@@ -1,5 +1,9 @@
 """The fields of users' manifests that matter before the API server and the controllers have done their work."""
 
+from typing import Annotated
+
+import msgspec
+
 from shim.kube.objects import Container, PodSpec, PodStatus, Quantities, Requirements
 from shim.model.meta import Int32, Int64, KubeObject, Slim
 from shim.model.rules import HostPort
@@ -126,3 +130,15 @@ class QuotaStatus(Slim, frozen=True):
 class ResourceQuota(KubeObject, frozen=True):
     spec: QuotaSpec = QuotaSpec()
     status: QuotaStatus = QuotaStatus()
+
+
+_Percentage = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,3}%\Z")]
+
+
+class BudgetLimits(Slim, frozen=True):
+    min_available: Int32 | _Percentage | None = None
+    max_unavailable: Int32 | _Percentage | None = None
+
+
+class GivenBudget(KubeObject, frozen=True):
+    spec: BudgetLimits = BudgetLimits()

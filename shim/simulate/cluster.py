@@ -16,6 +16,7 @@ from shim.core.machine import Core
 from shim.kube.objects import Pod
 from shim.model.devices import Allocation, ClaimStatus, Consumer, DeviceGrant, ResourceClaim
 from shim.model.meta import KubeObject, Metadata
+from shim.simulate.budgets import Budgets
 from si_proto import sync_pb2
 from si_proto.extensions_pb2 import Options
 
@@ -36,12 +37,20 @@ class Cluster:
     """It is the cache's `Actions`. They are put off until the cache has finished what it was doing."""
 
     def __init__(
-        self, scheduler_name: str, settings: Settings, options: Options, now: float, observer: Observer
+        self,
+        scheduler_name: str,
+        settings: Settings,
+        options: Options,
+        now: float,
+        observer: Observer,
+        budgets: Budgets,
     ) -> None:
-        self.now, self._observer = now, observer
+        self.now, self._observer, self._budgets = now, observer, budgets
         self._writes: deque[Callable[[], None]] = deque()
         self._changed = True
-        self.taps: list[Callable[[str, str, KubeObject | None], None]] = []  # they see what the cache sees
+        self.taps: list[Callable[[str, str, KubeObject | None], None]] = [
+            budgets.watched
+        ]  # they see what the cache sees
         self.cache = Cache(scheduler_name, self, self._note_change, lambda: self.now)
         self.cache.tasks.gangs.awaits_owners = False  # A dump may hold pods without their Jobs.
         self.cache.configure(settings)
@@ -82,6 +91,8 @@ class Cluster:
         while busy or self._changed or self._writes:
             while self._writes:
                 self._writes.popleft()()
+            for budget in self._budgets.changed():
+                self.put("PodDisruptionBudget", budget)
             # As in the live scheduler, each side works only when it has news or a deadline.
             if self._changed or self.cache.idle_time() == 0:
                 self._changed = False

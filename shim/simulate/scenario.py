@@ -17,7 +17,7 @@ from shim.kube.objects import Condition, ConfigMap
 from shim.manifests import operators, reading, workloads
 from shim.manifests.defaults import Surroundings
 from shim.manifests.reading import Manifest
-from shim.manifests.specs import GivenVolumeClaim
+from shim.manifests.specs import BudgetLimits, GivenBudget, GivenVolumeClaim
 from shim.manifests.workloads import Workload, with_uid
 from shim.model import yamltext
 from shim.model.devices import ResourceSlice
@@ -29,6 +29,7 @@ from shim.util.text import shorten
 ARRIVAL = "ykshim.io/arrival"
 DURATION = "ykshim.io/duration"
 MAX_PODS = 200_000
+_BUDGET = "PodDisruptionBudget"
 
 
 class _Times(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,6 +58,9 @@ class Scenario:
     settings: Settings  # from the scheduler's ConfigMaps, where the manifests have them
     warnings: list[str]
 
+    def budget_limits(self) -> dict[str, BudgetLimits]:
+        return {each.key: each.decode(GivenBudget).spec for each in self.manifests if each.kind == _BUDGET}
+
 
 def load_scenario(files: Sequence[Path], times_file: Path | None, default_duration: float | None) -> Scenario:
     """Raises UserError. An object that cannot be read is left out, with a warning."""
@@ -69,7 +73,6 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
     sound: list[Manifest] = []
     for each in manifests:
         _tolerating(warnings, partial(_read_with_parts, each, manifests, surroundings, found, sound))
-    warnings += [note for each in sound for note in operators.notes(each)]
     objects = [(each.kind, _stored(each, surroundings)) for each in sound if each.kind in KINDS and each.kind != "Pod"]
     timed = [_timed(workload, times, default_duration) for workload in workloads.without_owners(found)]
     timed = [each for each in timed if _tolerating(warnings, partial(each.workload.replica, 0, surroundings))]
@@ -132,6 +135,8 @@ def _read(manifest: Manifest, surroundings: Surroundings, found: list[Workload])
         manifest.decode(ConfigMap)
     elif manifest.kind in KINDS and manifest.kind != "Pod":
         manifest.decode(KINDS[manifest.kind])
+    if manifest.kind == _BUDGET:
+        manifest.decode(GivenBudget)
     if manifest.kind in workloads.KINDS:
         found.append(workloads.workload(manifest))
 

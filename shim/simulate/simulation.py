@@ -17,7 +17,9 @@ from shim.model.devices import Allocation, ResourceSlice
 from shim.model.meta import KubeObject
 from shim.model.resources import from_quantities
 from shim.model.scaling import plugin_gpus
+from shim.simulate.budgets import Budgets
 from shim.simulate.cluster import Cluster
+from shim.simulate.job_sets import JobSets
 from shim.simulate.pod_rows import PodRow
 from shim.simulate.results import Run, Unplaced
 from shim.simulate.scenario import Scenario, Timed
@@ -37,6 +39,8 @@ OTHER_SCHEDULERS, NO_QUEUE = "(other schedulers)", "(rejected)"
 class _Owner:
     timed: Timed
     made: int = 0
+    running: int = 0
+    succeeded: int = 0
     to_come: int = 0  # pods that will be made as others finish
     pods: dict[str, None] = field(default_factory=dict)  # the UIDs of those that exist
 
@@ -55,10 +59,11 @@ class Simulation:
     ) -> None:
         self._name, self._scenario, self._scheduler_name = name, scenario, scheduler_name
         self.rows: list[PodRow] = []
-        self.cluster = Cluster(scheduler_name, settings, options, EPOCH, self)
+        self.cluster = Cluster(scheduler_name, settings, options, EPOCH, self, Budgets(scenario.budget_limits()))
         self.cluster.cache.shared.observers.clear()  # nobody reads the history of transitions
         self.agenda = Timers(EPOCH)
         self._tally = Tally()
+        self._job_sets = JobSets(each.workload for each in scenario.workloads)
         self._lives: dict[str, _Life] = {}
         self._found_running: list[Task] = []
         self._refusals: dict[str, list[str]] = {}
@@ -74,7 +79,8 @@ class Simulation:
         for kind, current in self._scenario.objects:
             self.add(kind, current)
         for number, timed in enumerate(self._scenario.workloads):
-            self.agenda.set(number, timed.arrival, partial(self._arrive, _Owner(timed)))
+            arrive = partial(self._arrive, _Owner(timed))
+            self.agenda.set(number, timed.arrival, partial(self._job_sets.when_due, timed.workload, arrive))
         moment: float | None = EPOCH
         while moment is not None and (until is None or moment <= EPOCH + until):
             cluster.now = moment
@@ -159,6 +165,7 @@ class Simulation:
             self._create(owner)
         if owner.pods and workload.active_deadline_seconds > 0:
             self.agenda.set(workload.metadata.uid, workload.active_deadline_seconds, partial(self._fail_job, owner))
+        self._job_sets.report(workload, owner.running, owner.succeeded)
 
     def _fail_job(self, owner: _Owner) -> None:
         for uid in list(owner.pods):
@@ -213,6 +220,8 @@ class Simulation:
             self.agenda.set(task.uid, limit, partial(self._finish, task, "deadline"))
         elif timed.duration is not None:
             self.agenda.set(task.uid, timed.duration, partial(self._finish, task, "finished"))
+        life.owner.running += 1
+        self._job_sets.report(timed.workload, life.owner.running, life.owner.succeeded)
 
     def _count_pod(self, task: Task, row: PodRow) -> None:
         """Once for each pod: when it starts, or when it is clear that it never will."""
@@ -222,6 +231,8 @@ class Simulation:
 
     def _finish(self, task: Task, outcome: str) -> None:
         owner = self._end(task, outcome).owner
+        owner.succeeded += outcome == "finished"
+        self._job_sets.report(owner.timed.workload, owner.running, owner.succeeded)
         if owner.to_come:
             owner.to_come -= 1
             self._create(owner)
@@ -238,6 +249,7 @@ class Simulation:
             self._count_pod(task, row)
             self._note_refusal(task)
         else:
+            life.owner.running -= 1
             self._tally.use(row.queue, task.facts.size, -1)
             self._tally.gpus.give_back(task.node, task.uid)
         row.ended, row.outcome = self._seconds, outcome
@@ -263,6 +275,11 @@ class Simulation:
                 self._count_pod(task, row)
                 self._tally.count(row.queue, "waiting")
                 self._note_refusal(task)
+        for workload, awaited in self._job_sets.unmade():
+            reason = f"its Job is not made until the replicated job {awaited.replicated_job} is {awaited.status}"
+            pods = [f"{workload.metadata.key}-{index}" for index in range(workload.replicas)]
+            if pods:
+                self._refusals.setdefault(reason, []).extend(pods)
         commonest = sorted(self._refusals.items(), key=lambda item: -len(item[1]))[:MAX_UNPLACED]
         unplaced = [Unplaced(pods[0], len(pods), reason) for reason, pods in commonest]
         tally = self._tally
