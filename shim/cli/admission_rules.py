@@ -1,6 +1,7 @@
 """The ResourceQuotas, LimitRanges and RuntimeClasses of a plan. The scheduler watches none, so the user reads them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from http import HTTPStatus
 
 import msgspec
@@ -44,9 +45,6 @@ def with_admission_rules(
             unread.setdefault(cause, []).append(about)
     # One that is given replaces the cluster's, and takes over what that has in use.
     statuses = {(each.kind, each.key): {"status": each.body.get("status")} for each in live}
-    kept = [
-        Manifest(each.place, each.kind, each.body | statuses.get((each.kind, each.key), {}), each.whole)
-        for each in manifests
-    ]
+    kept = [replace(each, body=each.body | statuses.get((each.kind, each.key), {})) for each in manifests]
     notes = [f"the answer ignores {' and '.join(abouts)}: {cause}" for cause, abouts in unread.items()]
     return kept + [each for each in live if (each.kind, each.key) not in given], notes

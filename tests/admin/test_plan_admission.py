@@ -49,6 +49,7 @@ def in_class(operator):
 GPUS = thing("ResourceClaimTemplate", "gpus", spec={"spec": gpu_claim("gpus", 2)["spec"]})
 WITH_GPUS = job(resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": "gpus"}])
 SCRATCH = {"volumeClaimTemplate": {"spec": {"resources": {"requests": {"storage": "2Gi"}}}}}
+JOB_SET = thing("JobSet", "s", spec={"replicatedJobs": [{"name": "w", "replicas": 2, "template": job()}]})
 KATA = thing("RuntimeClass", "kata", overhead={"podFixed": {"cpu": 6}})
 
 
@@ -119,6 +120,7 @@ async def cluster(tmp_path):
     ("live", "given", "code", "words"),
     [
         ({}, [job()], 0, "all 3 pods would start"),
+        ({"resourcequotas": [quota({"pods": 5})]}, [JOB_SET], 1, "1 of 6 pods would not start"),
         ({"resourcequotas": [quota({"cpu": 4}, {"cpu": 2})]}, [job()], 1, "1 of 3 pods would not start"),
         ({"resourcequotas": [quota({"cpu": 9}, {"cpu": 2})]}, [job(), quota({"cpu": 3})], 1, "2 of 3 pods would not"),
         ({"limitranges": [limit_range(default={"cpu": 9})]}, [job({})], 1, "2 of 3 pods would not start"),

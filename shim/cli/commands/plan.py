@@ -52,7 +52,7 @@ def plan(
     except UserError as error:
         complain(str(error))
         raise typer.Exit(EXIT_ERROR) from None
-    answer["notes"] += notes
+    answer["notes"] += [note for note in notes if note not in answer["notes"]]
     print_result(answer, output, render)
     raise typer.Exit(0 if answer["yes"] else EXIT_NO)
 
@@ -75,7 +75,8 @@ def _read_manifests(client: Client, files: list[str], namespace: str) -> tuple[l
             each.decode(model)
     cluster = client.api_server if files else None
     wanted, unread = with_admission_rules(wanted, cluster.get if cluster else None)
-    return [{**each.body, "kind": each.kind} for each in wanted], notes + unread
+    # The scheduler makes the parts of a JobSet and its like again.
+    return [{**each.body, "kind": each.kind} for each in wanted if each.whole is None], notes + unread
 
 
 def read_queues(path: Path) -> str:
