@@ -67,6 +67,8 @@ class Placeholders:
 
     def differences(self, node: str) -> tuple[list[Pod], list[Placeholder]]:
         """The pods to delete, and the placeholders that lack a pod."""
+        if node not in self._wanted and node not in self._pods:  # as for nearly every binding
+            return [], []
         missing, surplus = Counter(self._wanted.get(node)), []
         for pod in self._pods.get(node, {}).values():
             placeholder = Placeholder(

@@ -21,11 +21,19 @@ from shim.model.resources import PODS, Resources, add_into, from_nanos
 _Nanos = dict[str, int]
 
 
+class _Container(msgspec.Struct, array_like=True, gc=False):
+    """Without its image or claims, which would keep equal pods from sharing a size."""
+
+    name: str
+    requests: Quantities
+    is_sidecar: bool
+
+
 class _Demands(msgspec.Struct, array_like=True, gc=False):
     """All that a size depends on."""
 
-    containers: tuple[Container, ...]
-    init_containers: tuple[Container, ...]
+    containers: tuple[_Container, ...]
+    init_containers: tuple[_Container, ...]
     pod_requests: Quantities
     overhead: Quantities
     statuses: tuple[ContainerStatus, ...]
@@ -44,8 +52,8 @@ def pod_size(pod: Pod, *, as_allocated: bool = False) -> Resources:
     spec, status = pod.spec, pod.status
     resize = pod.condition("PodResizePending") if status.conditions else None
     demands = (
-        spec.containers,
-        spec.init_containers,
+        [(each.name, each.resources.requests, False) for each in spec.containers],
+        [(each.name, each.resources.requests, is_sidecar(each)) for each in spec.init_containers],
         spec.resources.requests,
         spec.overhead,
         status.container_statuses + status.init_container_statuses,
@@ -100,14 +108,14 @@ def _size(encoded: bytes) -> Resources:
 def _containers_size(pod: _Demands) -> _Nanos:
     statuses, extras = {status.name: status for status in pod.statuses}, _taken_by_devices(pod)
 
-    def wanted(container: Container) -> Quantities:
-        return {} if pod.resize_infeasible else container.resources.requests
+    def wanted(container: _Container) -> Quantities:
+        return {} if pod.resize_infeasible else container.requests
 
-    def allocated(container: Container) -> Quantities:
+    def allocated(container: _Container) -> Quantities:
         status = statuses.get(container.name)
         return (status and status.allocated_resources) or wanted(container)
 
-    def actual(container: Container) -> Quantities:
+    def actual(container: _Container) -> Quantities:
         status = statuses.get(container.name)
         return (status and status.resources and status.resources.requests) or allocated(container)
 
@@ -116,11 +124,11 @@ def _containers_size(pod: _Demands) -> _Nanos:
     return _largest(_peak(pod, wanted, extras), _peak(pod, allocated, extras), _peak(pod, actual, {}))
 
 
-def _peak(pod: _Demands, requests: Callable[[Container], Quantities], extras: _Nanos) -> _Nanos:
+def _peak(pod: _Demands, requests: Callable[[_Container], Quantities], extras: _Nanos) -> _Nanos:
     """The most that runs at once: sidecars stay, while other init containers run one by one."""
     running = dict(extras)
     peak: _Nanos = {}
-    lifetimes = [(each, is_sidecar(each)) for each in pod.init_containers] + [(each, True) for each in pod.containers]
+    lifetimes = [(each, each.is_sidecar) for each in pod.init_containers] + [(each, True) for each in pod.containers]
     for container, stays in lifetimes:
         together = running if stays else dict(running)
         add_into(together, _exact(requests(container)))

@@ -1,6 +1,7 @@
 """Requests to the API server: plain paths in, raw bytes out."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -10,6 +11,7 @@ from typing import Literal, Self
 import aiohttp
 import msgspec
 from multidict import CIMultiDict
+from yarl import URL
 
 from shim import __version__
 from shim.kube.credentials import CredentialCache, Credentials, load_credentials
@@ -35,6 +37,8 @@ _PATCH_TYPES: dict[PatchKind, str] = {
 # Compression would cost both ends more CPU time than it saves on a cluster's network.
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _HEADERS = (("Accept-Encoding", "identity"), ("User-Agent", f"ykshim/{__version__}"))
+# Most paths have nothing to quote or normalise, and trying would be a tenth of the cost of a request.
+_PLAIN_PATH = re.compile(r"(/[a-z0-9][-.a-z0-9]*)+(\?timeout=[0-9]+ms)?")
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 
@@ -175,10 +179,12 @@ class KubeClient:
         """A successful response, with its body still to be read."""
         credentials = await self._credentials.current()
         response = await self._send(credentials, method, path, body, content_type)
+        if response.ok:
+            return response
         if response.status == HTTPStatus.UNAUTHORIZED:
             response.release()
             response = await self._send(await self._credentials.replace(credentials), method, path, body, content_type)
-        if response.status >= HTTPStatus.BAD_REQUEST:
+        if not response.ok:
             raise refusal(await response.read(), response.status, response.headers.get("Retry-After"))
         return response
 
@@ -189,7 +195,8 @@ class KubeClient:
             await self._follow(credentials)
         accept = content_type if method == "GET" else _JSON
         headers = CIMultiDict((*_HEADERS, *credentials.headers, ("Accept", accept), ("Content-Type", content_type)))
-        return await self._transport.send(method, self.server + path, headers, body)
+        url = URL(self.server + path, encoded=bool(_PLAIN_PATH.fullmatch(path)))
+        return await self._transport.send(method, url, headers, body)
 
     async def _follow(self, credentials: Credentials) -> None:
         """New certificates need new connections. The old ones finish their requests and last until the next change."""

@@ -95,7 +95,7 @@ class Transport(RESTClientObject):  # type: ignore[misc]
             self.ssl_context.wrap_bio = lambda *bios, **options: wrap(*bios, **options | {"server_hostname": name})
 
     async def send(
-        self, method: str, url: str, headers: CIMultiDict[str], body: bytes | None
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None
     ) -> aiohttp.ClientResponse:
         """Unlike the package's `request`, it takes a body that is already encoded."""
         name = self.configuration.tls_server_name

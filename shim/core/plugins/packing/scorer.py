@@ -57,12 +57,14 @@ class Scorer:
         else:
             size = [ask.resources.get(name, 0) for name in self.measure.resources]
             known = self._losses.setdefault((requests, *own, *size), {})
-        listed = states.tolist()
-        samples = dict(zip(listed, indexes.tolist(), strict=True))
+        distinct, alike = _group(states)
+        samples = dict(zip(states[distinct].tolist(), indexes[distinct].tolist(), strict=True))
         if new := {state: index for state, index in samples.items() if state not in known}:
             known.update(zip(new, self._compute(ask, requests, np.array([*new.values()])).tolist(), strict=True))
             self._loss_count += len(new)
-        return np.fromiter(map(known.__getitem__, listed), np.float64, len(listed))
+        losses = np.empty(len(states))
+        losses[distinct] = [known[state] for state in samples]
+        return losses[alike]
 
     def node_states(self, indexes: Indexes) -> NodeStates:
         self._follow()
@@ -111,3 +113,11 @@ class Scorer:
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
+
+
+def _group(states: Indexes) -> tuple[Indexes, Indexes]:
+    """One position for each state, and for every position the one of its state. `np.unique` would sort them."""
+    positions, position_of = np.arange(len(states)), np.empty(states.max(initial=0) + 1, np.intp)
+    position_of[states] = positions
+    alike = position_of[states]
+    return (alike == positions).nonzero()[0], alike
