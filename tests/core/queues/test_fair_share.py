@@ -85,8 +85,9 @@ def test_with_a_halflife_usage_follows_the_guarantees(large, little):
 
 
 @pytest.mark.parametrize("large", [whole, mixed])
-def test_a_stream_of_small_jobs_does_not_starve_another_queue(large):
-    assert 0.45 <= shares(document(queue("a"), queue("b")), {"a": (large, 6), "b": (small, 2)})["a"] <= 0.55
+@pytest.mark.parametrize("queues", [document(queue("a"), queue("b")), pair(4, 4)], ids=["plain", "guaranteed"])
+def test_a_stream_of_small_jobs_does_not_starve_another_queue(queues, large):
+    assert 0.45 <= shares(queues, {"a": (large, 6), "b": (small, 2)})["a"] <= 0.55
 
 
 def test_a_halflife_that_every_sibling_sets_holds_among_them():

@@ -47,7 +47,8 @@ def check_step(history):
     for name in history.pods.keys() - placed:
         app = rig.core.partition.apps.active[rig.task(name).app.name]
         held_back = app.queue.path == "root.c" and app.id not in running and 0 < most_apps <= len(running)
-        held_back = held_back or "is reserved for an earlier job" in rig.reason(name)
+        promising = [account for account in app.accounts if "vcore" in account.promised]
+        held_back |= any(rig.task(name).facts.size["vcore"] > each.unpromised("vcore") for each in promising)
         assert held_back or app.queue.draining or exceeds(history, name, used + charges(history, name))
         assert rig.task(name).refusal.reason == "SchedulingSkipped"
 

@@ -151,6 +151,11 @@ class Guarantee(Policy):
             self.grounds = f"it has a higher priority in queue {leaf.path}"
         return True
 
+    def _may_borrow(self, reservation: Reservation) -> bool:
+        """What is reserved for a job is as safe as the job would be once it runs."""
+        app = reservation.app
+        return super()._may_borrow(reservation) and not (app and self._rules.shielded(app.queue, reservation.priority))
+
     def _objection_beyond_its_queue(self) -> str:
         leaf, entitlement = self.app.queue, self._rules.entitlement
         if not entitlement:

@@ -102,6 +102,16 @@ class VictimRules:
         sides = (self._protectors(leaf, priority) for leaf in leaves_in_use(self.fence))
         return any(not isinstance(side, str) for side in sides)
 
+    def shielded(self, leaf: Queue, priority: int) -> bool:
+        """Whether a job of another queue is out of reach, whatever its queue uses."""
+        if leaf is self._leaf:
+            return False
+        ours = priority_through(side_of(self._leaf, leaf), self._priority)
+        return (
+            leaf.properties.preemption_policy == "disabled"
+            or priority_through(side_of(leaf, self._leaf), priority) > ours
+        )
+
     def _protectors(self, leaf: Queue, priority: int) -> Side | str:
         if leaf not in self._standings:
             self._standings[leaf] = self._weigh(leaf)
