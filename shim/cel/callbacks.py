@@ -1,5 +1,6 @@
 """Kubernetes' functions that the CEL library lacks: quantities, versions, IP addresses and regular expressions."""
 
+import math
 import re
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface, ip_address, ip_interface
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from shim.cel import tree
 from shim.cel.messages import CIDR, IP, Quantity, Semver
 from shim.cel.values import Version, normalize
-from shim.model.quantity import INT64_MAX, NANO, nanos
+from shim.model.quantity import INT64_MAX, NANO, is_spelled_whole, nanos
 from shim.util.regex import compile_regex
 
 # The library dispatches on "a message", whatever its type, so a function that takes one checks it with `text_of`.
@@ -42,8 +43,8 @@ def succeeds(parse: Callable[..., object]) -> Callable[..., bool]:
     return attempt
 
 
-def quantity_message(amount_nanos: int) -> Any:
-    return Quantity(text=str(amount_nanos))
+def quantity_message(amount_nanos: int, spelled_whole: bool = True) -> Any:
+    return Quantity(text=str(amount_nanos), spelling=0.0 if spelled_whole else -0.0)
 
 
 def semver_message(version: Version) -> Any:
@@ -73,26 +74,44 @@ def _sign(number: int) -> int:
     return (number > 0) - (number < 0)
 
 
+def _parse_quantity(text: str) -> Any:
+    return quantity_message(nanos(text), is_spelled_whole(text))
+
+
+def _is_integer(quantity: Any) -> bool:
+    return -INT64_MAX - 1 <= _amount(quantity) // NANO <= INT64_MAX and math.copysign(1, quantity.spelling) > 0
+
+
 def _as_integer(quantity: Any) -> int:
-    units, rest = divmod(_amount(quantity), NANO)
-    if rest or not -INT64_MAX - 1 <= units <= INT64_MAX:
-        raise ValueError("asInteger() needs a whole quantity that fits an int")
-    return units
+    if not _is_integer(quantity):
+        raise ValueError("asInteger() needs a quantity for which isInteger() is true")
+    return _amount(quantity) // NANO
+
+
+def _add(left: Any, right: Any, times: int = 1) -> Any:
+    """The sum is an integer to Kubernetes only if its terms are, zeros apart."""
+    right = quantity_message(right * NANO) if isinstance(right, int) else right
+    terms = [each for each in (left, right) if _amount(each)] or [left]
+    return quantity_message(_amount(left) + times * _amount(right), all(map(_is_integer, terms)))
+
+
+def _subtract(left: Any, right: Any) -> Any:
+    return _add(left, right, -1)
 
 
 _QUANTITY, _SEMVER = Quantity.DESCRIPTOR.full_name, Semver.DESCRIPTOR.full_name
 
 QUANTITY_CALLBACKS = [
-    Callback("quantity", ("string",), _QUANTITY, lambda text: quantity_message(nanos(text))),
+    Callback("quantity", ("string",), _QUANTITY, _parse_quantity),
     Callback("isQuantity", ("string",), "bool", succeeds(nanos)),
     Callback("sign", (MESSAGE,), "int", lambda quantity: _sign(_amount(quantity))),
-    Callback(".isInteger", (MESSAGE,), "bool", succeeds(_as_integer)),
+    Callback(".isInteger", (MESSAGE,), "bool", _is_integer),
     Callback(".asInteger", (MESSAGE,), "int", _as_integer),
     Callback(".asApproximateFloat", (MESSAGE,), "double", lambda quantity: _amount(quantity) / NANO),
-    Callback(".add", (MESSAGE, MESSAGE), _QUANTITY, lambda a, b: quantity_message(_amount(a) + _amount(b))),
-    Callback(".add", (MESSAGE, "int"), _QUANTITY, lambda a, units: quantity_message(_amount(a) + units * NANO)),
-    Callback(".sub", (MESSAGE, MESSAGE), _QUANTITY, lambda a, b: quantity_message(_amount(a) - _amount(b))),
-    Callback(".sub", (MESSAGE, "int"), _QUANTITY, lambda a, units: quantity_message(_amount(a) - units * NANO)),
+    Callback(".add", (MESSAGE, MESSAGE), _QUANTITY, _add),
+    Callback(".add", (MESSAGE, "int"), _QUANTITY, _add),
+    Callback(".sub", (MESSAGE, MESSAGE), _QUANTITY, _subtract),
+    Callback(".sub", (MESSAGE, "int"), _QUANTITY, _subtract),
     Callback("semver", ("string",), _SEMVER, _parse_semver),
     Callback("semver", ("string", "bool"), _SEMVER, _parse_semver),
     Callback("isSemver", ("string",), "bool", succeeds(_parse_semver)),

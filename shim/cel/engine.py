@@ -1,9 +1,9 @@
 """Compiles and runs expressions with the CEL library. Importing this module loads the library."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 from cel_expr_python import cel
 from google.protobuf.message import DecodeError
@@ -157,15 +157,14 @@ _ENVIRONMENT = _environment(_PATTERNS)
 _REWRITER = Rewriter(_parse)
 
 
-_Value = TypeVar("_Value")
-
-
 def device_input(device: DeviceView) -> dict[str, Any]:
+    spellings = device.not_spelled_whole
+    capacity = {name: quantity_message(amount, name not in spellings) for name, amount in device.capacity.items()}
     return {
         "driver": device.driver,
         "allowMultipleAllocations": device.allow_multiple_allocations,
-        ATTRIBUTES: _by_domain(device.attributes, device.driver, _attribute),
-        CAPACITY: _by_domain(device.capacity, device.driver, quantity_message),
+        ATTRIBUTES: _by_domain({name: _attribute(value) for name, value in device.attributes.items()}, device.driver),
+        CAPACITY: _by_domain(capacity, device.driver),
     }
 
 
@@ -182,14 +181,14 @@ def measure(value: Any) -> Size:
     return Size(len(value.text))
 
 
-def _by_domain(values: Mapping[str, _Value], driver: str, convert: Callable[[_Value], object]) -> dict[str, Any]:
+def _by_domain(values: Mapping[str, object], driver: str) -> dict[str, Any]:
     domains: dict[str, dict[str, object]] = {}
     for qualified, value in values.items():
         domain, name = qualified.split("/", 1) if "/" in qualified else (driver, qualified)
         # Should a device spell one name both ways, the qualified spelling wins.
         if name == qualified and f"{driver}/{name}" in values:
             continue
-        domains.setdefault(domain, {})[name] = convert(value)
+        domains.setdefault(domain, {})[name] = value
     return domains
 
 

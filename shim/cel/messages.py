@@ -51,4 +51,6 @@ Packed = message_classes("syntax", _SYNTAX, POOL)["Packed"]
 # The library has no opaque types, so each of ours is a message of canonical text, which == then compares by value.
 _TYPES = ("Quantity", "Semver", "IP", "CIDR", "URL", "Format")
 _VALUES = {name: [("text", 1, "string")] for name in _TYPES}
+# A zero whose sign says how the quantity was spelled. The two zeros are equal, so == does not see the difference.
+_VALUES["Quantity"].append(("spelling", 2, "double"))
 Quantity, Semver, IP, CIDR, URL, Format = message_classes("kubernetes", _VALUES, POOL).values()

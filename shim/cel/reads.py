@@ -12,6 +12,11 @@ CAPACITY = "capacity"
 _SCALAR_FIELDS = ("driver", "allowMultipleAllocations")
 _TYPE_NAMES = "bool bytes double google int list map null_type optional_type string type uint".split()  # noqa: SIM905
 _LOOKUPS = (tree.SELECT, tree.INDEX, tree.OPTIONAL_SELECT, tree.OPTIONAL_INDEX, tree.HAS)
+_OWN_TYPES = ("Semver", "Quantity", "IP", "CIDR", "URL")
+_MAY_GIVE_OWN_TYPE = (
+    *(tree.SELECT, tree.INDEX, tree.CONDITIONAL, ".value", ".orValue"),
+    *("semver", "quantity", ".add", ".sub", "ip", ".ip", "cidr", ".masked", "url"),
+)
 
 # The keys that lead from `device` to a value: at most a field, a domain and a name.
 _Path = tuple[str, ...]
@@ -80,6 +85,8 @@ class _Resolver:
                 return self._equals_constant(left, right, scope), None
             case Call(tree.EQUALS | tree.NOT_EQUALS as function, (Constant("string") as left, right)):
                 return call(function, left, self._compared(right, (left,), scope)), None
+            case Call(tree.EQUALS, (left, right)):
+                return _equals(self.value(left, scope), self.value(right, scope)), None
             case Call(tree.NOT_EQUALS, (left, Constant() as right)):
                 return call(tree.NOT_EQUALS, self._compared(left, (right,), scope), right), None
             case Call(tree.IN, (item, Call(tree.LIST, items))) if all(isinstance(each, Constant) for each in items):
@@ -148,13 +155,27 @@ class _Resolver:
         left, path = self._follow(left, scope)
         self._use(path, (right,))
         if path is None or len(path) < 3:
-            return call(tree.EQUALS, left, right)
+            return _equals(left, right)
         section, domain, name = path
         kind, maker = ("Semver", "semver") if section == ATTRIBUTES else ("Quantity", "quantity")
         value = Name("@value")
         mistaken = call(tree.EQUALS, call("type", value), Name(f"kubernetes.{kind}"))
         failure = call(tree.FAIL, text(f"{domain}/{name} is a {maker}: compare it with {maker}('...')"))
         return Bind(value.name, left, call(tree.CONDITIONAL, mistaken, failure, call(tree.EQUALS, value, right)))
+
+
+def _equals(left: Node, right: Node) -> Node:
+    """Kubernetes' own types fail when they are on the left of anything but their like or null."""
+    is_plain = left.function not in _MAY_GIVE_OWN_TYPE if isinstance(left, Call) else isinstance(left, Constant | Loop)
+    if is_plain or left == Name(tree.ACCUMULATOR):
+        return call(tree.EQUALS, left, right)
+    first, second = Name("@left"), Name("@right")
+    is_own = call(tree.IN, call("type", first), call(tree.LIST, *(Name(f"kubernetes.{each}") for each in _OWN_TYPES)))
+    fits = call(tree.IN, call("type", second), call(tree.LIST, call("type", first), Name("null_type")))
+    failure = call(tree.FAIL, text("== has a version, quantity or address on its left, and another type on its right"))
+    mistaken = call("_&&_", call("!_", fits), is_own)
+    checked = call(tree.CONDITIONAL, mistaken, failure, call(tree.EQUALS, first, second))
+    return Bind(first.name, left, Bind(second.name, right, checked))
 
 
 def _domain_lookup(function: str, domains: Node, key: Node) -> Node:

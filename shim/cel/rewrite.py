@@ -15,11 +15,12 @@ from shim.cel.values import SelectorError
 
 _MAX_NODES = 20_000
 
-_POSITIONS = "args[0].transformList(at, item, item == args[1], at)"
+# Unlike ==, != never fails for a version or quantity.
+_POSITIONS = "args[0].transformList(at, item, !(item != args[1]), at)"
 
 # By name and arity. A definition sees only `args`, so no variable of the user's can change its meaning.
 _DEFINITIONS = {
-    (".includes", 2): "type(args[0]) == type([]) ? args[1] in args[0] : args[0] == args[1]",
+    (".includes", 2): "type(args[0]) == type([]) ? args[1] in args[0] : !(args[0] != args[1])",
     (".indexOf", 2): f"type(args[0]) == type([]) ? {_POSITIONS}.first().orValue(-1) : args[0].indexOf(args[1])",
     (".lastIndexOf", 2): f"type(args[0]) == type([]) ? {_POSITIONS}.last().orValue(-1) : args[0].lastIndexOf(args[1])",
     (".isSorted", 1): "args[0] == args[0].sort()",

@@ -52,10 +52,10 @@ class Expression:
             name: self._reduced(name, each) for name, each in device.attributes.items() if name in self.attributes
         }
         capacity = {name: amount for name, amount in device.capacity.items() if name in self._capacity}
-        driver, shareable = device.driver, device.allow_multiple_allocations
+        driver, shareable, spellings = device.driver, device.allow_multiple_allocations, device.not_spelled_whole
         # As text, because Python takes True for 1.
-        key = (self._source, self.program.is_selector, driver, shareable, repr(values), *capacity.items())
-        return key, DeviceView(driver, values, capacity, shareable)
+        key = (self._source, self.program.is_selector, driver, shareable, repr(values), spellings, *capacity.items())
+        return key, DeviceView(driver, values, capacity, shareable, spellings)
 
     def _reduced(self, name: str, value: AttributeValue) -> AttributeValue:
         is_other = isinstance(value, str) and name in self._literals and value not in self._literals[name]

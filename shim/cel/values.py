@@ -88,8 +88,10 @@ class DeviceView:
     attributes: Mapping[str, AttributeValue]
     capacity: Mapping[str, int]
     allow_multiple_allocations: bool
+    not_spelled_whole: tuple[str, ...] = ()  # of the capacities
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal only for views that no selector can tell apart."""
-        return repr((self.driver, dict(self.attributes), dict(self.capacity), self.allow_multiple_allocations))
+        capacity = dict(self.capacity), self.not_spelled_whole
+        return repr((self.driver, dict(self.attributes), capacity, self.allow_multiple_allocations))

@@ -40,6 +40,18 @@ def nanos(text: str) -> int:
     return -size if sign == "-" else size
 
 
+@lru_cache(maxsize=8192)
+def is_spelled_whole(text: str) -> bool:
+    """Whether Kubernetes parses a valid quantity as an integer, which it does not for 1000m, 1.5Gi or 100Ti."""
+    match = _FORM.fullmatch(text)
+    assert match
+    _, whole_part, fraction, binary, decimal, exponent = match.groups("")
+    digits = len(whole_part.lstrip("0") or "0")
+    if binary:
+        return not fraction and digits + 3 * (1 + list(_BINARY).index(binary)) <= 14
+    return digits + len(fraction) <= 18 and float(exponent or _DECIMAL.get(decimal, 0)) >= len(fraction)
+
+
 def whole(text: str) -> int:
     return round_up(nanos(text), NANO)
 

@@ -5,6 +5,8 @@ import re
 import pytest
 
 from shim.cel import DeviceView, Evaluator, SelectorError, Version
+from shim.core.plugins.devices.pools import Device
+from shim.model.devices import Capacity, DeviceSpec
 from shim.model.quantity import nanos
 from tests.support.cel import matches
 
@@ -32,6 +34,7 @@ def evaluate(expression):
     return matches(expression.replace("CAPS", "device.capacity['gpu.example.com']"), DEVICE)
 
 
+MISMATCH = "== has a version, quantity or address on its left, and another type on its right"
 TRUTHS = r"""
 device.driver == 'gpu.example.com' && !device.allowMultipleAllocations
 ATTRS.ecc
@@ -64,6 +67,12 @@ CAPS.memory.compareTo(quantity('40Gi')) == 0 && CAPS.memory in [quantity('1'), q
 CAPS.memory.add(quantity('1Gi')).sub(1).add(2).sub(quantity('41Gi')).asInteger() == 1
 device.capacity['site.example.org'].power.asApproximateFloat() == 1.5
 !quantity('1500m').isInteger() && !quantity('1e30').isInteger() && quantity('5k').isInteger()
+['1000m', '1.0', '1.5Gi', '100Ti', '1Pi', '0.1000k', '1000000000000000000'].all(q, !quantity(q).isInteger())
+['1.5k', '99Ti', '12e3', '007', '-3', '999999999999999999', '9E'].all(q, quantity(q).isInteger())
+!quantity('500m').add(quantity('500m')).isInteger() && !quantity('1000m').sub(2).isInteger()
+quantity('1').add(quantity('0m')).isInteger() && quantity('0m').add(1).isInteger()
+quantity('1000m') == quantity('1') && quantity('1.5Gi') in [quantity('1536Mi')]
+!(ATTRS.model == semver('1.0.0')) && semver('1.0.0') != ATTRS.model && !(ATTRS.cuda == null) && !ATTRS.cuda.includes(1)
 sign(quantity('-1n')) == -1 && sign(quantity('0')) == 0 && isQuantity('1.5Gi') && !isQuantity('1 GB')
 ATTRS.cuda == semver('12.10.1') && ATTRS.cuda != '12.10.1' && ATTRS.cuda.isGreaterThan(semver('12.9.0'))
 [ATTRS.cuda.major(), ATTRS.cuda.minor(), ATTRS.cuda.patch()] == [12, 10, 1]
@@ -137,10 +146,17 @@ def test_true_and_its_negation_false(expression):
         ("[{'a': ATTRS.?ecc}]", "the result is not a bool"),
         ("ATTRS.cuda == '12.10.1'", "gpu.example.com/cuda is a semver: compare it with semver('...')"),
         ("CAPS.memory == 40", "gpu.example.com/memory is a quantity: compare it with quantity('...')"),
+        ("!(semver('1.0.0') == ATTRS.model)", MISMATCH),
+        ("!(ATTRS.cuda == ATTRS.model)", MISMATCH),
+        ("!(CAPS.memory.add(1) == ATTRS.cores)", MISMATCH),
+        ("!ATTRS.firmware.exists(each, each == '1.0.0')", MISMATCH),
+        ("!(ATTRS['cu' + 'da'] == '1.0.0')", MISMATCH),
+        ("!(ATTRS.?cuda.orValue(1) == 1)", MISMATCH),
+        ("!(ip('::1') == ATTRS.model)", MISMATCH),
         ("ATTRS.model > 1", "a value has the wrong type for _>_(string, int64)"),
         ("ATTRS.cuda.isLessThan(CAPS.memory)", "expected a Semver, not a Quantity"),
         ("quantity('1 GB').isInteger()", "'1 GB' is not a quantity such as 500m, 2 or 1.5Gi"),
-        ("quantity('1m').asInteger() == 0", "asInteger() needs a whole quantity that fits an int"),
+        ("quantity('1000m').asInteger() == 1", "asInteger() needs a quantity for which isInteger() is true"),
         ("semver('1.2').major() == 1", "'1.2' is not a semantic version such as 1.2.3"),
         ("[].min() == 0", "min() of an empty list"),
         ("ATTRS.model.matches('(')", "invalid regular expression: missing ): ("),
@@ -178,3 +194,11 @@ def test_an_error_is_one_short_printable_line():
         evaluate(r"ATTRS['\x1b[2J\n" + "x" * 5000 + "']")
     assert str(raised.value).isprintable()
     assert len(str(raised.value)) <= 300
+
+
+def test_whether_a_capacity_is_an_integer_goes_by_its_spelling():
+    evaluator = Evaluator()
+    selector = evaluator.compile("device.capacity['d.io'].size.isInteger()")
+    specs = [DeviceSpec("a", capacity={"size": Capacity(text)}) for text in ("100Ti", str(100 * 2**40))]
+    views = [Device("d.io", "pool", spec, None, ()).view for spec in specs]
+    assert [evaluator.matches(selector, view) for view in views] == [False, True]

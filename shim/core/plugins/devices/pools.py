@@ -22,7 +22,7 @@ from shim.model.devices import (
     ResourceSlice,
     SliceSpec,
 )
-from shim.model.quantity import NANO, nanos, round_up, spell
+from shim.model.quantity import NANO, is_spelled_whole, nanos, round_up, spell
 from shim.model.resources import DEVICE_CLASS_DOMAIN, Resources
 from shim.model.selectors import NodeSelector, Taint
 
@@ -104,7 +104,8 @@ class Device:
         self.capacity = {name: nanos(capacity.value) for name, capacity in spec.capacity.items()}
         self._policies = {name: _Policy.of(capacity) for name, capacity in spec.capacity.items() if self.shareable}
         values = {name: value for name, given in spec.attributes.items() if (value := _value(given)) is not None}
-        self.view = DeviceView(driver, values, self.capacity, self.shareable)
+        spellings = tuple(name for name, capacity in spec.capacity.items() if not is_spelled_whole(capacity.value))
+        self.view = DeviceView(driver, values, self.capacity, self.shareable, spellings)
         self.node_uses = {name: _NodeUse.of(use) for name, use in spec.node_allocatable_resources.items()}
         drawn = [nanos(counter.value) for entry in spec.consumes_counters for counter in entry.counters.values()]
         # Logarithms let amounts in different units add up, and a device that is larger in all of them stays larger.
