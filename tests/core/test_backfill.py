@@ -9,7 +9,7 @@ from shim.core.actions.backfill.action import WAIT_SECONDS
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node
 from tests.support.gangs import Gang, group
-from tests.support.preemption import Arena, member, pod, queue
+from tests.support.preemption import GPUS, Arena, member, pod, queue
 
 HOUR = 3600
 LARGE = [[pod("m0", "a", 2)], [member(f"m{n}", "a", "gang", 2) for n in range(2)]]
@@ -17,6 +17,10 @@ LARGE = [[pod("m0", "a", 2)], [member(f"m{n}", "a", "gang", 2) for n in range(2)
 
 def limited(name, seconds, cpu=1, leaf="a", **more):
     return pod(name, leaf, cpu, activeDeadlineSeconds=seconds, **more)
+
+
+def wanting(name, count, **more):
+    return gpu_claim(name, count=count), pod(name, "a", "100m", claims=[name], **more)
 
 
 def of_a_service(manifest):
@@ -118,9 +122,6 @@ def test_a_pod_that_delays_no_lender_may_outlast_its_stated_limit(case):
 
 
 def test_devices_are_reserved_and_lent_like_anything_else():
-    def wanting(name, count, **more):
-        return gpu_claim(name, count=count), pod(name, "a", "100m", claims=[name], **more)
-
     arena = Arena(queue("a"), nodes=[8])
     arena.run(gpu_class(), gpu_slice("n1", 4), *wanting("r1", 2, activeDeadlineSeconds=2 * HOUR))
     pass_over(arena, *wanting("large", 4))
@@ -245,6 +246,33 @@ def test_a_reservation_leaves_a_node_that_will_not_do(mishap):
     else:
         arena.advance(HOUR + GRACE_SECONDS + 1)
     assert reserved(arena) == ["n2"]
+
+
+@pytest.mark.parametrize("most", [None, {GPUS: 2}])
+def test_a_device_whose_claim_is_still_to_be_freed_can_be_reserved(most):
+    arena = Arena(queue("a", most=most), nodes=[8])
+    arena.run(gpu_class(), gpu_slice("n1", 2), *wanting("r1", 1), *wanting("r2", 1))
+    arena.run(*wanting("large", 2), *wanting("small", 1))
+    arena.advance(WAIT_SECONDS)
+    arena.finish("r1", free_claims=False)
+    arena.run(pod("passer", "a"))
+    arena.finish("r2", free_claims=False)
+    assert (reserved(arena), arena.node_of("large")) == (["n1"], None)
+    arena.delete("ResourceClaim", "r1")
+    arena.finish()
+    assert (arena.node_of("large"), arena.node_of("small")) == ("n1", None)
+    assert arena.leftovers() == []
+
+
+def test_no_reservation_rests_on_a_claim_that_is_never_freed():
+    arena = Arena(queue("a"), nodes=[8])
+    arena.run(gpu_class(), gpu_slice("n1", 2), *wanting("r1", 1))
+    arena.run(*wanting("large", 2), pod("passer", "a"))
+    arena.advance(WAIT_SECONDS)
+    arena.finish("r1", free_claims=False)
+    assert reserved(arena) == ["n1"]
+    arena.advance(GRACE_SECONDS)
+    assert reserved(arena) == []
 
 
 @pytest.mark.parametrize("seed", range(4))

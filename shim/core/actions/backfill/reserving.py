@@ -168,6 +168,8 @@ class Reserving:
                     transaction.evict(ask)
             others = (ask for end, ask in self._timeline.ending(node.asks.values()) if end < before)
             while isinstance(found := framework.find(placeholder, {}, framework.only(node)), Diagnosis):
+                if framework.devices.store.suppose_freed(framework.devices.reached_from(node)):
+                    continue
                 if found.blocker or (other := next(others, None)) is None:
                     return None
                 transaction.evict(other)

@@ -33,6 +33,7 @@ class Claim:
         self.copiers: dict[Ask, None] = {}
         self.placed: dict[Ask, ClaimGrant | None] = {}
         self.gone: dict[str, None] = {}  # users that a dry run supposes to be cleaned up
+        self.left_at = 0.0  # when a pod that it is reserved for last went
         self.superseded = False  # the claim that it was expected to become now shows its allocation
 
         # These follow from the above, and are set when the claim is settled.

@@ -1,6 +1,7 @@
 """The claims and their users. Every change ends in `_settle`, which brings holds, charges and waiting pods in line."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from shim.core.plugins.devices.charges import beyond_request, charge_of
 from shim.core.plugins.devices.claims import Claim, Holdings, held_results
@@ -12,6 +13,9 @@ from shim.core.state.events import Synced
 from shim.model.devices import ClaimGrant, DeviceGrant, ResourceClaim, ResourceClaimTemplate
 from shim.model.resources import Resources, add_into
 from shim.model.rules import PodClaim
+
+# A claim is freed only after its pods have gone. One that takes longer than this is not counted on.
+FREEING_SECONDS = 60.0
 
 _TEMPLATE_SUFFIX = ":template"  # no object has such a name
 
@@ -89,6 +93,8 @@ class ClaimStore:
     def untrack(self, ask: Ask) -> None:
         for claim in self.used_by(ask):
             del claim.users[ask.key]
+            if ask.key in claim.reserved:
+                claim.left_at = self._context.timers.now
             if claim.source:
                 claim.source.copiers.pop(ask, None)
             self._drop_if_unused(claim.source or claim)
@@ -126,6 +132,18 @@ class ClaimStore:
             else:
                 del claim.gone[ask.key]
             self._settle(claim)
+
+    def suppose_freed(self, devices: Iterable[Device]) -> bool:
+        """Only for a checkpoint that is rolled back. False if no claim of pods that have just gone holds any."""
+        since = self._context.timers.now - FREEING_SECONDS
+        holders = dict.fromkeys(claim for device in devices for claim in self.holdings.holders(device.id))
+        unused = (claim for claim in holders if claim.left_at > since and not claim.placed)
+        claims = [claim for claim in unused if claim.reserved and claim.users.keys().isdisjoint(claim.reserved)]
+        for claim in claims:
+            self._context.transaction.on_undo(partial(self._settle, claim))
+            self._context.transaction.assign(claim, gone=dict(claim.reserved))
+            self._settle(claim)
+        return bool(claims)
 
     def _claim(self, key: str) -> Claim:
         if key not in self.claims:
