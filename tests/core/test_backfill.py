@@ -275,6 +275,20 @@ def test_no_reservation_rests_on_a_claim_that_is_never_freed():
     assert reserved(arena) == []
 
 
+@pytest.mark.parametrize("lacks", ["nodes", "quota"])
+def test_what_is_freed_bit_by_bit_goes_to_the_replacement_of_a_gangs_member(lacks):
+    arena = Arena(queue("a", most={"vcore": 4} if lacks == "quota" else None), nodes=[2, 2])
+    arena.run(*(member(f"m{n}", "a", "gang", 2, cpu=2) for n in range(2)))
+    arena.run(node("n3", cpu=2), *(pod(f"r{n}", "a", nodeName="n3") for n in range(2)))
+    arena.delete("Node", arena.node_of("m1"))
+    arena.finish("m1")
+    arena.run(member("again", "a", "gang", 2, cpu=2), pod("small", "a"))
+    arena.finish("r0")
+    arena.finish("r1")
+    assert (arena.node_of("again"), arena.node_of("small")) == ("n3", None)
+    assert arena.leftovers() == []
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_over_days_of_load_no_job_starts_later_than_its_reservation_said(seed):
     dice, arena = random.Random(seed), Arena(queue("a"), nodes=[4] * 3)

@@ -53,6 +53,7 @@ class Line(NamedTuple):
     queue: Queue
     account: Account | None  # the quota that its jobs wait for, if they do
     nodes: Hashable  # else, what tells which nodes they could use
+    repairs: bool  # its pods replace members of running gangs, so they go before all other work and need not wait
 
 
 class Backfill(Action):
@@ -122,11 +123,11 @@ class Backfill(Action):
         others = self._reservations()
         if any(other.line == line and other.priority >= ask.priority for other in others):
             return 0
-        if (left := round(ask.created + WAIT_SECONDS - partition.timers.now, 3)) > 0:
+        if not line.repairs and (left := round(ask.created + WAIT_SECONDS - partition.timers.now, 3)) > 0:
             partition.timers.set(line, left, partial(self._stale.__setitem__, line, None))
             return 0
         lowest = min(reversed(others), key=lambda other: other.priority) if len(others) >= MAX_RESERVATIONS else None
-        if (lowest and lowest.priority >= ask.priority) or not self._is_passed_over(eclass):
+        if (lowest and lowest.priority >= ask.priority) or not (line.repairs or self._is_passed_over(eclass)):
             self._set_ripe(line, True)
             return 0
         self._leave_line(eclass)
@@ -344,12 +345,13 @@ class Backfill(Action):
 
 def _line_for(app: Application, ask: Ask, obstacle: Diagnosis | None) -> Line | None:
     """None if no reservation could help."""
-    if obstacle is None or ask.urgent or (app.stock_gang and ask.task_group):
+    if obstacle is None or (ask.urgent and ask.reservation) or (app.stock_gang and ask.task_group):
         return None
     if obstacle.lacks_room:
         wants_devices = bool(ask.claims or ask.rules.extended_requests)
         selectors = msgspec.json.encode((ask.rules.node_selector, ask.rules.affinity.node_affinity.required))
-        return Line(app.queue, None, (wants_devices, ask.required_node, selectors))
+        return Line(app.queue, None, (wants_devices, ask.required_node, selectors), ask.urgent)
     if obstacle.blocker and obstacle.blocker.code in _QUOTA_CAUSES:
-        return Line(app.queue, next(hint for hint in obstacle.blocker.hints if isinstance(hint, Account)), None)
+        account = next(hint for hint in obstacle.blocker.hints if isinstance(hint, Account))
+        return Line(app.queue, account, None, ask.urgent)
     return None
