@@ -289,6 +289,22 @@ def test_what_is_freed_bit_by_bit_goes_to_the_replacement_of_a_gangs_member(lack
     assert arena.leftovers() == []
 
 
+def test_a_job_keeps_the_quota_that_it_has_while_it_waits_for_another():
+    limits = {"limits": [{"limit": "each", "users": ["*"], "maxresources": {"vcore": 2}}]}
+    arena = Arena(queue("p", queue("a", most={"vcore": 2}), queue("b"), limits=limits), nodes=[8])
+
+    def by(user, name, leaf, cpu=1):
+        return pod(name, leaf, cpu, annotations={"yunikorn.apache.org/user.info": f'{{"user": "{user}"}}'})
+
+    arena.run(by("bob", "in-queue", "p.a"), by("ann", "of-user", "p.b"))
+    arena.run(by("ann", "large", "p.a", 2), by("bob", "passer", "p.a"), by("bob", "small", "p.a"))
+    arena.advance(WAIT_SECONDS)
+    for name in ("in-queue", "passer", "of-user"):
+        arena.finish(name)
+    assert (arena.node_of("large"), arena.node_of("small")) == ("n1", None)
+    assert arena.leftovers() == []
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_over_days_of_load_no_job_starts_later_than_its_reservation_said(seed):
     dice, arena = random.Random(seed), Arena(queue("a"), nodes=[4] * 3)

@@ -4,7 +4,7 @@ Jobs of one queue that wait for the same kind of node, or for the same quota, fo
 a reservation, as reserved capacity stands idle: the next one gets its own when the first starts.
 """
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -84,9 +84,9 @@ class Backfill(Action):
         own = self.partition.reservations.of(ask)
         if own and own.reason is Reason.BACKFILL:
             if not own.placeholders and line != own.line:
-                self.partition.reservations.close(own)  # it has its quota now, and may lack nodes
+                self._redo(own, line)  # it has that quota now, and keeps it if it lacks another or nodes
             elif own.placeholders and len(own.placeholders) != len(attempt.group.unplaced()):
-                self._redo(own)
+                self._redo(own, own.line)
             own = self.partition.reservations.of(ask)
         is_served = own is not None and own.ready
         if self._line_of.get(eclass) != line or is_served:
@@ -178,24 +178,27 @@ class Backfill(Action):
         """In a fifo queue it goes by how long the pods have waited, whatever the age of their applications."""
         return self.partition.backlog.rank(eclass) if eclass.queue.properties.fair else ask_rank(eclass.head()[1])
 
-    def _reserve(self, line: Line, reservation: Reservation, reserving: Reserving, ask: Ask) -> bool:
-        """A job that lacks quota reserves no nodes yet. One that lacks nodes reserves its quotas too."""
+    def _reserve(
+        self, line: Line, reservation: Reservation, reserving: Reserving, ask: Ask, held: Container[Account] = ()
+    ) -> bool:
+        """A job that lacks a quota reserves it, and those it `held`. One that lacks nodes reserves all its quotas."""
         partition, group = self.partition, pod_group_of(ask)
         asks = group.unplaced()
         if not asks or not could_ever_fit(partition, asks):
             return False
         demand = partition.amounts.least_demand(asks)
-        accounts = [line.account] if line.account else group.app.accounts
         quota: dict[Account, Resources] = {
             account: {name: demand[name] for name in account.max if name in demand}
-            for account in accounts
-            if account.max
+            for account in group.app.accounts
+            if account.max and (line.account in (None, account) or account in held)
         }
-        if account := line.account:
-            queue = next(queue for queue in line.queue.lineage if account in queue.parts)
-            time = reservation.free_at[account] = self._timeline.quota_free_at(queue, account, quota.get(account, {}))
+        free_at = {account: self._timeline.quota_free_at(line.queue, account, quota[account]) for account in quota}
+        if (time := max(free_at.values(), default=0.0)) == NEVER:
+            return False
+        if line.account:
+            reservation.free_at.update(free_at.items())
             reservation.lent_until = time if time < UNKNOWN else 0.0
-        if not (time < NEVER if line.account else reserving.reserve(asks)):
+        elif not reserving.reserve(asks):
             return False
         partition.reservations.promise(reservation, quota)
         self._set_deadline(reservation)
@@ -214,7 +217,7 @@ class Backfill(Action):
                     reserving.improve(node)
             cost += reserving.cost - 1
             if NEVER in reservation.free_at.values() or self._has_better_domain(reservation, ask, freed):
-                self._redo(reservation)
+                self._redo(reservation, reservation.line)
                 cost += 1
             elif reservation.free_at != before:
                 self._set_deadline(reservation)
@@ -239,18 +242,17 @@ class Backfill(Action):
         for node in reservation.nodes():
             for ask in terminating.on(node):
                 terminating.discard(ask)
-        self._redo(reservation)
+        self._redo(reservation, reservation.line)
 
-    def _redo(self, reservation: Reservation) -> None:
-        """Its holder goes straight back to the front of its line, so no other job takes the capacity in between."""
-        partition, line = self.partition, reservation.line
-        ask = self._waiting_pod(reservation)
+    def _redo(self, reservation: Reservation, line: Hashable) -> None:
+        """Its holder goes straight to the front of the line, if any, so no other job takes the capacity in between."""
+        partition, ask, held = self.partition, self._waiting_pod(reservation), reservation.quota
         partition.reservations.close(reservation)
         if ask and isinstance(line, Line) and not partition.reservations.of(ask):
             fresh = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
             fresh.line, fresh.rank, fresh.serial = line, reservation.rank, reservation.serial
             fresh.usage = reservation.usage
-            if self._reserve(line, fresh, Reserving(partition, self._timeline, fresh, ask), ask):
+            if self._reserve(line, fresh, Reserving(partition, self._timeline, fresh, ask), ask, held):
                 partition.reservations.make_ready(fresh)
             else:
                 partition.reservations.close(fresh)
@@ -304,7 +306,7 @@ class Backfill(Action):
             first = next(iter(app.asks.values()))
             for reservation in self._reservations() if first.node and is_driver(first) else ():
                 if any(part is first.node or part in app.accounts for part in reservation.free_at):
-                    self._redo(reservation)
+                    self._redo(reservation, reservation.line)
 
     def _note_end(self, event: AskGone) -> None:
         partition, ask = self.partition, event.ask

@@ -90,10 +90,11 @@ class Timeline:
         ]
         return self._until_solvent(self._free(node, names, ignored), node.asks.values(), held)
 
-    def quota_free_at(self, queue: Queue, account: Account, amounts: Resources) -> float:
-        """`queue` is the one that the account is in."""
+    def quota_free_at(self, leaf: Queue, account: Account, amounts: Resources) -> float:
+        """`leaf` is in or below the queue that the account is in."""
+        queue = next(queue for queue in leaf.lineage if account in queue.parts)
         free = {name: account.max[name] - account.allocated.get(name, 0) - amount for name, amount in amounts.items()}
-        apps = (app for leaf in leaves_in_use(queue) for app in leaf.apps.values() if account in app.accounts)
+        apps = (app for each in leaves_in_use(queue) for app in each.apps.values() if account in app.accounts)
         return self._until_solvent(free, (ask for app in apps for ask in app.asks.values() if ask.node), _charged)
 
     def earliest(self, needs: Needs) -> NDArray[np.float64]:
