@@ -5,7 +5,7 @@ import random
 import pytest
 
 from shim.cache.run_times import TIME_LIMIT
-from shim.core.actions.backfill.action import WAIT_SECONDS
+from shim.core.actions.backfill.action import RETRY_SECONDS, WAIT_SECONDS
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node
 from tests.support.gangs import Gang, group
@@ -303,6 +303,33 @@ def test_a_job_keeps_the_quota_that_it_has_while_it_waits_for_another():
         arena.finish(name)
     assert (arena.node_of("large"), arena.node_of("small")) == ("n1", None)
     assert arena.leftovers() == []
+
+
+@pytest.mark.parametrize("obstacle", ["max", "maxapplications", "claim"])
+def test_nodes_do_not_stay_reserved_for_a_job_that_something_else_holds_back_for_good(obstacle):
+    capped = {"max": {"most": {"vcore": 2}}, "maxapplications": {"limits": {"maxapplications": 1}}}.get(obstacle, {})
+    arena = half_full(None, queues=[queue("a"), queue("b", **capped)])
+    arena.run(gpu_class(), gpu_slice("n1", 1), gpu_claim("gpu"))
+    pass_over(arena, pod("large", "b", 2, claims=["gpu"]))
+    assert reserved(arena) == ["n1"]
+    if obstacle == "claim":
+        arena.delete("ResourceClaim", "gpu")
+    else:
+        arena.run(node("n2", cpu=1))
+        arena.run(of_a_service(pod("web", "b", priority=1)))
+    arena.finish("r1")
+    arena.run(pod("next", "a", 2))
+    arena.advance(GRACE_SECONDS + 1)
+    assert (arena.node_of("next"), reserved(arena)) == ("n1", [])
+
+
+def test_quota_does_not_stay_reserved_once_a_service_has_taken_it():
+    arena = half_full(None, queues=[queue("a", most={"vcore": 2})])
+    pass_over(arena, pod("large", "a", 2))
+    arena.run(of_a_service(pod("web", "a", priority=1)), pod("small", "a"))
+    arena.finish("r1")
+    arena.advance(RETRY_SECONDS)
+    assert arena.node_of("small") == "n1"
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -242,7 +242,18 @@ class Backfill(Action):
         for node in reservation.nodes():
             for ask in terminating.on(node):
                 terminating.discard(ask)
-        self._redo(reservation, reservation.line)
+        self._redo(reservation, None if self._is_blocked(reservation) else reservation.line)
+
+    def _is_blocked(self, reservation: Reservation) -> bool:
+        """Whether its job waits for something that no pod's end will bring, such as a claim that is missing."""
+        ask = self._waiting_pod(reservation)
+        eclass = self.partition.backlog.class_of.get(ask) if ask else None
+        if not (eclass and eclass.obstacle and (blocker := eclass.obstacle.blocker)):
+            return False
+        if blocker.code != "max-applications":
+            return not blocker.quota
+        running = (app for hint in blocker.hints if isinstance(hint, Account) for app in hint.running)
+        return all(any(self._timeline.end(ask) == NEVER for ask in app.asks.values() if ask.node) for app in running)
 
     def _redo(self, reservation: Reservation, line: Hashable) -> None:
         """Its holder goes straight to the front of the line, if any, so no other job takes the capacity in between."""
@@ -313,6 +324,11 @@ class Backfill(Action):
         if event.node and not ask.reservation:
             self._ended_at, self._just_ended = partition.timers.now, True
         ran = event.node and ask.app and not ask.reservation and not partition.transaction.dry
+        for reservation in self._reservations() if ran else ():
+            # Its quota may be free sooner now, or have gone to a higher priority for good.
+            lacks = ask.app and not reservation.free_at.keys().isdisjoint(ask.app.accounts)
+            if lacks and (timer := (Account, reservation)) not in partition.timers:
+                partition.timers.set(timer, RETRY_SECONDS, partial(self._redo, reservation, reservation.line))
         if ran and partition.runtimes.record(ask, partition.timers.now) and ask.app and ask.app.pending:
             for other in ask.app.asks.values():
                 partition.backlog.reclassify(other)
@@ -327,6 +343,7 @@ class Backfill(Action):
             self._stale[reservation.line] = None
             if reservation not in self.partition.reservations.lendable:
                 self.partition.timers.cancel(reservation)
+                self.partition.timers.cancel((Account, reservation))
             elif self.partition.recent_usage.orders_queues:
                 for queue in list(islice(self._ripe, LINES_CHECKED)):
                     self._stale.update(self._ripe.pop(queue))
