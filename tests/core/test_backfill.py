@@ -332,6 +332,15 @@ def test_quota_does_not_stay_reserved_once_a_service_has_taken_it():
     assert arena.node_of("small") == "n1"
 
 
+def test_a_reservation_rests_on_a_driver_only_while_none_of_its_pods_waits():
+    arena = Arena(queue("a"), nodes=[4])
+    arena.run(pod("driver", "a", app="spark"), pod("executor", "a", "500m", app="spark"))
+    pass_over(arena, pod("large", "a", 4))
+    assert reserved(arena) == ["n1"]
+    arena.run(pod("another", "a", "500m", app="spark"))
+    assert arena.node_of("another") == "n1"
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_over_days_of_load_no_job_starts_later_than_its_reservation_said(seed):
     dice, arena = random.Random(seed), Arena(queue("a"), nodes=[4] * 3)

@@ -311,9 +311,9 @@ class Backfill(Action):
             self._stale.update(self._ripe.pop(queue, ()))
 
     def _note_driver(self, event: AskAdded) -> None:
-        """A pod that a reservation waits for may turn out to be a driver, when the first of its own pods comes."""
+        """A pod that a reservation waits for may be a driver, which now waits for a pod that the reservation blocks."""
         app = event.ask.app
-        if self.partition.reservations.lendable and app and len(app.asks) == 2:
+        if self.partition.reservations.lendable and app and app.pending == event.ask.resources:
             first = next(iter(app.asks.values()))
             for reservation in self._reservations() if first.node and is_driver(first) else ():
                 if any(part is first.node or part in app.accounts for part in reservation.free_at):

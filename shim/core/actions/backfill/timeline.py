@@ -14,6 +14,7 @@ from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask, footprint, is_driver
 from shim.core.state.columns import Column
 from shim.core.state.nodes import Node
+from shim.core.state.pod_groups import gang_of
 from shim.core.state.queues import Queue, leaves_in_use
 from shim.core.state.reservations import Reservation
 from shim.model.resources import DEVICES_SUFFIX, Resources
@@ -48,7 +49,7 @@ class Timeline:
             return NEVER
         if not ask.stays:
             return LEAVING if ask in partition.terminating else NEVER
-        if is_driver(ask):
+        if _waits_for_its_job(ask):
             return NEVER
         end, now = partition.runtimes.end(ask, ask.placed_at), partition.timers.now
         if ask.time_limit or ask.deadline:
@@ -123,6 +124,14 @@ class Timeline:
             if ask.reservation and ask.reservation not in ignored:
                 _give_back(free, ask, held, -1)
         return free
+
+
+def _waits_for_its_job(ask: Ask) -> bool:
+    """A driver, or a member of a broken gang, may not end until its job's pending pods have run."""
+    if not (ask.app and ask.app.pending):
+        return False
+    gang = gang_of(ask)
+    return is_driver(ask) or bool(gang and gang.admitted and any(leaf.required for leaf in gang.subgroups.values()))
 
 
 def _give_back(free: dict[str, int], ask: Ask, amount_of: Callable[[Ask, str], int], times: int = 1) -> bool:
