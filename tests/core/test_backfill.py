@@ -9,7 +9,7 @@ from shim.core.actions.backfill.action import RETRY_SECONDS, WAIT_SECONDS
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node
 from tests.support.gangs import Gang, group
-from tests.support.preemption import GPUS, Arena, member, pod, queue
+from tests.support.preemption import GPUS, Arena, document, member, pod, queue
 
 HOUR = 3600
 LARGE = [[pod("m0", "a", 2)], [member(f"m{n}", "a", "gang", 2) for n in range(2)]]
@@ -339,6 +339,25 @@ def test_a_reservation_rests_on_a_driver_only_while_none_of_its_pods_waits():
     assert reserved(arena) == ["n1"]
     arena.run(pod("another", "a", "500m", app="spark"))
     assert arena.node_of("another") == "n1"
+
+
+@pytest.mark.parametrize("large", [*LARGE, [pod("m0", "b", 2)]])
+def test_a_reservation_is_made_again_after_a_restart_before_its_capacity_is_taken(large):
+    arena = half_full(None)
+    pass_over(arena, *large)
+    arena.run(pod("small", "a"))
+    arena.restart_core()
+    assert (reserved(arena), arena.node_of("small")) == (["n1"], None)
+
+
+@pytest.mark.parametrize(("before", "after", "kept"), [(None, None, True), (2, 2, True), (None, 1, False)])
+def test_a_reservation_outlasts_a_new_configuration_that_allows_its_job(before, after, kept):
+    arena = half_full(None, queues=[queue("a", most=before and {"vcore": before})])
+    pass_over(arena, pod("large", "a", 2))
+    arena.run(pod("small", "a", app="r1"))
+    arena.configure(document(queue("a", most=after and {"vcore": after}), queue("new")))
+    arena.finish("r1")
+    assert (bool(arena.node_of("large")), bool(arena.node_of("small"))) == (kept, not kept)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -30,6 +30,7 @@ from shim.core.state.events import (
     Configured,
     ReservationChanged,
     Scheduled,
+    Synced,
 )
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang, pod_group_of, topology_of
@@ -69,6 +70,7 @@ class Backfill(Action):
         self._gives_way = False
         self._ended_at = 0.0  # when a pod last left a node
         self._just_ended = False
+        self._synced_at = 0.0
         bus = partition.bus
         bus.on(Scheduled, self._note_start)
         bus.on(AskAdded, self._note_driver)
@@ -77,6 +79,7 @@ class Backfill(Action):
         bus.on(ReservationChanged, self._note_reservation)
         bus.on(ClassClosed, self._forget)
         bus.on(Configured, self._start_afresh)
+        bus.on(Synced, self._note_sync)
 
     def run(self, attempt: Attempt) -> None:
         eclass, ask = attempt.eclass, attempt.ask
@@ -151,8 +154,10 @@ class Backfill(Action):
         """Or is about to be, for capacity that was freed while it waited. That could cost it a whole pod's lifetime."""
         if passed_over(self.partition, eclass) or reserved_ahead(self.partition, eclass, self._reservations()):
             return True
-        upcoming = self._upcoming() if self._ended_at > eclass.head()[1].created else None
-        return bool(upcoming and would_pass(self.partition, upcoming, eclass))
+        # What an earlier core had reserved is free now, and would go to the first pod that fits.
+        restarted = self.partition.timers.now < self._synced_at + WAIT_SECONDS
+        upcoming = self._upcoming() if restarted or self._ended_at > eclass.head()[1].created else None
+        return bool(upcoming and would_pass(self.partition, upcoming, eclass, from_any_queue=restarted))
 
     def _upcoming(self) -> EquivalenceClass | None:
         return self.partition.backlog.next(self.partition.queues.root)
@@ -356,10 +361,15 @@ class Backfill(Action):
         self.partition.timers.cancel((Line, event.eclass))
 
     def _start_afresh(self, _: Configured) -> None:
-        """Accounts and ranks have changed. The jobs were passed over, so they get their reservations back at once."""
+        """Accounts have changed. A job whose quota is gone is tried again like any other."""
         self._retry_at.clear()
         for reservation in self._reservations():
-            self.partition.reservations.close(reservation)
+            line, app = reservation.line, reservation.app
+            stands = isinstance(line, Line) and app and line.account in (None, *app.accounts)
+            self._redo(reservation, line if stands else None)
+
+    def _note_sync(self, _: Synced) -> None:
+        self._synced_at = self.partition.timers.now
 
 
 def _line_for(app: Application, ask: Ask, obstacle: Diagnosis | None) -> Line | None:

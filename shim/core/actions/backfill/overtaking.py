@@ -69,11 +69,18 @@ def reserved_ahead(partition: Partition, eclass: EquivalenceClass, reservations:
     return False
 
 
-def would_pass(partition: Partition, upcoming: EquivalenceClass, eclass: EquivalenceClass) -> bool:
-    """Whether placing the first of `upcoming` would pass over the first of another class of its queue."""
+def would_pass(
+    partition: Partition, upcoming: EquivalenceClass, eclass: EquivalenceClass, *, from_any_queue: bool
+) -> bool:
+    """Whether placing the first of `upcoming` would pass over the first of another class."""
     backlog, ask, other = partition.backlog, eclass.head()[1], upcoming.head()[1]
-    if upcoming.queue is not eclass.queue or upcoming.urgent:
+    if upcoming.urgent:
         return False
+    if upcoming.queue is not eclass.queue:
+        ours, theirs = side_of(eclass.queue, upcoming.queue), side_of(upcoming.queue, eclass.queue)
+        if not (from_any_queue and ours and theirs):
+            return False
+        return (backlog.queue_rank(ours[-1])[:DUE], ask.arrival) < (backlog.queue_rank(theirs[-1])[:DUE], other.arrival)
     if backlog.rank(upcoming) > backlog.rank(eclass):
         return True
     if eclass.queue.properties.fair or other.arrival < ask.arrival or other.priority > ask.priority:
