@@ -360,6 +360,16 @@ def test_a_reservation_outlasts_a_new_configuration_that_allows_its_job(before, 
     assert (bool(arena.node_of("large")), bool(arena.node_of("small"))) == (kept, not kept)
 
 
+def test_a_reservation_that_a_higher_priority_delays_is_lent_for_longer():
+    arena = Arena(queue("a"), nodes=[4])
+    arena.run(limited("r1", HOUR))
+    pass_over(arena, pod("large", "a", 4))
+    arena.run(limited("medium", 2 * HOUR))
+    assert arena.node_of("medium") is None
+    arena.run(limited("high", 3 * HOUR, priority=1))
+    assert (arena.node_of("high"), arena.node_of("medium")) == ("n1", "n1")
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_over_days_of_load_no_job_starts_later_than_its_reservation_said(seed):
     dice, arena = random.Random(seed), Arena(queue("a"), nodes=[4] * 3)

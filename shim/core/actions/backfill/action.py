@@ -67,6 +67,7 @@ class Backfill(Action):
         self._ripe: dict[Queue, dict[Line, None]] = {}  # their first jobs have waited long enough
         self._retry_at: dict[EquivalenceClass, float] = {}
         self._freed: dict[Node, None] = {}
+        self._overtaken: set[Reservation] = set()  # work that outranks them has started on their nodes
         self._gives_way = False
         self._ended_at = 0.0  # when a pod last left a node
         self._just_ended = False
@@ -211,6 +212,7 @@ class Backfill(Action):
 
     def _follow_freed_nodes(self) -> int:
         freed, self._freed, cost = self._freed, {}, 0
+        overtaken, self._overtaken = self._overtaken, set()
         for reservation in self._reservations():
             if not (reservation.placeholders and reservation in self.partition.reservations.lendable):
                 continue
@@ -221,7 +223,9 @@ class Backfill(Action):
                 if self.partition.nodes.slots[node.index] is node:
                     reserving.improve(node)
             cost += reserving.cost - 1
-            if NEVER in reservation.free_at.values() or self._has_better_domain(reservation, ask, freed):
+            start = max(reservation.free_at.values())
+            delayed = reservation in overtaken and start > max(before.values()) + 1
+            if start == NEVER or delayed or self._has_better_domain(reservation, ask, freed):
                 self._redo(reservation, reservation.line)
                 cost += 1
             elif reservation.free_at != before:
@@ -312,6 +316,10 @@ class Backfill(Action):
         """A line that stays ripe goes to the back, so all get their turn."""
         if event.asks and (self._lines or self.partition.reservations.lendable):
             record_start(self.partition, event.asks)
+            for reservation in self.partition.reservations.outranked_by(event.asks[0], None):
+                if nodes := [ask.node for ask in event.asks if ask.node and ask.node in reservation.free_at]:
+                    self._freed.update(dict.fromkeys(nodes))
+                    self._overtaken.add(reservation)
         for queue in (event.group.app.queue, *islice(self._ripe, LINES_CHECKED)) if self._ripe else ():
             self._stale.update(self._ripe.pop(queue, ()))
 
