@@ -370,6 +370,22 @@ def test_a_reservation_that_a_higher_priority_delays_is_lent_for_longer():
     assert (arena.node_of("high"), arena.node_of("medium")) == ("n1", "n1")
 
 
+def test_a_reservation_that_returns_to_a_node_forgets_who_was_in_its_way_there():
+    def with_port(manifest):
+        manifest["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+        return manifest
+
+    arena = Arena(queue("a"), nodes=[4, 4])
+    arena.run(limited("r1", HOUR, 2, nodeName="n1"), limited("bystander", 5 * HOUR, "100m", nodeName="n1"))
+    arena.run(with_port(limited("port", 9 * HOUR, "100m", nodeName="n1")))
+    arena.run(limited("r2", 2 * HOUR, 2, nodeName="n2"), pod("brief", "a", "100m", nodeName="n2"))
+    pass_over(arena, with_port(pod("large", "a", 3)))
+    arena.finish("brief")
+    assert reserved(arena) == ["n2"]
+    arena.finish("port")
+    assert reserved(arena) == ["n1"]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_over_days_of_load_no_job_starts_later_than_its_reservation_said(seed):
     dice, arena = random.Random(seed), Arena(queue("a"), nodes=[4] * 3)

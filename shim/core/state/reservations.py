@@ -169,6 +169,13 @@ class Reservations:
                 reservation.awaited[ask.key] = None
                 self.awaiting[ask.key] = (*self.awaiting.get(ask.key, ()), reservation)
 
+    def forget(self, reservation: Reservation, keys: Iterable[str]) -> None:
+        """These pods are no longer in its way."""
+        for key in [key for key in keys if key in reservation.awaited]:
+            del reservation.awaited[key]
+            if others := tuple(other for other in self.awaiting.pop(key) if other is not reservation):
+                self.awaiting[key] = others
+
     def stop_waiting_for(self, key: str) -> tuple[Reservation, ...]:
         """Gives those that did."""
         waiting = self.awaiting.pop(key, ())
@@ -193,9 +200,7 @@ class Reservations:
     def close(self, reservation: Reservation, *, served: bool = False) -> None:
         self.trim(reservation, 0)
         self.promise(reservation, {})
-        for key in reservation.awaited:
-            if others := tuple(other for other in self.awaiting.pop(key) if other is not reservation):
-                self.awaiting[key] = others
+        self.forget(reservation, reservation.awaited)
         self.lendable.pop(reservation, None)
         current = self.by_holder[reservation.holder]
         if current is not reservation:

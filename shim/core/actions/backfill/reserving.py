@@ -190,7 +190,8 @@ class Reserving:
             for ask in placeholders:
                 transaction.deallocate(ask)
             openings = self._timeline.openings(node, amounts, self._outranked, len(placeholders))
-            if self._place(placeholders, openings, before):
+            # An opening goes by amounts alone. A move that gained nothing could be taken back, again and again.
+            if self._place(placeholders, openings, before) and self._free_at(node) < before:
                 checkpoint.commit()
         for each in (origin, node) if checkpoint.committed else ():
             self._update(each)
@@ -210,13 +211,18 @@ class Reserving:
     def _on(self, node: Node) -> list[Ask]:
         return [ask for ask in node.asks.values() if ask.reservation is self._reservation]
 
+    def _free_at(self, node: Node) -> float:
+        timeline, own = self._timeline, self._on(node)
+        if not all(self._partition.framework.admits(ask, node) for ask in own):
+            return NEVER
+        culprits = [timeline.end(ask) for key, ask in node.asks.items() if key in self._reservation.awaited]
+        return max([timeline.free_at(node, own, self._outranked), *culprits])
+
     def _update(self, node: Node) -> None:
-        reservation, timeline = self._reservation, self._timeline
-        if not (own := self._on(node)):
-            del reservation.free_at[node]
-        elif not all(self._partition.framework.admits(ask, node) for ask in own):
-            reservation.free_at[node] = NEVER
+        reservation = self._reservation
+        if self._on(node):
+            reservation.free_at[node] = self._free_at(node)
         else:
-            culprits = [timeline.end(ask) for key, ask in node.asks.items() if key in reservation.awaited]
-            reservation.free_at[node] = max([timeline.free_at(node, own, self._outranked), *culprits])
+            del reservation.free_at[node]
+            self._partition.reservations.forget(reservation, node.asks)
         reservation.lent_until = max((time for time in reservation.free_at.values() if time < UNKNOWN), default=0.0)
