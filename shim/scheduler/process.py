@@ -1,6 +1,7 @@
 """A long-running command as a process: one event loop, stopped by SIGTERM or Ctrl-C."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Callable, Coroutine
 from typing import TypeVar
@@ -15,6 +16,7 @@ E = TypeVar("E", bound=BaseException)
 
 def run_until_stopped(main: Callable[[], Coroutine[None, None, None]]) -> None:
     """A signal cancels `main`, which may then take its time to finish. A second signal cuts that short."""
+    gc.freeze()  # what was imported lasts to the end, so no collection need look at it
     try:
         uvloop.run(_supervise(main))
     except ExceptionGroup as group:
