@@ -13,6 +13,7 @@ from shim.cache.machines import StateMachine
 from shim.cache.pod_facts import PodFacts, write_ask
 from shim.cache.reader import PodReader
 from shim.cache.records import GANG_TIMEOUT, Actions, Loads, Refusal, Shared, Task, View
+from shim.cache.run_times import time_limit_mistake
 from shim.cache.states import TASK, TaskState
 from shim.cache.submission import conflicts
 from shim.kube.objects import Pod
@@ -228,6 +229,8 @@ class Tasks:
             if task.revision == 1 and not view.node:
                 self.gangs.check_task_group(task)
                 self.apps.warn_of_queue(app, task)
+                if mistake := time_limit_mistake(task.pod):
+                    self._actions.event(task, "TimeLimitIgnored", mistake, warning=True)
             self.gangs.sent(task)
         if task.state == TaskState.PENDING:
             self._machine.fire(task, "SubmitTask", "sent to the core")

@@ -7,6 +7,8 @@ from shim.cache.pod_facts import pod_facts, write_ask
 from shim.cache.run_times import TIME_LIMIT, time_limit_mistake
 from shim.kube.objects import Pod
 from shim.kube.sharing import with_shared_parts
+from shim.sandbox import manifests
+from tests.support.rig import Rig
 
 
 def pod(name="p", *, owner=None, image="trainer:1", annotations=None, conditions=(), **spec):
@@ -33,7 +35,9 @@ def test_the_time_limit_is_the_smaller_of_those_stated(deadline, annotation, lim
 def test_a_limit_that_cannot_be_read_is_no_limit_and_is_named(text):
     given = pod(annotations={TIME_LIMIT: text})
     assert told(given).time_limit == 0
-    assert repr(text) in time_limit_mistake(given)
+    rig = Rig()
+    rig.apply(manifests.pod("p", annotations={TIME_LIMIT: text}))
+    assert [repr(text) in message for _, reason, message in rig.events if reason == "TimeLimitIgnored"] == [True]
 
 
 @pytest.mark.parametrize(("status", "node", "started"), [("True", "n1", 1_800_000_000), ("False", "", 0)])
