@@ -386,6 +386,21 @@ def test_a_reservation_that_returns_to_a_node_forgets_who_was_in_its_way_there()
     assert reserved(arena) == ["n1"]
 
 
+def test_a_reservation_that_an_earlier_one_delays_is_lent_for_longer():
+    arena = Arena(queue("a"), nodes=[4, 2])
+    arena.run(limited("r1", 2 * HOUR, 2, nodeName="n1"), limited("r2", 2 * HOUR, nodeName="n1"))
+    arena.run(limited("r3", HOUR, 2, nodeName="n2"), limited("first", 5 * HOUR, 2), pod("passer", "a", "100m"))
+    arena.advance(WAIT_SECONDS)
+    arena.finish("passer")
+    arena.run(pod("second", "a", 4, nodeSelector={"kubernetes.io/hostname": "n1"}), limited("brief", 600, "100m"))
+    arena.advance(WAIT_SECONDS)
+    arena.finish("brief")
+    arena.run(limited("medium", 3 * HOUR))
+    assert (reserved(arena), arena.node_of("medium")) == (["n1", "n2"], None)
+    arena.finish("r1")
+    assert (arena.node_of("first"), arena.node_of("medium")) == ("n1", "n1")
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_over_days_of_load_no_job_starts_later_than_its_reservation_said(seed):
     dice, arena = random.Random(seed), Arena(queue("a"), nodes=[4] * 3)

@@ -68,6 +68,7 @@ class Backfill(Action):
         self._retry_at: dict[EquivalenceClass, float] = {}
         self._freed: dict[Node, None] = {}
         self._overtaken: set[Reservation] = set()  # work that outranks them has started on their nodes
+        self._served: Reservation | None = None  # that of the job which is starting
         self._gives_way = False
         self._ended_at = 0.0  # when a pod last left a node
         self._just_ended = False
@@ -314,9 +315,10 @@ class Backfill(Action):
 
     def _note_start(self, event: Scheduled) -> None:
         """A line that stays ripe goes to the back, so all get their turn."""
+        served, self._served = self._served, None
         if event.asks and (self._lines or self.partition.reservations.lendable):
             record_start(self.partition, event.asks)
-            for reservation in self.partition.reservations.outranked_by(event.asks[0], None):
+            for reservation in self.partition.reservations.outranked_by(event.asks[0], served):
                 if nodes := [ask.node for ask in event.asks if ask.node and ask.node in reservation.free_at]:
                     self._freed.update(dict.fromkeys(nodes))
                     self._overtaken.add(reservation)
@@ -352,6 +354,8 @@ class Backfill(Action):
 
     def _note_reservation(self, event: ReservationChanged) -> None:
         reservation = event.reservation
+        if event.served:
+            self._served = reservation
         if isinstance(reservation.line, Line):
             self._stale[reservation.line] = None
             if reservation not in self.partition.reservations.lendable:
