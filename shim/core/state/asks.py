@@ -103,4 +103,7 @@ def all_tags(ask: Ask) -> dict[str, str]:
 def is_driver(ask: Ask) -> bool:
     """A first pod that pods of another size follow. It may wait for those, and they are lost without it."""
     app = ask.app
-    return bool(ask.originator and app and next(reversed(app.asks.values())).resources != ask.resources)
+    if not (ask.originator and app):
+        return False
+    last = next(reversed(app.asks.values()))
+    return last.resources != ask.resources or bool(last.claims) != bool(ask.claims)

@@ -171,3 +171,11 @@ def test_a_gang_may_have_members_that_use_nothing_guaranteed_and_share_a_claim()
     assert arena.contend(gpu_claim("shared"), *workers, member("driver", "owner", "gang", 3)) == ["holder"]
     arena.finish("holder")
     assert [arena.node_of(name) for name in ("m0", "m1", "driver")] == ["n1"] * 3
+
+
+def test_a_driver_is_told_from_executors_that_differ_only_by_their_claims():
+    arena = Arena(queue("b"), queue("owner", guaranteed={"vcore": 2}), nodes=[2, 2])
+    arena.run(gpu_class(), gpu_slice("n2", 2), pod("driver", "b", app="spark", nodeName="n1"))
+    for name in ("e1", "e2"):
+        arena.run(gpu_claim(name), pod(name, "b", app="spark", claims=[name]))
+    assert arena.contend(pod("owner", "owner", 2)) == ["e1", "e2"]
