@@ -179,3 +179,17 @@ def test_a_driver_is_told_from_executors_that_differ_only_by_their_claims():
     for name in ("e1", "e2"):
         arena.run(gpu_claim(name), pod(name, "b", app="spark", claims=[name]))
     assert arena.contend(pod("owner", "owner", 2)) == ["e1", "e2"]
+
+
+@pytest.mark.parametrize("freed", [True, False])
+def test_nobody_is_evicted_for_a_device_whose_claim_is_about_to_be_freed(freed):
+    arena = Arena(queue("b"), queue("owner", guaranteed={GPUS: 1}), nodes=[2, 2])
+    arena.run(gpu_class(), gpu_slice("n1", 1), gpu_slice("n2", 1))
+    for name in ("b1", "b2"):
+        arena.run(gpu_claim(name), pod(name, "b", claims=[name]))
+    arena.finish("b1", free_claims=False)
+    assert arena.contend(gpu_claim("owner"), pod("owner", "owner", claims=["owner"])) == []
+    if freed:
+        arena.finish()
+    arena.advance(60)
+    assert (bool(arena.node_of("owner")), arena.evicted) == ((True, []) if freed else (False, ["b2"]))

@@ -15,7 +15,7 @@ from shim.core.actions.reclaim.search import Memo, Search, Steps
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.state.asks import Ask
-from shim.core.state.events import AskLeaving, Configured, NodeLeaving, ReservationChanged
+from shim.core.state.events import AskGone, AskLeaving, Configured, NodeLeaving, ReservationChanged
 from shim.core.state.pod_groups import pod_group_of
 from shim.core.state.reservations import Reason, holder_of
 from shim.util.ranking import Ranking
@@ -52,6 +52,7 @@ class Reclaim(Action):
         self._rested_at = 0.0
         bus = partition.bus
         bus.on(AskLeaving, self._check_holder)
+        bus.on(AskGone, self._note_end)
         bus.on(ReservationChanged, self._check_reservation)
         bus.on(NodeLeaving, lambda _: self._interrupt())
         bus.on(Configured, self._reconsider_all)
@@ -154,6 +155,10 @@ class Reclaim(Action):
         """A search cannot outlive the asks that it is for."""
         if self._running and holder_of(event.ask) == self._running.search.reservation.holder:
             self._interrupt()
+
+    def _note_end(self, event: AskGone) -> None:
+        if event.node and self.partition.framework.devices.applies_to(event.ask):
+            self._memo.left.append(event.node.name)
 
     def _check_reservation(self, event: ReservationChanged) -> None:
         if self._running and event.reservation is self._running.search.reservation:

@@ -142,6 +142,7 @@ class NodeSearch:
         with transaction.checkpoint():
             for ask in places:
                 transaction.evict(ask)
+            framework.devices.store.suppose_freed(framework.devices.reached_from(node))
             if not self._fits(node):
                 return None
             for index in reversed(range(len(bundles))):

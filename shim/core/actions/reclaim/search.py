@@ -1,5 +1,6 @@
 """The search for victims for a pod group: member by member, each with a placeholder, and all or none."""
 
+from collections import deque
 from collections.abc import Generator, Hashable, Iterator
 from functools import cache, partial
 from itertools import takewhile
@@ -39,6 +40,7 @@ class Memo:
         self.cursor = 0  # the index of the node at which to begin
         self.failed = False
         self.victims: dict[Hashable, int] = {}  # how many the last choice took, by the signature of its ask
+        self.left: deque[str] = deque(maxlen=NODES_PER_STEP)  # the nodes on which pods with devices last ended
         self._spent: LRU[Hashable, dict[Node, int]] = LRU(MAX_REMEMBERED_SIGNATURES)
 
     def spent(self, signature: Hashable, current: dict[Node, int]) -> dict[Node, int]:
@@ -180,7 +182,8 @@ class Search:
         versions, usable = self._partition.terminating.versions, self._usable(on_node.ask, domain)
         signature = self._partition.framework.signature(on_node.ask)
         spent = self._memo.spent(signature, versions)
-        ours = [node for node in self.policy.vacated() if (signature, node) not in self._spent_by_us]
+        vacated = [*self.policy.vacated(), *self._with_claims_being_freed()]
+        ours = [node for node in vacated if (signature, node) not in self._spent_by_us]
         others = [node for node, version in versions.items() if spent.get(node) != version]
         for number, node in enumerate([node for node in dict.fromkeys(ours + others) if usable[node.index]], 1):
             if choice := on_node.without_victims(node):
@@ -191,6 +194,11 @@ class Search:
             if number % NODES_PER_STEP == 0:
                 yield
         return None
+
+    def _with_claims_being_freed(self) -> list[Node]:
+        devices, nodes = self._partition.framework.devices, self._partition.nodes.by_name
+        left = filter(None, map(nodes.get, dict.fromkeys(self._memo.left)))
+        return [node for node in left if devices.store.being_freed(devices.reached_from(node))]
 
     def _clear(self, on_node: NodeSearch, domain: Confinement | None) -> Generator[None, None, NodeVictims | None]:
         """A later resort is tried only once all nodes have failed without it, and if it offers any more victims."""
@@ -274,6 +282,7 @@ class Search:
             for ask in leaving:
                 transaction.evict(ask)
             for ask, node in nodes.items():
+                framework.devices.store.suppose_freed(framework.devices.reached_from(node))
                 found = framework.find(ask, {}, framework.only(node))
                 if isinstance(found, Diagnosis):
                     return {}

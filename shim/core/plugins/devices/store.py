@@ -133,12 +133,16 @@ class ClaimStore:
                 del claim.gone[ask.key]
             self._settle(claim)
 
-    def suppose_freed(self, devices: Iterable[Device]) -> bool:
-        """Only for a checkpoint that is rolled back. False if no claim of pods that have just gone holds any."""
+    def being_freed(self, devices: Iterable[Device]) -> list[Claim]:
+        """The claims that still hold some of the devices for pods which have just gone."""
         since = self._context.timers.now - FREEING_SECONDS
         holders = dict.fromkeys(claim for device in devices for claim in self.holdings.holders(device.id))
         unused = (claim for claim in holders if claim.left_at > since and not claim.placed)
-        claims = [claim for claim in unused if claim.reserved and claim.users.keys().isdisjoint(claim.reserved)]
+        return [claim for claim in unused if claim.reserved and claim.users.keys().isdisjoint(claim.reserved)]
+
+    def suppose_freed(self, devices: Iterable[Device]) -> bool:
+        """Only for a checkpoint that is rolled back. False if no claim is `being_freed`."""
+        claims = self.being_freed(devices)
         for claim in claims:
             self._context.transaction.on_undo(partial(self._settle, claim))
             self._context.transaction.assign(claim, gone=dict(claim.reserved))
