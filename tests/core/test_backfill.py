@@ -401,6 +401,16 @@ def test_a_reservation_that_an_earlier_one_delays_is_lent_for_longer():
     assert (arena.node_of("first"), arena.node_of("medium")) == ("n1", "n1")
 
 
+@pytest.mark.parametrize("large", LARGE)
+def test_after_a_restart_an_older_application_does_not_take_what_was_freed_for_a_large_job(large):
+    arena = half_full(None)
+    arena.advance(1)
+    pass_over(arena, *large)
+    arena.run(pod("small", "a", app="r1"))
+    arena.restart_core()
+    assert (reserved(arena), arena.node_of("small")) == (["n1"], None)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_over_days_of_load_no_job_starts_later_than_its_reservation_said(seed):
     dice, arena = random.Random(seed), Arena(queue("a"), nodes=[4] * 3)

@@ -6,12 +6,14 @@ a reservation, as reserved capacity stands idle: the next one gets its own when 
 
 from collections.abc import Container, Hashable
 from functools import partial
+from heapq import nsmallest
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
 from shim.core.actions.action import Action, Attempt
+from shim.core.actions.allocate import Refused, place
 from shim.core.actions.backfill.overtaking import passed_over, record_start, reserved_ahead, would_pass
 from shim.core.actions.backfill.reserving import Reserving
 from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline
@@ -46,6 +48,8 @@ MAX_RESERVATIONS = 16
 RETRY_SECONDS = 60.0
 # After each placement, so many lines of other queues are checked for a job that it passed over.
 LINES_CHECKED = 4
+# After a restart, so many of the jobs that have waited longest are checked before anything is placed.
+JOBS_RECOVERED = 64
 
 _QUOTA_CAUSES = ("queue-max", "limit-max")
 
@@ -73,6 +77,7 @@ class Backfill(Action):
         self._ended_at = 0.0  # when a pod last left a node
         self._just_ended = False
         self._synced_at = 0.0
+        self._recovering: list[EquivalenceClass] = []
         bus = partition.bus
         bus.on(Scheduled, self._note_start)
         bus.on(AskAdded, self._note_driver)
@@ -101,6 +106,8 @@ class Backfill(Action):
             self._stale[line] = None
 
     def resume(self) -> int:
+        if self._recovering:
+            return self._recover(self._recovering.pop())
         if self._freed and (cost := self._follow_freed_nodes()):
             return cost
         if self._gives_way:
@@ -124,8 +131,7 @@ class Backfill(Action):
         self._set_ripe(line, False)
         if (eclass := self._first(line)) is None:
             return 0
-        ask, rank = eclass.head()[1], partition.backlog.rank(eclass)
-        others = self._reservations()
+        ask, others = eclass.head()[1], self._reservations()
         if any(other.line == line and other.priority >= ask.priority for other in others):
             return 0
         if not line.repairs and (left := round(ask.created + WAIT_SECONDS - partition.timers.now, 3)) > 0:
@@ -136,8 +142,13 @@ class Backfill(Action):
             self._set_ripe(line, True)
             return 0
         self._leave_line(eclass)
+        return self._open(eclass, line, lowest)
+
+    def _open(self, eclass: EquivalenceClass, line: Line, lowest: Reservation | None) -> int:
+        """`lowest` gives way to it."""
+        partition, ask = self.partition, eclass.head()[1]
         reservation = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
-        reservation.line, reservation.rank = line, rank
+        reservation.line, reservation.rank = line, partition.backlog.rank(eclass)
         reservation.usage = tuple(map(partition.backlog.usage_rank, line.queue.lineage))
         reserving = Reserving(partition, self._timeline, reservation, ask)
         if self._reserve(line, reservation, reserving, ask):
@@ -151,6 +162,23 @@ class Backfill(Action):
             self._retry_at[eclass], self._gives_way = partition.timers.now + RETRY_SECONDS, True
             partition.timers.set((Line, eclass), RETRY_SECONDS, partial(self._rejoin, eclass, line))
         return reserving.cost
+
+    def _recover(self, eclass: EquivalenceClass) -> int:
+        """After a restart, an older application's pods would take what was freed for the job before its turn came."""
+        partition, upcoming, others = self.partition, self._upcoming(), self._reservations()
+        if not (eclass.size and upcoming) or len(others) >= MAX_RESERVATIONS:
+            return 1
+        ask, devices = eclass.head()[1], partition.framework.devices
+        group = pod_group_of(ask)
+        if partition.reservations.of(ask) or not all(map(devices.prepare, group.unplaced())):
+            return 1
+        if not would_pass(partition, upcoming, eclass, from_any_queue=False):
+            return 1
+        with partition.transaction.checkpoint():
+            outcome = place(partition, group, ask)
+        line = _line_for(group.app, ask, outcome.misfit.diagnosis) if isinstance(outcome, Refused) else None
+        cost = max(1, outcome.misfit.tries if isinstance(outcome, Refused) else len(outcome.asks))
+        return cost + (self._open(eclass, line, None) if line and all(other.line != line for other in others) else 0)
 
     def _is_passed_over(self, eclass: EquivalenceClass) -> bool:
         """Or is about to be, for capacity that was freed while it waited. That could cost it a whole pod's lifetime."""
@@ -381,7 +409,10 @@ class Backfill(Action):
             self._redo(reservation, line if stands else None)
 
     def _note_sync(self, _: Synced) -> None:
-        self._synced_at = self.partition.timers.now
+        backlog, self._synced_at = self.partition.backlog, self.partition.timers.now
+        backlog.settle()
+        ripe = (each for each in backlog.classes.values() if each.head()[1].created + WAIT_SECONDS <= self._synced_at)
+        self._recovering = nsmallest(JOBS_RECOVERED, ripe, key=lambda each: ask_rank(each.head()[1]))[::-1]
 
 
 def _line_for(app: Application, ask: Ask, obstacle: Diagnosis | None) -> Line | None:
