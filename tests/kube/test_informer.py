@@ -210,9 +210,10 @@ async def test_a_silent_watch_is_replaced_within_15_seconds(clock, follow, put, 
     await follower.sees(("a", ""))
     proxy.mute()
     put("b")
-    for seconds in (9, 6):
-        clock.tick(seconds)
+    for _ in range(15):
+        clock.tick(1)
         await asyncio.sleep(0.01)
+    await until(lambda: logs)
     assert "silent for" in logs[0]["cause"]
     await follower.sees(("b", ""))
 

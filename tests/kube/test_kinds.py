@@ -4,6 +4,16 @@ import json
 
 from shim.kube import kinds
 
+# They need a later release, or another project's definitions.
+OPTIONAL = (
+    kinds.POD_GROUP,
+    kinds.COMPOSITE_POD_GROUP,
+    kinds.JOB_SET,
+    kinds.LEADER_WORKER_SET,
+    kinds.COSCHEDULING_POD_GROUP,
+    kinds.VOLCANO_POD_GROUP,
+)
+
 
 def test_paths():
     assert kinds.POD.path() == "/api/v1/pods"
@@ -14,7 +24,9 @@ def test_paths():
 
 async def test_every_kind_is_as_the_server_describes_it(client, shared_cluster):
     served = shared_cluster.discover()
-    for kind in (value for value in vars(kinds).values() if isinstance(value, kinds.Kind)):
+    for kind in kinds.BY_NAME.values():
+        if kind in OPTIONAL and kind.name not in served:
+            continue
         theirs = served[kind.name]
         [ours] = [version for version in kind.versions() if version.group_version == theirs.api_version]
         assert (ours.plural, ours.namespaced) == (theirs.plural, theirs.namespaced)
