@@ -24,7 +24,7 @@ def report(ledgers: Iterable[Ledger], question: Question, now: float) -> dict[st
         (start, length, rows)
         for ledger in ledgers
         for (start, length), rows in ledger.periods.items()
-        if start + length > since and start < until
+        if min(start + length, now) > question.since and start < until
     ]
     since = min([since, *(start for start, _, _ in periods)])
     until = min(now, max([until, *(start + length for start, length, _ in periods)]))

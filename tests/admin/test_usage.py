@@ -31,6 +31,7 @@ def rig():
         ("by=user&queue=b", {"secret-user": 4}),
         ("by=app&user=ada&since=1d12h", {"mine": 4}),
         ("by=namespace&since=2001-01-01&until=2002-01-01", {}),
+        ("since=2101-01-01&until=2102-01-01", {}),
     ],
 )
 async def test_what_is_summed(http, asked, hours):

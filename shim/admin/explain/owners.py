@@ -78,8 +78,9 @@ def _owners(task: Task) -> dict[str, str]:
 def _reasons(waiting: list[tuple[Task, str]]) -> list[Record]:
     """The commonest first. Those that differ only in the name of the pod's own claim are one."""
     reasons: dict[str, Record] = {}
+    keys: dict[str, str] = {}  # a gang's members have one text, which names the claim of one of them
     for task, clause in waiting:
         text = clause.removeprefix("is waiting: ")
-        alike = re.sub(re.escape(task.pod.metadata.name) + r"-[-\w.]*", "", text)
+        alike = keys.setdefault(text, re.sub(re.escape(task.pod.metadata.name) + r"-[-\w.]*", "", text))
         reasons.setdefault(alike, {"pods": 0, "example": task.name, "text": text})["pods"] += 1
     return sorted(reasons.values(), key=lambda reason: -reason["pods"])

@@ -56,7 +56,7 @@ def _queue(item: Item) -> Iterator[str]:
         yield ", ".join([queue["path"], *about, f"user {queue['user']}"])
         if "position" in queue:
             requests = amounts(item["requests"], wide=False).replace(",", ", ")
-            yield f"number {queue['position']} of {queue['waiting']} waiting there; asks for {requests}"
+            yield f"pod {queue['position']} of {queue['waiting']} waiting there; asks for {requests}"
 
 
 def _resources(item: Item) -> list[str]:

@@ -54,7 +54,7 @@ def gang(group: Gang | None) -> Record | None:
         "name": group.id,
         "reason": group.reason,
         "state": "admitted" if group.admitted else group.state.lower(),
-        "style": "Hard" if group.hard else "Soft",
+        "style": "Hard" if group.must_be_whole else "Soft",
         "timeoutSeconds": group.timeout,
         "groups": [
             {
