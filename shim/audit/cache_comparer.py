@@ -8,7 +8,7 @@ from typing import Any
 from shim.audit.differences import Difference
 from shim.cache.cache import KINDS, Cache
 from shim.kube.informer import Informer
-from shim.model.likeness import ABSENT
+from shim.model.fingerprints import ABSENT
 from shim.model.meta import KubeObject
 
 # A watch that is behind the list and says nothing for this many polls is taken to have nothing more on its way.

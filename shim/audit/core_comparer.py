@@ -12,8 +12,8 @@ from shim.cache.cache import Cache
 from shim.cache.nodes import NodeRecord
 from shim.cache.records import Task
 from shim.cache.states import OPEN_STATES, NodeState, TaskState
-from shim.model import likeness
-from shim.model.likeness import ABSENT, NODE, POD, USAGE
+from shim.model import fingerprints
+from shim.model.fingerprints import ABSENT, NODE, POD, USAGE
 from shim.model.meta import KubeObject
 from shim.model.resources import add_into
 
@@ -96,7 +96,7 @@ class CoreComparer:
             node = cache.nodes.by_name.get(key)
             return ABSENT if node is None else _of_node(node) if kind == NODE else self._usage(node)
         mirrored = cache.mirror.get(kind, key, KubeObject)
-        return likeness.of_content(likeness.checksum(msgspec.json.encode(mirrored))) if mirrored else ABSENT
+        return fingerprints.of_content(fingerprints.checksum(msgspec.json.encode(mirrored))) if mirrored else ABSENT
 
     def _of_task(self, task: Task) -> str | None:
         if task.state == TaskState.ALLOCATED:
@@ -104,7 +104,7 @@ class CoreComparer:
         if task.state != TaskState.SCHEDULING and not (task.node and self._cache.is_counted(task)):
             return ABSENT
         facts = task.facts
-        return likeness.of_pod(task.node, facts.size, facts.labels, facts.rules, facts.terminating)
+        return fingerprints.of_pod(task.node, facts.size, facts.labels, facts.rules, facts.terminating)
 
     def _usage(self, node: NodeRecord) -> str | None:
         load = self._cache.tasks.loads.by_node.get(node.name)
@@ -114,7 +114,7 @@ class CoreComparer:
             return None
         total = dict(load.used)
         add_into(total, load.occupied)
-        return likeness.of_amounts(total)
+        return fingerprints.of_amounts(total)
 
     def _name(self, kind: str, key: str) -> str:
         task = self._cache.tasks.by_uid.get(key) if kind == POD else None
@@ -126,4 +126,4 @@ def _of_node(node: NodeRecord) -> str | None:
         return None
     facts = node.facts
     flags = node.state in OPEN_STATES, facts.cordoned, facts.ready == "True"
-    return likeness.of_node(facts.uid, facts.capacity, facts.labels, facts.taints, *flags)
+    return fingerprints.of_node(facts.uid, facts.capacity, facts.labels, facts.taints, *flags)

@@ -20,7 +20,7 @@ MAX_BINARY_SETTING_SIZE = 4096
 
 _DOCUMENT_SUFFIX = ".yaml"
 _GZIP_SUFFIX = ".gz"
-_KEY_LIKENESS = 0.9  # high, as YuniKorn has more settings than those that mean something here
+_KEY_SIMILARITY = 0.9  # high, as YuniKorn has more settings than those that mean something here
 _MAX_KEYS_COMPARED = 100
 _PARTITIONS = re.compile(r"""^\W{0,3}partitions["']?\s*:""", re.MULTILINE)
 _LOG_LEVELS = {"debug": -1, "info": 0, "warn": 1, "warning": 1, "error": 2, "dpanic": 3, "panic": 4, "fatal": 5}
@@ -180,7 +180,7 @@ def _misnamed(overrides: Collection[str], entries: Mapping[str, str | _Binary], 
         return ""
     stem = queue_key.removesuffix(_DOCUMENT_SUFFIX).lower()
     for key in islice(overrides if queue_key in entries else entries, _MAX_KEYS_COMPARED):
-        if key.lower().partition(".")[0] == stem or suggestion(key, [queue_key], _KEY_LIKENESS):
+        if key.lower().partition(".")[0] == stem or suggestion(key, [queue_key], _KEY_SIMILARITY):
             return key
         if queue_key not in entries and (key.endswith((_DOCUMENT_SUFFIX, ".yml")) or _has_partitions(entries[key])):
             return key
@@ -198,7 +198,7 @@ def _stray_keys(keys: Collection[str], queue_key: str) -> Iterator[tuple[str, st
     """Those that nothing reads, though they look as if they were meant to be, each with its fault."""
     known = (*SETTINGS, *READ_ELSEWHERE, queue_key)
     for key in islice((key for key in keys if key not in known), _MAX_KEYS_COMPARED):
-        if hint := suggestion(key, known, _KEY_LIKENESS):
+        if hint := suggestion(key, known, _KEY_SIMILARITY):
             yield key, f"not read{hint}"
 
 

@@ -20,7 +20,7 @@ HELM_KEY = "yunikornDefaults"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FileReport:
     errors: tuple[Problem, ...]
     warnings: tuple[Problem, ...]
     loadable: bool
@@ -39,7 +39,7 @@ class _Source:
     values: dict[str, Scalar] = field(default_factory=dict)  # by the key that the scheduler sees
 
 
-def check_file(content: bytes) -> Verdict:
+def check_file(content: bytes) -> FileReport:
     """Every line number in the result is a line of the file."""
     findings = Findings()
     checksums = []
@@ -53,10 +53,10 @@ def check_file(content: bytes) -> Verdict:
             report = check(text)
             if is_blank(text):
                 blank = Problem(None, "", "it defines no queues")
-                return Verdict((), (*report.warnings, blank), loadable=False, checksum=report.checksum)
-            return Verdict(report.errors, report.warnings, report.document is not None, report.checksum)
+                return FileReport((), (*report.warnings, blank), loadable=False, checksum=report.checksum)
+            return FileReport(report.errors, report.warnings, report.document is not None, report.checksum)
         checksums = [_check_pair(defaults, configs, findings) for defaults, configs in _pairs(sources)]
-    return Verdict(
+    return FileReport(
         findings.of(Severity.ERROR),
         findings.of(Severity.UNLOADABLE, Severity.WARNING),
         loadable=not findings.of(Severity.ERROR, Severity.UNLOADABLE),

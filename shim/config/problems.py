@@ -39,7 +39,7 @@ class Findings:
             problem = Problem(None, "", f"only the first {MAX_PROBLEMS} problems are listed")
         problems[problem] = None
 
-    def has_room(self, severity: Severity) -> bool:
+    def accepts_more(self, severity: Severity) -> bool:
         """Whether one more problem would be noticed; suggestions are too slow to work out in vain."""
         return len(self._problems[severity]) <= MAX_PROBLEMS
 

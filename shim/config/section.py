@@ -42,7 +42,7 @@ class Section:
 
     def expect(self, known: Collection[str]) -> "Section":
         for name, key in self.node.keys.items():
-            if name not in known and not is_null(key) and self.findings.has_room(Severity.ERROR):
+            if name not in known and not is_null(key) and self.findings.accepts_more(Severity.ERROR):
                 hint = suggestion(name, known) or f"; the keys here are {', '.join(known)}"
                 self.error(key, f"unknown key {quote(name)}{hint}")
         self._check_repeats()

@@ -140,7 +140,7 @@ def _read_allowance(owner: Section, resources: Section, bad_quantity: Severity) 
     properties = owner.section("properties")
     values = {key: properties.text(key) for key in properties.free_keys()}
     for key, value in values.items():
-        if owner.findings.has_room(Severity.WARNING) and (reason := why_ignored(key, value)):
+        if owner.findings.accepts_more(Severity.WARNING) and (reason := why_ignored(key, value)):
             properties.warn(key, reason)
     guaranteed, most = (read_amounts(resources.section(key), bad_quantity) for key in _RESOURCE_KEYS)
     return Allowance(guaranteed, most, owner.count("maxapplications"), values)

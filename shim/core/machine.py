@@ -16,7 +16,7 @@ from shim.core.reporting.meter import Meter
 from shim.core.reporting.reporter import Reporter
 from shim.core.state.event_log import DEFAULT_CAPACITY
 from shim.core.state.events import Scheduled, Synced, VictimStays
-from shim.model.likeness import checksum
+from shim.model.fingerprints import checksum
 from shim.model.usage import Checkpoint
 from shim.model.wire import Request, Response
 from shim.util.text import natural_number

@@ -1,4 +1,4 @@
-"""A gang and its tree of task groups, as the core is told them."""
+"""A gang and its tree of task groups, as they are sent to the core."""
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum

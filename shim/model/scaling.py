@@ -40,14 +40,14 @@ class Growth(Slim, frozen=True):
     relied_on: tuple[str, ...] = ()  # existing nodes whose free resources the plan uses
 
 
-class Departure(Slim, frozen=True):
+class NodeRemoval(Slim, frozen=True):
     node: str
     moved: tuple[str, ...] = ()  # the pods that need another node
     waived: frozenset[str] = frozenset()  # those that may move even with devices, or out of a running gang
 
 
 class EmptyingQuestion(Slim, frozen=True):
-    departures: tuple[Departure, ...]  # each is tried by itself
+    departures: tuple[NodeRemoval, ...]  # each is tried by itself
     leaving: tuple[str, ...] = ()  # nodes that can take no pods
 
 

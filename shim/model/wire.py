@@ -12,7 +12,6 @@ from si_proto import si_pb2, sync_pb2
 Request = si_pb2.NodeRequest | si_pb2.ApplicationRequest | si_pb2.AllocationRequest | sync_pb2.SyncRequest
 Response = si_pb2.NodeResponse | si_pb2.ApplicationResponse | si_pb2.AllocationResponse | sync_pb2.SyncResponse
 
-DEFAULT_PARTITION = "default"
 ANONYMOUS_USER = "nobody"
 COMPLETING_SECONDS = 30.0  # how long an application outlives its last pod
 

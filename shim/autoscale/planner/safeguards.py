@@ -14,7 +14,7 @@ from shim.kube.objects import Pod
 from shim.model.budgets import PodDisruptionBudget
 from shim.model.devices import ResourceClaim, SliceSpec
 from shim.model.resources import MEMORY, VCORE
-from shim.model.scaling import EXPENDABLE_BELOW, Departure, plugin_gpus
+from shim.model.scaling import EXPENDABLE_BELOW, NodeRemoval, plugin_gpus
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
@@ -56,10 +56,10 @@ class Safeguards:
                 return f"pod {pod.metadata.key} {why}"
         return ""
 
-    def departure(self, name: str) -> Departure:
+    def removal(self, name: str) -> NodeRemoval:
         pods = [pod for pod in pods_to_evict(self._cache, name) if not pod.metadata.deletion_timestamp]
         moved = tuple(pod.metadata.uid for pod in pods if pod.spec.priority >= EXPENDABLE_BELOW)
-        return Departure(name, moved, frozenset(pod.metadata.uid for pod in pods if _is_waived(pod)))
+        return NodeRemoval(name, moved, frozenset(pod.metadata.uid for pod in pods if _is_waived(pod)))
 
     def _unsafe(self, pod: Pod) -> str:
         if _is_waived(pod) or pod.spec.priority < EXPENDABLE_BELOW:

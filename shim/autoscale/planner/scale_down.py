@@ -15,7 +15,7 @@ from shim.autoscale.planner.removals import Removals
 from shim.autoscale.planner.safeguards import Safeguards, pods_to_evict
 from shim.autoscale.planner.tracker import GroupTracker
 from shim.cache.cache import Cache
-from shim.model.scaling import Departure, EmptyingQuestion
+from shim.model.scaling import EmptyingQuestion, NodeRemoval
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ NODES_PER_PAUSE = 200
 class Unneeded:
     tracker: GroupTracker
     node: CloudNode
-    departure: Departure
+    removal: NodeRemoval
     pod_uids: frozenset[str]  # the UIDs of all the pods that would be evicted
     since: float
 
@@ -62,7 +62,7 @@ class ScaleDown:
                     kept[name] = obstacle
                 else:
                     uids = frozenset(pod.metadata.uid for pod in pods_to_evict(self._cache, name))
-                    candidates[name] = Unneeded(tracker, node, safeguards.departure(name), uids, self._since(node, now))
+                    candidates[name] = Unneeded(tracker, node, safeguards.removal(name), uids, self._since(node, now))
         obstacles = await self._try(candidates, now)
         untried = {name: self.kept[name] for name in candidates if name not in obstacles and name in self.kept}
         self.kept = kept | untried | {name: why for name, why in obstacles.items() if why}
@@ -119,8 +119,8 @@ class ScaleDown:
 
     async def _try(self, candidates: dict[str, Unneeded], now: float) -> dict[str, str]:
         """Nodes that are unneeded already are tried in every round, and the others take turns."""
-        empty = [name for name, each in candidates.items() if not each.departure.moved]
-        occupied = [name for name, each in candidates.items() if each.departure.moved]
+        empty = [name for name, each in candidates.items() if not each.removal.moved]
+        occupied = [name for name, each in candidates.items() if each.removal.moved]
         occupied.sort(key=lambda name: (name not in self.unneeded, self._tried_at.get(name, -math.inf)))
         names = [*empty, *occupied[:MAX_DRY_RUNS]]
         self._tried_at = {name: at for name, at in self._tried_at.items() if name in candidates}
@@ -129,6 +129,6 @@ class ScaleDown:
             return {}
         deleting = (name for tracker in self._trackers.values() for name in tracker.deleting)
         question = EmptyingQuestion(
-            tuple(candidates[name].departure for name in names), (*self._removals.ongoing, *deleting)
+            tuple(candidates[name].removal for name in names), (*self._removals.ongoing, *deleting)
         )
         return (await self._cluster.emptying(question)).obstacles

@@ -16,7 +16,7 @@ from shim.util.files import read_up_to
 from shim.util.text import printable
 
 if TYPE_CHECKING:
-    from shim.config.files import Verdict
+    from shim.config.files import FileReport
 
 STDIN = "-"
 _ONE_MINUTE: Any = "1m"  # as a user would spell it
@@ -102,7 +102,7 @@ def _read(file: Path) -> tuple[str, bytes]:
     return str(file), read_up_to(file, MAX_FILE_SIZE)
 
 
-def _text(name: str, result: "Verdict") -> str:
+def _text(name: str, result: "FileReport") -> str:
     lines = []
     for label, colour, problems in (("warning", "yellow", result.warnings), ("error", "red", result.errors)):
         for problem in problems:
@@ -112,7 +112,7 @@ def _text(name: str, result: "Verdict") -> str:
     return "\n".join([*lines, f"{name}: {_summary(result)}"])
 
 
-def _summary(result: "Verdict") -> str:
+def _summary(result: "FileReport") -> str:
     if result.errors:
         outcome = styled("invalid", "red", bold=True)
     elif result.loadable:

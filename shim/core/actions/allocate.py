@@ -14,7 +14,7 @@ from shim.core.state.applications import AppState
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.events import AskGone, Scheduled
-from shim.core.state.hints import ANY_CHANGE, room_on
+from shim.core.state.hints import ANY_CHANGE, capacity_on
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang, PodGroup, gang_of
 from shim.core.state.reservations import Reservation
@@ -34,7 +34,7 @@ class Placed(NamedTuple):
 
 
 class Refused(NamedTuple):
-    diagnosis: Diagnosis  # as the waiting pods are told it
+    diagnosis: Diagnosis  # as it is reported for the waiting pods
     misfit: Misfit  # the member that found no node, and its own diagnosis
 
 
@@ -113,7 +113,7 @@ def _place_among_reservations(partition: Partition, group: PodGroup, ask: Ask) -
     assert misfit
     diagnosis = _gang_diagnosis(group, len(asks), misfit) if isinstance(group, Gang) else misfit.diagnosis
     reserved_on = [*(own.nodes() if own and own.preempting else ()), *(each.node for each in replaced if each.node)]
-    hints = (*diagnosis.extra_hints, *map(room_on, reserved_on))
+    hints = (*diagnosis.extra_hints, *map(capacity_on, reserved_on))
     others = [each for each in reservations.lendable if each is not own and each not in lent + outranked]
     return Refused(replace(diagnosis, extra_hints=hints, preamble=_preamble(partition, own, others, misfit)), misfit)
 

@@ -139,7 +139,7 @@ class Problem:
                 yield key, kinds
 
     def _reach(self, first: Ask, second: Ask, usable: Mask) -> str | None:
-        """The label that tells how far what they share reaches once the first has it. None if it limits nothing."""
+        """The label that says how far what they share reaches once the first has it. None if it limits nothing."""
         partition, framework = self._partition, self._partition.framework
         if isinstance(found := framework.find(first, {}), Diagnosis):
             return None

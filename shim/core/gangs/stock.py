@@ -76,10 +76,8 @@ class StockProtocol:
     def _hand_over(self, gang: StockGang, placeholder: Ask, replacement: Ask) -> None:
         partition = self._partition
         assert placeholder.node
-        gang.released[placeholder.key], gang.replacements[replacement.key] = (
-            replacement.key,
-            (placeholder.key, placeholder.node),
-        )
+        gang.released[placeholder.key] = replacement.key
+        gang.replacements[replacement.key] = placeholder.key, placeholder.node
         partition.outbox.release(
             placeholder, PLACEHOLDER_REPLACED, f"replaced by {replacement.key}", partition.qualified_name
         )

@@ -1,4 +1,4 @@
-"""Moves a gang through its states, and tells the client of each step and of what it should save."""
+"""Moves a gang through its states, and sends the client each step and what it should save."""
 
 from shim.core.gangs.placeholders import Placeholders, time_left
 from shim.core.gangs.saved import save
@@ -67,7 +67,7 @@ class Transitions:
             report.failure = failure or report.failure
 
     def notify(self, gang: Gang, message: str, *, warning: bool = False) -> None:
-        """One event for the gang, on its first pod. Each pod is told on its own why it waits."""
+        """One event for the gang, on its first pod. Each pod has its own reason for waiting."""
         if first := min(gang.pods.values(), key=_seniority, default=None):
             self._partition.outbox.notice(first, GANG_EVENT, message, warning=warning)
 

@@ -34,7 +34,7 @@ class AllocationIntake:
         for release in request.releases.allocationsToRelease:
             self._release(release)
 
-    def drop(self, ask: Ask, detail: EventRecord.ChangeDetail.ValueType, message: str, *, tell: bool = True) -> None:
+    def drop(self, ask: Ask, detail: EventRecord.ChangeDetail.ValueType, message: str, *, echo: bool = True) -> None:
         """The ask is gone for good."""
         partition, app, node = self._partition, ask.app, ask.node
         partition.remove_ask(ask)
@@ -44,7 +44,7 @@ class AllocationIntake:
         if node is None:
             detail = EventRecord.REQUEST_CANCEL
         else:
-            self._count_release(ask, node, message if tell else None)
+            self._count_release(ask, node, message if echo else None)
         partition.events.record(EventRecord.APP, EventRecord.REMOVE, detail, app.id, ask.key, ask.resources)
         partition.apps.lost_an_ask(app)
 
@@ -119,7 +119,7 @@ class AllocationIntake:
         for ask in asks:
             # The other types confirm a release that the core asked for.
             echo = release.terminationType in (si_pb2.STOPPED_BY_RM, si_pb2.UNKNOWN_TERMINATION_TYPE)
-            self.drop(ask, EventRecord.ALLOC_CANCEL, release.message, tell=echo and not ask.revision)
+            self.drop(ask, EventRecord.ALLOC_CANCEL, release.message, echo=echo and not ask.revision)
 
     def _count_release(self, ask: Ask, node: Node, message: str | None) -> None:
         partition, app = self._partition, ask.app

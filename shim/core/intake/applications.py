@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from shim.core.gangs.controller import GangRemoved
+from shim.core.gangs.controller import GangDefined, GangRemoved
 from shim.core.intake.allocations import AllocationIntake
-from shim.core.intake.gangs import apply_progress, check_admission, define_gang, read_flat_gang, read_stock_gang
+from shim.core.intake.gangs import apply_progress, check_admission, read_flat_gang, read_stock_gang
 from shim.core.partition import Partition
 from shim.core.state.applications import Application
 from shim.core.state.placement_rules import Rejection, Submission
@@ -62,7 +62,7 @@ class ApplicationIntake:
         app.stock_gang = read_stock_gang(request)
         partition.apps.accept(app, passed_over)
         if gang:
-            define_gang(partition, app, "", gang)
+            partition.bus.emit(GangDefined(app, "", gang, b""))
 
     def _remove(self, app: Application) -> None:
         for gang in list(app.gangs.values()):

@@ -4,7 +4,6 @@ import msgspec
 
 from shim.core.gangs.controller import GangCounted, GangDefined, GangRemoved
 from shim.core.partition import Partition
-from shim.core.state.applications import Application
 from shim.core.state.placement_rules import Rejection
 from shim.core.state.queues import Queue
 from shim.core.state.stock_gangs import StockGang
@@ -37,15 +36,11 @@ def apply_progress(partition: Partition, progress: GangProgress) -> None:
         return
     if progress.definition:
         try:
-            define_gang(partition, app, name, _read_spec(progress.definition), progress.saved)
+            partition.bus.emit(GangDefined(app, name, _read_spec(progress.definition), progress.saved))
         except Rejection as error:
             partition.outbox.refuse(f"gang {name or app.id} of application {app.id} stays as it was: {error}")
     if name in app.gangs:
         partition.bus.emit(GangCounted(app.gangs[name], progress.succeeded, progress.failed))
-
-
-def define_gang(partition: Partition, app: Application, name: str, spec: GangSpec, saved: bytes = b"") -> None:
-    partition.bus.emit(GangDefined(app, name, spec, saved))
 
 
 def read_flat_gang(request: si_pb2.AddApplicationRequest) -> GangSpec | None:

@@ -34,14 +34,14 @@ class Candidates:
         self.headroom = headroom  # what the pod's quotas still allow of each resource that they cap
         self.mask: Mask = nodes.present.copy()
         self.blocker: Cause | None = None
-        self._steps: list[tuple[Mask, Cause | Callable[[Node], Cause]]] = []
+        self.steps: list[tuple[Mask, Cause | Callable[[Node], Cause]]] = []  # what `keep` was given, in order
         self._dropped: list[Cause] = []
         self._scores: dict[Tier, Scores] = {}
 
     def keep(self, allowed: Mask, cause: Cause | Callable[[Node], Cause]) -> None:
         """Remove the other nodes. A function is asked for a node's cause only if no node is left in the end."""
         self.mask &= allowed
-        self._steps.append((allowed, cause))
+        self.steps.append((allowed, cause))
 
     def block(self, cause: Cause) -> None:
         """No node can do, for a cause that has nothing to do with nodes."""
@@ -73,18 +73,13 @@ class Candidates:
         order = np.lexsort([last_resort[left], *(-scores[left] for scores in reversed(tiers))])
         yield from (self.nodes.at(index) for index in left[order].tolist() if index != first)
 
-    @property
-    def steps(self) -> list[tuple[Mask, Cause | Callable[[Node], Cause]]]:
-        """What `keep` was told, in order."""
-        return self._steps
-
     def diagnosis(self) -> Diagnosis:
         """Each node counts under the first cause that removed it."""
         if self.blocker:
             return Diagnosis(self.blocker)
         removed: Counter[Cause] = Counter()
         left = self.nodes.present
-        for allowed, cause in self._steps:
+        for allowed, cause in self.steps:
             lost, left = left & ~allowed, left & allowed
             if not isinstance(cause, Cause):
                 removed.update(cause(self.nodes.at(index)) for index in np.flatnonzero(lost).tolist())

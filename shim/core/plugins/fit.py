@@ -8,7 +8,7 @@ from shim.core.plugins.candidates import Candidates, Counts
 from shim.core.plugins.plugin import Plugin
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
-from shim.core.state.hints import ROOM
+from shim.core.state.hints import CAPACITY_FREED
 from shim.core.state.nodes import Node
 from shim.model.resources import PODS, kubernetes_name
 
@@ -16,7 +16,7 @@ from shim.model.resources import PODS, kubernetes_name
 @lru_cache(maxsize=256)
 def _shortage(resource: str) -> Cause:
     text = "too many pods" if resource == PODS else f"insufficient {kubernetes_name(resource)}"
-    return Cause("insufficient-resource", text, (ROOM,), local=True)
+    return Cause("insufficient-resource", text, (CAPACITY_FREED,), local=True)
 
 
 class Fit(Plugin):
@@ -34,7 +34,7 @@ class Fit(Plugin):
             counted = nodes.offering(resource) if resource in served else True
             np.minimum(copies, nodes.free(resource) // amount, out=copies, where=counted)
 
-    def has_room(self, ask: Ask, node: Node) -> bool:
+    def has_capacity(self, ask: Ask, node: Node) -> bool:
         return all(
             node.free(resource) >= amount or (resource not in node.capacity and resource in served_by_devices(ask))
             for resource, amount in ask.resources.items()

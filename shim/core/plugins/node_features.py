@@ -5,7 +5,7 @@ from shim.core.plugins.node_index import Grouping
 from shim.core.plugins.plugin import Context, Plugin
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
-from shim.core.state.hints import ROOM
+from shim.core.state.hints import CAPACITY_FREED
 from shim.core.state.nodes import Mask, Node
 
 
@@ -19,7 +19,7 @@ class NodeDeclaredFeatures(Plugin):
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
         for feature in ask.rules.node_features:
-            cause = Cause("node-feature", f"not declaring the feature {feature}", (ROOM,), local=True)
+            cause = Cause("node-feature", f"not declaring the feature {feature}", (CAPACITY_FREED,), local=True)
             candidates.keep(self._declaring(feature), cause)
 
     def admits(self, ask: Ask, node: Node) -> bool:

@@ -13,7 +13,6 @@ from shim.core.state.nodes import Node, NodeTable
 from shim.core.state.outbox import Outbox
 from shim.core.state.transaction import Transaction
 from shim.model.meta import KubeObject
-from shim.model.resources import Resources
 from shim.util.timers import Timers
 from si_proto.extensions_pb2 import Options
 
@@ -33,10 +32,6 @@ class Context:
     def reclassify(self, ask: Ask) -> None:
         """The ask's signature may have changed. It is harmless if the ask is not pending."""
         self.bus.emit(SignatureChanged(ask))
-
-    def recharge(self, ask: Ask, devices: Resources) -> None:
-        """Sets what a placed ask's queues are charged for devices."""
-        self.transaction.recharge(ask, devices)
 
 
 class Plugin:
@@ -95,7 +90,7 @@ class Plugin:
         return None
 
     def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
-        """The ask found no node, in live scheduling and not in a dry run."""
+        """The ask found no node in its turn. In a dry run, the outbox and the timers are the run's own."""
 
     def reserve(self, ask: Ask, node: Node) -> None:
         """Count the ask, with `ask.grants.get(name)`. One that arrives bound has no grant, and may fail `filter`."""

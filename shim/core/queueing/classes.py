@@ -31,7 +31,7 @@ class EquivalenceClass:
         self.tried: Ask | None = None  # the ask that the diagnosis was given for
         self.reported: Diagnosis | None = None
         self.reported_at = 0.0
-        self.newcomers: dict[Ask, None] = {}  # not yet told why they wait
+        self.newcomers: dict[Ask, None] = {}  # their reason for waiting has not been sent yet
 
     def add(self, app: Application, ask: Ask) -> None:
         if app not in self.asks:

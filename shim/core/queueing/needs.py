@@ -53,7 +53,7 @@ class _Row(NamedTuple):
 
 
 class NeedTable:
-    """A class needs room at one address: an account, or the nodes that have certain values of certain labels.
+    """A class needs capacity at one address: an account, or the nodes that have certain values of certain labels.
 
     The table never misses a class that could be placed. It may give one that cannot, which is then tried in vain.
     """
@@ -83,9 +83,8 @@ class NeedTable:
         asks = gang.unplaced()
         shares, kinds = bool(shared_claims(asks)), dict[tuple[str, bytes, Needs], list[Ask]]()
         for ask in asks:
-            kinds.setdefault((ask.task_group, ask.rules_json, self._amounts.needs(ask, devices=not shares)), []).append(
-                ask
-            )
+            needs = self._amounts.needs(ask, devices=not shares)
+            kinds.setdefault((ask.task_group, ask.rules_json, needs), []).append(ask)
         for (_, _, needs), alike in kinds.items():
             sample, subgroup = alike[0], topology_of(alike[0])
             topology = subgroup.spec.topology if subgroup else None
@@ -207,8 +206,8 @@ class NeedTable:
                 lowest = min(lowest, -math.inf if each.app and _shifts_priorities(each.app.queue) else each.priority)
         return (duration <= until - self._timers.now) | (deadline <= until) | (priority > lowest)
 
-    def _within(self, room: Resources, among: Rows) -> Rows:
-        for name, left in room.items():
+    def _within(self, remaining: Resources, among: Rows) -> Rows:
+        for name, left in remaining.items():
             if name in self._needed:
                 among = among & (self._needed[name] <= max(0, min(left, INT64_MAX)))
         return among.copy()
@@ -249,7 +248,7 @@ class NeedTable:
 
 
 def _quota_left(account: Account, borrowing: bool) -> dict[str, int]:
-    left = {name: account.room(name) if borrowing else account.unpromised(name) for name in account.max}
+    left = {name: account.remaining(name) if borrowing else account.unpromised(name) for name in account.max}
     if account.max_applications:
         left[_STARTS] = max(0, account.max_applications - len(account.running))
     return left

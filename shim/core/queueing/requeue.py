@@ -14,7 +14,7 @@ from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.queueing.needs import Rows
 from shim.core.state.accounts import Account
 from shim.core.state.events import CapacityFreed
-from shim.core.state.hints import ANY_CHANGE, room_on
+from shim.core.state.hints import ANY_CHANGE, capacity_on
 from shim.core.state.nodes import Node
 from shim.core.state.queues import Queue
 
@@ -50,26 +50,26 @@ class Requeuer:
 
     def _hear(self) -> None:
         waitlist = self._waitlist
-        hints, roomier = self._hints.take()
+        hints, freed_nodes = self._hints.take()
         if self._devices_seen != self._devices_replaced.version:
             replaced = (self._nodes.slots[index] for index in self._devices_replaced.since(self._devices_seen))
-            roomier.update(dict.fromkeys(filter(None, replaced)))
+            freed_nodes.update(dict.fromkeys(filter(None, replaced)))
             self._devices_seen = self._devices_replaced.version
-        self._bus.emit(CapacityFreed(roomier))
+        self._bus.emit(CapacityFreed(freed_nodes))
         if not waitlist:
             return
         crowded = len(waitlist) > FEW_CLASSES
-        for hint in (*hints, *map(room_on, roomier), ANY_CHANGE):
+        for hint in (*hints, *map(capacity_on, freed_nodes), ANY_CHANGE):
             for eclass in waitlist.waiting_on(hint):
                 if not (crowded and hint is not eclass.key and waitlist.put_off(eclass)):
                     self._requeue(eclass)
         self._refresh_later()
-        offers: list[Offer] = [*roomier, *(hint for hint in hints if isinstance(hint, Account))]
+        offers: list[Offer] = [*freed_nodes, *(hint for hint in hints if isinstance(hint, Account))]
         self._offers.update(dict.fromkeys(offers, waitlist.needs.added))
         self._takers = []
 
     def _offer(self, root: Queue) -> None:
-        """Only the first taker in line is requeued, as it usually uses the room up. More follow if it does not."""
+        """Only the first taker in line is requeued, as it usually uses the capacity up. More follow if it does not."""
         backlog, needs = self._backlog, self._waitlist.needs
         backlog.settle()
         offers = [offer for offer in self._offers if isinstance(offer, Account) or offer.open] if needs else []

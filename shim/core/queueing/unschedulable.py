@@ -1,4 +1,4 @@
-"""Unschedulable classes, by the hints that they wait on and by the room that they need."""
+"""Unschedulable classes, by the hints that they wait on and by the capacity that they need."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from shim.core.queueing.needs import NeedTable
 from shim.core.state.accounts import Account
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
-from shim.core.state.hints import ANY_CHANGE, NODE_OPENED, ROOM, Hint
+from shim.core.state.hints import ANY_CHANGE, CAPACITY_FREED, NODE_OPENED, Hint
 from shim.core.state.pod_groups import Gang
 
 
@@ -18,13 +18,13 @@ class UnschedulableClasses:
         self.outdated: dict[EquivalenceClass, None] = {}
         self._classes: dict[Hint, dict[EquivalenceClass, None]] = {}
         self._hints_of: dict[EquivalenceClass, dict[Hint, None]] = {}
-        self._told_by_needs: dict[EquivalenceClass, None] = {}  # nothing can help them unless it shows in `needs`
+        self._only_by_needs: dict[EquivalenceClass, None] = {}  # nothing can help them unless it shows in `needs`
 
     def add(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis, obstacle: Diagnosis) -> None:
         """`obstacle` is the diagnosis of the pod that found no node."""
         hints = self._hints_of[eclass] = dict.fromkeys(diagnosis.hints)
         if self._add_needs(eclass, ask, diagnosis, obstacle):
-            self._told_by_needs[eclass] = None
+            self._only_by_needs[eclass] = None
             for hint in [hint for hint in hints if hint is ANY_CHANGE or isinstance(hint, Account)]:
                 del hints[hint]
         for hint in hints:
@@ -34,12 +34,12 @@ class UnschedulableClasses:
         self._forget_hints(eclass)
         del self._hints_of[eclass]
         self.needs.discard(eclass)
-        self._told_by_needs.pop(eclass, None)
+        self._only_by_needs.pop(eclass, None)
         self.outdated.pop(eclass, None)
 
     def put_off(self, eclass: EquivalenceClass) -> bool:
-        """Whether the class can sleep through its hints. If so it is `outdated`, and hears of them no more."""
-        if eclass not in self._told_by_needs:
+        """Whether the class can ignore its hints. If so it is `outdated`, and hears of them no more."""
+        if eclass not in self._only_by_needs:
             return False
         self._forget_hints(eclass)
         if isinstance(eclass.key, Gang):
@@ -61,7 +61,8 @@ class UnschedulableClasses:
         """True if nothing can help the class unless it shows in `needs`."""
         assert ask.app
         plain = not (ask.app.stock_gang or ask.urgent)
-        if obstacle.blocker and ROOM in obstacle.hints:  # a quota on some devices, which a freed device may get round
+        # A quota on some devices, which a freed device may get round.
+        if obstacle.blocker and CAPACITY_FREED in obstacle.hints:
             self.needs.add_for_node(eclass, ask)
             return False
         if obstacle.blocker:
@@ -71,7 +72,7 @@ class UnschedulableClasses:
         if isinstance(eclass.key, Gang):
             return self.needs.add_for_gang(eclass, eclass.key)
         local = plain and diagnosis.extra_hints == (NODE_OPENED,) and all(cause.local for cause in diagnosis.causes)
-        if local or ROOM in diagnosis.hints:
+        if local or CAPACITY_FREED in diagnosis.hints:
             self.needs.add_for_node(eclass, ask)
         return local
 

@@ -1,1 +1,1 @@
-"""What the core tells its client about the pods that wait."""
+"""What the core reports to its client about the pods that wait."""

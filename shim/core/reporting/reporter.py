@@ -1,4 +1,4 @@
-"""Tells each waiting pod why it waits, once for each reason, and tells the client where gangs' placeholders are."""
+"""Reports why each waiting pod waits, once for each reason, and where gangs' placeholders are."""
 
 from collections import Counter
 
@@ -13,22 +13,22 @@ from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.events import Allocated, AskGone, Configured
 from si_proto.extensions_pb2 import GangRoom
 
-# Where only the counts of nodes have changed, a long class is told at most this often.
+# Where only the counts of nodes have changed, the reason of a long class is sent at most this often.
 RECOUNT_SECONDS = 60.0
 LARGE_CLASS = 100
 # Each reason is a write, so the pods of long classes learn of a new one a few at a time, unless it is about quota.
-RETOLD_AT_ONCE, RETELL_SECONDS = 5, 0.25
+RESENT_AT_ONCE, RESEND_SECONDS = 5, 0.25
 # The pods within each quota are counted again this soon after a change, or later by this much for each one counted.
 QUOTA_CHECK_SECONDS, SECONDS_PER_COUNT = 1.0, 0.005
 
-_RETELL = "retell"
+_RESEND = "resend"
 
 
 class Reporter:
     def __init__(self, partition: Partition, reports_placeholders: bool) -> None:
         self._partition = partition
-        self._untold: dict[EquivalenceClass, list[Ask]] = {}  # of the round that is under way, the next one last
-        self._to_retell: dict[EquivalenceClass, None] = {}  # in a round that has yet to begin
+        self._unsent: dict[EquivalenceClass, list[Ask]] = {}  # of the round that is under way, the next one last
+        self._to_resend: dict[EquivalenceClass, None] = {}  # in a round that has yet to begin
         self._within_quota = WithinQuota(partition)
         self._check_interval = QUOTA_CHECK_SECONDS
         self._regrouped: dict[Application, None] = {}
@@ -46,19 +46,21 @@ class Reporter:
             diagnosis = eclass.diagnosis
             assert diagnosis
             at_once = eclass.size < LARGE_CLASS or eclass.reported is None or eclass.reported.quota != diagnosis.quota
-            if news := _worth_telling(eclass, diagnosis, now):
+            if news := _worth_sending(eclass, diagnosis, now):
                 eclass.reported, eclass.reported_at = diagnosis, now
             if news and not at_once:
-                self._to_retell[eclass] = None
-                self._untold.setdefault(eclass, [])
+                self._to_resend[eclass] = None
+                self._unsent.setdefault(eclass, [])
             for ask in eclass if news and at_once else eclass.newcomers:
-                self._tell(eclass, ask, diagnosis)
+                self._send(eclass, ask, diagnosis)
             eclass.newcomers.clear()
         backlog.unreported.clear()
-        if self._untold and _RETELL not in self._partition.timers:
-            self._partition.timers.set(_RETELL, RETELL_SECONDS, self._retell)
+        if self._unsent and _RESEND not in self._partition.timers:
+            self._partition.timers.set(_RESEND, RESEND_SECONDS, self._resend)
         for app in self._regrouped:
-            self._partition.outbox.rooms[app.id] = self._placeholders_of(self._partition.apps.active.get(app.id, app))
+            self._partition.outbox.gang_rooms[app.id] = self._placeholders_of(
+                self._partition.apps.active.get(app.id, app)
+            )
         self._regrouped.clear()
 
     def _placeholders_of(self, app: Application) -> GangRoom:
@@ -78,31 +80,31 @@ class Reporter:
         if self._within_quota and app and self not in timers and is_capped(app):
             timers.set(self, self._check_interval, self._check_quotas)
 
-    def _retell(self) -> None:
+    def _resend(self) -> None:
         """Classes take turns. One whose reason changes again meanwhile has another round afterwards."""
-        backlog, eclass = self._partition.backlog, next(iter(self._untold))
-        untold = self._untold.pop(eclass)
-        if not (untold and eclass.size):
-            self._to_retell.pop(eclass, None)
-            untold = list(eclass)[::-1]
-        for ask in reversed(untold[-RETOLD_AT_ONCE:]):
+        backlog, eclass = self._partition.backlog, next(iter(self._unsent))
+        unsent = self._unsent.pop(eclass)
+        if not (unsent and eclass.size):
+            self._to_resend.pop(eclass, None)
+            unsent = list(eclass)[::-1]
+        for ask in reversed(unsent[-RESENT_AT_ONCE:]):
             if eclass.diagnosis and backlog.class_of.get(ask) is eclass:
-                self._tell(eclass, ask, eclass.diagnosis)
-        del untold[-RETOLD_AT_ONCE:]
-        if untold or eclass in self._to_retell:
-            self._untold[eclass] = untold
+                self._send(eclass, ask, eclass.diagnosis)
+        del unsent[-RESENT_AT_ONCE:]
+        if unsent or eclass in self._to_resend:
+            self._unsent[eclass] = unsent
 
     def _check_quotas(self) -> None:
-        """A pod that was told to wait for nodes may now wait for quota, or the reverse."""
+        """A pod that was reported to wait for nodes may now wait for quota, or the reverse."""
         changed, counted = self._within_quota.recount()
         self._check_interval = max(QUOTA_CHECK_SECONDS, counted * SECONDS_PER_COUNT)
         for ask in changed:
             if (eclass := self._partition.backlog.class_of.get(ask)) and eclass.diagnosis and ask.app:
-                self._tell(eclass, ask, eclass.diagnosis)
+                self._send(eclass, ask, eclass.diagnosis)
                 if self._reports_placeholders and ask.app.gangs:
                     self._regrouped[ask.app] = None
 
-    def _tell(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis) -> None:
+    def _send(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis) -> None:
         if ask.reservation:
             return
         if not diagnosis.quota and (cause := self._within_quota.objection(eclass, ask)):
@@ -115,7 +117,7 @@ class Reporter:
             self._partition.outbox.waiting(ask, diagnosis.quota, message)
 
 
-def _worth_telling(eclass: EquivalenceClass, diagnosis: Diagnosis, now: float) -> bool:
+def _worth_sending(eclass: EquivalenceClass, diagnosis: Diagnosis, now: float) -> bool:
     if eclass.reported is None or eclass.reported.causes != diagnosis.causes:
         return True
     return eclass.reported != diagnosis and (eclass.size < LARGE_CLASS or now - eclass.reported_at >= RECOUNT_SECONDS)

@@ -75,7 +75,7 @@ def _consolidation(partition: Partition, asks: list[Ask]) -> Record:
     backlog, budget = partition.backlog, MAX_COST
     backlog.settle()
     for eclass in sorted(filter(None, dict.fromkeys(map(backlog.class_of.get, asks))), key=backlog.position):
-        if budget > 0 and eclass.obstacle and eclass.obstacle.lacks_room:
+        if budget > 0 and eclass.obstacle and eclass.obstacle.lacks_capacity:
             group = pod_group_of(eclass.head()[1])
             search = MoveSearch(partition, group, lambda _: True)
             if (found := search.run()) and found.moves:

@@ -1,6 +1,6 @@
 """When waiting pods are expected to start: the cycle in a dry run, in which each pod ends when it is expected to.
 
-It supposes that no more work arrives, and that pods of which nothing is known never end.
+It assumes that no more work arrives, and that pods of which nothing is known never end.
 """
 
 import heapq
@@ -86,10 +86,8 @@ class Forecast:
                 else "no pod's expected end would let it start"
             )
             return {"text": f"has no expected start, as {why}"}
-        seconds, awaited = (
-            start.time - self._run.began,
-            [a for a, on in self._ended[: start.ended] if on in start.nodes],
-        )
+        seconds = start.time - self._run.began
+        awaited = [each for each, node in self._ended[: start.ended] if node in start.nodes]
         awaited = awaited or [each for each, _ in self._ended[: start.ended][-1:]]
         text = f"is expected to start by {rfc3339(start.time)}" if seconds or awaited else "is expected to start now"
         return {

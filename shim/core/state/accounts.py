@@ -25,17 +25,17 @@ class Account:
     running: dict[Application, None] = field(default_factory=dict)
     members: int = 0
 
-    def room(self, resource: str) -> int:
+    def remaining(self, resource: str) -> int:
         return max(0, self.max[resource] - self.allocated.get(resource, 0))
 
     def unpromised(self, resource: str) -> int:
-        return max(0, self.room(resource) - self.promised.get(resource, 0))
+        return max(0, self.remaining(resource) - self.promised.get(resource, 0))
 
     def obstacle(self, app: Application, resources: Resources) -> Cause | None:
         if self.max_applications and not app.running and len(self.running) >= self.max_applications:
             return self.full()
         for resource in self.max:
-            if resources.get(resource, 0) > self.room(resource):
+            if resources.get(resource, 0) > self.remaining(resource):
                 return self.spent(resource)
         return None
 
@@ -74,11 +74,11 @@ def over_quota(app: Application, resources: Resources) -> Cause | None:
 
 
 def headroom(app: Application) -> dict[str, int]:
-    room: dict[str, int] = {}
+    remaining: dict[str, int] = {}
     for account in app.accounts:
         for resource in account.max:
-            room[resource] = min(account.unpromised(resource), room.get(resource, account.max[resource]))
-    return room
+            remaining[resource] = min(account.unpromised(resource), remaining.get(resource, account.max[resource]))
+    return remaining
 
 
 def name_device_quota(app: Application, diagnosis: Diagnosis) -> Diagnosis:
@@ -91,7 +91,7 @@ def name_device_quota(app: Application, diagnosis: Diagnosis) -> Diagnosis:
     hints = (*diagnosis.hints, *(account for account, _ in capping))
     blocker = (
         tightest.reserved(resource)
-        if resource in tightest.promised and tightest.room(resource)
+        if resource in tightest.promised and tightest.remaining(resource)
         else tightest.spent(resource)
     )
     return replace(diagnosis, blocker=blocker, nodes=0, removed=(), extra_hints=hints)
@@ -99,7 +99,7 @@ def name_device_quota(app: Application, diagnosis: Diagnosis) -> Diagnosis:
 
 @dataclass(slots=True)
 class _Left:
-    room: dict[str, int]
+    amounts: dict[str, int]
     starts: int
 
 
@@ -114,16 +114,16 @@ class QuotaTally:
         for account, left in self._capped(app):
             if account.max_applications and left.starts <= 0 and self._has_to_start(app):
                 return account.full()
-            for resource, room in left.room.items():
-                if amounts.get(resource, 0) > room and resource in account.max:
+            for resource, remaining in left.amounts.items():
+                if amounts.get(resource, 0) > remaining and resource in account.max:
                     return account.spent(resource)
         return None
 
     def charge(self, app: Application, amounts: Resources) -> None:
         for _, left in self._capped(app):
             left.starts -= self._has_to_start(app)
-            for resource in left.room:
-                left.room[resource] -= amounts.get(resource, 0)
+            for resource in left.amounts:
+                left.amounts[resource] -= amounts.get(resource, 0)
         self._started[app] = None
 
     def _has_to_start(self, app: Application) -> bool:
@@ -133,6 +133,6 @@ class QuotaTally:
         capped = [account for account in app.accounts if account.max or account.max_applications]
         for account in capped:
             if account not in self._left:
-                room = {resource: account.room(resource) for resource in account.max}
-                self._left[account] = _Left(room, account.max_applications - len(account.running))
+                remaining = {resource: account.remaining(resource) for resource in account.max}
+                self._left[account] = _Left(remaining, account.max_applications - len(account.running))
         return [(account, self._left[account]) for account in capped]

@@ -44,7 +44,7 @@ class Ask:
     gang_name: str = ""
     task_group: str = ""
     placeholder: bool = False
-    reservation: Reservation | None = None  # for a placeholder that the core made, of which no client is told
+    reservation: Reservation | None = None  # for a placeholder that the core made, which is sent to no client
     nominated_node: str = ""
     originator: bool = False
     may_preempt: bool = False

@@ -20,7 +20,7 @@ class Cause:
     claim: int | None = None  # which of `Ask.claims` it is about; its name is put before the text
     quota: bool = False  # more nodes would not help
     subject: str = ""  # what else it is about, such as "volume claim data"
-    local: bool = False  # it is a lack of room, or shows in `Plugin.admits`: only a change to the node itself lifts it
+    local: bool = False  # a lack of capacity, or it shows in `Plugin.admits`: only a change to that node lifts it
 
     def describe(self, ask: Ask) -> str:
         subject = self._subject(ask)
@@ -55,7 +55,7 @@ class Diagnosis:
         return any(cause.quota for cause in self.causes)
 
     @property
-    def lacks_room(self) -> bool:
+    def lacks_capacity(self) -> bool:
         """Whether it might fit if some pods were not there."""
         return self.blocker is None and self.nodes > 0 and not self.quota
 

@@ -14,12 +14,12 @@ NODE_OPENED: Hint = "node opened"  # every pod that no node suits waits on this
 NODE_REMOVED: Hint = "node removed"
 NODE_TAINTS: Hint = "node taints"
 NODE_SCHEDULABILITY: Hint = "node cordon or readiness"
-ROOM: Hint = "room"  # wakes only the pods that now fit one of the nodes which gained room
+CAPACITY_FREED: Hint = "capacity freed"  # requeues only the pods that now fit one of the nodes which gained some
 ANY_CHANGE: Hint = "any change"
 
 
-def room_on(node: Node) -> Hint:
-    return ("room on", node)
+def capacity_on(node: Node) -> Hint:
+    return ("capacity on", node)
 
 
 def node_label(key: str) -> Hint:
@@ -29,7 +29,7 @@ def node_label(key: str) -> Hint:
 
 class Announced(NamedTuple):
     hints: dict[Hint, None]
-    roomier: dict[Node, None]
+    freed_nodes: dict[Node, None]
 
 
 class RequeueHints:
@@ -39,9 +39,9 @@ class RequeueHints:
     def announce(self, hint: Hint) -> None:
         self._announced.hints[hint] = None
 
-    def announce_room(self, node: Node) -> None:
-        """The node has more room, or its room may be open to more pods."""
-        self._announced.roomier[node] = None
+    def announce_capacity(self, node: Node) -> None:
+        """The node has more free capacity, or that may be open to more pods."""
+        self._announced.freed_nodes[node] = None
 
     def __bool__(self) -> bool:
         return any(self._announced)
@@ -52,5 +52,5 @@ class RequeueHints:
 
     def put_back(self, earlier: Announced) -> None:
         earlier.hints.update(self._announced.hints)
-        earlier.roomier.update(self._announced.roomier)
+        earlier.freed_nodes.update(self._announced.freed_nodes)
         self._announced = earlier

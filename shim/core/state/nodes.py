@@ -53,6 +53,10 @@ class Node:
     def free(self, resource: str) -> int:
         return self.capacity.get(resource, 0) - self.used.get(resource, 0)
 
+    @property
+    def takes_pods(self) -> bool:
+        return self.open and not self.facts.cordoned and self.facts.readiness is Readiness.READY
+
     def __repr__(self) -> str:
         return self.name
 
@@ -163,12 +167,12 @@ class NodeTable:
             self._size[resource][node.index] = min(INT64_MAX, capacity.get(resource, 0))
         self._refresh(node, changed)
         self.described.touch(node.index)
-        self._hints.announce_room(node)
+        self._hints.announce_capacity(node)
 
     def describe(self, node: Node, facts: NodeFacts) -> None:
         before, node.facts = node.facts, facts
         self.described.touch(node.index)
-        self._hints.announce_room(node)
+        self._hints.announce_capacity(node)
         for key in {**before.labels, **facts.labels}:
             if before.labels.get(key) != facts.labels.get(key):
                 self._hints.announce(node_label(key))
@@ -180,7 +184,7 @@ class NodeTable:
     def set_open(self, node: Node, is_open: bool) -> None:
         if is_open and not node.open:
             self._hints.announce(NODE_OPENED)
-            self._hints.announce_room(node)
+            self._hints.announce_capacity(node)
         self.open[node.index] = node.open = is_open
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
@@ -204,7 +208,7 @@ class NodeTable:
         if ask.reservation:
             add_into(node.reserved, ask.resources, -1)
         self._refresh(node, ask.resources)
-        self._hints.announce_room(node)
+        self._hints.announce_capacity(node)
 
     def add_overhead(self, node: Node, ask: Ask, overhead: Resources, times: int) -> None:
         """What an occupant's devices take of the node beyond its size. With `times=-1`, takes that back."""

@@ -28,7 +28,7 @@ class Outbox:
         self.updated_apps: list[si_pb2.UpdatedApplication] = []
         # One list keeps their order: a key may be placed and then released, or the reverse.
         self.allocations: list[si_pb2.Allocation | si_pb2.AllocationRelease | si_pb2.RejectedAllocation] = []
-        self.rooms: dict[str, GangRoom] = {}  # the latest, by application
+        self.gang_rooms: dict[str, GangRoom] = {}  # the latest, by application
         self.gangs: dict[tuple[str, str], GangReport] = {}  # the latest, by application and name
         self.gang_transitions: list[GangTransition] = []
         self._waiting: list[sync_pb2.Waiting] = []
@@ -47,11 +47,8 @@ class Outbox:
         message = si_pb2.Allocation(allocationKey=ask.key, nodeID=ask.node.name, applicationID=ask.app.id)
         if not ask.revision:
             message.partitionName, message.priority = partition, ask.priority
-            message.taskGroupName, message.placeholder, message.originator = (
-                ask.task_group,
-                ask.placeholder,
-                ask.originator,
-            )
+            message.taskGroupName, message.placeholder = ask.task_group, ask.placeholder
+            message.originator = ask.originator
             message.preemptionPolicy.allowPreemptSelf = ask.preemptible
             message.preemptionPolicy.allowPreemptOther = ask.may_preempt
             message.allocationTags.update(all_tags(ask))
@@ -121,8 +118,8 @@ class Outbox:
         yield from _batched(si_pb2.ApplicationResponse, "updated", self.updated_apps)
         yield from _batched(si_pb2.ApplicationResponse, "gangs", self.gangs.values())
         yield from _batched(si_pb2.ApplicationResponse, "gang_transitions", self.gang_transitions)
-        # On the decisions' own stream and ahead of them, so that a placeholder pod goes before its room is used.
-        yield from _batched(si_pb2.AllocationResponse, "gang_rooms", self.rooms.values())
+        # On the decisions' own stream and ahead of them, so that a placeholder pod goes before its capacity is used.
+        yield from _batched(si_pb2.AllocationResponse, "gang_rooms", self.gang_rooms.values())
         yield from self._allocation_responses()
         yield from _batched(sync_pb2.SyncResponse, "waiting", self._waiting)
         yield from _batched(sync_pb2.SyncResponse, "notices", self._notices)

@@ -78,7 +78,7 @@ class QueueTree:
         return _derive_allowance(queue)
 
     def drop_namespace_tags(self, queue: Queue, namespace: str) -> bool:
-        """Unless the namespace has an application there: only those tell of a change. True if that changed it."""
+        """Unless the namespace has an application there: only those bring a change. True if that changed it."""
         if queue.managed or namespace not in queue.namespace_tags:
             return False
         if any(app.tags.get(APP_NAMESPACE_TAG, "") == namespace for app in reversed(queue.apps.values())):

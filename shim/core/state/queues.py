@@ -17,7 +17,7 @@ INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
 
 class Start(NamedTuple):
-    """Of the jobs of one size and priority that a leaf has had placed. Backfill tells by it who was passed over."""
+    """Of the jobs of one size and priority that a leaf has had placed. It shows backfill who was passed over."""
 
     arrivals: int  # how many asks had arrived when the latest was placed
     youngest: int  # the highest of their own arrivals

@@ -275,12 +275,9 @@ def shared_claims(asks: Iterable[Ask]) -> set[str]:
 
 def claims_like(ask: Ask, shared: set[str]) -> tuple[PodClaim, ...]:
     """Claims of a placeholder's own with the same requests as the ask's, except that the `shared` ones stay shared."""
-    return tuple(_claims_like(ask, shared))
-
-
-def _claims_like(ask: Ask, shared: set[str]) -> Iterator[PodClaim]:
-    for entry in ask.claims:
-        if entry.claim in shared:
-            yield PodClaim(entry.name, entry.claim)
-        else:
-            yield PodClaim(entry.name, "", COPY_PREFIX + entry.claim if entry.claim else entry.template)
+    return tuple(
+        PodClaim(entry.name, entry.claim)
+        if entry.claim in shared
+        else PodClaim(entry.name, "", COPY_PREFIX + entry.claim if entry.claim else entry.template)
+        for entry in ask.claims
+    )

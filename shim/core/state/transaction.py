@@ -1,4 +1,4 @@
-"""The one way to change the state on trial. Inside a checkpoint, each change records how to undo it."""
+"""The one way to change the state. Inside a checkpoint, each change records how to undo it."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""YuniKorn's checks of the core's books. Each object is checked between two yields, so change cannot fail one."""
+"""YuniKorn's checks of the core's accounting. Each object is checked between two yields, so change cannot fail one."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ def _node_checks(partition: Partition) -> Records:
     overfull, unbalanced, orphans = [], [], []
     overheads = partition.framework.devices.store.overheads
     for node in live_nodes(partition):
-        asks = tenants(partition, node)
+        asks = tenants(node)
         used = _sum(ask.resources for ask in asks)
         if any(used[resource] > amount for resource, amount in node.capacity.items()):
             overfull.append(node.name)

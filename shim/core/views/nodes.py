@@ -23,7 +23,7 @@ def live_nodes(partition: Partition) -> Iterator[Node]:
     return (by_name[name] for name in sorted(by_name) if name in by_name)
 
 
-def tenants(partition: Partition, node: Node) -> list[Ask]:
+def tenants(node: Node) -> list[Ask]:
     """What is on the node, without the placeholders of waiting pods, which may overcommit it."""
     return [ask for ask in node.asks.values() if not (ask.reservation and ask.reservation.overcommits)]
 
@@ -54,7 +54,7 @@ def usage_buckets(partition: Partition) -> Work[dict[str, list[list[str]]]]:
     for node in live_nodes(partition):
         tally = tallies[node.name]
         capacity = {**node.capacity, **tally.capacity}
-        used = percentages(total_size(ask for ask in tenants(partition, node) if ask.app) | tally.allocated, capacity)
+        used = percentages(total_size(ask for ask in tenants(node) if ask.app) | tally.allocated, capacity)
         for resource in capacity:
             buckets[resource][min(BUCKETS - 1, max(0, used.get(resource, 0) - 1) // 10)].append(node.name)
         yield None
@@ -75,18 +75,14 @@ def _bucket(step: int, names: list[str]) -> Record:
 
 
 def _record(partition: Partition, node: Node, devices: Tally) -> Record:
-    capacity, asks = {**node.capacity, **devices.capacity}, tenants(partition, node)
+    capacity, asks = {**node.capacity, **devices.capacity}, tenants(node)
     ours, foreign = [ask for ask in asks if ask.app], [ask for ask in asks if not ask.app]
     allocated, occupied = total_size(ours) | devices.allocated, total_size(foreign) | devices.blocked
     reservations = [original_key(ask) for key, ask in node.asks.items() if key not in partition.asks]
     return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": bool(reservations)} | filled(
         hostName=node.attributes.get("si.io/hostname"),
         rackName=node.attributes.get("si.io/rackname"),
-        attributes={
-            **node.facts.labels,
-            **node.attributes,
-            "si/node-partition": f"[{partition.rm_id}]{partition.name}",
-        },
+        attributes={**node.facts.labels, **node.attributes, "si/node-partition": partition.qualified_name},
         capacity=capacity,
         allocated=allocated,
         occupied=occupied,

@@ -138,12 +138,12 @@ def _template(template: Allowance) -> Record:
 
 
 def _headroom(queue: Queue, cluster: Resources) -> dict[str, int]:
-    room: dict[str, int] = {}
+    remaining: dict[str, int] = {}
     for above in queue.lineage:
         for name, most in ceiling(above, cluster).items():
             left = most - above.account.allocated.get(name, 0)
-            room[name] = min(left, room.get(name, left))
-    return room
+            remaining[name] = min(left, remaining.get(name, left))
+    return remaining
 
 
 def _state(queue: Queue) -> str:

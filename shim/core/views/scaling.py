@@ -21,8 +21,8 @@ def emptying(core: Core, question: EmptyingQuestion, after: int = 0) -> Records:
     if core.sequence < after:
         return
     obstacles = {}
-    for departure in question.departures:
-        obstacles[departure.node] = obstacle(core.partition, departure, question.leaving)
+    for removal in question.departures:
+        obstacles[removal.node] = obstacle(core.partition, removal, question.leaving)
         yield None
     yield Emptying(obstacles)
 

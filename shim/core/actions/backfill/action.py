@@ -57,7 +57,7 @@ _QUOTA_CAUSES = ("queue-max", "limit-max")
 class Line(NamedTuple):
     queue: Queue
     account: Account | None  # the quota that its jobs wait for, if they do
-    nodes: Hashable  # else, what tells which nodes they could use
+    nodes: Hashable  # else, what decides which nodes they could use
     repairs: bool  # its pods replace members of running gangs, so they go before all other work and need not wait
 
 
@@ -419,7 +419,7 @@ def _line_for(app: Application, ask: Ask, obstacle: Diagnosis | None) -> Line | 
     """None if no reservation could help."""
     if obstacle is None or (ask.urgent and ask.reservation) or (app.stock_gang and ask.task_group):
         return None
-    if obstacle.lacks_room:
+    if obstacle.lacks_capacity:
         wants_devices = bool(ask.claims or ask.rules.extended_requests)
         selectors = msgspec.json.encode((ask.rules.node_selector, ask.rules.affinity.node_affinity.required))
         return Line(app.queue, None, (wants_devices, ask.required_node, selectors), ask.urgent)

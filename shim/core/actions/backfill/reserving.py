@@ -32,7 +32,7 @@ class Reserving:
 
     def __init__(self, partition: Partition, timeline: Timeline, reservation: Reservation, ask: Ask) -> None:
         """`ask` is a waiting pod of the holder."""
-        self._partition, self._timeline, self._reservation, self._ask = partition, timeline, reservation, ask
+        self._partition, self._timeline, self._reservation = partition, timeline, reservation
         self._outranked = partition.reservations.outranked_by(ask, reservation)
         self._shared: set[str] = set()
         self._arrival = 0
@@ -50,7 +50,7 @@ class Reserving:
         return True
 
     def improve(self, freed: Node) -> None:
-        """Moves the placeholders that would wait longest to a node that has gained room, while that is sooner."""
+        """Moves the placeholders that would wait longest to a node that has been freed, while that is sooner."""
         free_at = self._reservation.free_at
         if before := free_at.get(freed):
             self._update(freed)
@@ -168,7 +168,7 @@ class Reserving:
                     transaction.evict(ask)
             others = (ask for end, ask in self._timeline.ending(node.asks.values()) if end < before)
             while isinstance(found := framework.find(placeholder, {}, framework.only(node)), Diagnosis):
-                if framework.devices.store.suppose_freed(framework.devices.reached_from(node)):
+                if framework.devices.store.assume_freed(framework.devices.reached_from(node)):
                     continue
                 if found.blocker or (other := next(others, None)) is None:
                     return None

@@ -1,4 +1,4 @@
-"""When a node or a quota will have room, going by amounts and by when its pods are expected to end."""
+"""When a node or a quota will have capacity, going by amounts and by when its pods are expected to end."""
 
 import math
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -30,7 +30,7 @@ MAX_COLUMNS = 32
 
 
 class Opening(NamedTuple):
-    """Room for one more pod on a node."""
+    """Capacity for one more pod on a node."""
 
     time: float
     spare: float  # how many more would fit then, so that the tightest node goes first
@@ -70,10 +70,10 @@ class Timeline:
         found, awaited, time = 0, list[Ask](), 0.0
         ending = iter(self.ending(node.asks.values()))
         while True:
-            room = min((free[name] / amount for name, amount in amounts.items()), default=most)
-            while found + 1 <= room and found < most:
+            copies = min((free[name] / amount for name, amount in amounts.items()), default=most)
+            while found + 1 <= copies and found < most:
                 found += 1
-                yield Opening(time, room, node.index, awaited)
+                yield Opening(time, copies, node.index, awaited)
             if found == most or (following := next(ending, None)) is None:
                 return
             end, ask = following

@@ -33,7 +33,7 @@ class Consolidate(Action):
         partition.bus.on(Scheduled, self._release_destination)
 
     def run(self, attempt: Attempt) -> None:
-        if self._allowed and attempt.obstacle and attempt.obstacle.lacks_room:
+        if self._allowed and attempt.obstacle and attempt.obstacle.lacks_capacity:
             self._waiting.setdefault(attempt.eclass, -1)
             self._look_later(WAIT_SECONDS + attempt.ask.created - self.partition.timers.now)
 

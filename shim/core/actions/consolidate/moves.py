@@ -88,7 +88,7 @@ class MoveSearch:
             self._places[ask] = found
             return True
         movable = {node: pods for node in self._nodes(ask, domain) if (pods := self._movable(node))}
-        for count in range(1, MAX_MOVES + 1 if found.lacks_room else 0):
+        for count in range(1, MAX_MOVES + 1 if found.lacks_capacity else 0):
             for node, pods in movable.items():
                 for leaving in self._sets(ask, node, pods, count):
                     if self.cost >= MAX_COST:

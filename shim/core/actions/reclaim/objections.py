@@ -29,7 +29,7 @@ def bar_to_preemption(partition: Partition, ask: Ask, diagnosis: Diagnosis) -> s
     if not (ask.required_node or leaf.properties.preempts_within or any(queue.guaranteed for queue in leaf.lineage)):
         return f"queue {leaf.path} has no guarantee"
     curable = (_CLAIM_IN_USE,) if ask.required_node else (_CLAIM_IN_USE, "queue-max", QUOTA_RESERVED)
-    if diagnosis.lacks_room or (diagnosis.blocker and diagnosis.blocker.code in curable):
+    if diagnosis.lacks_capacity or (diagnosis.blocker and diagnosis.blocker.code in curable):
         return ""
     return LIMITED if diagnosis.quota else "no other pod is in its way"
 

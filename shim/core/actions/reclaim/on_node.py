@@ -142,7 +142,7 @@ class NodeSearch:
         with transaction.checkpoint():
             for ask in places:
                 transaction.evict(ask)
-            framework.devices.store.suppose_freed(framework.devices.reached_from(node))
+            framework.devices.store.assume_freed(framework.devices.reached_from(node))
             if not self._fits(node):
                 return None
             for index in reversed(range(len(bundles))):
@@ -158,7 +158,7 @@ class NodeSearch:
         with transaction.checkpoint() as checkpoint:
             for ask, place in places.items():
                 transaction.restore(ask, *place)
-            if fit.has_room(self.ask, node) and self._has_devices(node) and self._fits(node):
+            if fit.has_capacity(self.ask, node) and self._has_devices(node) and self._fits(node):
                 checkpoint.commit()
         return checkpoint.committed
 

@@ -121,13 +121,13 @@ class Guarantee(Policy):
         """A queue's max is to allow the least that the member needs, as `for_quota` will see to that."""
         least = self._partition.amounts.least_demand([member])
         leaving = {queue.account: queue.leaving for queue in self.app.queue.lineage}
-        room: dict[str, int] = {}
+        remaining: dict[str, int] = {}
         for account in self.app.accounts:
             for name, most in account.max.items():
                 left = most - account.allocated.get(name, 0) + leaving.get(account, {}).get(name, 0)
                 left = max(left, least.get(name, 0) if account.is_queue else 0)
-                room[name] = min(left, room.get(name, left))
-        return room
+                remaining[name] = min(left, remaining.get(name, left))
+        return remaining
 
     def for_quota(self, placeholders: list[Ask]) -> list[Bundle]:
         excess: dict[str, int] = {}
@@ -186,7 +186,7 @@ class Guarantee(Policy):
     def _is_limited(self) -> bool:
         """By a number of applications, or by a user's or group's limit."""
         limits, demand = (account for account in self.app.accounts if not account.is_queue), self._demand.amounts
-        spent = any(demand.get(name, 0) > limit.room(name) for limit in limits for name in limit.max)
+        spent = any(demand.get(name, 0) > limit.remaining(name) for limit in limits for name in limit.max)
         return spent or over_quota(self.app, {}) is not None
 
 

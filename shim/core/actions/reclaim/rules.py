@@ -82,7 +82,7 @@ def _is_device(resource: str) -> bool:
 
 
 class VictimRules:
-    """For one pod or gang. Its own queues are read once, so that the room which a search keeps does not count twice."""
+    """For one pod or gang. Its own queues are read once, so that what a search reserves does not count twice."""
 
     def __init__(self, leaf: Queue, priority: int, wanted: Demand) -> None:
         self._leaf, self._priority, self._demand, demand = leaf, priority, wanted, wanted.amounts

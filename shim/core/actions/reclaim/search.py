@@ -178,7 +178,7 @@ class Search:
     def _once_vacated(
         self, on_node: NodeSearch, domain: Confinement | None
     ) -> Generator[None, None, NodeVictims | None]:
-        """Room that is being freed anyway, or for the members before this one."""
+        """Capacity that is being freed anyway, or for the members before this one."""
         versions, usable = self._partition.terminating.versions, self._usable(on_node.ask, domain)
         signature = self._partition.framework.signature(on_node.ask)
         spent = self._memo.spent(signature, versions)
@@ -282,7 +282,7 @@ class Search:
             for ask in leaving:
                 transaction.evict(ask)
             for ask, node in nodes.items():
-                framework.devices.store.suppose_freed(framework.devices.reached_from(node))
+                framework.devices.store.assume_freed(framework.devices.reached_from(node))
                 found = framework.find(ask, {}, framework.only(node))
                 if isinstance(found, Diagnosis):
                     return {}

@@ -39,7 +39,7 @@ from shim.core.state.accounts import DEVICE_QUOTA
 from shim.core.state.asks import Ask
 from shim.core.state.columns import Column
 from shim.core.state.diagnosis import Cause
-from shim.core.state.hints import ROOM, Hint
+from shim.core.state.hints import CAPACITY_FREED, Hint
 from shim.core.state.nodes import Mask, Node, NodeTable
 from shim.model.devices import (
     NOTED_CLAIM_TAG,
@@ -62,7 +62,7 @@ ALLOCATED_ELSEWHERE = "claim-allocated-elsewhere"
 _CLAIM_NOTED = Cause(
     "no-device",
     "the node uses a device plugin, and the pod's status already names a claim",
-    (ROOM,),
+    (CAPACITY_FREED,),
     subject="extended resources",
 )
 
@@ -114,7 +114,8 @@ class Allocator:
                 )
             if claim.held and any(result.skip_node_operations for result in claim.held.devices.results):
                 candidates.keep(
-                    self._can_skip.values(), Cause(ALLOCATED_ELSEWHERE, LACKS_FEATURE, (claim.hint, ROOM), entry)
+                    self._can_skip.values(),
+                    Cause(ALLOCATED_ELSEWHERE, LACKS_FEATURE, (claim.hint, CAPACITY_FREED), entry),
                 )
         for among, served in requests.divide(candidates.mask, self._nodes):
             if not served and requests.served and NOTED_CLAIM_TAG in ask.tags:
@@ -230,7 +231,7 @@ class Allocator:
     ) -> None:
         search = self.search(ask, requests, served)
         if isinstance(search, Refusal):
-            candidates.keep(~among, cause_of(requests, search, (DEVICES_CHANGED, ROOM)))
+            candidates.keep(~among, cause_of(requests, search, (DEVICES_CHANGED, CAPACITY_FREED)))
             return
         caps = self._caps(ask, search, served, left)
         outcomes = search.read(among, caps)
@@ -322,7 +323,7 @@ class Causes:
         return Refusal(DEVICE_QUOTA, binding[0])
 
     def _waits(self, refusal: Refusal) -> Iterator[Hint]:
-        yield from (DEVICES_CHANGED, ROOM, *self._labels, *map(freed, self._search.demand.class_names))
+        yield from (DEVICES_CHANGED, CAPACITY_FREED, *self._labels, *map(freed, self._search.demand.class_names))
         yield from (claim.hint for claim in self._requests.allocated.values())
         if refusal == OUT_OF_STEPS:
             yield SEARCH_AGAIN

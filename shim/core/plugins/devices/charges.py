@@ -11,7 +11,7 @@ from shim.core.plugins.devices.pools import Device, DeviceId
 from shim.core.state.accounts import DEVICE_QUOTA
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
-from shim.core.state.hints import ROOM, Hint
+from shim.core.state.hints import CAPACITY_FREED, Hint
 from shim.core.state.nodes import Node
 from shim.model.devices import Allocation, Alternative, ClaimSpec, DeviceGrant, DeviceResult, NodeUse
 from shim.model.quantity import spell
@@ -81,7 +81,7 @@ def quota_left(
             joined = _total((claim for claim in used if account not in claim.payer_accounts()), inventory)
             joining = _total((claim for claim in allocated if account not in claim.accounts()), inventory)
             for resource in capped:
-                free = max(0, account.room(resource) - joined.get(resource, 0))
+                free = max(0, account.remaining(resource) - joined.get(resource, 0))
                 left[resource] = min(left[resource], free - joining.get(resource, 0))
     return left
 
@@ -127,12 +127,14 @@ def with_overhead(
         if spare is not None:
             if amount > spare:
                 return Cause(
-                    "insufficient-resource", f"too small a pod-level request of {about}", (DEVICES_CHANGED, ROOM)
+                    "insufficient-resource",
+                    f"too small a pod-level request of {about}",
+                    (DEVICES_CHANGED, CAPACITY_FREED),
                 )
         elif needed > headroom.get(resource, needed):
             return quota_cause(resource, (DEVICES_CHANGED,))
         elif needed > node.free(resource):
-            return Cause("insufficient-resource", f"insufficient {about}", (DEVICES_CHANGED, ROOM))
+            return Cause("insufficient-resource", f"insufficient {about}", (DEVICES_CHANGED, CAPACITY_FREED))
         else:
             overhead[resource] = amount
     return replace(grant, node_uses=tuple(uses), overhead=overhead)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -32,7 +31,7 @@ class Claim:
         self.users: dict[str, Ask] = {}  # waiting or placed
         self.copiers: dict[Ask, None] = {}
         self.placed: dict[Ask, ClaimGrant | None] = {}
-        self.gone: dict[str, None] = {}  # users that a dry run supposes to be cleaned up
+        self.gone: dict[str, None] = {}  # users that a dry run assumes to be cleaned up
         self.left_at = 0.0  # when a pod that it is reserved for last went
         self.superseded = False  # the claim that it was expected to become now shows its allocation
 
@@ -86,7 +85,7 @@ class Claim:
 
     def allocation(self) -> Allocation | None:
         """What the object shows, or else what a decision that is still being carried out relies on."""
-        if self.written and not self._supposed_released():
+        if self.written and not self._assumed_released():
             return self.written
         for grant in () if self.superseded else self.placed.values():
             if grant and (self.current is None or grant.uid == self.uid):
@@ -114,7 +113,7 @@ class Claim:
         """Whether it is allocated, and for nobody else."""
         return self.written is not None and not self.placed and all(uid == ask.key for uid in self.reserved)
 
-    def _supposed_released(self) -> bool:
+    def _assumed_released(self) -> bool:
         return (
             bool(self.gone)
             and all(uid in self.gone for uid in self.reserved)
@@ -122,11 +121,8 @@ class Claim:
         )
 
 
-Holder = TypeVar("Holder")
-
-
 def freed(device_class: str) -> Hint:
-    """For a device that several nodes may reach. One that belongs to a node announces room on that node."""
+    """For a device that several nodes may reach. One that belongs to a node announces capacity on that node."""
     return ("device freed", device_class)
 
 
@@ -135,15 +131,15 @@ def held_results(allocation: Allocation | None) -> list[DeviceResult]:
     return [result for result in allocation.devices.results if not result.admin_access] if allocation else []
 
 
-class Holdings(Generic[Holder]):
+class Holdings:
     def __init__(self, inventory: Inventory, hints: RequeueHints) -> None:
         self._inventory, self._hints = inventory, hints
-        self._holds: dict[DeviceId, dict[Holder, list[DeviceResult]]] = {}
+        self._holds: dict[DeviceId, dict[Claim, list[DeviceResult]]] = {}
 
-    def holders(self, device: DeviceId) -> list[Holder]:
+    def holders(self, device: DeviceId) -> list[Claim]:
         return list(self._holds.get(device, ()))
 
-    def share(self, holder: Holder, device: DeviceId) -> dict[str, str]:
+    def share(self, holder: Claim, device: DeviceId) -> dict[str, str]:
         """What it holds of each capacity. Empty if it holds the whole device."""
         results = self._holds[device][holder]
         if len(results) == 1:
@@ -151,7 +147,7 @@ class Holdings(Generic[Holder]):
         shares = list(map(consumed_by, results))
         return {name: spell(sum(share.get(name, 0) for share in shares)) for name in shares[0]}
 
-    def move(self, holder: Holder, before: Allocation | None, after: Allocation | None) -> None:
+    def move(self, holder: Claim, before: Allocation | None, after: Allocation | None) -> None:
         released, taken = held_results(before), held_results(after)
         if released == taken:
             return
@@ -169,7 +165,7 @@ class Holdings(Generic[Holder]):
             self.refresh(name)
 
     def refresh(self, name: DeviceId) -> None:
-        """Tell the published device of that name what is held of it."""
+        """Brings the published device of that name up to date with what is held of it."""
         results = [result for results in self._holds.get(name, {}).values() for result in results]
         for device in self._inventory.find(name):
             if change := bool(results) - device.in_use:
@@ -181,7 +177,7 @@ class Holdings(Generic[Holder]):
             for affected in overlapping(device) if change else (device,):
                 self._inventory.device_index.note_use(affected)
 
-    def clashes(self, holder: Holder, allocation: Allocation) -> Iterator[tuple[Holder, DeviceId]]:
+    def clashes(self, holder: Claim, allocation: Allocation) -> Iterator[tuple[Claim, DeviceId]]:
         """The others that hold a device, a counter or a capacity of which there is not enough for both."""
         for name in dict.fromkeys(map(DeviceId.of, held_results(allocation))):
             published = self._inventory.find(name)
@@ -206,7 +202,7 @@ class Holdings(Generic[Holder]):
             for affected in overlapping(device):
                 if isinstance(affected.reach, str):
                     for node in self._inventory.device_index.nodes_of(affected.reach):
-                        self._hints.announce_room(node)
+                        self._hints.announce_capacity(node)
                 else:
                     for device_class in affected.classes:
                         self._hints.announce(freed(device_class))

@@ -11,7 +11,7 @@ from shim.core.plugins.devices.allocator import ALLOCATED_ELSEWHERE, PREPARATION
 from shim.core.plugins.devices.charges import with_overhead
 from shim.core.plugins.devices.claims import Claim, overlapping
 from shim.core.plugins.devices.cluster_search import OUT_OF_STEPS, ClusterSearch, copies_on
-from shim.core.plugins.devices.index import DEVICES_CHANGED, DeviceIndex, Inventory
+from shim.core.plugins.devices.index import DEVICES_CHANGED, Inventory
 from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.core.plugins.devices.pools import Device, positions, union
 from shim.core.plugins.devices.problem import Problem
@@ -50,16 +50,15 @@ class Devices(Plugin):
         schemas = _read_schemas(context.options.parameter_schemas)
         self._inventory = Inventory(context.nodes, context.outbox.refuse)
         self.evaluator = self._inventory.classes.evaluator
-        self._store = ClaimStore(context, self._inventory)
-        self._allocator = Allocator(
-            context.nodes, self._inventory, self._store, schemas, context.options.spread_devices
-        )
+        # Others only read these two.
+        self.device_index, self.store = self._inventory.device_index, ClaimStore(context, self._inventory)
+        self._allocator = Allocator(context.nodes, self._inventory, self.store, schemas, context.options.spread_devices)
 
     def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
         if kind == ResourceClaim.__name__ and isinstance(current, ResourceClaim | None):
-            self._store.set_claim(key, current)
+            self.store.set_claim(key, current)
         elif kind == ResourceClaimTemplate.__name__ and isinstance(current, ResourceClaimTemplate | None):
-            self._store.set_template(key, current)
+            self.store.set_template(key, current)
         elif kind == ResourceSlice.__name__ and isinstance(current, ResourceSlice | None):
             self._devices_changed(self._inventory.set_slice(key, current))
         elif kind == DeviceTaintRule.__name__ and isinstance(current, DeviceTaintRule | None):
@@ -77,10 +76,10 @@ class Devices(Plugin):
         return bool(ask.claims or ask.rules.extended_requests)
 
     def track(self, ask: Ask) -> None:
-        self._store.track(ask)
+        self.store.track(ask)
 
     def untrack(self, ask: Ask) -> None:
-        self._store.untrack(ask)
+        self.store.untrack(ask)
 
     def signature(self, ask: Ask) -> Hashable:
         return self._requests(ask).signature(ask), NOTED_CLAIM_TAG in ask.tags
@@ -133,12 +132,10 @@ class Devices(Plugin):
     def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
         self.retry_later(diagnosis.causes)
         # A crash can leave a claim reserved for a pod that then cannot run for another cause.
-        suspects: list[Claim | None] = [claim for claim in self._store.used_by(ask) if ask.key in claim.reserved]
+        suspects: list[Claim | None] = [claim for claim in self.store.used_by(ask) if ask.key in claim.reserved]
         for cause in diagnosis.causes:
             if cause.code in (ALLOCATED_ELSEWHERE, LEFTOVER) and not ask.placeholder:
-                suspects += (
-                    self._store.extended(ask) if cause.claim is None else [self._store.entries(ask)[cause.claim]]
-                )
+                suspects += self.store.extended(ask) if cause.claim is None else [self.store.entries(ask)[cause.claim]]
         for claim in dict.fromkeys(suspects):
             if claim and claim.strands(ask):
                 self.context.outbox.stranded_claim(claim.key, claim.uid, ask)
@@ -150,13 +147,13 @@ class Devices(Plugin):
 
     def reserve(self, ask: Ask, node: Node) -> None:
         grant = ask.grants.get(self.name)
-        self._store.reserve(ask, grant if isinstance(grant, DeviceGrant) else DeviceGrant())
+        self.store.reserve(ask, grant if isinstance(grant, DeviceGrant) else DeviceGrant())
 
     def unreserve(self, ask: Ask, node: Node) -> None:
-        self._store.unreserve(ask)
+        self.store.unreserve(ask)
 
     def set_cleaned_up(self, ask: Ask, gone: bool) -> None:
-        self._store.set_cleaned_up(ask, gone)
+        self.store.set_cleaned_up(ask, gone)
 
     def capacity(self) -> dict[str, int]:
         """What all devices together would be charged."""
@@ -164,11 +161,11 @@ class Devices(Plugin):
 
     def counts(self, node: Node) -> Mapping[str, int]:
         """The most that pods on the node could be charged together for devices, whatever is in use now."""
-        device_index = self._inventory.device_index.at(node)
-        if len(device_index) == 1:
-            return device_index[0].device_list.counts
+        buckets = self.device_index.at(node)
+        if len(buckets) == 1:
+            return buckets[0].device_list.counts
         total: dict[str, int] = {}
-        for bucket in device_index:
+        for bucket in buckets:
             add_into(total, bucket.device_list.counts)
         return total
 
@@ -199,25 +196,15 @@ class Devices(Plugin):
             if not option.spec.admin_access
         )
         devices = (device for position in positions(wanted) for device in overlapping(problem.devices[position]))
-        claims = dict.fromkeys(claim for device in devices for claim in self._store.holdings.holders(device.id))
+        claims = dict.fromkeys(claim for device in devices for claim in self.store.holdings.holders(device.id))
         return list(dict.fromkeys(user for claim in claims if ask.key not in claim.users for user in claim.placed))
 
     def sharers(self, ask: Ask) -> list[Ask] | None:
         """The other placed users of the ask's claims. None if one is reserved for something that we do not know."""
-        claims = self._store.used_by(ask) if self.applies_to(ask) else []
+        claims = self.store.used_by(ask) if self.applies_to(ask) else []
         if any(uid not in claim.users for claim in claims for uid in claim.reserved):
             return None
         return list(dict.fromkeys(user for claim in claims for user in claim.placed if user is not ask))
-
-    @property
-    def store(self) -> ClaimStore:
-        """To read, not to change."""
-        return self._store
-
-    @property
-    def device_index(self) -> DeviceIndex:
-        """To read, not to change."""
-        return self._inventory.device_index
 
     def class_serving(self, resource: str) -> str:
         """The name of the class that serves an extended resource, if any does."""
@@ -230,33 +217,33 @@ class Devices(Plugin):
         return search if isinstance(search, ClusterSearch) else None
 
     def claim(self, key: str) -> ResourceClaim | None:
-        known = self._store.claims.get(key)
+        known = self.store.claims.get(key)
         return known.current if known else None
 
     def inventory(self) -> Iterator[DeviceRecord]:
-        return device_records(self._inventory, self._store)
+        return device_records(self._inventory, self.store)
 
     def reached_from(self, node: Node) -> list[Device]:
-        return [device for bucket in self._inventory.device_index.at(node) for device in bucket.device_list.devices]
+        return [device for bucket in self.device_index.at(node) for device in bucket.device_list.devices]
 
     def pools(self) -> list[PoolRecord]:
         return pool_records(self._inventory)
 
     def _requests(self, ask: Ask) -> PodRequests:
-        return pod_requests(ask, self._store, self._inventory.classes)
+        return pod_requests(ask, self.store, self._inventory.classes)
 
     def _begin_preparing(self, ask: Ask) -> list[Hashable]:
-        for claim in self._store.entries(ask) if ask.claims else ():
+        for claim in self.store.entries(ask) if ask.claims else ():
             if claim and not claim.held and claim.has_expressions:
                 return self._allocator.begin_preparing(ask, self._requests(ask))
         return []
 
     def _devices_changed(self, devices: list[Device]) -> None:
-        self._store.devices_changed(devices)
+        self.store.devices_changed(devices)
         self.context.hints.announce(DEVICES_CHANGED)
 
     def _reclassify_extended(self) -> None:
-        for ask in self._store.asks.values():
+        for ask in self.store.asks.values():
             if ask.rules.extended_requests:
                 self.context.reclassify(ask)
 

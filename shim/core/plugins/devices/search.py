@@ -299,8 +299,8 @@ def affordable(problem: Problem, need: Need, left: Sequence[int], opened: int) -
 _Prices = dict[int, list[tuple[int, int]]]
 
 
-def overdrawn(problem: Problem, needs: Sequence[Need], left: Sequence[int]) -> LimitGroup | None:
-    """A group of limits that is sure to run out."""
+def overdrawn(problem: Problem, needs: Sequence[Need], left: Sequence[int]) -> bool:
+    """Whether some group of limits is sure to run out."""
     for limit_group, priced in _by_limit_group(problem, needs).items():
         # Each need has this many picks that cannot avoid the group.
         bound = [(need.missing - need.mask.bit_count() + len(prices), prices) for need, prices in priced]
@@ -311,8 +311,8 @@ def overdrawn(problem: Problem, needs: Sequence[Need], left: Sequence[int]) -> L
             groups = [bound, *([one] for one in bound)] if len(bound) > 1 else [bound]
             enough = all(_has_volume(group, left) and _has_slots(group, left, problem.shareable) for group in groups)
         if not enough:
-            return limit_group
-    return None
+            return True
+    return False
 
 
 def _by_limit_group(problem: Problem, needs: Sequence[Need]) -> dict[LimitGroup, list[tuple[Need, _Prices]]]:
@@ -348,7 +348,7 @@ def _has_volume(bound: list[tuple[int, _Prices]], left: Sequence[int]) -> bool:
 
 
 def _has_slots(bound: list[tuple[int, _Prices]], left: Sequence[int], shareable: int) -> bool:
-    """The limits, each filled with its cheapest picks, must have room for as many picks as are needed."""
+    """The limits, each filled with its cheapest picks, must allow as many picks as are needed."""
     cheapest: dict[int, dict[tuple[int, int], int]] = {}
     for taker, (_, prices) in enumerate(bound):
         for position, costs in prices.items():
@@ -369,7 +369,7 @@ def match(wanted: Sequence[int], things: Iterable[tuple[int, Sequence[int]]]) ->
     """
     held: list[list[tuple[int, Sequence[int]]]] = [[] for _ in wanted]
     missing = sum(wanted)
-    full: dict[int, None] = {}  # takers from which no chain of handovers leads to one with room
+    full: dict[int, None] = {}  # takers from which no chain of handovers leads to one that wants more
     for thing in things:
         if not missing:
             break
@@ -383,7 +383,7 @@ def _assign(
     held: list[list[tuple[int, Sequence[int]]]],
     full: dict[int, None],
 ) -> bool:
-    """Search breadth first for a taker with room, each on the way handing one thing on to the next."""
+    """Search breadth first for a taker that wants more, each on the way handing one thing on to the next."""
     source: dict[int, tuple[int, int] | None] = {taker: None for taker in thing[1] if taker not in full}
     queue = list(source)
     for taker in queue:

@@ -10,7 +10,7 @@ from shim.core.plugins.candidates import Candidates
 from shim.core.plugins.devices.plugin import Devices
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
-from shim.core.state.nodes import Mask, Node, NodeTable, Readiness
+from shim.core.state.nodes import Mask, Node, NodeTable
 from shim.model.devices import Allocation, ClaimStatus, DeviceGrant, ResourceClaim
 from shim.model.rules import PodClaim
 
@@ -78,7 +78,7 @@ class ClaimService:
     def _anywhere(self, ask: Ask) -> tuple[Node, DeviceGrant]:
         candidates = Candidates(self._nodes, {})
         candidates.keep(
-            np.array([node is not None and _takes_pods(node) for node in self._nodes.slots]), _NOT_A_CANDIDATE
+            np.array([node is not None and node.takes_pods for node in self._nodes.slots]), _NOT_A_CANDIDATE
         )
         self._devices.filter(ask, candidates)
         if candidates.blocker or not candidates.mask.any():
@@ -145,7 +145,3 @@ class ClaimService:
 
 def _uid(claim: ResourceClaim | None) -> str:
     return claim.metadata.uid if claim else ""
-
-
-def _takes_pods(node: Node) -> bool:
-    return node.open and not node.facts.cordoned and node.facts.readiness == Readiness.READY

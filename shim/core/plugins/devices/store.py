@@ -23,7 +23,7 @@ _TEMPLATE_SUFFIX = ":template"  # no object has such a name
 class ClaimStore:
     def __init__(self, context: Context, inventory: Inventory) -> None:
         self._context, self.inventory = context, inventory
-        self.holdings: Holdings[Claim] = Holdings(inventory, context.hints)
+        self.holdings = Holdings(inventory, context.hints)
         self.claims: dict[str, Claim] = {}  # those that exist or are referred to, and the templates
         self.shared: dict[Claim, None] = {}  # those whose placed users differ in their queue or user
         # What the devices of a decision take of the node, until the pod comes back bound with that in its size.
@@ -140,7 +140,7 @@ class ClaimStore:
         unused = (claim for claim in holders if claim.left_at > since and not claim.placed)
         return [claim for claim in unused if claim.reserved and claim.users.keys().isdisjoint(claim.reserved)]
 
-    def suppose_freed(self, devices: Iterable[Device]) -> bool:
+    def assume_freed(self, devices: Iterable[Device]) -> bool:
         """Only for a checkpoint that is rolled back. False if no claim is `being_freed`."""
         claims = self.being_freed(devices)
         for claim in claims:
@@ -216,7 +216,7 @@ class ClaimStore:
                     served = [name for name in ask.resources if name not in ask.node.capacity]
                     charge = beyond_request(charge, ask, served)
                 add_into(total, charge)
-        self._context.recharge(ask, total)
+        self._context.transaction.recharge(ask, total)
 
     def _changed(self, claim: Claim) -> None:
         self._requeue(claim)
@@ -235,7 +235,7 @@ class ClaimStore:
             self.claims.pop(claim.key, None)
 
     def _review_clashes(self, claims: Iterable[Claim]) -> None:
-        """Tells the shim of those between written allocations, which only an eviction can end."""
+        """Reports to the shim those between written allocations, which only an eviction can end."""
         for claim in dict.fromkeys(claims):
             clashes = self.holdings.clashes(claim, claim.written) if claim.written else ()
             others = {other.key: str(device) for other, device in clashes if other.written}

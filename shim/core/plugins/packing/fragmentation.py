@@ -6,7 +6,7 @@ import numpy as np
 
 from shim.core.plugins.packing.plugin import Packing
 from shim.core.plugins.packing.supply import ONE
-from shim.core.state.nodes import Node, NodeTable, Readiness
+from shim.core.state.nodes import Node, NodeTable
 from shim.model.fragmentation import NodeGpus
 
 # Shares are rounded to millionths of a device, which must not show.
@@ -30,7 +30,7 @@ def node_gpus(packing: Packing, nodes: list[Node]) -> dict[str, NodeGpus]:
     found = {}
     for node, (free, stranded, most) in zip(nodes, amounts, strict=True):
         total, idle = int(supply.total[node.index]), int(supply.idle[node.index])
-        if node.open and not node.facts.cordoned and node.facts.readiness is Readiness.READY:
+        if node.takes_pods:
             found[node.name] = NodeGpus(total, free, stranded, math.floor(min(idle, most)), idle == total)
         else:
             found[node.name] = NodeGpus(total)

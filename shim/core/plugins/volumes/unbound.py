@@ -15,7 +15,7 @@ from shim.core.state.hints import Hint
 from shim.core.state.nodes import Mask, Node
 from shim.model.volumes import StorageClass, VolumeChoice, VolumeClaim, reaches
 
-# Room for a new volume to grow is preferred up to this point, and beyond it the node sort policy decides.
+# Capacity for a new volume to grow is preferred up to this point, and beyond it the node sort policy decides.
 GROWTH_FACTORS = (2, 4, 8)
 
 
@@ -41,8 +41,8 @@ class UnboundClaims:
         for claim in claims:
             if (capacities := self._capacities(self._storage.classes[claim.class_name])) is not None:
                 has_volume = self._storage.free.index(ClaimKind.of(claim)).mask(claim.size)
-                roomy = [has_volume | capacities.mask(factor * claim.size) for factor in GROWTH_FACTORS]
-                candidates.score(Tier.STORAGE_CAPACITY, np.sum(roomy, axis=0, dtype=np.float64))
+                ample = [has_volume | capacities.mask(factor * claim.size) for factor in GROWTH_FACTORS]
+                candidates.score(Tier.STORAGE_CAPACITY, np.sum(ample, axis=0, dtype=np.float64))
 
     def choose(self, claims: list[VolumeClaim], node: Node) -> tuple[VolumeChoice, ...] | Cause:
         """The smallest claim picks first, so that large volumes are left for large claims."""

@@ -23,7 +23,7 @@ _COPY_MARK = "'"  # no real claim has it in its name
 
 
 def create_claim(at: Situation) -> Iterator[Change]:
-    """The dry run supposes that the new object asks for nothing that cannot be had."""
+    """The dry run assumes that the new object asks for nothing that cannot be had."""
     if (entry := at.cause.claim) is not None:
         given = at.pod.claims[entry]
         kind, name = ("ResourceClaim", given.claim) if given.claim else ("ResourceClaimTemplate", given.template)
@@ -35,7 +35,7 @@ def create_claim(at: Situation) -> Iterator[Change]:
 
 
 def create_class(at: Situation) -> Iterator[Change]:
-    """The dry run supposes that the class has devices to spare."""
+    """The dry run assumes that the class has devices to spare."""
     for entry, request, option in _alternatives(at):
         name = option.device_class_name
         if f"device class {name} " in at.cause.text:
@@ -57,7 +57,7 @@ def drop_constraints(at: Situation) -> Iterator[Change]:
 
 def drop_config(at: Situation) -> Iterator[Change]:
     if (entry := at.cause.claim) is not None:
-        text = "drop or mend the configuration of {claim}"
+        text = "drop or fix the configuration of {claim}"
         yield _change(at, entry, "drop-config", text, lambda claim: changed(claim, config=()))
 
 

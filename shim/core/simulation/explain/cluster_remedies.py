@@ -22,6 +22,7 @@ from shim.core.state.nodes import Node, Readiness
 from shim.core.state.pod_groups import Gang, pod_group_of
 from shim.model.resources import add_into, spell_amount
 from shim.model.selectors import READINESS_TAINTS
+from shim.util.text import listed
 
 _MAX_NAMED = 3
 _MAX_SEARCHED = 256  # members; each step of the search places them all
@@ -57,8 +58,7 @@ def free_node(at: Situation) -> Iterator[Change]:
                 at.partition.transaction.evict(ask)
 
     names = [repr(ask) for ask in pods]
-    listed = ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else "")
-    text = f"free node {node}: end, or wait for, {listed}"
+    text = f"free node {node}: end, or wait for, {listed(names, _MAX_NAMED)}"
     yield Change("free-node", text, Size.DRASTIC, {"node": node.name, "pods": names}, None, evict, node.name, node)
 
 
@@ -68,8 +68,8 @@ def raise_quota(at: Situation) -> Iterator[Change]:
     demand = total_size(at.members)
     for member in at.members:
         add_into(demand, at.partition.framework.devices.least_charge(member))
-    room = account.room(resource)
-    needed = max(demand.get(resource, 0), room + 1)
+    remaining = account.remaining(resource)
+    needed = max(demand.get(resource, 0), remaining + 1)
     most = account.allocated.get(resource, 0) + needed
     spelled = spell_amount(resource, most)
     yield Change(
@@ -81,8 +81,8 @@ def raise_quota(at: Situation) -> Iterator[Change]:
         subject=f"{account.title} {resource}",
     )
     if len(at.members) == 1:
-        yield from lower_request(at, resource, room)
-        yield from fewer_within_quota(at, resource, needed - room)
+        yield from lower_request(at, resource, remaining)
+        yield from fewer_within_quota(at, resource, needed - remaining)
 
 
 def raise_max_applications(at: Situation) -> Iterator[Change]:
@@ -153,7 +153,7 @@ def _in_the_way(partition: Partition, member: Ask, node: Node, *, by_devices: bo
     places = {ask: (ask.node, ask.grants) for ask in pods if ask.node}
 
     def fits() -> bool:
-        return framework.fit.has_room(member, node) and not isinstance(
+        return framework.fit.has_capacity(member, node) and not isinstance(
             framework.find(member, {}, framework.only(node)), Diagnosis
         )
 

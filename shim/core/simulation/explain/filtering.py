@@ -43,9 +43,8 @@ class Filtering:
                 self.before_devices |= self.removed(cause)
         for resource, amount in ask.resources.items():
             self._distance += np.maximum(0, 1 - nodes.free(resource) / amount) / len(ask.resources)
-            self._distance += (nodes.size(resource) < amount) * bool(
-                nodes.offering(resource).any()
-            )  # emptying it is no help
+            # Emptying a node that is too small is no help.
+            self._distance += (nodes.size(resource) < amount) * bool(nodes.offering(resource).any())
 
     def closest(self, among: Mask, count: int) -> list[Node]:
         """Those that the fewest rules object to, and of these the ones that lack the least."""

@@ -107,7 +107,7 @@ def drop_volume(at: Situation) -> Iterator[Change]:
 
 
 def create_volume_claim(at: Situation) -> Iterator[Change]:
-    """The dry run supposes a claim that any node can use."""
+    """The dry run assumes a claim that any node can use."""
     for volume in _blamed_volumes(at):
         name = _claim_name(at.pod, volume)
         text = f"create the PersistentVolumeClaim {name}"

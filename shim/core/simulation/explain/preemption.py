@@ -38,5 +38,5 @@ def _objection(text: str) -> Record:
 
 def _intent(delay: float, pods: int, grounds: str) -> str:
     when = f"in {ceil(delay)} s, when its queue's delay is over, it" if delay > 0 else "it"
-    what = f"preempt {pods} pod{'s' * (pods > 1)}" if pods else "take the room of pods that are leaving"
+    what = f"preempt {pods} pod{'s' * (pods > 1)}" if pods else "take the capacity of pods that are leaving"
     return f"{when} will {what}: {grounds}"

@@ -6,21 +6,21 @@ from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import gang_of
 from shim.model.resources import MEMORY, VCORE
-from shim.model.scaling import Departure
+from shim.model.scaling import NodeRemoval
 
 _LEAVING = Cause("node-leaving", "being removed")
 
 
-def obstacle(partition: Partition, departure: Departure, leaving: tuple[str, ...]) -> str:
+def obstacle(partition: Partition, removal: NodeRemoval, leaving: tuple[str, ...]) -> str:
     """Why the node has to stay. Empty if it can go."""
-    node = partition.nodes.by_name.get(departure.node)
+    node = partition.nodes.by_name.get(removal.node)
     if node is None or not node.open:
         return "its pods are not counted yet"
     if any(ask.reservation for ask in node.asks.values()):
         return "capacity is reserved on it for pods that wait or are still to come"
-    asks = [node.asks[key] for key in departure.moved if key in node.asks]
+    asks = [node.asks[key] for key in removal.moved if key in node.asks]
     for ask in asks:
-        if ask.key not in departure.waived and (why := _pinned(ask)):
+        if ask.key not in removal.waived and (why := _pinned(ask)):
             return f"pod {ask!r} {why}"
     return _homeless(partition, node, asks, leaving)
 

@@ -22,7 +22,7 @@ from shim.model.scaling import Offer
 FEW_PODS = 32
 # With more, a group is chosen if it wastes at most this much more than the others did when they were last tried.
 TOLERANCE = 0.1
-# A node counts as full once it has refused this many unrelated shapes for which it had the room.
+# A node counts as full once it has refused this many unrelated shapes for which it had the capacity.
 MAX_REFUSALS = 16
 # How many nodes one dry run may stand for.
 MAX_REPEATS = 100
@@ -51,7 +51,7 @@ class Packing:
         self._last_waste: dict[str, float] = {}
 
     def pack(self, begun: list[PlannedNode]) -> Work[None]:
-        """The room that is left on the `begun` nodes is used first."""
+        """The capacity that is left on the `begun` nodes is used first."""
         yield from self._index()
         yield from self._draft.in_slices(begun, self._top_up)
         while self._left.any():
@@ -147,15 +147,15 @@ class Packing:
                     fitting &= self._kin != self._kin[number]
                     refusals += 1
                 fitting[number] = False
-                fitting &= self._with_room(offer, node.used)
+                fitting &= self._with_capacity(offer, node.used)
         return fill
 
     def _place_all(self, number: int, node: Node, fill: _Fill) -> Diagnosis | None:
-        """Gives the refusal, if it stopped for a cause other than room."""
+        """Gives the refusal, if it stopped for a cause other than capacity."""
         shape, draft = self._shapes[number], self._draft
         framework = draft.partition.framework
         for ask in filter(draft.waits, shape.admitted):
-            if not framework.fit.has_room(ask, node):
+            if not framework.fit.has_capacity(ask, node):
                 break
             draft.steps += 1
             found = framework.find(ask, {}, framework.only(node))
@@ -172,15 +172,15 @@ class Packing:
         return None
 
     def _fitting(self, offer: Offer, used: Resources) -> Mask:
-        return (self._left > 0) & self._suited.get(offer.group, False) & self._with_room(offer, used)
+        return (self._left > 0) & self._suited.get(offer.group, False) & self._with_capacity(offer, used)
 
-    def _with_room(self, offer: Offer, used: Resources) -> Mask:
+    def _with_capacity(self, offer: Offer, used: Resources) -> Mask:
         """A resource that the node does not list is served by its devices, or the shape would not suit it."""
-        room = np.ones(len(self._shapes), np.bool_)
+        fits = np.ones(len(self._shapes), np.bool_)
         for resource, sizes in self._sizes.items():
             if resource in offer.allocatable:
-                room &= sizes <= min(INT64_MAX, offer.allocatable[resource] - used.get(resource, 0))
-        return room
+                fits &= sizes <= min(INT64_MAX, offer.allocatable[resource] - used.get(resource, 0))
+        return fits
 
     def _take(self, fill: _Fill) -> list[Ask]:
         taken: list[Ask] = []

@@ -14,7 +14,7 @@ from shim.model.resources import add_into
 from shim.model.scaling import Offer
 from shim.model.selectors import HOSTNAME_LABEL
 
-# The room that is left on planned nodes is looked for among this many of the latest.
+# The capacity that is left on planned nodes is looked for among this many of the latest.
 OPEN_NODES = 16
 
 
@@ -42,8 +42,8 @@ class GroupPlanner:
             return LATER
         latest = [planned for planned, _ in zip(reversed(self.planned.values()), range(OPEN_NODES), strict=False)]
         samples = [shape.sample for shape in dict.fromkeys(self._shapes.of[member] for member in members)]
-        roomy = [planned for planned in latest if any(_has_room(planned, sample) for sample in samples)]
-        for planned in (*self.existing.values(), *(self._entangled if entangled else ()), *roomy):
+        usable = [planned for planned in latest if any(_has_capacity(planned, sample) for sample in samples)]
+        for planned in (*self.existing.values(), *(self._entangled if entangled else ()), *usable):
             self._draft.restore(planned)
         self._draft.restore_sharing()
         with self._draft.partition.transaction.checkpoint():
@@ -113,7 +113,7 @@ class GroupPlanner:
         return len(alike), max(1, min(len(alike), before + len(alike) - misfit.placed))
 
 
-def _has_room(planned: PlannedNode, ask: Ask) -> bool:
+def _has_capacity(planned: PlannedNode, ask: Ask) -> bool:
     allocatable = planned.offer.allocatable if planned.offer else {}
     return all(ask.resources.get(name, 0) <= total - planned.used.get(name, 0) for name, total in allocatable.items())
 
