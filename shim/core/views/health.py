@@ -53,7 +53,8 @@ def _orphans_of_apps(partition: Partition) -> Work[list[str]]:
     orphans = []
     for ask in live_asks(partition, partition.asks.values()):
         node = ask.node
-        if node and (partition.nodes.by_name.get(node.name) is not node or node.asks.get(ask.key) is not ask):
+        known = node and (partition.nodes.by_name.get(node.name) is node or partition.nodes.is_absent(node))
+        if node and not (known and node.asks.get(ask.key) is ask):
             orphans.append(repr(ask))
         yield None
     return orphans

@@ -5,7 +5,7 @@ import pytest
 from shim.core.simulation.query import Invalid
 from shim.core.views.registry import UnknownQuery, query
 from shim.core.views.spelling import go_duration
-from shim.sandbox.manifests import gpu_slice, node
+from shim.sandbox.manifests import gpu_slice, node, pod
 from tests.support.rig import START, Rig
 from tests.support.views import GPUS, QUEUES, busy_cluster, decoded, member, view
 
@@ -147,6 +147,14 @@ def test_each_health_check_can_fail(rig, damage, failing):
     assert all(check["Succeeded"] for check in view(rig, "yunikorn.health"))
     damage(rig.core.partition)
     assert [check["Name"] for check in view(rig, "yunikorn.health") if not check["Succeeded"]] == [failing]
+
+
+def test_a_pod_that_outlasts_its_node_fails_no_health_check():
+    rig = Rig()
+    rig.apply(node("n1"), pod("p", nodeName="n1"))
+    rig.delete("Node", "n1")
+    assert [ask.node.name for ask in rig.core.partition.asks.values()] == ["n1"]
+    assert [check["Name"] for check in view(rig, "yunikorn.health") if not check["Succeeded"]] == []
 
 
 @pytest.mark.parametrize(
