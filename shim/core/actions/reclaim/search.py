@@ -270,7 +270,7 @@ class Search:
             self._partition.transaction.allocate(placeholder, placeholders[placeholder], grants)
 
     def _all_fit(self) -> bool:
-        """The proof that is needed before anything is evicted: every member on its node, under every rule and quota."""
+        """The proof needed before anything is evicted: every member on its node, under all plugins and quotas."""
         return self.policy.within_quota(self._placeholders) and bool(self._dry_run(self.nodes))
 
     def _dry_run(self, nodes: dict[Ask, Node]) -> dict[Ask, Grants]:

@@ -1,1 +1,1 @@
-"""Dynamic resource allocation: pools, selectors, the allocator and the ledger of claims."""
+"""Dynamic resource allocation: pools, selectors, the allocator and the claim store."""

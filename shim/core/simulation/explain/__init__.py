@@ -1,1 +1,1 @@
-"""Why things are as they are, from the diagnoses of the rules themselves."""
+"""Why things are as they are, from the diagnoses of the plugins themselves."""

@@ -47,7 +47,7 @@ class Filtering:
             self._distance += (nodes.size(resource) < amount) * bool(nodes.offering(resource).any())
 
     def closest(self, among: Mask, count: int) -> list[Node]:
-        """Those that the fewest rules object to, and of these the ones that lack the least."""
+        """Those that the fewest plugins object to, and of these the ones that lack the least."""
         indexes = np.flatnonzero(among)
         order = np.argsort(self._distance[indexes], kind="stable")[:count]
         return [self._nodes.at(index) for index in indexes[order].tolist()]

@@ -29,7 +29,7 @@ class _Tally:
 
 
 class Matches:
-    """Only the nodes `among` are looked at: those that no earlier rule removed."""
+    """Only the nodes `among` are looked at: those that no earlier plugin removed."""
 
     def __init__(self, partition: Partition, ask: Ask, among: Mask) -> None:
         self._devices, self._ask = partition.framework.devices, ask
