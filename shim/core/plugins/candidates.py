@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from enum import IntEnum
+from enum import IntEnum, unique
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ Scores = NDArray[np.float64]
 Counts = NDArray[np.int64]
 
 
+@unique
 class Tier(IntEnum):
     """A later tier only breaks the ties of those before it. The node sort policy breaks what is left."""
 
@@ -25,7 +26,7 @@ class Tier(IntEnum):
     PACKING = 3
     DEVICE_FIT = 4
     DEVICES_LEFT = 5
-    STORAGE_CAPACITY = 3
+    STORAGE_CAPACITY = 6
 
 
 class Candidates:
