@@ -60,7 +60,7 @@ class Access:
         """Reviews are POSTs, so `client` must be one whose writes wait for neither a Lease nor their turn."""
         self._client = client
         self._users: _Answers[_User | None] = _Answers()
-        self._rights: _Answers[bool] = _Answers()
+        self._permissions: _Answers[bool] = _Answers()
 
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -75,7 +75,7 @@ class Access:
         user = await self._users.get(digest, lambda: self._identify(token))
         if user is None:
             raise Refusal(HTTPStatus.UNAUTHORIZED, "the cluster does not accept this token")
-        if not await self._rights.get((digest, verb, url), lambda: self._may(user, verb, url)):
+        if not await self._permissions.get((digest, verb, url), lambda: self._may(user, verb, url)):
             raise Refusal(
                 HTTPStatus.FORBIDDEN, f"{user.username} may not {verb} the non-resource URL {shorten(url, 200)}"
             )

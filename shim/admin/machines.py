@@ -6,7 +6,7 @@ from http import HTTPStatus
 from aiohttp import web
 
 from shim.admin.errors import Refusal
-from shim.admin.namespaces import namespace_of, scope
+from shim.admin.namespaces import scope
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.cache.cache import Cache
@@ -20,7 +20,7 @@ def routes(queries: Queries, cache: Cache) -> list[web.RouteDef]:
     async def history(request: web.Request) -> web.Response:
         kind, name, namespace = request.match_info["kind"], request.match_info["name"], scope(request)
         app = cache.tasks.apps.by_id.get(name) if kind == "app" else None
-        is_own = namespace_of(app) == namespace if app else kind in ("pod", "gang") and name.startswith(f"{namespace}/")
+        is_own = app.key.namespace == namespace if app else kind in ("pod", "gang") and name.startswith(f"{namespace}/")
         if namespace and kind == "app" and not app:
             is_own = await queries.one("app-namespaces", object, name=name) == {"namespaces": [namespace]}
         try:

@@ -10,8 +10,6 @@ from aiohttp import web
 from shim.admin.errors import Handler, Refusal
 from shim.admin.replies import REDACT
 from shim.cache.cache import Cache
-from shim.cache.records import AppRecord
-from shim.model.wire import APP_NAMESPACE_TAG
 
 PREFIX = "namespaces/{scope:[a-z0-9-]+}"
 HIDDEN = "(hidden)"
@@ -29,12 +27,6 @@ _APPLICATION = re.compile(r"\b(?P<lead>(?P<other>for )?(?:application|gang) )(?P
 def scope(request: web.Request) -> str:
     """The namespace that the API server authorised the request for. Empty for the whole cluster."""
     return request.match_info.get("scope", "")
-
-
-def namespace_of(app: AppRecord) -> str:
-    if app.submission:
-        return app.submission.tags[APP_NAMESPACE_TAG]
-    return next((task.pod.metadata.namespace for task in app.tasks), "")
 
 
 def needs_cluster(what: str) -> Refusal:
@@ -62,7 +54,7 @@ def redacted(namespace: str, cache: Cache, value: object) -> object:
     def application(name: str, *, known_only: bool) -> str:
         """After "application" may come any word, but after "for application" comes a name."""
         app = cache.tasks.apps.by_id.get(name)
-        return name if (namespace_of(app) == namespace if app else known_only) else HIDDEN
+        return name if (app.key.namespace == namespace if app else known_only) else HIDDEN
 
     def in_sentence(match: re.Match[str]) -> str:
         return match["lead"] + application(match["name"], known_only=not match["other"])

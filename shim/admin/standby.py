@@ -61,7 +61,7 @@ class Forwarder:
         tls: TlsFiles | None,
         stays: Callable[[str], bool],
     ) -> None:
-        """`stays` tells the paths that every replica answers for itself."""
+        """`stays` is true of the paths that every replica answers for itself."""
         self._scheduler, self._port, self._tls, self._stays = scheduler, port, tls, stays
 
     def install(self, app: web.Application) -> None:

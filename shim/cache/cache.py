@@ -247,8 +247,8 @@ class Cache:
     def _receive(self, response: Response) -> None:
         match response:
             case si_pb2.AllocationResponse():
-                for room in response.gang_rooms:
-                    self.placeholders.reported(room)
+                for reservations in response.gang_rooms:
+                    self.placeholders.reported(reservations)
                 for allocation in response.new:
                     self.decisions.arrived(allocation)
                 for rejection in response.rejectedAllocations:

@@ -209,7 +209,7 @@ class _Nominee:
     node: str
     facts: PodFacts
     pod: Pod
-    since: int = 0  # the first request that could have told the core
+    since: int = 0  # the first request that could have carried it to the core
     sent: bool = False
 
 

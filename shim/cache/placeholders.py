@@ -45,9 +45,9 @@ class Placeholders:
             self._pods.setdefault(node, {})[key] = pod
             self.on_change(node)
 
-    def reported(self, room: GangRoom) -> None:
-        app_id = room.application_id
-        counts = {Placeholder(each.node, app_id, each.task_group): each.count for each in room.seats}
+    def reported(self, reservations: GangRoom) -> None:
+        app_id = reservations.application_id
+        counts = {Placeholder(each.node, app_id, each.task_group): each.count for each in reservations.seats}
         before = {
             placeholder: self._wanted[placeholder.node].pop(placeholder)
             for placeholder in self._placeholders_of.pop(app_id, ())

@@ -148,7 +148,7 @@ class Loads:
 
 class Actions(Protocol):
     def bind(self, task: Task) -> None:
-        """Carry out `task.decision`, and then call the cache's `bound` or `not_bound`."""
+        """Carry out `task.decision`, and then call `Decisions.bound` or `Decisions.not_bound`."""
 
     def interrupt(self, task: Task) -> None:
         """Its decision is no longer wanted: stop any long wait."""
@@ -159,7 +159,7 @@ class Actions(Protocol):
     def event(self, task: Task, reason: str, message: str, *, warning: bool = False) -> None: ...
 
     def evict(self, victims: list[Task], message: str) -> None:
-        """Evict all or none, and tell the cache's `victims_stay` of any that stay."""
+        """Evict all or none, and report any that stay to `Decisions.victims_stay`."""
 
     def nominate(self, task: Task) -> None:
         """Bring the pod's `nominatedNodeName` in line with `task.nominated`."""

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode
 
+import typer
+
 from shim.cli.failures import NotListening, Unavailable
 from shim.cli.flags import option
 from shim.cli.http_port import HttpPort
@@ -78,6 +80,11 @@ class Client:
             return given or "default"
         transport.namespace = given or transport.namespace
         return transport.namespace
+
+    def warn_if_confined(self) -> None:
+        """After a request for every namespace, of which the user may see only one."""
+        if not isinstance(transport := self.transport, HttpPort) and transport.confined:
+            typer.echo(f"Showing namespace {transport.namespace} only, as you may not see all of them.", err=True)
 
     def items(self, path: str, parameters: Mapping[str, str] | None = None) -> list[Any]:
         items = self.get(path, parameters, expect="items")["items"]

@@ -34,7 +34,7 @@ ControlKubeconfigFlag = Annotated[
 DeletionFormatFlag = Annotated[
     DeletionFormat,
     option(
-        "Format of MCM's deletion annotation. names needs MCM v0.56, and timestamped v0.61.3.",
+        "Format of machine-controller-manager's deletion annotation: names needs v0.56, timestamped needs v0.61.3.",
         "YKSHIM_DELETION_FORMAT",
         NODE_GROUPS,
     ),

@@ -75,7 +75,7 @@ class Target:
 
     def _find(self, path: str) -> KubeObject | None:
         try:
-            return msgspec.json.decode(self._cluster.call(self._cluster.api.get(path)), type=KubeObject)
+            return msgspec.json.decode(self._cluster.get(path), type=KubeObject)
         except RequestError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise

@@ -1,4 +1,4 @@
-"""The flags that only `ykshim run` has, apart from those of node groups."""
+"""The flags of `ykshim run`, apart from those of node groups. `ykshim doctor` takes some of them too."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -109,7 +109,7 @@ LeaseDurationFlag = Annotated[
 AdvertiseHostFlag = Annotated[
     str | None,
     option(
-        "Host at which a standby reaches this replica, if it listens on every address.",
+        "Host that other replicas use to reach this one, if it listens on all addresses.",
         "YKSHIM_ADVERTISE_HOST",
         _REPLICAS,
         metavar="HOST",
@@ -140,7 +140,7 @@ TlsKeyFlag = Annotated[Path | None, pem_option("Private key of --tls-cert.", "YK
 VisibilityListenFlag = Annotated[
     Address | None,
     address_option(
-        "Address for the aggregated API, through which commands reach the scheduler from a kubeconfig alone.",
+        "Address for the aggregated API, which lets commands reach the scheduler through the API server.",
         "YKSHIM_VISIBILITY_LISTEN",
     ),
 ]

@@ -1,4 +1,4 @@
-"""For commands that own a sandbox, which must be taken down however they end."""
+"""For commands that own a sandbox or a server, which must be taken down however they end."""
 
 import signal
 from collections.abc import Iterator

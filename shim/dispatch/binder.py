@@ -70,7 +70,7 @@ class Binder:
         self._stopping = False
         self.quiet = asyncio.Event()  # no decision is being written or waits to be
         self.quiet.set()
-        self.on_bound: list[Callable[[float], None]] = []  # told the seconds from decision to binding
+        self.on_bound: list[Callable[[float], None]] = []  # given the seconds from decision to binding
 
     def bind(self, task: Task) -> None:
         self._jobs[task] = job = _Job()

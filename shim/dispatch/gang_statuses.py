@@ -167,7 +167,7 @@ def _state_annotations(gang: Gang) -> Iterator[Write]:
         if place >= CARRIERS and STATE not in meta.annotations:
             return
         if (state := gang.stored_state(pod)) != meta.annotations.get(STATE, ""):
-            # The status subresource takes annotations too, so this needs no right to change pods.
+            # The status subresource takes annotations too, so this needs no permission to change pods.
             body = {"metadata": {"uid": meta.uid, "annotations": {STATE: state or None}}}
             yield Write(kinds.POD, meta.key, "status", body)
 

@@ -104,7 +104,7 @@ class PlaceholderPods:
         return True
 
     async def _remove(self, meta: Metadata) -> None:
-        """A scheduler that makes no placeholders may have only the right to evict, and still meet leftovers."""
+        """A scheduler that makes no placeholders may have only the permission to evict, and still meet leftovers."""
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
         try:
             await self._client.delete(kinds.POD.path(meta.namespace, meta.name), options)

@@ -1,6 +1,8 @@
 """What must be written, and awaited, between a decision and its binding."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Hashable, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -25,8 +27,32 @@ class Binding:
     devices_are_contested: Callable[[], bool] = lambda: False  # by another scheduler
 
 
+class Waiters:
+    """Lets a step wait until one of some objects has changed."""
+
+    def __init__(self) -> None:
+        self._events: dict[Hashable, set[asyncio.Event]] = {}
+
+    @contextmanager
+    def watching(self, keys: Set[Hashable]) -> Iterator[asyncio.Event]:
+        changed = asyncio.Event()
+        for key in keys:
+            self._events.setdefault(key, set()).add(changed)
+        try:
+            yield changed
+        finally:
+            for key in keys:
+                self._events[key].remove(changed)
+                if not self._events[key]:
+                    del self._events[key]
+
+    def notify(self, key: Hashable) -> None:
+        for changed in self._events.get(key, ()):
+            changed.set()
+
+
 class Step(Protocol):
-    """Carries out the grants of one of the core's rules. The core holds what it granted until the binding has ended.
+    """Carries out the grants of one of the core's plugins. The core holds what it granted until the binding has ended.
 
     Whatever a step writes or reads back, it shows to the cache's mirror, so that the core never learns that the pod
     let go before it learns what became of the object.

@@ -1,8 +1,7 @@
 """Gets a pod's unbound volume claims bound, by reserving the chosen volumes or asking for new ones on its node."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from http import HTTPStatus
 from typing import ClassVar, NamedTuple
@@ -10,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import msgspec
 
 from shim.cache.mirror import Mirror
-from shim.dispatch.steps import BindFailure, Binding, StaleDecision
+from shim.dispatch.steps import BindFailure, Binding, StaleDecision, Waiters
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import PERSISTENT_VOLUME, VOLUME_CLAIM, Kind
@@ -26,8 +25,6 @@ from shim.model.volumes import (
 )
 
 MAX_CONFLICTS = 5
-
-_Subject = tuple[str, str]  # a kind and a key
 
 
 class _Edit(NamedTuple):
@@ -50,9 +47,9 @@ class VolumeStep:
     ) -> None:
         self._client, self._mirror, self._timeout, self._node_labels = client, mirror, timeout, node_labels
         self._started: dict[VolumeChoice, set[str]] = {}  # what we may have written, and the pods that rely on it
-        self._waiters: dict[_Subject, set[asyncio.Event]] = {}
+        self._waiters = Waiters()
         for kind in (VOLUME_CLAIM, PERSISTENT_VOLUME):
-            mirror.listen(kind.name, partial(self._wake, kind.name))
+            mirror.listen(kind.name, partial(self._changed, kind.name))
 
     async def prepare(self, binding: Binding, grant: bytes) -> None:
         choices = _choices(grant)
@@ -129,7 +126,7 @@ class VolumeStep:
         try:
             async with asyncio.timeout(seconds):
                 while unsettled := self._unsettled(choices, node):
-                    with self._watching(unsettled) as changed:
+                    with self._waiters.watching(self._subjects(unsettled)) as changed:
                         await changed.wait()
         except TimeoutError:
             if unsettled := self._unsettled(choices, node):
@@ -158,24 +155,14 @@ class VolumeStep:
             raise BindFailure(_about(choice, f"its volume {name} cannot be reached from node {node}"))
         return True
 
-    @contextmanager
-    def _watching(self, choices: list[VolumeChoice]) -> Iterator[asyncio.Event]:
+    def _subjects(self, choices: list[VolumeChoice]) -> set[tuple[str, str]]:
+        """The kind and the key of each of their claims and volumes."""
         subjects = {(VOLUME_CLAIM.name, choice.claim) for choice in choices}
         subjects |= {(PERSISTENT_VOLUME.name, self._claim(each).spec.volume_name or each.volume) for each in choices}
-        changed = asyncio.Event()
-        for subject in subjects:
-            self._waiters.setdefault(subject, set()).add(changed)
-        try:
-            yield changed
-        finally:
-            for subject in subjects:
-                self._waiters[subject].remove(changed)
-                if not self._waiters[subject]:
-                    del self._waiters[subject]
+        return subjects
 
-    def _wake(self, kind: str, key: str) -> None:
-        for changed in self._waiters.get((kind, key), ()):
-            changed.set()
+    def _changed(self, kind: str, key: str) -> None:
+        self._waiters.notify((kind, key))
 
     def _claim(self, choice: VolumeChoice) -> VolumeClaim:
         claim = self._mirror.get(VOLUME_CLAIM.name, choice.claim, VolumeClaim)

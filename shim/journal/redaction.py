@@ -28,7 +28,7 @@ WITHHELD = "ykshim/withheld"
 _READ_PREFIXES = (PREFIX, "ykshim.io/", *ANNOTATION_PREFIXES)
 _READ_ANNOTATIONS = {PLACEHOLDER, devices.EXTENDED_CLAIM_ANNOTATION, *volumes.ANNOTATIONS}
 _READ_SETTINGS = {*SETTINGS, "event.trackingEnabled", "event.ringBufferCapacity"}
-_STAND_IN = {"apiVersion": "ykshim/v1", "kind": "Withheld"}
+_SUBSTITUTE = {"apiVersion": "ykshim/v1", "kind": "Withheld"}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -75,11 +75,11 @@ class Redactor:
         return masked if isinstance(value, tuple) else type(value)(*masked)
 
     def _parameters(self, driver: str, parameters: bytes) -> msgspec.Raw:
-        """The stand-in passes the schemas of `redacted_options` if the parameters pass the real ones."""
-        stand_in = _STAND_IN | {"digest": self._digest(parameters)}
+        """The substitute passes the schemas of `redacted_options` if the parameters pass the real ones."""
+        substitute = _SUBSTITUTE | {"digest": self._digest(parameters)}
         if problem := self._schemas.problem(driver, parameters):
-            stand_in["kind"] = f"Invalid-{self._digest(problem.encode())}"
-        return msgspec.Raw(_encode(stand_in))
+            substitute["kind"] = f"Invalid-{self._digest(problem.encode())}"
+        return msgspec.Raw(_encode(substitute))
 
     def _digest(self, secret: bytes) -> str:
         return hashlib.blake2b(secret, key=self._key, digest_size=8).hexdigest()
@@ -89,7 +89,7 @@ def redacted_options(options: Options) -> bytes:
     redacted = Options()
     redacted.CopyFrom(options)
     if drivers := dict.fromkeys(entry["driver"] for entry in _schema_entries(options)):
-        redacted.parameter_schemas = _encode([{"driver": driver, **_STAND_IN, "schema": {}} for driver in drivers])
+        redacted.parameter_schemas = _encode([{"driver": driver, **_SUBSTITUTE, "schema": {}} for driver in drivers])
     return redacted.SerializeToString()
 
 

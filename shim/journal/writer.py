@@ -111,14 +111,14 @@ class Writer:
                 self._full = True
                 log.warning("the journal pauses: its segment filled up before the next could begin")
                 return
-            self._make_room(len(member))
+            self._free_space(len(member))
             assert self._file
             self._file.write(member)
             self._file.flush()
             self._sizes[self._number] += len(member)
             self.size += len(member)
 
-    def _make_room(self, wanted: int) -> None:
+    def _free_space(self, wanted: int) -> None:
         while self.size + wanted > self._cap:
             oldest = next(iter(self._sizes))
             segment_path(self._folder, oldest).unlink(missing_ok=True)

@@ -34,8 +34,8 @@ _PATCH_TYPES: dict[PatchKind, str] = {
     "strategic": "application/strategic-merge-patch+json",
     "json": "application/json-patch+json",
 }
-# Compression would cost both ends more CPU time than it saves on a cluster's network.
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+# Compression would cost both ends more CPU time than it saves on a cluster's network.
 _HEADERS = (("Accept-Encoding", "identity"), ("User-Agent", f"ykshim/{__version__}"))
 # Most paths have nothing to quote or normalise, and trying would be a tenth of the cost of a request.
 _PLAIN_PATH = re.compile(r"(/[a-z0-9][-.a-z0-9]*)+(\?timeout=[0-9]+ms)?")

@@ -286,12 +286,12 @@ class Informer(Generic[T]):
         self.last_contact = time.monotonic()
 
     async def _recover(self, verb: str, error: KubeError) -> None:
-        status, retry_after = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, None)
+        status = error.status if isinstance(error, ApiError) else 0
         if self.served and not self._has_watched:
             self._raise_if_misconfigured(verb, status, error)
         if not _is_resumable(error):
             self._version = ""
-        pause = (retry_after or 0) + self._backoff.next()
+        pause = error.pause + self._backoff.next()
         report = log.debug if status == HTTPStatus.GONE or not self.served else log.warning
         report(f"cannot {verb}; will retry", resource=self.kind.resource, cause=str(error), pause=round(pause, 1))
         await asyncio.sleep(pause)

@@ -76,7 +76,7 @@ class Sandbox:
         return self._start("kube-scheduler", components.scheduler_flags(config, self._gates))
 
     def kubeconfig_for(self, service_account: str, namespace: str = "default") -> Path:
-        """A kubeconfig with only the rights that RBAC gives to an existing service account."""
+        """A kubeconfig with only the permissions that RBAC gives to an existing service account."""
         path = self._group.folder / f"kubeconfig-{namespace}.{service_account}"
         self._credentials.write_kubeconfig(path, self.url, self.api.mint_token(service_account, namespace))
         return path

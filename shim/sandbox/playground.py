@@ -14,7 +14,7 @@ from shim.sandbox.manifests import Manifest
 _ZONES = ("zone-a", "zone-b")
 
 
-def furniture(cpu_nodes: int, gpu_nodes: int, gpus_per_node: int) -> Iterator[Manifest]:
+def initial_objects(cpu_nodes: int, gpu_nodes: int, gpus_per_node: int) -> Iterator[Manifest]:
     yield manifests.namespace("yunikorn")
     yield manifests.gpu_class()
     for index in range(cpu_nodes):

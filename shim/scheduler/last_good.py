@@ -3,15 +3,14 @@
 import gzip
 import io
 import zlib
-from http import HTTPStatus
 
 import msgspec
 import structlog
 
 from shim.config.configmaps import Settings, last_good_name, merge
 from shim.config.load import MAX_SIZE, load
-from shim.dispatch.retries import persist, retrying
-from shim.kube import kinds
+from shim.dispatch.config_maps import read_binary_data, write_binary_data
+from shim.dispatch.retries import retrying
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
 from shim.kube.objects import ConfigMap
@@ -33,12 +32,11 @@ class LastGood:
 
     def __init__(self, client: KubeClient, namespace: str, scheduler_name: str) -> None:
         self._client, self.namespace, self._name = client, namespace, last_good_name(scheduler_name)
-        self._path = kinds.CONFIG_MAP.path(namespace, self._name)
 
     async def read(self) -> Settings | None:
         try:
-            reply: bytes | None = await retrying()(persist, lambda: self._client.get(self._path), HTTPStatus.NOT_FOUND)
-            return _decode(msgspec.json.decode(reply, type=ConfigMap).binary_data.get(KEY, b"")) if reply else None
+            data: dict[str, bytes] | None = await retrying()(read_binary_data, self._client, self.namespace, self._name)
+            return None if data is None else _decode(data.get(KEY, b""))
         except (KubeError, ValueError, msgspec.DecodeError, OSError, EOFError, zlib.error) as error:
             log.warning("cannot read the last good configuration", configmap=self._name, cause=str(error))
             return None
@@ -47,13 +45,9 @@ class LastGood:
         data = settings.extra | ({settings.queue_key: settings.queue_text} if settings.queue_text else {})
         stored = gzip.compress(msgspec.json.encode(_Stored(VERSION, data)), mtime=0)
         try:
-            await retrying()(self._put, {"metadata": {"name": self._name}, "binaryData": {KEY: stored}})
+            await retrying()(write_binary_data, self._client, self.namespace, self._name, {KEY: stored})
         except KubeError as error:
             log.warning("cannot save the configuration for a restart", configmap=self._name, cause=str(error))
-
-    async def _put(self, body: object) -> None:
-        if not await persist(lambda: self._client.patch(self._path, body), HTTPStatus.NOT_FOUND):
-            await self._client.post(kinds.CONFIG_MAP.path(self.namespace), body)
 
 
 def _decode(content: bytes) -> Settings:

@@ -24,7 +24,7 @@ _STEPS = 1000
 
 
 class Observer(Protocol):
-    """Told what becomes of pods. It must `end` those that are evicted or have failed."""
+    """Hears what becomes of pods. It must `end` those that are evicted or have failed."""
 
     def started(self, task: Task, allocations: list[Allocation]) -> None: ...
 
@@ -48,9 +48,8 @@ class Cluster:
         self.now, self._observer, self._budgets = now, observer, budgets
         self._writes: deque[Callable[[], None]] = deque()
         self._changed = True
-        self.taps: list[Callable[[str, str, KubeObject | None], None]] = [
-            budgets.watched
-        ]  # they see what the cache sees
+        # They see what the cache sees.
+        self.taps: list[Callable[[str, str, KubeObject | None], None]] = [budgets.watched]
         self.cache = Cache(scheduler_name, self, self._note_change, lambda: self.now)
         self.cache.tasks.gangs.awaits_owners = False  # A dump may hold pods without their Jobs.
         self.cache.configure(settings)
@@ -146,9 +145,9 @@ class Cluster:
         self.cache.decisions.bound(task)
         self._observer.started(task, [each.allocation for each in (*grant.claims, grant.extended) if each])
 
-    def _unless_gone(self, task: Task, tell: Callable[[Task], None]) -> None:
+    def _unless_gone(self, task: Task, notify: Callable[[Task], None]) -> None:
         if not task.gone:
-            tell(task)
+            notify(task)
 
     def _claim(self, key: str) -> ResourceClaim | None:
         return self.cache.mirror.get("ResourceClaim", key, ResourceClaim)

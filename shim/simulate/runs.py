@@ -1,4 +1,4 @@
-"""Runs a scenario under each queue document, with a progress bar."""
+"""Runs a scenario under each queue configuration, with a progress bar."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -37,14 +37,14 @@ class Setup:
 
 def simulate_each(scenario: Scenario, queue_files: list[Path], setup: Setup) -> tuple[list[Run], list[PodRow]]:
     """Raises UserError."""
-    documents = list(_documents(scenario.settings, queue_files))
+    configurations = list(_configurations(scenario.settings, queue_files))
     config = load_config(setup.nodes, setup.node_groups, None, DeletionFormat.NAMES)
     designs = groups.designs(config, scenario.manifests) if setup.nodes else []
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("pods"))
     runs, rows = [], []
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        for name, settings in documents:
+        for name, settings in configurations:
             bar = progress.add_task(
                 printable(name), total=sum(each.workload.completions for each in scenario.workloads)
             )
@@ -67,8 +67,8 @@ def _run(simulation: Simulation, designs: list[groups.Design], setup: Setup) -> 
         return simulation.run(setup.until)
 
 
-def _documents(found: Settings, queue_files: list[Path]) -> Iterator[tuple[str, Settings]]:
-    """With no file, the document of the ConfigMaps among the manifests, or else the default one."""
+def _configurations(found: Settings, queue_files: list[Path]) -> Iterator[tuple[str, Settings]]:
+    """With no file, the configuration in the ConfigMaps among the manifests, or else the default one."""
     if not queue_files and found.unreadable:
         raise UserError(found.unreadable)
     named = [(str(path), read_queue_file(path)) for path in queue_files]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from functools import partial
-from http import HTTPStatus
 from typing import TypeVar
 
 import msgspec
@@ -17,11 +16,9 @@ from shim.admin.errors import Refusal
 from shim.admin.queries import Queries
 from shim.cache.cache import Cache
 from shim.config.configmaps import usage_names
-from shim.dispatch.retries import persist
-from shim.kube import kinds
+from shim.dispatch.config_maps import read_binary_data, write_binary_data
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
-from shim.kube.objects import ConfigMap
 from shim.model.usage import USAGE_QUERY, Question, Reading, Receipt
 from shim.usage.archive import Archive
 from shim.usage.metrics import UsageMetrics
@@ -87,7 +84,7 @@ class Accountant:
                 return
             name = self._history_name if write.is_history else self._recent_name
             try:
-                await self._write(name, write.content)
+                await write_binary_data(self._client, self._namespace, name, {KEY: write.content})
             except KubeError as error:
                 self._complain(f"the ConfigMap {name} cannot be written: {error}")
             else:
@@ -135,14 +132,7 @@ class Accountant:
         return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work)))
 
     async def _read(self, name: str) -> bytes | None:
-        path = kinds.CONFIG_MAP.path(self._namespace, name)
-        reply = await persist(lambda: self._client.get(path), HTTPStatus.NOT_FOUND)
-        return msgspec.json.decode(reply, type=ConfigMap).binary_data.get(KEY) if reply else None
-
-    async def _write(self, name: str, content: bytes) -> None:
-        path, body = kinds.CONFIG_MAP.path(self._namespace, name), {"binaryData": {KEY: content}}
-        if not await persist(lambda: self._client.patch(path, body), HTTPStatus.NOT_FOUND):
-            await self._client.post(kinds.CONFIG_MAP.path(self._namespace), {"metadata": {"name": name}, **body})
+        return (await read_binary_data(self._client, self._namespace, name) or {}).get(KEY)
 
     def _complain(self, problem: str) -> None:
         if not self.problem:

@@ -7,7 +7,7 @@ import yaml
 
 from shim.cache.placeholders import PLACEHOLDER
 from shim.sandbox import manifests
-from shim.sandbox.playground import furniture
+from shim.sandbox.playground import initial_objects
 from tests.support.gangs import Gang, group
 from tests.support.proxy import ALWAYS, Proxy
 
@@ -25,7 +25,7 @@ def wait_on(cluster, prefix, nodes):
 
 
 def test_the_examples_run_in_the_sandbox(cluster, ykshim):
-    for manifest in furniture(cpu_nodes=3, gpu_nodes=2, gpus_per_node=4):
+    for manifest in initial_objects(cpu_nodes=3, gpu_nodes=2, gpus_per_node=4):
         if manifest["kind"] != "Namespace":
             cluster.create(manifest)
     scheduler = ykshim()

@@ -21,7 +21,7 @@ PATIENCE = 30
 def test_the_tutorial(tmp_path):
     assert STEPS
     with Sandbox() as sandbox:
-        for manifest in playground.furniture(cpu_nodes=3, gpu_nodes=2, gpus_per_node=4):
+        for manifest in playground.initial_objects(cpu_nodes=3, gpu_nodes=2, gpus_per_node=4):
             sandbox.api.create(manifest)
         scheduler = Scheduler(sandbox, sandbox.kubeconfig, ())
         scheduler.wait_ready()

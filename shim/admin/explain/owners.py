@@ -1,4 +1,4 @@
-"""A Job, a Deployment or any other owner of pods. Owners are not watched, so their pods tell of them."""
+"""A Job, a Deployment or any other owner of pods. It is found through its pods, as most kinds are not watched."""
 
 import re
 from collections import Counter

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
-from shim.admin.namespaces import namespace_of
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.cache.states import TaskState
@@ -36,7 +35,7 @@ async def application(inquiry: Inquiry, name: str) -> Record:
     cache = inquiry.cache
     apps = cache.tasks.apps.by_id
     if inquiry.confined:
-        apps = {each: app for each, app in apps.items() if namespace_of(app) == inquiry.namespace}
+        apps = {each: app for each, app in apps.items() if app.key.namespace == inquiry.namespace}
     # Where two namespaces use one id, the later application has its namespace added.
     name = f"{name}.{inquiry.namespace}" if f"{name}.{inquiry.namespace}" in apps else name
     app = apps.get(name)

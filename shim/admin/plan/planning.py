@@ -47,9 +47,7 @@ class Planning:
         if not (self._has_work or self._nodes or request.queues is not None or request.consolidate):
             raise UserError("there is nothing to plan: " + ("; ".join(submissions.notes) or "no manifest makes a pod"))
         self._notes = list(submissions.notes)
-        proposal = Proposal(
-            work, request.queues, tuple(self._drain(cache, node) for node in self._nodes), request.consolidate
-        )
+        proposal = Proposal(work, request.queues, tuple(map(self._drain, self._nodes)), request.consolidate)
         self.query = Query("plan", {"encoded": msgspec.json.encode(proposal).decode()})
 
     def answer(self, found: Record) -> Record:
@@ -82,7 +80,8 @@ class Planning:
             "notes": self._notes,
         }
 
-    def _drain(self, cache: Cache, name: str) -> Drain:
+    def _drain(self, name: str) -> Drain:
+        cache = self._cache
         if name not in cache.nodes.by_name:
             raise Unknown("node", name, cache.nodes.by_name)
         evicted = []

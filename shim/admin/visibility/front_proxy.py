@@ -41,9 +41,9 @@ class FrontProxy:
 
     def _changed(self, _: str, config_map: ConfigMap | None) -> None:
         data = config_map.data if config_map else {}
-        if not (authorities := data.get("requestheader-client-ca-file")):
+        if not (ca_certificates := data.get("requestheader-client-ca-file")):
             log.warning("the API server publishes no --requestheader-client-ca-file, so it cannot call this scheduler")
             return
         self._names = msgspec.json.decode(data.get("requestheader-allowed-names") or "[]", type=list[str] | None) or []
-        self._ca_file.write_text(authorities)
+        self._ca_file.write_text(ca_certificates)
         self.known.set()

@@ -75,14 +75,14 @@ class Config:
         except web.HTTPRequestEntityTooLarge:
             return json_reply(request, _refused(f"the document is larger than the limit of {MAX_SIZE >> 20} MiB"))
         async with self._thread:
-            return json_reply(request, await asyncio.to_thread(_verdict, body))
+            return json_reply(request, await asyncio.to_thread(_validation, body))
 
 
 def _as_yaml(document: object) -> str:
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
 
 
-def _verdict(body: bytes) -> dict[str, object]:
+def _validation(body: bytes) -> dict[str, object]:
     try:
         report = check(yamltext.decode(body))
     except ValueError as error:

@@ -3,7 +3,7 @@
 import msgspec
 
 from shim.kube.kinds import Kind
-from shim.model.meta import KubeObject, Metadata, Slim
+from shim.model.meta import KubeObject, Slim
 from shim.model.selectors import Taint
 
 _API = "machine.sapcloud.io/v1alpha1"
@@ -52,12 +52,7 @@ class ReplicatedSpec(Slim, frozen=True):
         return self.template.spec.machine_class.name
 
 
-class GenerationMetadata(Metadata, frozen=True):
-    generation: int = 0
-
-
 class MachineDeployment(KubeObject, frozen=True):
-    metadata: GenerationMetadata = GenerationMetadata()
     spec: ReplicatedSpec = ReplicatedSpec()
 
 

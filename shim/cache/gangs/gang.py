@@ -144,9 +144,6 @@ class Gang:
         """An object that the definition was read from has changed."""
         self._outdated = True
 
-    def restore_later(self) -> None:
-        self.restore_due = True
-
     def review(self, objects: Objects) -> None:
         if not self.staying:
             self.spec, self.saved, self._hold = None, b"", ""

@@ -113,7 +113,7 @@ def stated_size(pod: Pod, annotation: str) -> int:
 
 
 def like(pod: Pod, name: str, size: int, topology: Topology | None = None) -> TaskGroup:
-    """A task group whose pods are made only after others have started, so that room must be reserved for them."""
+    """A task group whose pods are made only after others have started, so that capacity must be reserved for them."""
     spec = pod.spec
     try:
         resources = {name: min(amount, INT64_MAX) for name, amount in pod_size(pod).items() if amount > 0}

@@ -1,4 +1,4 @@
-"""Keeps each pod in its gang and each gang up to date, and tells the core what has changed."""
+"""Keeps each pod in its gang and each gang up to date, and sends the changes to the core."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from shim.kube.objects import Pod
 from shim.util.text import shorten
 from si_proto.extensions_pb2 import GangProgress, GangReport
 
-# A controller makes a gang's pods in a burst. Until it has paused this long, pods that wait are not told why.
+# A controller makes a gang's pods in a burst. Until it has paused this long, pods that wait are given no reason.
 SETTLE_SECONDS = 1.0
 OWNER_SECONDS = 10.0  # how long a pod waits for its Job before the watches are made to catch up
 RETRY_SECONDS = 900.0  # how long successes are remembered for a retry, once no pod of the gang is left
@@ -194,7 +194,7 @@ class Gangs:
     def adopt_stored_state(self) -> None:
         """The former leader wrote it after a standby's core had created the gangs."""
         for record in self._records.values():
-            record.gang.restore_later()
+            record.gang.restore_due = True
             self._mark(record)
 
     def _record(self, gang_id: GangId) -> _Record:

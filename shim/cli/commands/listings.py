@@ -10,7 +10,6 @@ import typer
 
 from shim.cli.client import Client, with_client
 from shim.cli.failures import Unavailable
-from shim.cli.http_port import HttpPort
 from shim.cli.output import ListingOutputFlag, Output, changes, print_result
 from shim.cli.tables import NONE, Item, Table, amount, amounts, listed, resource_label, resource_names
 from shim.model.resources import MEMORY, PODS, VCORE
@@ -33,11 +32,11 @@ NamespaceFlag = Annotated[
         "--namespace",
         "-n",
         metavar="NAME",
-        help="Only those used by this namespace.",
+        help="Only show what this namespace uses.",
         show_default="all that you may see",
     ),
 ]
-UserFlag = Annotated[str, typer.Option(metavar="NAME", help="Only those used by this user, who submitted the pods.")]
+UserFlag = Annotated[str, typer.Option(metavar="NAME", help="Only show what this user's pods use.")]
 PodSelectorFlag = Annotated[
     str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Label selector for pods, such as team=vision.")
 ]
@@ -45,7 +44,7 @@ NodeSelectorFlag = Annotated[
     str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Label selector for nodes, such as rack=1.")
 ]
 QueueFlag = Annotated[
-    str, typer.Option(metavar="QUEUE", help="Only those in this queue or below it. The end of its path is enough.")
+    str, typer.Option(metavar="QUEUE", help="Only show this queue and those below it. The end of its path is enough.")
 ]
 Tabulate = Callable[[list[Item], bool], Table]  # given the items, and whether the table is wide
 
@@ -84,7 +83,7 @@ def apps(
     selector: PodSelectorFlag = "",
     queue: QueueFlag = "",
     ended: Annotated[
-        bool, typer.Option("--ended", help="Include those that completed, failed or were rejected.")
+        bool, typer.Option("--ended", help="Also show completed, failed and rejected applications.")
     ] = False,
     output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
@@ -102,9 +101,9 @@ def pods(
     selector: PodSelectorFlag = "",
     queue: QueueFlag = "",
     node: Annotated[
-        str, typer.Option(metavar="NAME", help="Only those on this node, including other schedulers' pods.")
+        str, typer.Option(metavar="NAME", help="Only show pods on this node, including other schedulers' pods.")
     ] = "",
-    waiting: Annotated[bool, typer.Option("--waiting", help="Only those that have no node yet.")] = False,
+    waiting: Annotated[bool, typer.Option("--waiting", help="Only show pods that have no node yet.")] = False,
     output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
@@ -119,7 +118,7 @@ def devices(
     namespace: NamespaceFlag = "",
     user: UserFlag = "",
     selector: NodeSelectorFlag = "",
-    node: Annotated[str, typer.Option(metavar="NAME", help="Only those that are available to this node.")] = "",
+    node: Annotated[str, typer.Option(metavar="NAME", help="Only show devices that this node can use.")] = "",
     output: ListingOutputFlag = "text",
     watch: WatchFlag = False,
 ) -> None:
@@ -135,13 +134,8 @@ def groups(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag 
 
 def _show(client: Client, kind: str, tabulate: Tabulate, output: Output, watch: bool, **filters: str) -> None:
     def print_items(items: list[Item]) -> None:
-        if (
-            not isinstance(transport := client.transport, HttpPort)
-            and transport.confined
-            and not given
-            and kind != "queues"
-        ):
-            typer.echo(f"Showing namespace {transport.namespace} only, as you may not see all of them.", err=True)
+        if not given and kind != "queues":
+            client.warn_if_confined()
         if items or output in ("json", "yaml"):
             print_result({"items": items}, output, lambda _: tabulate(items, output == "wide").render())
             if kind == "nodes" and output not in ("json", "yaml") and (summary := _gpu_summary(items)):

@@ -26,10 +26,11 @@ def replay(
     ] = None,
     step: Annotated[int | None, typer.Option(metavar="N", min=0, help="Stop after this many inputs.")] = None,
     history: Annotated[
-        str | None, typer.Option(metavar="KIND/NAME", help="List this object's state changes until then.")
+        str | None,
+        typer.Option(metavar="KIND/NAME", help="List this object's state changes up to where the replay stops."),
     ] = None,
     explain: Annotated[
-        str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was at that point.")
+        str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was where the replay stops.")
     ] = None,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="Namespace of the object.")

@@ -39,7 +39,7 @@ def _serve(cpu_nodes: int, gpu_nodes: int, gpus_per_node: int, feature_gates: li
 
     typer.echo("Starting a Kubernetes control plane...", err=True)
     with Sandbox(feature_gates, kube_scheduler=True) as cluster:
-        for manifest in playground.furniture(cpu_nodes, gpu_nodes, gpus_per_node):
+        for manifest in playground.initial_objects(cpu_nodes, gpu_nodes, gpus_per_node):
             cluster.api.create(manifest)
         example = playground.write_example(cluster.kubeconfig.parent)
         typer.echo(f"Ready at {cluster.url}. CPU nodes: {cpu_nodes}, GPU nodes: {gpu_nodes}.")

@@ -33,17 +33,19 @@ def simulate(
     queues: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A queue configuration. Give two to compare them.")
     ] = None,
-    times: Annotated[Path | None, typer.Option(metavar="FILE", help="Arrivals and durations, by workload.")] = None,
+    times: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="File with each workload's arrival and run time.")
+    ] = None,
     duration: Annotated[
-        float | None, _duration_option("How long Jobs' pods and bare pods run by default, such as 30m.")
+        float | None, _duration_option("Default run time of bare pods and Job pods, such as 30m.")
     ] = None,
     until: Annotated[float | None, _duration_option("Stop at this virtual time.")] = None,
     scheduler_name: SchedulerNameFlag = "yunikorn",
     device_placement: DevicePlacementFlag = DevicePlacement.PACK,
     nodes: NodesFlag = None,
     node_groups: NodeGroupsFlag = None,
-    join_time: Annotated[float, _duration_option("How long a group's new node takes to come.")] = _JOIN_TIME,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
+    join_time: Annotated[float, _duration_option("How long a new node takes to join the cluster.")] = _JOIN_TIME,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML page with charts.")] = None,
     pods: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a CSV with a row for each pod.")] = None,
     output: OutputFlag = "text",
 ) -> None:

@@ -7,12 +7,11 @@ import typer
 
 from shim.cli.client import Client, with_client
 from shim.cli.commands.listings import NamespaceFlag, UserFlag
-from shim.cli.http_port import HttpPort
 from shim.cli.output import complain, print_result
 from shim.cli.reports.usage import as_csv, render
 from shim.model.times import parse_moment
 
-_MOMENT = "a time ago, such as 7d or 12h, or a date or time in UTC, such as 2030-01-31"
+_MOMENT = "a duration before now, such as 7d or 12h, or a date or time in UTC, such as 2030-01-31"
 
 
 def _checked(text: str) -> str:
@@ -27,14 +26,21 @@ def _checked(text: str) -> str:
 @with_client
 def usage(
     client: Client,
-    since: Annotated[str, typer.Option(metavar="WHEN", help=f"The start: {_MOMENT}.", callback=_checked)] = "7d",
+    since: Annotated[
+        str, typer.Option(metavar="WHEN", help=f"Start of the period: {_MOMENT}.", callback=_checked)
+    ] = "7d",
     until: Annotated[
-        str, typer.Option(metavar="WHEN", help="The end, in the same form.", show_default="now", callback=_checked)
+        str,
+        typer.Option(
+            metavar="WHEN", help="End of the period, in the same form.", show_default="now", callback=_checked
+        ),
     ] = "",
-    by: Annotated[Literal["queue", "user", "namespace", "app"], typer.Option(help="What each row is.")] = "queue",
+    by: Annotated[
+        Literal["queue", "user", "namespace", "app"], typer.Option(help="What to group the usage by.")
+    ] = "queue",
     namespace: NamespaceFlag = "",
     user: UserFlag = "",
-    queue: Annotated[str, typer.Option(metavar="NAME", help="Only usage in this queue or below it.")] = "",
+    queue: Annotated[str, typer.Option(metavar="NAME", help="Only count usage in this queue or below it.")] = "",
     output: Annotated[
         Literal["text", "wide", "json", "yaml", "csv"],
         typer.Option("--output", "-o", help="Output format; wide adds resources."),
@@ -44,8 +50,8 @@ def usage(
     client.use_namespace(namespace)
     asked = {"since": since, "until": until, "by": by, "namespace": namespace, "user": user, "queue": queue}
     report = client.get("usage", asked, expect="items")
-    if not isinstance(transport := client.transport, HttpPort) and transport.confined and not namespace:
-        typer.echo(f"Showing namespace {transport.namespace} only, as you may not see all of them.", err=True)
+    if not namespace:
+        client.warn_if_confined()
     if report["notStored"]:
         complain(f"a restart of the scheduler would lose recent usage, as {report['notStored']}")
     if output == "csv":

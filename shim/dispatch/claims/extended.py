@@ -42,7 +42,7 @@ def new_name(pod: Pod) -> str:
 class FeatureGate:
     """With DRAExtendedResource off, the server silently drops the status by which the kubelet finds the claim.
 
-    No API reports that, so it is learnt from a write. The core is told, so that it neither places nor preempts in vain.
+    No API reports that, so it is learnt from a write. It is sent to the core, so that nothing is preempted in vain.
     """
 
     def __init__(self, client: KubeClient, mirror: Mirror) -> None:

@@ -68,7 +68,7 @@ def require_as_granted(claim: ResourceClaim, grant: ClaimGrant) -> None:
 
 
 def toward_reserved(claim: ResourceClaim, grant: ClaimGrant, pod: Consumer, others: Iterable[Consumer]) -> Patch | None:
-    """Reserve the claim for `pod`, and in the same write for as many of `others` as it has room for."""
+    """Reserve the claim for `pod`, and in the same write for as many of `others` as its limit allows."""
     reserved = {consumer.uid: consumer for consumer in claim.status.reserved_for}
     if is_reserved_for(claim, pod):
         return None

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import ClassVar
@@ -17,7 +17,7 @@ from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.claims.leftovers import Leftovers
 from shim.dispatch.claims.reservations import Clashes, Reservation, Reservations
 from shim.dispatch.retries import FIRST_PAUSE, LONGEST_PAUSE
-from shim.dispatch.steps import BindFailure, Binding
+from shim.dispatch.steps import BindFailure, Binding, Waiters
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
 from shim.kube.kinds import RESOURCE_CLAIM
@@ -59,10 +59,10 @@ class ClaimStep:
         self._extended = extended.ExtendedClaims(client, self._claims)
         self.feature_gate = extended.FeatureGate(client, mirror)
         self._leftovers = Leftovers(client, self._claims, pod_by_uid)
-        # By pod UID. A step is not told of success, so a settled attempt is kept until its pod is seen bound or gone.
+        # By pod UID. A step does not hear of success, so a settled attempt stays until its pod is seen bound or gone.
         self._unsettled: dict[str, _Attempt] = {}
         self._settled: OrderedDict[str, _Attempt] = OrderedDict()
-        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._waiters = Waiters()  # notified when a claim changes or meets a clash
         mirror.listen(RESOURCE_CLAIM.name, self._claim_changed)
         for claim in mirror.all(RESOURCE_CLAIM.name, ResourceClaim):
             self._claim_changed(claim.metadata.key)
@@ -173,7 +173,7 @@ class ClaimStep:
     async def _await_devices(self, reservations: Sequence[Reservation]) -> None:
         clock = asyncio.get_running_loop().time
         began = clock()
-        with self._watching({reservation.key for reservation in reservations}) as changed:
+        with self._waiters.watching({reservation.key for reservation in reservations}) as changed:
             while (time_left := self._time_left(reservations, clock() - began)) is not None:
                 changed.clear()
                 with suppress(TimeoutError):
@@ -192,26 +192,11 @@ class ClaimStep:
                 raise
         return min(filter(None, times_left), default=None)
 
-    @contextmanager
-    def _watching(self, keys: set[str]) -> Iterator[asyncio.Event]:
-        """An event that is set whenever one of the claims changes or meets a clash."""
-        changed = asyncio.Event()
-        for key in keys:
-            self._watchers.setdefault(key, set()).add(changed)
-        try:
-            yield changed
-        finally:
-            for key in keys:
-                self._watchers[key].remove(changed)
-                if not self._watchers[key]:
-                    del self._watchers[key]
-
     def _claim_changed(self, key: str) -> None:
         claim = self._mirror.get(RESOURCE_CLAIM.name, key, ResourceClaim)
         rivals = self._clashes.observe(key, claim.status.allocation if claim else None)
         for affected in (key, *rivals):
-            for changed in self._watchers.get(affected, ()):
-                changed.set()
+            self._waiters.notify(affected)
 
 
 def _time_left_for(claim: ResourceClaim, timeout: float, waited: float) -> float | None:
