@@ -152,7 +152,8 @@ class Simulation:
         busy = leaves, set(queues.root.account.allocated)
         if busy != self._busy:
             found = shares(queues.root, partition.recent_usage, partition.capacity(), with_idle=False)
-            self._busy, self._tally.fair_shares = busy, {leaf.path: found[leaf].fair for leaf in leaves}
+            self._busy = busy
+            self._tally.set_fair_shares({leaf.path: found[leaf].fair for leaf in leaves})
 
     def _note_change(self) -> None:
         self._last_change = self.cluster.now

@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -23,6 +22,7 @@ class _Queue:
     outcomes: Counter[str] = field(default_factory=Counter)
     waits: list[float] = field(default_factory=list)
     using: Counter[str] = field(default_factory=Counter)
+    since: float = 0.0  # `using` is in `used` up to then
     used: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # times seconds
     due: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by its fair share, likewise
 
@@ -36,7 +36,10 @@ class Tally:
         self._shared: defaultdict[str, float] = defaultdict(float)  # what the queues used together
         self._capacity: dict[str, int] = {}
         self._samples: list[Sample] = []
-        self.fair_shares: dict[str, float] = {}  # of the leaves that have work
+        self._using: Counter[str] = Counter()  # by all queues
+        self._fair_shares: dict[str, float] = {}  # of the leaves that have work
+        self._undivided: defaultdict[str, float] = defaultdict(float)  # what was used since those were set
+        self._elapsed = 0.0
 
     def count(self, queue: str, outcome: str) -> None:
         self._queues[queue].outcomes[outcome] += 1
@@ -45,7 +48,17 @@ class Tally:
         self._queues[queue].waits.append(seconds)
 
     def use(self, queue: str, size: Resources, sign: int) -> None:
-        self._queues[queue].using.update({name: sign * size.get(name, 0) for name in (VCORE, MEMORY)})
+        change = {name: sign * size.get(name, 0) for name in (VCORE, MEMORY)}
+        self._catch_up(self._queues[queue])
+        self._queues[queue].using.update(change)
+        self._using.update(change)
+
+    def set_fair_shares(self, fair_shares: dict[str, float]) -> None:
+        for name, share in self._fair_shares.items() if self._undivided else ():
+            add_scaled(self._queues[name].due, self._undivided, share)
+        add_scaled(self._shared, self._undivided)
+        self._fair_shares = fair_shares
+        self._undivided.clear()
 
     def advance(self, time: float) -> None:
         """Things have stood since the last sample until now."""
@@ -56,8 +69,7 @@ class Tally:
 
     def sample(self, capacity: Resources, nodes: int, waiting: int) -> None:
         self._capacity = {name: capacity.get(name, 0) for name in RESOURCES} | {GPU: self.gpus.capacity.total()}
-        using = {name: sum(queue.using[name] for queue in self._queues.values()) for name in RESOURCES}
-        using[GPU] = self.gpus.used.total()
+        using = {VCORE: self._using[VCORE], MEMORY: self._using[MEMORY], GPU: self.gpus.used.total()}
         shares = {name: round(using[name] / amount, 4) for name, amount in self._capacity.items() if amount}
         self._samples.append(Sample(self.seconds, waiting, nodes, shares))
 
@@ -70,25 +82,30 @@ class Tally:
         """For the whole cluster, and for each queue. If no time has passed, the figures are those of the moment."""
         if not self.seconds:
             self._accrue(1.0)
+        self.set_fair_shares({})
+        for queue in self._queues.values():
+            self._catch_up(queue)
+        free_gpus = self._offered[GPU] - sum(queue.used[GPU] for queue in self._queues.values())
         queues = [
-            replace(self._result(name, [queue]), fair_share=self._fair_share(queue))
+            replace(self._result(name, [queue], free_gpus), fair_share=self._fair_share(queue))
             for name, queue in sorted(self._queues.items())
         ]
-        return self._result("total", list(self._queues.values())), queues
+        return self._result("total", list(self._queues.values()), free_gpus), queues
 
     def _accrue(self, elapsed: float) -> None:
         for name, amount in self._capacity.items():
             self._offered[name] += amount * elapsed
-        shared: defaultdict[str, float] = defaultdict(float)
-        for name, queue in self._queues.items():
-            amounts = {**queue.using, GPU: self.gpus.used[name], _SCATTERED: self.gpus.scattered[name]}
-            for resource, held in amounts.items():
-                queue.used[resource] += held * elapsed
-                shared[resource] += held * elapsed if name in self.fair_shares else 0.0
-        add_scaled(self._shared, shared)
-        for name, share in self.fair_shares.items():
-            for resource in RESOURCES:
-                self._queues[name].due[resource] += share * shared[resource]
+        self._elapsed += elapsed
+        add_scaled(self._undivided, {**self._using, GPU: self.gpus.used.total()}, elapsed)
+        for resource, by_queue in ((GPU, self.gpus.used), (_SCATTERED, self.gpus.scattered)):
+            for name, held in by_queue.items():
+                if held:
+                    self._queues[name].used[resource] += held * elapsed
+
+    def _catch_up(self, queue: _Queue) -> None:
+        """Only when its usage changes, so that a moment costs no time for each queue."""
+        add_scaled(queue.used, queue.using, self._elapsed - queue.since)
+        queue.since = self._elapsed
 
     def _fair_share(self, queue: _Queue) -> FairShare | None:
         """Of GPUs if any were used, or else of the resource that was used the most."""
@@ -100,13 +117,12 @@ class Tally:
             return None
         return FairShare(resource, *(round(each[resource] / total[resource], 4) for each in (queue.due, queue.used)))
 
-    def _result(self, name: str, queues: list[_Queue]) -> QueueResult:
-        def used(resource: str, among: Iterable[_Queue] = queues) -> float:
-            return sum(queue.used[resource] for queue in among)
+    def _result(self, name: str, queues: list[_Queue], free_gpus: float) -> QueueResult:
+        def used(resource: str) -> float:
+            return sum(queue.used[resource] for queue in queues)
 
         outcomes: Counter[str] = sum((queue.outcomes for queue in queues), Counter())
         waits = sorted(wait for queue in queues for wait in queue.waits)
-        free_gpus = self._offered[GPU] - used(GPU, self._queues.values())
         return QueueResult(
             name,
             outcomes["pods"],
