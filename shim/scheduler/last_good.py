@@ -37,7 +37,7 @@ class LastGood:
         try:
             data: dict[str, bytes] | None = await retrying()(read_binary_data, self._client, self.namespace, self._name)
             return None if data is None else _decode(data.get(KEY, b""))
-        except (KubeError, ValueError, msgspec.DecodeError, OSError, EOFError, zlib.error) as error:
+        except (KubeError, ValueError, msgspec.DecodeError, OSError, EOFError, RecursionError, zlib.error) as error:
             log.warning("cannot read the last good configuration", configmap=self._name, cause=str(error))
             return None
 
