@@ -141,6 +141,7 @@ class NodeTable:
         """For a pod whose node is gone, and which still counts against its queue. Its slot stays empty for good."""
         if self._absent_index is None:
             self._absent_index = self._take_index()
+            self.described.touch(self._absent_index)
         return Node(name, self._absent_index, NodeFacts(), {}, {})
 
     def is_absent(self, node: Node) -> bool:

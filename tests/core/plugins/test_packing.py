@@ -248,3 +248,11 @@ def test_neither_questions_nor_remembered_scores_change_a_decision(seed, monkeyp
     monkeypatch.setattr(Scorer, "outdated", lambda self: True)
     assert asked == decisions(curious=False)
     assert len(set(asked)) > 6
+
+
+@KINDS
+def test_a_pod_on_a_node_that_was_never_seen_stops_nothing(kind):
+    rig = Rig()
+    rig.apply(*machine(kind, "n1", 2), pod("orphan", nodeName="gone"), *work(kind, "p", 1))
+    assert rig.node_of("p") == "n1"
+    assert view(rig, "fragmentation")
