@@ -87,7 +87,7 @@ class Reservations:
         self.lendable: dict[Reservation, None] = {}
         self.awaiting: dict[str, tuple[Reservation, ...]] = {}  # by the key of a pod that is in their way
         self.reclaimers: dict[str, None] = {}  # the keys of preemptors that took a queue below a guarantee
-        self._opened = 0
+        self._opened = self._placeholders_made = 0
 
     @property
     def parts(self) -> list[Reservation]:
@@ -112,9 +112,11 @@ class Reservations:
 
     def add_placeholder(self, reservation: Reservation, ask: Ask, shared: set[str], arrival: int) -> Ask:
         """It has no node yet. Only a preemptor's is charged to its queue, so that the quota stays reserved too."""
+        # No key is used twice, as in a dry run the plugins go on knowing a placeholder that was dropped.
+        self._placeholders_made += 1
         placeholder = replace(
             ask,
-            key=f"{ask.key}/kept-{arrival}",
+            key=f"{ask.key}/kept-{self._placeholders_made}",
             app=ask.app if reservation.preempting else None,
             claims=claims_like(ask, shared),
             placeholder=True,

@@ -2,6 +2,9 @@
 
 import pytest
 
+from shim.core.simulation.dry_run import dry_run
+from shim.core.state.reservations import Reason
+from shim.sandbox.manifests import gpu_claim, gpu_class
 from tests.support.gangs import Gang, group
 from tests.support.insight import explain, fingerprint
 from tests.support.preemption import Arena, pod, queue
@@ -69,3 +72,15 @@ def test_what_is_reserved_is_shown_apart_from_what_is_used():
     assert (node["used"]["vcore"], node["reserved"]["vcore"]) == (2000, 4000)
     assert (leaf["used"]["vcore"], leaf["reserved"]["vcore"]) == (2000, 4000)
     assert explain(arena, "pod/large")["reservation"]["nodes"] == ["n1"]
+
+
+def test_a_dry_run_may_drop_a_placeholder_and_make_it_again(arena):
+    arena.run(gpu_class(), gpu_claim("gpu"), pod("waits", "a", claims=["gpu"]))
+    partition, before = arena.partition, fingerprint(arena)
+    ask, reservations = partition.asks[arena.task("waits").uid], partition.reservations
+    with dry_run(partition):
+        reservation = reservations.open(ask, Reason.BACKFILL, arena.now)
+        for _ in range(2):
+            reservations.add_placeholder(reservation, ask, set(), 1)
+            reservations.trim(reservation, 0)
+    assert fingerprint(arena) == before
