@@ -91,6 +91,16 @@ def test_the_node_that_is_free_first_is_reserved_and_lent_only_to_work_that_ends
     assert arena.node_of("m0") == "n2"
 
 
+def test_a_reserved_node_is_lent_once_the_start_on_another_is_known():
+    arena = Arena(queue("a"), nodes=[2, 2])
+    arena.run(limited("r1", 2 * HOUR, nodeName="n1"), pod("unknown", "a", nodeName="n1"))
+    pass_over(arena, *(member(f"m{n}", "a", "gang", 2, cpu=2) for n in range(2)))
+    arena.run(limited("short", HOUR, cpu=2))
+    assert (reserved(arena), arena.node_of("short")) == (["n1", "n2"], None)
+    arena.finish("unknown")
+    assert arena.node_of("short") == "n2"
+
+
 def stating(name, limit, **more):
     manifest = pod(name, "a", **more)
     manifest["metadata"].setdefault("annotations", {})[TIME_LIMIT] = limit

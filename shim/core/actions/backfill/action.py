@@ -248,6 +248,7 @@ class Backfill(Action):
             if (ask := self._waiting_pod(reservation)) is None:
                 continue
             reserving, before = Reserving(self.partition, self._timeline, reservation, ask), dict(reservation.free_at)
+            lent_until = reservation.lent_until
             for node in freed:
                 if self.partition.nodes.slots[node.index] is node:
                     reserving.improve(node)
@@ -259,7 +260,17 @@ class Backfill(Action):
                 cost += 1
             elif reservation.free_at != before:
                 self._set_deadline(reservation)
+                if reservation.lent_until > lent_until + 1:
+                    self._offer_again(reservation)
+                    cost += 1
         return cost
+
+    def _offer_again(self, reservation: Reservation) -> None:
+        """It is lent for longer than before, so work that was refused may now end in time."""
+        for node in reservation.nodes():
+            self.partition.hints.announce_capacity(node)
+        for account in reservation.quota:
+            self.partition.hints.announce(account)
 
     def _has_better_domain(self, reservation: Reservation, ask: Ask, freed: dict[Node, None]) -> bool:
         """A placeholder moves only within its topology domain, so now and then the whole gang is weighed again."""
