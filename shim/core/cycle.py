@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from shim.core.actions.action import Action, Attempt
 from shim.core.actions.registry import ACTIONS
+from shim.core.gangs.client_gangs import ClientGangs
 from shim.core.gangs.controller import GangController
-from shim.core.gangs.stock import StockProtocol
 from shim.core.partition import Partition
 from shim.core.queueing.requeue import Requeuer
 
@@ -19,7 +19,7 @@ class Cycle:
         self._partition = partition
         self.actions = [action(partition) for action in actions]
         self.gangs = GangController(partition)
-        self._stock_gangs = StockProtocol(partition)
+        self._client_gangs = ClientGangs(partition)
         self._requeuer = Requeuer(partition.backlog, partition.framework, partition.amounts, partition.context)
         self.attempts = 0
 
@@ -27,7 +27,7 @@ class Cycle:
         """Does one piece of work and gives its cost, in pods tried. It is 0 when there is nothing to do."""
         root = self._partition.queues.root
         self.gangs.review()
-        self._stock_gangs.review()
+        self._client_gangs.review()
         self._requeuer.requeue(root)
         for action in self.actions:
             if cost := action.resume():

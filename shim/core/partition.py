@@ -196,7 +196,7 @@ class Partition:
         gang = gang_of(ask) if app.gangs else None
         if gang and gang.waiting:
             return gang
-        if app.stock_gang and ask.task_group:
+        if app.client_gang and ask.task_group:
             return ask.key, ask.urgent
         own = self.reservations.by_holder.get(ask.key)
         # What is reserved for a pod, or for its gang, sets it apart from its likes.

@@ -26,9 +26,9 @@ class Client:
         self.now += seconds
         self.core.run(self.now, 100)
         answers = [answer for answer in self.core.take() if isinstance(answer, si_pb2.ApplicationResponse)]
-        verdicts = [state for answer in answers for state in ["New"] * len(answer.accepted)]
-        verdicts += [state for answer in answers for state in ["Rejected"] * len(answer.rejected)]
-        return verdicts + [update.state for answer in answers for update in answer.updated]
+        states = [state for answer in answers for state in ["New"] * len(answer.accepted)]
+        states += [state for answer in answers for state in ["Rejected"] * len(answer.rejected)]
+        return states + [update.state for answer in answers for update in answer.updated]
 
     def add(self, path="root.a"):
         return self.send(si_pb2.ApplicationRequest(new=[{"applicationID": "app", "queueName": path}]))

@@ -20,7 +20,7 @@ def rig():
     return rig
 
 
-def told(rig, words):
+def reported(rig, words):
     return sum(words in rig.reason(name) for name in NAMES)
 
 
@@ -31,7 +31,7 @@ def cordoned(name):
 def test_a_new_cause_is_told_to_a_few_at_a_time(rig):
     rig.apply(cordoned("n1"))
     for turn in range(ROUND + 1):
-        assert told(rig, "cordoned") == turn * reporter.RESENT_AT_ONCE
+        assert reported(rig, "cordoned") == turn * reporter.RESENT_AT_ONCE
         rig.advance(reporter.RESEND_SECONDS)
 
 
@@ -41,7 +41,7 @@ def test_all_end_with_the_latest_cause_when_it_changes_midway(rig):
     rig.apply(node("n1", cpu=1))
     for _ in range(2 * ROUND):
         rig.advance(reporter.RESEND_SECONDS)
-    assert told(rig, "0/2 nodes are available: 2 insufficient cpu") == len(NAMES)
+    assert reported(rig, "0/2 nodes are available: 2 insufficient cpu") == len(NAMES)
 
 
 def test_all_end_with_the_latest_cause_when_it_comes_back_midway(rig):
@@ -50,12 +50,12 @@ def test_all_end_with_the_latest_cause_when_it_comes_back_midway(rig):
         rig.advance(reporter.RESEND_SECONDS)
     for _ in range(2 * ROUND):
         rig.advance(reporter.RESEND_SECONDS)
-    assert told(rig, "cordoned") == len(NAMES)
+    assert reported(rig, "cordoned") == len(NAMES)
 
 
 def test_quota_is_told_to_all_at_once(rig):
     rig.configure(document(queue("a", max={"vcore": 1})))
-    assert told(rig, "waiting for quota") == len(NAMES)
+    assert reported(rig, "waiting for quota") == len(NAMES)
 
 
 def lacking_nodes(rig):

@@ -128,13 +128,13 @@ def deallocate(rig, name):
     rig.apply(rig.get("ResourceClaim", name) | {"status": {}})
 
 
-def told(rig, field):
+def sent(rig, field):
     """All that the core has said under one field of its SyncResponses."""
     return [item for response in rig.sync_responses for item in getattr(response, field)]
 
 
 class Bench:
-    """The device rule without the rest of the core. Asks are placed and lifted by hand, as trials do."""
+    """The device plugin without the rest of the core. Asks are placed and lifted by hand, as dry runs do."""
 
     def __init__(self, *manifests, **options):
         hints = RequeueHints()

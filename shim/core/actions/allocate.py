@@ -84,11 +84,11 @@ class Allocate(Action):
 def place(partition: Partition, group: PodGroup, ask: Ask) -> Placed | Refused:
     """Allocates the group's asks in the transaction, or none of them. `ask` is the one whose turn it is."""
     app, reservations = group.app, partition.reservations
-    stock = app.stock_gang
+    client_gang = app.client_gang
     failed = app.state is AppState.FAILING or (app.gangs and (gang := gang_of(ask)) and gang.state is GangState.FAILED)
-    if cause := GANG_FAILED if failed else stock and stock.obstacle(app, ask):
+    if cause := GANG_FAILED if failed else client_gang and client_gang.obstacle(app, ask):
         return Refused(Diagnosis(cause), Misfit(ask, Diagnosis(cause)))
-    if app.gangs or stock or reservations.lendable or ask.key in reservations.by_holder:
+    if app.gangs or client_gang or reservations.lendable or ask.key in reservations.by_holder:
         return _place_among_reservations(partition, group, ask)
     found = partition.find(app, ask)
     if isinstance(found, Diagnosis):
@@ -128,7 +128,7 @@ def _fit(
 ) -> Misfit | None:
     """Its own placeholders make way for good. Those that it borrows from stay, and overcommit their nodes further."""
     transaction, app = partition.transaction, group.app
-    preferred: Preferred = {ask.task_group: app.stock_gang.preferred_nodes(ask) for ask in asks if app.stock_gang}
+    preferred: Preferred = {ask.task_group: app.client_gang.preferred_nodes(ask) for ask in asks if app.client_gang}
     nodes = dict.fromkeys(islice(_idle_nodes(partition, borrowed, asks), len(asks) + SPARE_NODES))
     lifted = [ask for node in nodes for ask in node.asks.values() if ask.reservation in borrowed]
     places = [(ask, ask.node, ask.grants) for ask in lifted if ask.node]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from shim.core.gangs.search import STEPS, Search
+from shim.core.gangs.search import STEPS, GangSearch
 from shim.core.partition import Partition
 from shim.core.plugins.framework import Confinement
 from shim.core.plugins.topology import Level, levels_of
@@ -108,8 +108,8 @@ class Fitting:
     def _search(self, gang: Gang, misfit: Misfit) -> Misfit | None:
         """A dry run cannot come back later, so it has a search of its own and a larger budget."""
         dry = self._partition.transaction.dry
-        earlier = gang.search if isinstance(gang.search, Search) and not dry else None
-        fresh = Search(self._partition, self._members, earlier)
+        earlier = gang.search if isinstance(gang.search, GangSearch) and not dry else None
+        fresh = GangSearch(self._partition, self._members, earlier)
         search = earlier if earlier and earlier.is_as_good_as(fresh) else fresh
         placed = search.go_on(2 * STEPS if dry else STEPS)
         self._tries += search.tries
@@ -119,7 +119,7 @@ class Fitting:
         self._keep(gang, fresh if search.finished else search)
         return misfit._replace(diagnosis=replace(misfit.diagnosis, preamble=UNFINISHED))
 
-    def _keep(self, gang: Gang, search: Search | None) -> None:
+    def _keep(self, gang: Gang, search: GangSearch | None) -> None:
         partition = self._partition
         if not partition.transaction.dry:
             gang.search = search

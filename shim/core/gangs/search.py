@@ -42,7 +42,7 @@ class _Resource(NamedTuple):
     exclusive: bool = False  # each node has one: it is a host port, or anti-affinity among the members
 
 
-class Problem:
+class FitProblem:
     """The members and the nodes as amounts: those that are free now, or with `empty` those of nodes without pods."""
 
     def __init__(self, partition: Partition, members: Sequence[Ask], *, empty: bool = False) -> None:
@@ -170,7 +170,7 @@ def _claims(ask: Ask, shared: set[str]) -> list[tuple[str, str]]:
 
 def could_ever_fit(partition: Partition, members: Sequence[Ask]) -> bool:
     """False if amounts show that the nodes would not hold the members even without any pod."""
-    problem = Problem(partition, members, empty=True)
+    problem = FitProblem(partition, members, empty=True)
     return _run(arrange(problem.kinds, problem.ties, problem.free), STEPS)[0] is not None
 
 
@@ -185,9 +185,9 @@ def _run(steps: Steps[object], budget: int) -> tuple[object, int]:
     return ..., spent
 
 
-class Search:
-    def __init__(self, partition: Partition, members: list[Ask], earlier: "Search | None") -> None:
-        self._partition, self._members, self._problem = partition, members, Problem(partition, members)
+class GangSearch:
+    def __init__(self, partition: Partition, members: list[Ask], earlier: "GangSearch | None") -> None:
+        self._partition, self._members, self._problem = partition, members, FitProblem(partition, members)
         self._steps = self._arrangements()
         self._turns = 0
         # While the nodes keep changing, each search gets twice the turns of the last, so a long one ends too.
@@ -200,10 +200,10 @@ class Search:
         """A search that may never end takes less and less of the time."""
         return min(0.05 * self._turns, 10.0)
 
-    def is_as_good_as(self, fresh: "Search") -> bool:
+    def is_as_good_as(self, fresh: "GangSearch") -> bool:
         return self._members == fresh._members and (self._turns < self._promised or self.is_current(fresh))
 
-    def is_current(self, fresh: "Search") -> bool:
+    def is_current(self, fresh: "GangSearch") -> bool:
         return self._problem.fingerprint == fresh._problem.fingerprint
 
     def go_on(self, budget: int) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from shim.core.gangs.controller import GangDefined, GangRemoved
 from shim.core.intake.allocations import AllocationIntake
-from shim.core.intake.gangs import apply_progress, check_admission, read_flat_gang, read_stock_gang
+from shim.core.intake.gangs import apply_progress, check_admission, read_client_gang, read_flat_gang
 from shim.core.partition import Partition
 from shim.core.state.applications import Application
 from shim.core.state.placement_rules import Rejection, Submission
@@ -59,7 +59,7 @@ class ApplicationIntake:
         app = Application(
             request.applicationID, queue, user, submission.groups, tags, submitted, partition.next_arrival(), sequence
         )
-        app.stock_gang = read_stock_gang(request)
+        app.client_gang = read_client_gang(request)
         partition.apps.accept(app, passed_over)
         if gang:
             partition.bus.emit(GangDefined(app, "", gang, b""))

@@ -4,9 +4,9 @@ import msgspec
 
 from shim.core.gangs.controller import GangCounted, GangDefined, GangRemoved
 from shim.core.partition import Partition
+from shim.core.state.client_gangs import ClientGang
 from shim.core.state.placement_rules import Rejection
 from shim.core.state.queues import Queue
-from shim.core.state.stock_gangs import StockGang
 from shim.model.gangs import (
     DEFAULT_TIMEOUT_SECONDS,
     HARD_STYLE,
@@ -59,11 +59,11 @@ def read_flat_gang(request: si_pb2.AddApplicationRequest) -> GangSpec | None:
     return GangSpec(root, "Hard" if style == HARD_STYLE else "Soft" if style else "", timeout) if groups else None
 
 
-def read_stock_gang(request: si_pb2.AddApplicationRequest) -> StockGang | None:
+def read_client_gang(request: si_pb2.AddApplicationRequest) -> ClientGang | None:
     total = read_resources(request.placeholderAsk)
     timeout = max(0, request.executionTimeoutMilliSeconds) / 1000 or DEFAULT_TIMEOUT_SECONDS
     return (
-        StockGang(total, request.gangSchedulingStyle == HARD_STYLE, timeout)
+        ClientGang(total, request.gangSchedulingStyle == HARD_STYLE, timeout)
         if total and not request.task_groups
         else None
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shim.core.plugins.candidates import Candidates
 from shim.core.plugins.node_index import NodeLabels
 from shim.core.plugins.plugin import Context, Plugin
-from shim.core.plugins.pod_affinity import PodAffinity, Terms
+from shim.core.plugins.pod_affinity import AffinityTerms, PodAffinity
 from shim.core.plugins.pod_index import PodIndex
 from shim.core.plugins.spread import Constraints, Spread
 from shim.core.state.asks import Ask
@@ -17,7 +17,7 @@ from shim.model.meta import KubeObject
 
 class _Resolved(NamedTuple):
     key: Hashable
-    terms: Terms
+    terms: AffinityTerms
     constraints: Constraints
 
 
@@ -51,7 +51,7 @@ class InterPod(Plugin):
     def track(self, ask: Ask) -> None:
         if key := _resolved_key(ask):
             self._resolved_of[ask] = self._resolved.acquire(
-                key, lambda: _Resolved(key, Terms(ask, self._pod_index), Constraints(ask, self._pod_index))
+                key, lambda: _Resolved(key, AffinityTerms(ask, self._pod_index), Constraints(ask, self._pod_index))
             )
         self._pod_index.track(ask)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from shim.core.plugins.candidates import Candidates, Tier
 from shim.core.plugins.node_index import NodeCounts, NodeLabels
-from shim.core.plugins.pod_index import Change, PodIndex, PodSet, term_query
+from shim.core.plugins.pod_index import PodIndex, PodSet, SetChange, term_query
 from shim.core.plugins.scores import BEST, POD_AFFINITY_WEIGHT
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
@@ -24,7 +24,7 @@ class Term(NamedTuple):
     weight: int = 0  # negative for anti-affinity
 
 
-class Terms:
+class AffinityTerms:
     """One pod's terms, resolved to pod sets. The pods of a job share them."""
 
     def __init__(self, ask: Ask, pod_index: PodIndex) -> None:
@@ -48,36 +48,36 @@ class PodAffinity:
     def __init__(self, pod_index: PodIndex, labels: NodeLabels, hints: RequeueHints) -> None:
         self._pod_index, self._labels, self._hints = pod_index, labels, hints
 
-    def reserve(self, terms: Terms, node: Node) -> None:
+    def reserve(self, terms: AffinityTerms, node: Node) -> None:
         for pod_set, key, _ in terms.anti_affinity:
             pod_set.anti_affinity.add(key, node)
         for pod_set, key, weight in (*terms.required, *terms.preferred):
             pod_set.preferences.add((key, weight), node)
 
-    def unreserve(self, terms: Terms, node: Node) -> None:
+    def unreserve(self, terms: AffinityTerms, node: Node) -> None:
         for pod_set, key, _ in terms.anti_affinity:
             if pod_set.anti_affinity.remove(key, node):
-                self._hints.announce(pod_set.hint(Change.ANTI_AFFINITY_LEFT))
+                self._hints.announce(pod_set.hint(SetChange.ANTI_AFFINITY_LEFT))
         for pod_set, key, weight in (*terms.required, *terms.preferred):
             pod_set.preferences.remove((key, weight), node)
 
-    def filter(self, ask: Ask, terms: Terms | None, candidates: Candidates) -> None:
+    def filter(self, ask: Ask, terms: AffinityTerms | None, candidates: Candidates) -> None:
         if terms:
             self._filter_affinity(ask, terms, candidates)
             for pod_set, key, _ in terms.anti_affinity:
                 if members := self._pod_index.members(pod_set):
                     text = f"sharing {key} with a pod matching {pod_set.query}, against the pod's anti-affinity"
-                    cause = Cause("pod-anti-affinity", text, (pod_set.hint(Change.NODE_LEFT), node_label(key)))
+                    cause = Cause("pod-anti-affinity", text, (pod_set.hint(SetChange.NODE_LEFT), node_label(key)))
                     candidates.keep(members.apart(self._labels.domains(key)), cause)
         for pod_set in self._pod_index.sets_of(ask):
             for key, owners in pod_set.anti_affinity.items():
                 text = f"sharing {key} with a pod that has anti-affinity to {pod_set.query}"
                 cause = Cause(
-                    "existing-anti-affinity", text, (pod_set.hint(Change.ANTI_AFFINITY_LEFT), node_label(key))
+                    "existing-anti-affinity", text, (pod_set.hint(SetChange.ANTI_AFFINITY_LEFT), node_label(key))
                 )
                 candidates.keep(owners.apart(self._labels.domains(key)), cause)
 
-    def score(self, ask: Ask, terms: Terms | None, candidates: Candidates) -> None:
+    def score(self, ask: Ask, terms: AffinityTerms | None, candidates: Candidates) -> None:
         preferences = [
             (*term, pods) for pod_set in self._pod_index.sets_of(ask) for term, pods in pod_set.preferences.items()
         ]
@@ -86,7 +86,7 @@ class PodAffinity:
         if preferences:
             self._score(preferences, candidates)
 
-    def _filter_affinity(self, ask: Ask, terms: Terms, candidates: Candidates) -> None:
+    def _filter_affinity(self, ask: Ask, terms: AffinityTerms, candidates: Candidates) -> None:
         if not (pod_set := terms.affinity_set):
             return
         members, included = self._pod_index.members(pod_set), self._pod_index.includes(pod_set, ask)
@@ -94,9 +94,9 @@ class PodAffinity:
         near = {key: ~members.apart(self._labels.domains(key)) for key in keys}
         # The first pod of a job that selects itself may start anywhere, as it would otherwise wait for ever.
         is_first = included and not any(nodes.any() for nodes in near.values())
-        hints = (pod_set.hint(Change.NODE_ENTERED), *map(node_label, keys))
+        hints = (pod_set.hint(SetChange.NODE_ENTERED), *map(node_label, keys))
         if included:
-            hints += (pod_set.hint(Change.NODE_LEFT),)
+            hints += (pod_set.hint(SetChange.NODE_LEFT),)
         for key in keys:
             missing = Cause("pod-affinity", f"without the label {key} that pod affinity needs", (node_label(key),))
             candidates.keep(self._labels.domains(key) > 0, missing)

@@ -127,7 +127,7 @@ T = TypeVar("T")
 _NO_LABELS: Labels = {}
 
 
-class Change(Enum):
+class SetChange(Enum):
     """Paired with a pod set, each is a requeue hint."""
 
     COUNT = auto()  # any member was placed or removed
@@ -146,7 +146,7 @@ class PodSet:
     anti_affinity: KeyedCounts[str] = field(default_factory=KeyedCounts)
     preferences: KeyedCounts[tuple[str, int]] = field(default_factory=KeyedCounts)
 
-    def hint(self, change: Change) -> Hint:
+    def hint(self, change: SetChange) -> Hint:
         return (self, change)
 
 
@@ -239,15 +239,15 @@ class PodIndex:
 
     def reserve(self, ask: Ask, node: Node) -> None:
         for pod_set in self._counted.selecting(ask, self._labels_of(ask.namespace)):
-            self._hints.announce(pod_set.hint(Change.COUNT))
+            self._hints.announce(pod_set.hint(SetChange.COUNT))
             if self.members(pod_set).add(node):
-                self._hints.announce(pod_set.hint(Change.NODE_ENTERED))
+                self._hints.announce(pod_set.hint(SetChange.NODE_ENTERED))
 
     def unreserve(self, ask: Ask, node: Node) -> None:
         for pod_set in self._counted.selecting(ask, self._labels_of(ask.namespace)):
-            self._hints.announce(pod_set.hint(Change.COUNT))
+            self._hints.announce(pod_set.hint(SetChange.COUNT))
             if self.members(pod_set).remove(node):
-                self._hints.announce(pod_set.hint(Change.NODE_LEFT))
+                self._hints.announce(pod_set.hint(SetChange.NODE_LEFT))
 
     def label_namespace(self, name: str, labels: Labels) -> None:
         before = self._namespaces.pop(name, _NO_LABELS)
@@ -259,7 +259,7 @@ class PodIndex:
             if pod_set.query.covers(name, before) != pod_set.query.covers(name, labels):
                 self._counted.discard(pod_set)
                 pod_set.members = None
-                for change in Change:
+                for change in SetChange:
                     self._hints.announce(pod_set.hint(change))
                 for ask in self._unplaced(pod_set):
                     if ask.namespace == name:

@@ -8,7 +8,7 @@ import numpy as np
 from shim.core.plugins.candidates import Candidates, Scores, Tier
 from shim.core.plugins.node_affinity import node_filters
 from shim.core.plugins.node_index import Codes, Grouping, NodeLabels, NodeMemo
-from shim.core.plugins.pod_index import Change, PodIndex, PodSet, spread_query
+from shim.core.plugins.pod_index import PodIndex, PodSet, SetChange, spread_query
 from shim.core.plugins.scores import BEST, SPREAD_WEIGHT
 from shim.core.plugins.taints import count_untolerated, taints_of
 from shim.core.state.asks import Ask
@@ -72,7 +72,7 @@ class Spread:
             text = f"where pods matching {pod_set.query} would exceed maxSkew {spec.max_skew} over {spec.topology_key}"
             if too_few:
                 text += f" (fewer than {spec.min_domains} domains exist)"
-            cause = Cause("topology-spread", text, (pod_set.hint(Change.COUNT), *topology.hints))
+            cause = Cause("topology-spread", text, (pod_set.hint(SetChange.COUNT), *topology.hints))
             candidates.keep(allowed[topology.domains], cause)
 
     def score(self, ask: Ask, constraints: Constraints, candidates: Candidates) -> None:

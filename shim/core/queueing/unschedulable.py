@@ -60,7 +60,7 @@ class UnschedulableClasses:
     def _add_needs(self, eclass: EquivalenceClass, ask: Ask, diagnosis: Diagnosis, obstacle: Diagnosis) -> bool:
         """True if nothing can help the class unless it shows in `needs`."""
         assert ask.app
-        plain = not (ask.app.stock_gang or ask.urgent)
+        plain = not (ask.app.client_gang or ask.urgent)
         # A quota on some devices, which a freed device may get round.
         if obstacle.blocker and CAPACITY_FREED in obstacle.hints:
             self.needs.add_for_node(eclass, ask)

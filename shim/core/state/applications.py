@@ -11,9 +11,9 @@ from shim.core.state.asks import Ask
 
 if TYPE_CHECKING:
     from shim.core.state.accounts import Account
+    from shim.core.state.client_gangs import ClientGang
     from shim.core.state.pod_groups import Gang
     from shim.core.state.queues import Queue
-    from shim.core.state.stock_gangs import StockGang
 
 
 class AppState(StrEnum):
@@ -40,7 +40,7 @@ class Application:
     sequence: int = 0  # of the request that added it; zero for a client that numbers nothing
 
     gangs: dict[str, Gang] = field(default_factory=dict)  # by name
-    stock_gang: StockGang | None = None
+    client_gang: ClientGang | None = None
     state: AppState = AppState.NEW
     state_log: list[tuple[float, AppState]] = field(default_factory=list)
     asks: dict[str, Ask] = field(default_factory=dict)  # pending and placed
@@ -59,7 +59,7 @@ class Application:
 
     @property
     def parts(self) -> list[object]:
-        return [*self.gangs.values(), *([self.stock_gang] if self.stock_gang else [])]
+        return [*self.gangs.values(), *([self.client_gang] if self.client_gang else [])]
 
     def __repr__(self) -> str:
         return self.id

@@ -501,7 +501,7 @@ async def test_volumes_that_are_not_bound_yet_are_counted_once(supply, claims, n
 
 
 async def test_a_plan_follows_only_so_many_pods_that_share_devices(monkeypatch):
-    monkeypatch.setattr("shim.core.simulation.scaling.draft.MAX_ENTANGLED", 2)
+    monkeypatch.setattr("shim.core.simulation.scaling.node_plan.MAX_ENTANGLED", 2)
     world = World(pool := Group("pool"))
     world.apply(pooled_gpus(3), *gpu_pods(partial(pod, cpu=9), "p", 5, 1))
     await world.run(0, 1)

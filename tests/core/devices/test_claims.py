@@ -22,8 +22,8 @@ from tests.support.devices import (
     job,
     pool,
     results,
+    sent,
     shareable,
-    told,
     want,
 )
 from tests.support.rig import Rig
@@ -157,14 +157,14 @@ def test_sharers_stop_at_the_limit_of_reservations(rig):
 def test_an_allocation_is_stranded_only_if_it_is_unused_and_in_the_way(rig, users, cpu, stranded):
     rig.apply(node("n2", unschedulable=True), allocated(claim("c"), "n2", "g0", users=users))
     rig.apply(pod("p", claims=["c"], cpu=cpu))
-    assert [message.key for message in told(rig, "stranded_claims")] == stranded
+    assert [message.key for message in sent(rig, "stranded_claims")] == stranded
 
 
 def test_a_free_claim_is_not_blamed_beside_one_that_cannot_move(rig):
     rig.apply(allocated(claim("free"), "gone", "g0"), allocated(claim("used"), "gone", "g1", users=["other"]))
     rig.apply(pod("p", claims=["free", "used"]))
     assert "claim used: is allocated elsewhere" in rig.reason("p")
-    assert not told(rig, "stranded_claims")
+    assert not sent(rig, "stranded_claims")
 
 
 HALVES = pool("n1", gpus(2, draws={"board": {"memory": 1}}), counters={"board": {"memory": 1}})
@@ -172,7 +172,7 @@ SHARE = {"shareID": "theirs", "consumedCapacity": {"memory": "6"}}
 
 
 @pytest.mark.parametrize(
-    ("stock", "wanted", "theirs", "revoked"),
+    ("inventory", "wanted", "theirs", "revoked"),
     [
         (pool("n1", gpus(2)), want(), allocated(claim("theirs"), "n1", "g0"), 1),
         (pool("n1", gpus(2)), want(), allocated(claim("theirs"), "n1", "g1"), 0),
@@ -182,11 +182,11 @@ SHARE = {"shareID": "theirs", "consumedCapacity": {"memory": "6"}}
         (pool("n1", [shareable("g0", "10")]), want(memory="4"), allocated(claim("theirs"), "n1", "g0", **SHARE), 0),
     ],
 )
-def test_a_decision_is_revoked_when_a_foreign_allocation_clashes_with_it(rig, stock, wanted, theirs, revoked):
-    rig.apply(stock, *job("p", wanted))
+def test_a_decision_is_revoked_when_a_foreign_allocation_clashes_with_it(rig, inventory, wanted, theirs, revoked):
+    rig.apply(inventory, *job("p", wanted))
     rig.apply(theirs)
-    assert len(told(rig, "revocations")) == revoked
-    assert not told(rig, "notices")
+    assert len(sent(rig, "revocations")) == revoked
+    assert not sent(rig, "notices")
 
 
 def test_a_clash_seen_after_binding_is_reported_once(rig):
@@ -194,7 +194,7 @@ def test_a_clash_seen_after_binding_is_reported_once(rig):
     carry_out(rig, "p")
     rig.apply(allocated(claim("theirs"), "n1", "g0"))
     rig.apply(allocated(claim("theirs"), "n1", "g0", users=["other"]))
-    [notice] = told(rig, "notices")
+    [notice] = sent(rig, "notices")
     assert notice.warning
     assert notice.message == f"claim p: device {DRIVER}/n1/g0 is also allocated to claim default/theirs"
     assert rig.node_of("p") == "n1"
@@ -313,14 +313,14 @@ def test_the_claim_made_for_extended_resources_takes_over_from_the_decision(rig)
     rig.apply(extended_claim(uid(rig, "p")))
     [record] = rig.core.partition.framework.devices.inventory()
     assert record.holders == (("default/made", ("default/p",), False, (), {}),)
-    assert not told(rig, "revocations")
+    assert not sent(rig, "revocations")
 
 
 def test_a_claim_left_by_an_earlier_attempt_is_reported_and_awaited(rig):
     waiting = pod("p", resources={"example.com/gpu": "1"})
     waiting["metadata"]["uid"] = "p-uid"
     rig.apply(device_class(extendedResourceName="example.com/gpu"), extended_claim("p-uid"), waiting)
-    assert [message.key for message in told(rig, "stranded_claims")] == ["default/made"]
+    assert [message.key for message in sent(rig, "stranded_claims")] == ["default/made"]
     rig.delete("ResourceClaim", "made")
     assert rig.node_of("p") == "n1"
 

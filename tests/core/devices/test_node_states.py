@@ -14,8 +14,8 @@ def suitable(bench, name):
 
 @pytest.mark.parametrize("selector", [has("model", "b"), f"device.attributes['{DRIVER}'].exists(k, k == 'rare')"])
 def test_a_selector_tells_nodes_apart_whether_or_not_it_names_what_it_reads(selector):
-    stock = cluster(n1=gpus(1, model="a"), n2=gpus(1, model="b", rare=True))
-    assert suitable(Bench(*stock, claim("c", want(1, selector))), "c") == ["n2"]
+    inventory = cluster(n1=gpus(1, model="a"), n2=gpus(1, model="b", rare=True))
+    assert suitable(Bench(*inventory, claim("c", want(1, selector))), "c") == ["n2"]
 
 
 def test_selectors_of_one_attribute_get_answers_of_their_own():
@@ -25,8 +25,8 @@ def test_selectors_of_one_attribute_get_answers_of_their_own():
 
 
 def test_a_constraint_tells_nodes_apart_whose_devices_are_otherwise_alike():
-    stock = cluster(n1=gpus(2), n2=gpus(2, numa=0), n3=[device("g0", numa=0), device("g1")])
-    assert suitable(Bench(*stock, claim("c", want(2), same="numa")), "c") == ["n2"]
+    inventory = cluster(n1=gpus(2), n2=gpus(2, numa=0), n3=[device("g0", numa=0), device("g1")])
+    assert suitable(Bench(*inventory, claim("c", want(2), same="numa")), "c") == ["n2"]
 
 
 def test_answers_do_not_outlive_the_numbering_that_they_were_filed_under():

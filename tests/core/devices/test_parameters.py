@@ -65,7 +65,7 @@ def test_a_problem_names_its_field(fields, message):
     assert problem(fields) == f"parameters for {DRIVER}: {message}"
 
 
-def test_a_long_value_leaves_room_for_the_reason():
+def test_a_long_value_leaves_space_for_the_reason():
     assert problem({"limits": "x" * 5000}).endswith("is not of type 'array'")
 
 

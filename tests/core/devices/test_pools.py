@@ -20,7 +20,7 @@ from tests.support.devices import (
     pool,
     results,
     selectors,
-    told,
+    sent,
     want,
 )
 from tests.support.rig import Rig
@@ -161,7 +161,7 @@ def test_a_slice_with_an_unknown_way_to_select_nodes_is_skipped_with_one_warning
     rig.apply(pool("future", gpus(1), nodeGroup="a"), *job("p"))
     rig.apply(pool("future", gpus(2), nodeGroup="a"))
     assert rig.node_of("p") is None
-    assert ["unknown way" in message for message in told(rig, "refused")] == [True]
+    assert ["unknown way" in message for message in sent(rig, "refused")] == [True]
 
 
 def test_a_held_device_stays_held_when_it_leaves_and_returns(rig):

@@ -41,13 +41,13 @@ partitions:
 """
 FRUGAL = {"applicationId": "frugal", "queue": "root.frugal"}
 FREE = {"applicationId": "free", "queue": "root.free"}
-STOCK = gpus(3, "h", model="h100") + gpus(1, "a", model="a100", memory="80Gi")
+INVENTORY = gpus(3, "h", model="h100") + gpus(1, "a", model="a100", memory="80Gi")
 
 
 @pytest.fixture
 def rig():
     rig = Rig(QUEUES)
-    rig.apply(*cluster(n1=STOCK), device_class("h100", has("model", "h100")))
+    rig.apply(*cluster(n1=INVENTORY), device_class("h100", has("model", "h100")))
     return rig
 
 
@@ -118,7 +118,7 @@ def test_a_shared_claim_counts_once_in_the_parent_of_its_users_queues():
     rig = Rig(document(queue("p", queue("a"), queue("b"), max={GPU: 3})))
     a, b = ({"applicationId": name, "queue": f"root.p.{name}"} for name in "ab")
     rig.apply(
-        *cluster(n1=STOCK), claim("c", want(2)), pod("a", claims=["c"], labels=a), pod("b", claims=["c"], labels=b)
+        *cluster(n1=INVENTORY), claim("c", want(2)), pod("a", claims=["c"], labels=a), pod("b", claims=["c"], labels=b)
     )
     rig.apply(*job("third", labels=b), *job("fourth", labels=b))
     assert [rig.node_of(name) for name in ("a", "b", "third", "fourth")] == ["n1", "n1", "n1", None]
@@ -128,7 +128,7 @@ def test_a_shared_claim_counts_once_in_the_parent_of_its_users_queues():
 @pytest.mark.parametrize("device_plugin", [0, 1])
 def test_a_max_on_an_extended_resource_counts_each_gpu_once_however_it_is_asked_for(ways, device_plugin):
     rig = Rig(document(queue("frugal", max={EXTENDED: 2})))
-    rig.apply(*cluster(n1=STOCK), device_class(extendedResourceName=EXTENDED))
+    rig.apply(*cluster(n1=INVENTORY), device_class(extendedResourceName=EXTENDED))
     rig.apply(node("plugin", resources={EXTENDED: str(device_plugin)}))
     for way in ways:
         resources = {EXTENDED if way == "name" else IMPLICIT_RESOURCE_PREFIX + "gpu": "1"}
@@ -191,7 +191,7 @@ def test_capacity_and_the_least_charge_count_every_covering_class(rig):
 
 def test_devices_are_chosen_within_the_tightest_quota_on_the_path():
     rig = Rig(document(queue("p", queue("a", max={H100: 1}), max={H100: 3})))
-    rig.apply(*cluster(n1=STOCK), device_class("h100", has("model", "h100")))
+    rig.apply(*cluster(n1=INVENTORY), device_class("h100", has("model", "h100")))
     rig.apply(*job("p", want(2), labels={"applicationId": "p", "queue": "root.p.a"}))
     assert granted(rig, "p") == ["h0", "a0"]
 

@@ -41,9 +41,11 @@ def sized(count, size):
     return want(count, has("size", size))
 
 
-def outcome(stock, *claims):
+def outcome(inventory, *claims):
     """How many devices are granted, or the code of the refusal."""
-    bench = Bench(device_class(), node("n1"), pool("n1", stock) if isinstance(stock, list) else stock, *claims)
+    bench = Bench(
+        device_class(), node("n1"), pool("n1", inventory) if isinstance(inventory, list) else inventory, *claims
+    )
     ask = bench.ask("p", *(each["metadata"]["name"] for each in claims))
     if found := bench.find(ask):
         return sum(len(grant.allocation.devices.results) for grant in found[1].claims)
@@ -94,9 +96,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("stock", "claims", "expected"), CASES.values(), ids=CASES)
-def test_hard_claims_are_settled(stock, claims, expected):
-    assert outcome(stock, *claims) == expected
+@pytest.mark.parametrize(("inventory", "claims", "expected"), CASES.values(), ids=CASES)
+def test_hard_claims_are_settled(inventory, claims, expected):
+    assert outcome(inventory, *claims) == expected
 
 
 def test_a_claim_holds_at_most_32_devices():
@@ -125,9 +127,9 @@ def packing(devices, shares):
 
 
 def test_a_search_that_runs_out_of_steps_says_so_and_lets_others_pass():
-    stock, wants = packing(5, 19)
+    inventory, wants = packing(5, 19)
     rig = Rig()
-    rig.apply(*cluster(n1=stock), *job("hard", *wants), pod("plain"))
+    rig.apply(*cluster(n1=inventory), *job("hard", *wants), pod("plain"))
     assert "ran out of steps" in rig.reason("hard")
     assert rig.node_of("plain") == "n1"
     attempts = rig.core.cycle.attempts
@@ -136,9 +138,9 @@ def test_a_search_that_runs_out_of_steps_says_so_and_lets_others_pass():
 
 
 def test_retries_continue_the_search_until_it_finds_the_answer():
-    stock, wants = packing(7, 23)
+    inventory, wants = packing(7, 23)
     rig = Rig()
-    rig.apply(*cluster(n1=stock), *job("hard", *wants))
+    rig.apply(*cluster(n1=inventory), *job("hard", *wants))
     assert "ran out of steps" in rig.reason("hard")
     for _ in range(4):
         rig.advance(RETRY_SECONDS)

@@ -77,8 +77,8 @@ def racked(name):
 
 def packing():
     sizes = range(20, 58, 2)
-    stock = [shareable(f"g{index}", str((sum(sizes) // 5 + 1) | 1)) for index in range(5)]
-    return [*cluster(n=stock), *job("p", *(want(memory=str(size)) for size in sizes))]
+    inventory = [shareable(f"g{index}", str((sum(sizes) // 5 + 1) | 1)) for index in range(5)]
+    return [*cluster(n=inventory), *job("p", *(want(memory=str(size)) for size in sizes))]
 
 
 def partitions():
@@ -223,9 +223,9 @@ CASES = {
 }
 NOT_AMONG_THE_CASES = {
     "quota-reserved",
-    "device-quota",  # is told as the cap of a queue or limit
-    "other-node",  # comes only from a trial on one node
-    "node-leaving",  # comes only from a trial of the scale planner
+    "device-quota",  # is reported as the cap of a queue or limit
+    "other-node",  # comes only from a dry run on one node
+    "node-leaving",  # comes only from a dry run of the scale planner
     "passed-over",  # is only a row of the candidates
     "gang-failed",  # has a test of its own, as the shim answers
 }

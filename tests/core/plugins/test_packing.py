@@ -152,7 +152,7 @@ def test_a_share_leaves_no_sliver_that_nobody_can_use():
     assert rig.node_of("small") == "b"
 
 
-def test_a_partition_leaves_room_for_the_usual_one():
+def test_a_partition_leaves_capacity_for_the_usual_one():
     parts = {"half0": 2, "half1": 2, **{f"slim{number}": 1 for number in range(4)}}
     listed = [device(name, profile=name[:4], draws={"board": {"memory": size}}) for name, size in parts.items()]
     rig = Rig()

@@ -39,7 +39,7 @@ def test_a_label_has_only_the_pod_tried_that_selects_it(rig):
     assert rig.decided == ["p7"]
 
 
-def test_a_pod_that_slept_through_a_full_node_gets_its_room_later(rig):
+def test_a_pod_that_waited_through_a_full_node_gets_its_capacity_later(rig):
     rig.apply(node("n0"), *of_own_sizes(1000, nodeSelector={"pool": "new"}))
     rig.apply(node("n1", cpu=1, labels={"pool": "new"}), pod("squatter", cpu=1, nodeName="n1", schedulerName="other"))
     assert rig.decided == []
@@ -47,13 +47,13 @@ def test_a_pod_that_slept_through_a_full_node_gets_its_room_later(rig):
     assert rig.decided == ["p0"]
 
 
-def test_room_that_all_could_use_goes_to_the_first_without_trying_the_rest(rig):
+def test_capacity_that_all_could_use_goes_to_the_first_without_trying_the_rest(rig):
     rig.apply(node("n0", cpu=2), queued("old", "a", cpu=2, nodeName="n0"), *of_own_sizes(1001))
     assert tries(rig, lambda: rig.delete("Pod", "old")) == 1
     assert rig.decided == ["p0"]
 
 
-def test_nodes_that_gain_room_together_are_all_filled(rig):
+def test_nodes_that_gain_capacity_together_are_all_filled(rig):
     rig.apply(*of_own_sizes(1001))
     assert tries(rig, lambda: rig.apply(*(node(f"n{index}", cpu=2) for index in range(3)))) < 10
     assert rig.decided == ["p0", "p1", "p2"]
@@ -138,7 +138,7 @@ def play(seed):
 @pytest.mark.parametrize("offers_checked", [0, 32])
 @pytest.mark.parametrize("seed", range(16))
 def test_the_decisions_are_those_of_trying_every_class_after_every_change(monkeypatch, seed, offers_checked):
-    def wake_all(self, root):
+    def requeue_all(self, root):
         if any(self._hints.take()):
             for eclass in self._waitlist:
                 self._requeue(eclass)
@@ -146,7 +146,7 @@ def test_the_decisions_are_those_of_trying_every_class_after_every_change(monkey
     monkeypatch.setattr(requeuer, "FEW_CLASSES", 0)
     monkeypatch.setattr(requeuer, "MAX_OFFERS_CHECKED", offers_checked)
     decided = play(seed)
-    monkeypatch.setattr(requeuer.Requeuer, "requeue", wake_all)
+    monkeypatch.setattr(requeuer.Requeuer, "requeue", requeue_all)
     assert decided == play(seed)
 
 

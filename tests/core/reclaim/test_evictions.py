@@ -15,7 +15,7 @@ def one_guest_on_each(count):
     return arena
 
 
-def test_room_is_kept_through_a_slow_exit():
+def test_capacity_stays_reserved_through_a_slow_exit():
     arena = one_guest_on_each(2)
     assert arena.contend(pod("a", "owner")) == ["g2"]
     arena.terminate("g2")
@@ -43,7 +43,7 @@ def test_a_preemptor_does_not_wait_for_the_victim_of_another():
     assert (arena.node_of("a"), arena.node_of("b")) == ("n1", None)
 
 
-def test_room_is_released_when_the_preemptor_is_deleted():
+def test_capacity_is_released_when_the_preemptor_is_deleted():
     arena = one_guest_on_each(1)
     arena.contend(pod("a", "owner"), pod("next", "guest"))
     arena.finish("a", "g1")

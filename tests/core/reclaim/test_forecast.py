@@ -22,14 +22,16 @@ def test_it_foretells_the_real_search_and_changes_nothing(arena, askers):
     arena.apply(*askers)
     arena.advance(1)
     before = fingerprint(arena)
-    told = forecast_for(arena, "m0")
+    forecast = forecast_for(arena, "m0")
     assert fingerprint(arena) == before
-    assert told["text"] == (
+    assert forecast["text"] == (
         f"in {DELAY - 1} s, when its queue's delay is over, it will preempt 2 pods: "
         "queue root.owner is guaranteed 2 vcore"
     )
     assert (
-        sorted(victim["name"].removeprefix("default/") for victim in told["victims"]) == arena.contend() == ["g1", "g2"]
+        sorted(victim["name"].removeprefix("default/") for victim in forecast["victims"])
+        == arena.contend()
+        == ["g1", "g2"]
     )
     assert forecast_for(arena, "m0")["text"] == "already under way: room is being made for it on n1"
 

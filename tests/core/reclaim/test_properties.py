@@ -94,11 +94,11 @@ class World:
             if reason == "Preempted":
                 plans.setdefault(re.search(r"for pod default/(\w+)", message)[1], []).append(name)
         tasks = {task.pod.metadata.name: task for task in arena.cache.tasks.by_key.values()}
-        rooms = {name: task.node or task.nominated for name, task in tasks.items() if name not in self.leaving}
-        self.placed = {name: room for name, room in rooms.items() if room and name not in plans}
+        nodes = {name: task.node or task.nominated for name, task in tasks.items() if name not in self.leaving}
+        self.placed = {name: on for name, on in nodes.items() if on and name not in plans}
         for asker, victims in plans.items():
-            self._check_plan(self.pods[asker], rooms[asker], victims, exact=len(plans) == 1 and self._alone(asker))
-            self.placed[asker] = rooms[asker]
+            self._check_plan(self.pods[asker], nodes[asker], victims, exact=len(plans) == 1 and self._alone(asker))
+            self.placed[asker] = nodes[asker]
             self.leaving += victims
             for name in victims:
                 del self.placed[name]
@@ -108,7 +108,7 @@ class World:
         """With no other room being made, the model knows all that the search saw."""
         return not self.leaving and all(self.arena.node_of(name) for name in self.placed if name != asker)
 
-    def _check_plan(self, asker, room, victims, exact):
+    def _check_plan(self, asker, on, victims, exact):
         assert not asker.polite
         for victim in map(self.pods.get, victims):
             ours = [name for name in path_of(asker.leaf) if name not in path_of(victim.leaf)]
@@ -127,13 +127,13 @@ class World:
                 assert not self.guarantee[name] or self._usage(name) > self.guarantee[name]
             if exact:
                 assert len(ours) == 1 or self._within_max(asker, []), "it reached past a full ancestor"
-                assert not self._fits(asker, room, [name for name in victims if name != victim.name]), "needless"
-        assert not exact or self._fits(asker, room, victims)
+                assert not self._fits(asker, on, [name for name in victims if name != victim.name]), "needless"
+        assert not exact or self._fits(asker, on, victims)
 
-    def _fits(self, asker, room, without):
-        there = [asker, *(self.pods[name] for name, at in self.placed.items() if at == room and name not in without)]
-        has_room = all(sum(each.size[name] for each in there) <= most for name, most in CAPACITY.items())
-        return has_room and self._within_max(asker, without)
+    def _fits(self, asker, on, without):
+        there = [asker, *(self.pods[name] for name, at in self.placed.items() if at == on and name not in without)]
+        has_capacity = all(sum(each.size[name] for each in there) <= most for name, most in CAPACITY.items())
+        return has_capacity and self._within_max(asker, without)
 
     def _within_max(self, asker, without):
         top = asker.leaf[0]

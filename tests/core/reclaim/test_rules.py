@@ -107,7 +107,7 @@ def test_a_daemon_set_needs_no_guarantee_and_no_delay():
     assert arena.evicted == ["low"]
 
 
-def test_an_ancestors_max_is_a_fence_even_when_nodes_have_room():
+def test_an_ancestors_max_is_a_fence_even_when_nodes_have_capacity():
     arena = Arena(queue("team", OWNER, GUEST, most={"vcore": 2}), queue("outside"), nodes=[8])
     arena.run(*guests(2, "team.guest"), pod("out", "outside", priority=-1))
     assert arena.contend(pod("a", "team.owner")) == ["g1"]

@@ -51,7 +51,7 @@ def test_nobody_goes_unless_the_asker_then_fits():
     assert arena.contend(pod("a", "owner", 2), pod("b", "owner", nodeSelector={"no": "where"})) == []
 
 
-def test_the_room_of_one_victim_serves_several_preemptors():
+def test_the_capacity_of_one_victim_serves_several_preemptors():
     arena = Arena(OWNER, GUEST, nodes=[2, 2])
     arena.run(pod("g1", "guest", 2), pod("g2", "guest", 2))
     assert len(arena.contend(pod("a", "owner"), pod("b", "owner"))) == 1

@@ -82,7 +82,7 @@ SUBMISSIONS = {
     "a gang": (True, gang("g", 3, range(3))),
     "a gang to come": (True, gang("g", 3, [0])),
     "a gang too large": (False, gang("g", 5, range(2))),
-    "a live gang's kept room": (True, [member("fill", cpu=4), *gang("spark", 2, [1], cpu=1)]),
+    "a live gang's reservation": (True, [member("fill", cpu=4), *gang("spark", 2, [1], cpu=1)]),
     "a pod that waits for a later one": (True, [member("p", affinity=AFFINITY), member("leader")]),
     "a gate": (False, [member("p", schedulingGates=[{"name": "hold"}])]),
 }

@@ -428,7 +428,7 @@ class Backfill(Action):
 
 def _line_for(app: Application, ask: Ask, obstacle: Diagnosis | None) -> Line | None:
     """None if no reservation could help."""
-    if obstacle is None or (ask.urgent and ask.reservation) or (app.stock_gang and ask.task_group):
+    if obstacle is None or (ask.urgent and ask.reservation) or (app.client_gang and ask.task_group):
         return None
     if obstacle.lacks_capacity:
         wants_devices = bool(ask.claims or ask.rules.extended_requests)

@@ -167,6 +167,6 @@ def _can_move(partition: Partition, ask: Ask) -> bool:
     """One of our pods that its controller would make again, and that nothing ties to others."""
     if not (ask.app and ask.controlled and ask.preemptible and ask.stays) or ask.reservation or ask.required_node:
         return False
-    if ((gang := gang_of(ask)) and gang.admitted) or ask.app.stock_gang or ask.key in partition.terminating.spared:
+    if ((gang := gang_of(ask)) and gang.admitted) or ask.app.client_gang or ask.key in partition.terminating.spared:
         return False
     return len(partition.budgets.covering(ask)) < 2 and partition.framework.devices.sharers(ask) == []

@@ -25,7 +25,7 @@ def node_gpus(packing: Packing, nodes: list[Node]) -> dict[str, NodeGpus]:
     if nodes and packing.workload.shapes:
         scorer = packing.scorer()
         capacity = scorer.resources(NodeTable.size, indexes)
-        usable, fed = scorer.measure.reach(scorer.node_states(indexes), capacity, counted)
+        usable, fed = scorer.measure.reach(scorer.node_rows(indexes), capacity, counted)
     amounts = np.round(np.array([left.sum(axis=1), (left - usable).sum(axis=1), fed]).T / ONE, _DIGITS).tolist()
     found = {}
     for node, (free, stranded, most) in zip(nodes, amounts, strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 from shim.core.plugins.candidates import Counts
 from shim.core.plugins.packing.requests import Request
 from shim.core.plugins.packing.supply import Floats, Indexes, Offers, Supply
-from shim.core.plugins.packing.usable import Measure, NodeStates, after
+from shim.core.plugins.packing.usable import Measure, NodeRows, after
 from shim.core.plugins.packing.workload import Shape
 from shim.core.state.asks import Ask
 from shim.core.state.columns import Column
@@ -66,7 +66,7 @@ class Scorer:
         losses[distinct] = [known[state] for state in samples]
         return losses[alike]
 
-    def node_states(self, indexes: Indexes) -> NodeStates:
+    def node_rows(self, indexes: Indexes) -> NodeRows:
         self._follow()
         supply, measure = self._supply, self.measure
         kinds, firsts, alike = np.unique(self._kinds[indexes], return_index=True, return_inverse=True)
@@ -76,7 +76,7 @@ class Scorer:
             self._offers.update(zip(kinds[new].tolist(), offers.swapaxes(0, 1), strict=True))
         offers = np.stack([self._offers[kind] for kind in kinds.tolist()], axis=1)[:, alike]
         allowed = np.array([mask[samples] for mask in self._allowed]).T[alike]
-        return NodeStates(Offers(*offers), supply.left[indexes], self.resources(NodeTable.free, indexes), allowed)
+        return NodeRows(Offers(*offers), supply.left[indexes], self.resources(NodeTable.free, indexes), allowed)
 
     def resources(self, column: Callable[[NodeTable, str], Counts], indexes: Indexes) -> Floats:
         """By node, and by the measure's resources."""
@@ -87,7 +87,7 @@ class Scorer:
         supply, measure = self._supply, self.measure
         if len(indexes) > max(1, _BATCH_CELLS // (len(measure.requests) * supply.left.shape[1])):
             return np.concatenate([self._compute(ask, requests, part) for part in np.array_split(indexes, 2)])
-        before = self.node_states(indexes)
+        before = self.node_rows(indexes)
         left = before.left
         for request in requests:
             left = after(Offers(*supply.offers(request, indexes)), left)

@@ -19,7 +19,7 @@ _UNFED_WEIGHT = 0.25
 _GRAIN = 2.0**30
 
 
-class NodeStates(NamedTuple):
+class NodeRows(NamedTuple):
     offers: Offers  # for the measure's requests
     left: Floats
     free: Floats  # of the measure's resources
@@ -40,7 +40,7 @@ class Measure:
         self._first_terms = np.unique(self._shape, return_index=True)[1]
         self._weights = np.array([shapes[number].weight for number, _ in terms])
 
-    def usable(self, nodes: NodeStates) -> Floats:
+    def usable(self, nodes: NodeRows) -> Floats:
         """By node, in the unit of `left`: the mean over the shapes of what each could use."""
         offers = nodes.offers
         amount, allocations, starts = (each[:, self._request] for each in _capacity(offers, nodes.left[:, None, :]))
@@ -51,7 +51,7 @@ class Measure:
         usable: Floats = (self._weights * pod_size * (fed + _UNFED_WEIGHT * starts * (pods >= 1))).sum(axis=1)
         return usable
 
-    def reach(self, nodes: NodeStates, capacity: Floats, counted: Mask) -> tuple[Floats, Floats]:
+    def reach(self, nodes: NodeRows, capacity: Floats, counted: Mask) -> tuple[Floats, Floats]:
         """Of the `counted` devices: the most that any one shape could use of each, and could feed on each node.
 
         Nothing limits a node that no shape would fit even if its whole `capacity` were free.
@@ -72,7 +72,7 @@ class Measure:
         known = suits.any(axis=1)
         return np.where(known[:, None], usable, nodes.left) * counted, np.where(known, fed.max(axis=1), np.inf)
 
-    def _pods(self, nodes: NodeStates, by_devices: Floats) -> Floats:
+    def _pods(self, nodes: NodeRows, by_devices: Floats) -> Floats:
         """For each term, how many pods of its shape the node has the devices and the other resources for."""
         pods = np.where(nodes.allowed, np.minimum.reduceat(by_devices, self._first_terms, axis=1), 0)
         for available, sizes in zip(nodes.free.T, self._sizes, strict=True):

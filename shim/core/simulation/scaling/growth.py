@@ -2,12 +2,12 @@
 
 from shim.core.partition import Partition
 from shim.core.simulation.query import Work
-from shim.core.simulation.scaling.draft import Draft
+from shim.core.simulation.scaling.node_plan import NodePlan
 from shim.core.simulation.scaling.order import in_line
-from shim.core.simulation.scaling.packing import Packing
+from shim.core.simulation.scaling.packing import BinPacking
 from shim.core.simulation.scaling.pod_groups import GroupPlanner
 from shim.core.simulation.scaling.shapes import Shapes
-from shim.core.simulation.scaling.supply import Supply
+from shim.core.simulation.scaling.supply import NodeSupply
 from shim.core.state.accounts import QuotaTally
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, total_size
@@ -22,23 +22,23 @@ class GrowthPlan:
     def __init__(self, partition: Partition, question: GrowthQuestion) -> None:
         self._partition, self._question = partition, question
         self._waiting = in_line(partition)
-        self._draft = Draft(partition, self._waiting)
-        self._supply, self._quotas = Supply(dict(question.allowance)), QuotaTally()
-        self._shapes = Shapes(self._draft, question.offers, shared_claims(ask for ask in self._waiting if ask.claims))
-        self._groups = GroupPlanner(self._draft, self._supply, self._shapes)
+        self._plan = NodePlan(partition, self._waiting)
+        self._supply, self._quotas = NodeSupply(dict(question.allowance)), QuotaTally()
+        self._shapes = Shapes(self._plan, question.offers, shared_claims(ask for ask in self._waiting if ask.claims))
+        self._groups = GroupPlanner(self._plan, self._supply, self._shapes)
         self._demand: list[Ask] = []
         self._gangs: dict[Gang, str] = {}  # why it gets no nodes; empty if it does
         self._placed: dict[Ask, None] = {}
 
     def make(self) -> Work[Growth]:
-        draft, shapes = self._draft, self._shapes
-        yield from draft.in_slices(self._waiting, self._screen)
-        yield from draft.in_slices(shapes.all.values(), shapes.match)
-        yield from draft.in_slices(self._demand, self._admit)
-        yield from Packing(draft, self._supply, shapes.all.values()).pack(list(self._groups.planned.values()))
+        plan, shapes = self._plan, self._shapes
+        yield from plan.in_slices(self._waiting, self._screen)
+        yield from plan.in_slices(shapes.all.values(), shapes.match)
+        yield from plan.in_slices(self._demand, self._admit)
+        yield from BinPacking(plan, self._supply, shapes.all.values()).pack(list(self._groups.planned.values()))
         new = {offer.group: count for offer in self._question.offers if (count := self._supply.new(offer))}
-        unserved = {reason: pods for reason, pods in draft.unserved.items() if pods}
-        return Growth(new, draft.served, unserved, tuple(self._groups.existing))
+        unserved = {reason: pods for reason, pods in plan.unserved.items() if pods}
+        return Growth(new, plan.served, unserved, tuple(self._groups.existing))
 
     def _screen(self, ask: Ask) -> None:
         """A pod that the scheduler has yet to try is left for the next plan."""
@@ -46,7 +46,7 @@ class GrowthPlan:
         if not (ask.app and eclass and eclass.diagnosis):
             return
         if reason := self._no_demand(ask, eclass.diagnosis):
-            self._draft.refuse(reason, [ask])
+            self._plan.refuse(reason, [ask])
         elif (
             eclass.unschedulable
             or isinstance(eclass.key, Gang)
@@ -67,14 +67,14 @@ class GrowthPlan:
 
     def _admit(self, ask: Ask) -> None:
         app, shape = ask.app, self._shapes.of.get(ask)
-        if not (app and shape and self._draft.waits(ask)):
+        if not (app and shape and self._plan.waits(ask)):
             return
         group = pod_group_of(ask)
         if isinstance(group, Gang):
             if group not in self._gangs:
                 self._gangs[group] = self._plan_whole(app, group.unplaced())
             if reason := self._gangs[group]:
-                self._draft.refuse(reason, [ask])
+                self._plan.refuse(reason, [ask])
             if reason or ask in self._placed:
                 return
         if not shape.entangled:
@@ -82,7 +82,7 @@ class GrowthPlan:
         else:
             reason = "it follows once its gang runs" if isinstance(group, Gang) else self._plan_whole(app, [ask])
         if reason:
-            self._draft.refuse(reason, [ask])
+            self._plan.refuse(reason, [ask])
 
     def _plan_single(self, app: Application, ask: Ask) -> str:
         """A pod that can get no node must not use up quota."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from shim.core.plugins.candidates import Counts
 from shim.core.simulation.query import Work
-from shim.core.simulation.scaling.draft import LATER, Draft, PlannedNode
-from shim.core.simulation.scaling.shapes import Shape, no_template
-from shim.core.simulation.scaling.supply import Supply, Usage
+from shim.core.simulation.scaling.node_plan import LATER, NodePlan, PlannedNode
+from shim.core.simulation.scaling.shapes import PodShape, no_template
+from shim.core.simulation.scaling.supply import NodeSupply, Usage
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask, Node
@@ -40,9 +40,9 @@ class _Fill:
     shares: bool = False  # it takes what other nodes reach too, so no second node can be filled alike
 
 
-class Packing:
-    def __init__(self, draft: Draft, supply: Supply, shapes: Iterable[Shape]) -> None:
-        self._draft, self._supply = draft, supply
+class BinPacking:
+    def __init__(self, plan: NodePlan, supply: NodeSupply, shapes: Iterable[PodShape]) -> None:
+        self._plan, self._supply = plan, supply
         self._shapes = sorted((shape for shape in shapes if shape.admitted), key=_order)
         self._left = np.array([len(shape.admitted) for shape in self._shapes], np.int64)
         self._sizes: dict[str, Counts] = {}
@@ -53,11 +53,11 @@ class Packing:
     def pack(self, begun: list[PlannedNode]) -> Work[None]:
         """The capacity that is left on the `begun` nodes is used first."""
         yield from self._index()
-        yield from self._draft.in_slices(begun, self._top_up)
+        yield from self._plan.in_slices(begun, self._top_up)
         while self._left.any():
-            with self._draft.checkpoint():
-                while self._left.any() and not self._draft.due_to_pause:
-                    self._draft.steps += 1
+            with self._plan.checkpoint():
+                while self._left.any() and not self._plan.due_to_pause:
+                    self._plan.steps += 1
                     self._next_node(int((self._left > 0).argmax()))
             yield None
 
@@ -77,30 +77,30 @@ class Packing:
 
     def _top_up(self, planned: PlannedNode) -> None:
         offer = planned.offer
-        if offer and self._fitting(offer, planned.used).any() and (node := self._draft.restore(planned)):
-            self._draft.restore_sharing()
+        if offer and self._fitting(offer, planned.used).any() and (node := self._plan.restore(planned)):
+            self._plan.restore_sharing()
             self._settle(self._fill(node, offer), planned)
 
     def _settle(self, fill: _Fill, planned: PlannedNode) -> None:
-        self._draft.serve(fill.offer, self._take(fill))
+        self._plan.serve(fill.offer, self._take(fill))
         for ask, grants in fill.placements if fill.shares else ():
-            self._draft.assign(planned, ask, grants)
+            self._plan.assign(planned, ask, grants)
 
     def _next_node(self, first: int) -> None:
         """Find a node for a pod of the first shape, and as many more such nodes as can be filled alike."""
-        shape, draft = self._shapes[first], self._draft
-        draft.restore_sharing()
-        while shape.admitted and not draft.waits(shape.admitted[0]):
+        shape, plan = self._shapes[first], self._plan
+        plan.restore_sharing()
+        while shape.admitted and not plan.waits(shape.admitted[0]):
             shape.admitted.popleft()
         self._left[first] = len(shape.admitted)
         offers = self._supply.first_choice(shape.offers)
         if not (offers and shape.admitted):
-            draft.refuse(self._supply.shortage(shape.offers) or shape.hopeless, shape.admitted)
+            plan.refuse(self._supply.shortage(shape.offers) or shape.hopeless, shape.admitted)
             self._left[first] = 0
         elif fill := self._least_wasteful(first, offers):
             if fill.shares:
                 self._supply.take(fill.offer)
-                self._settle(fill, draft.keep_blank(fill.offer))
+                self._settle(fill, plan.keep_blank(fill.offer))
             else:
                 self._repeat(fill)
 
@@ -108,10 +108,10 @@ class Packing:
         supply, offer = self._supply, fill.offer
         times = min(int(self._left[number]) // count for number, count in fill.counts.items())
         for _ in range(min(times, MAX_REPEATS, supply.upcoming(offer) or supply.left(offer))):
-            self._draft.steps += 1
+            self._plan.steps += 1
             if asks := self._take(fill):
                 supply.take(offer)
-                self._draft.serve(offer, asks)
+                self._plan.serve(offer, asks)
 
     def _least_wasteful(self, first: int, offers: list[Offer]) -> _Fill | None:
         """Waste seldom falls as the pods get fewer, so a group's last figure serves as a bound."""
@@ -121,7 +121,7 @@ class Packing:
         for offer in sorted(offers, key=lambda offer: self._last_waste.get(offer.group, -np.inf)):
             if least <= self._last_waste.get(offer.group, -np.inf) + TOLERANCE:
                 break
-            fill = self._fill(self._draft.blank(offer), offer)
+            fill = self._fill(self._plan.blank(offer), offer)
             if first not in fill.counts:
                 self._rule_out(first, offer, fill.first_refusal)
                 continue
@@ -139,7 +139,7 @@ class Packing:
 
     def _fill(self, node: Node, offer: Offer) -> _Fill:
         fill, refusals = _Fill(offer), 0
-        with self._draft.partition.transaction.checkpoint():
+        with self._plan.partition.transaction.checkpoint():
             fitting = self._fitting(offer, node.used)
             while refusals < MAX_REFUSALS and fitting[number := int(fitting.argmax())]:
                 if refusal := self._place_all(number, node, fill):
@@ -152,20 +152,20 @@ class Packing:
 
     def _place_all(self, number: int, node: Node, fill: _Fill) -> Diagnosis | None:
         """Gives the refusal, if it stopped for a cause other than capacity."""
-        shape, draft = self._shapes[number], self._draft
-        framework = draft.partition.framework
-        for ask in filter(draft.waits, shape.admitted):
+        shape, plan = self._shapes[number], self._plan
+        framework = plan.partition.framework
+        for ask in filter(plan.waits, shape.admitted):
             if not framework.fit.has_capacity(ask, node):
                 break
-            draft.steps += 1
+            plan.steps += 1
             found = framework.find(ask, {}, framework.only(node))
             if isinstance(found, Diagnosis):
                 return found
-            if draft.shares(node.name, found[1]):
-                if not draft.may_share_more:
+            if plan.shares(node.name, found[1]):
+                if not plan.may_share_more:
                     return _DEFERRED
                 fill.shares = True
-            draft.partition.transaction.allocate(ask, *found)
+            plan.partition.transaction.allocate(ask, *found)
             fill.placements.append((ask, found[1]))
             fill.counts[number] = fill.counts.get(number, 0) + 1
             fill.usage.add(ask.resources, shape.devices, 1)
@@ -187,12 +187,12 @@ class Packing:
         for number, count in fill.counts.items():
             admitted = self._shapes[number].admitted
             first_to_last = (admitted.popleft() for _ in range(len(admitted)))
-            taken += islice(filter(self._draft.waits, first_to_last), count)
+            taken += islice(filter(self._plan.waits, first_to_last), count)
             self._left[number] = len(admitted)
         return taken
 
 
-def _order(shape: Shape) -> tuple[int, ...]:
+def _order(shape: PodShape) -> tuple[int, ...]:
     """Choosy pods go before those that could fill up any node."""
     size = shape.sample.resources
     return -shape.priority, len(shape.offers), -shape.devices, -size.get(VCORE, 0), -size.get(MEMORY, 0)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from shim.core.actions.allocate import Refused, place
 from shim.core.gangs.fitting import Misfit, by_subgroup
-from shim.core.simulation.scaling.draft import LATER, MAX_ENTANGLED, Draft, PlannedNode
-from shim.core.simulation.scaling.shapes import Shape, Shapes
-from shim.core.simulation.scaling.supply import Supply, Usage, device_count
+from shim.core.simulation.scaling.node_plan import LATER, MAX_ENTANGLED, NodePlan, PlannedNode
+from shim.core.simulation.scaling.shapes import PodShape, Shapes
+from shim.core.simulation.scaling.supply import NodeSupply, Usage, device_count
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.pod_groups import pod_group_of
 from shim.model.resources import add_into
@@ -28,8 +28,8 @@ class Assignment:
 
 
 class GroupPlanner:
-    def __init__(self, draft: Draft, supply: Supply, shapes: Shapes) -> None:
-        self._draft, self._supply, self._shapes = draft, supply, shapes
+    def __init__(self, plan: NodePlan, supply: NodeSupply, shapes: Shapes) -> None:
+        self._plan, self._supply, self._shapes = plan, supply, shapes
         self.existing: dict[str, PlannedNode] = {}
         self.planned: dict[str, PlannedNode] = {}
         self._entangled: dict[PlannedNode, None] = {}
@@ -44,14 +44,14 @@ class GroupPlanner:
         samples = [shape.sample for shape in dict.fromkeys(self._shapes.of[member] for member in members)]
         usable = [planned for planned in latest if any(_has_capacity(planned, sample) for sample in samples)]
         for planned in (*self.existing.values(), *(self._entangled if entangled else ()), *usable):
-            self._draft.restore(planned)
-        self._draft.restore_sharing()
-        with self._draft.partition.transaction.checkpoint():
+            self._plan.restore(planned)
+        self._plan.restore_sharing()
+        with self._plan.partition.transaction.checkpoint():
             found = self._grow(members)
-        if isinstance(found, str) or self._draft.may_share_more:
+        if isinstance(found, str) or self._plan.may_share_more:
             return found
         on_new_nodes = (each for each in found.places if each[1] in found.added or each[1] in self.planned)
-        return LATER if any(self._draft.shares(name, grants) for _, name, grants in on_new_nodes) else found
+        return LATER if any(self._plan.shares(name, grants) for _, name, grants in on_new_nodes) else found
 
     def adopt(self, assignment: Assignment) -> None:
         """Added nodes that got no member are left out."""
@@ -62,7 +62,7 @@ class GroupPlanner:
                 (self.planned if planned.offer else self.existing)[name] = planned
                 if planned.offer:
                     self._supply.take(planned.offer)
-            self._draft.assign(planned, ask, grants)
+            self._plan.assign(planned, ask, grants)
             if self._shapes.of[ask].entangled:
                 self._entangled[planned] = None
                 self._entangled_pods += 1
@@ -71,15 +71,15 @@ class GroupPlanner:
         if awaited := next((offer for _, offer in offers if offer), None):
             own = dict(offers)
             for ask, _, _ in assignment.places:
-                self._draft.serve(own.get(ask) or awaited, [ask])
+                self._plan.serve(own.get(ask) or awaited, [ask])
 
     def _grow(self, members: list[Ask]) -> Assignment | str:
         assignment, supply = Assignment(), self._supply.copy()
-        in_vain: Counter[tuple[Shape, str]] = Counter()  # nodes added since a shape last got further, by group
+        in_vain: Counter[tuple[PodShape, str]] = Counter()  # nodes added since a shape last got further, by group
         furthest = -1
-        while isinstance(outcome := place(self._draft.partition, pod_group_of(members[0]), members[0]), Refused):
+        while isinstance(outcome := place(self._plan.partition, pod_group_of(members[0]), members[0]), Refused):
             misfit = outcome.misfit
-            self._draft.steps += misfit.tries
+            self._plan.steps += misfit.tries
             shape = self._shapes.of.get(misfit.member)
             if outcome.diagnosis.quota or shape is None:
                 return outcome.diagnosis.describe(misfit.member)
@@ -93,9 +93,9 @@ class GroupPlanner:
             offer = min(offers, key=lambda offer: _waste(unplaced, shape, offer, supply))
             for _ in range(min(_nodes_for(unplaced, shape, offer), supply.upcoming(offer) or supply.left(offer))):
                 supply.take(offer)
-                assignment.added[self._draft.add_node(offer).name] = offer
+                assignment.added[self._plan.add_node(offer).name] = offer
                 in_vain[shape, offer.group] += 1
-        self._draft.steps += len(members)
+        self._plan.steps += len(members)
         for ask in outcome.asks:
             assert ask.node
             assignment.places.append((ask, ask.node.name, ask.grants))
@@ -106,7 +106,7 @@ class GroupPlanner:
     def _unplaced(self, members: list[Ask], misfit: Misfit) -> tuple[int, int]:
         """How many members the misfit's task group has, and how many of them found no node."""
         before = 0
-        for name, alike in by_subgroup(self._draft.partition, members).items():
+        for name, alike in by_subgroup(self._plan.partition, members).items():
             if name == misfit.member.task_group:
                 break
             before += len(alike)
@@ -118,7 +118,7 @@ def _has_capacity(planned: PlannedNode, ask: Ask) -> bool:
     return all(ask.resources.get(name, 0) <= total - planned.used.get(name, 0) for name, total in allocatable.items())
 
 
-def _nodes_for(count: int, shape: Shape, offer: Offer) -> int:
+def _nodes_for(count: int, shape: PodShape, offer: Offer) -> int:
     """An estimate, which errs on the low side."""
     ask = shape.sample
     repels = any(
@@ -132,14 +132,14 @@ def _nodes_for(count: int, shape: Shape, offer: Offer) -> int:
     return -(-count // per_node)
 
 
-def _waste(count: int, shape: Shape, offer: Offer, supply: Supply) -> tuple[bool, float]:
+def _waste(count: int, shape: PodShape, offer: Offer, supply: NodeSupply) -> tuple[bool, float]:
     """A group that can supply all the nodes goes before one that cannot."""
     usage, nodes = Usage(), _nodes_for(count, shape, offer)
     usage.add(shape.sample.resources, shape.devices, count)
     return supply.left(offer) < nodes, usage.waste(offer, nodes)
 
 
-def _dead_end(shape: Shape, supply: Supply, untried: list[Offer], misfit: Misfit) -> str:
+def _dead_end(shape: PodShape, supply: NodeSupply, untried: list[Offer], misfit: Misfit) -> str:
     spent = [offer for offer in shape.offers if not supply.left(offer)] or untried
     return shape.hopeless or supply.shortage(spent) or f"new nodes would not help: {_last_cause(misfit)}"
 

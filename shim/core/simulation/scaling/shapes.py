@@ -8,7 +8,7 @@ import numpy as np
 
 from shim.core.plugins.candidates import Candidates
 from shim.core.plugins.inter_pod import InterPod
-from shim.core.simulation.scaling.draft import Draft
+from shim.core.simulation.scaling.node_plan import NodePlan
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.queues import priority_through
@@ -20,7 +20,7 @@ _EXISTS = Cause("other-node", "not a new node")
 
 
 @dataclass(slots=True, eq=False)
-class Shape:
+class PodShape:
     sample: Ask
     priority: int  # as the root queue sees it
     kin: Hashable  # equal for shapes that differ only in size
@@ -33,28 +33,28 @@ class Shape:
 
 
 class Shapes:
-    def __init__(self, draft: Draft, offers: Sequence[Offer], shared_claims: set[str]) -> None:
-        self._draft, self._offers, self._shared_claims = draft, offers, shared_claims
-        self.all: dict[Hashable, Shape] = {}
-        self.of: dict[Ask, Shape] = {}
+    def __init__(self, plan: NodePlan, offers: Sequence[Offer], shared_claims: set[str]) -> None:
+        self._plan, self._offers, self._shared_claims = plan, offers, shared_claims
+        self.all: dict[Hashable, PodShape] = {}
+        self.of: dict[Ask, PodShape] = {}
 
     def classify(self, ask: Ask) -> None:
-        if not self._draft.waits(ask):
+        if not self._plan.waits(ask):
             return
         shared = tuple([entry.claim for entry in ask.claims if entry.claim in self._shared_claims])
         kin = (ask.namespace, ask.rules_json, shared, *[plugin.signature(ask) for plugin in ask.plugins])
         priority = priority_through(ask.app.queue.lineage[:-1], ask.priority) if ask.app else ask.priority
         key = (kin, priority, *ask.resources.items())
         if key not in self.all:
-            self.all[key] = Shape(ask, priority, kin, bool(shared) or _minds_other_nodes(ask))
+            self.all[key] = PodShape(ask, priority, kin, bool(shared) or _minds_other_nodes(ask))
         self.of[ask] = self.all[key]
 
-    def match(self, shape: Shape) -> None:
+    def match(self, shape: PodShape) -> None:
         """Neighbours are left out, as the plan may yet change who they are."""
-        ask, partition = shape.sample, self._draft.partition
-        if not self._draft.waits(ask):
+        ask, partition = shape.sample, self._plan.partition
+        if not self._plan.waits(ask):
             return
-        indexes = [self._draft.blank(offer).index for offer in self._offers]
+        indexes = [self._plan.blank(offer).index for offer in self._offers]
         candidates, blanks = Candidates(partition.nodes, {}), np.zeros_like(partition.nodes.present)
         blanks[indexes] = True
         candidates.keep(blanks, _EXISTS)

@@ -12,12 +12,12 @@ DEVICE_WEIGHT = 3
 
 
 @dataclass(slots=True)
-class Supply:
+class NodeSupply:
     allowance: dict[str, int]
     taken: Counter[str] = field(default_factory=Counter)  # by group; upcoming nodes go first
 
-    def copy(self) -> "Supply":
-        return Supply(dict(self.allowance), self.taken.copy())
+    def copy(self) -> "NodeSupply":
+        return NodeSupply(dict(self.allowance), self.taken.copy())
 
     def upcoming(self, offer: Offer) -> int:
         return max(0, offer.upcoming - self.taken[offer.group])

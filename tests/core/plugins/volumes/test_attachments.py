@@ -99,7 +99,7 @@ def test_in_line_disks_conflict_unless_both_pods_only_read(rig, held, wanted, co
     assert rig.node_of("ours") == "n0"
 
 
-def test_a_trial_of_eviction_supposes_the_victims_volumes_detached(rig):
+def test_a_dry_run_of_eviction_assumes_the_victims_volumes_detached(rig):
     rig.apply(csi_node("n0", 1), *seen_pair("a"), *seen_pair("b"), attachment("a", "n0"), pod("victim", "a", **FOREIGN))
     rig.apply(pod("waiting", "b", **ON_N0))
     partition = rig.core.partition

@@ -136,7 +136,7 @@ def test_capacity_counts_only_while_the_driver_reports_it(rig, report, fits):
 
 
 @pytest.mark.parametrize(("size", "node"), [("9Gi", "n2"), ("2Gi", "n1"), ("1Gi", "n0")])
-def test_a_new_volume_goes_where_it_has_room_to_grow(rig, size, node):
+def test_a_new_volume_goes_where_it_has_space_to_grow(rig, size, node):
     reports = [capacity(f"n{index}", capacity=free) for index, free in enumerate(("10Gi", "20Gi", "100Gi"))]
     rig.apply(csi_driver(reports_capacity=True), *reports, claim("data", "dynamic", size), pod("writer", "data"))
     assert rig.node_of("writer") == node

@@ -192,7 +192,7 @@ def test_a_bound_pod_is_accepted_whatever_the_quota_and_echoed(client):
     assert placed(client.allocations(ask("bound", 2, "small", nodeID="n1"), ask("more", 1, "small"))) == {"bound": "n1"}
 
 
-def test_a_foreign_pod_takes_room_and_gets_no_reply(client):
+def test_a_foreign_pod_takes_capacity_and_gets_no_reply(client):
     theirs = ask("theirs", 4, "", nodeID="n1", allocationTags={"foreign": "default"})
     assert not client.allocations(theirs, ask("ours")).ListFields()
     answer = client.allocations(releases=release("theirs", ""))

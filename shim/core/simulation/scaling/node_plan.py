@@ -37,7 +37,7 @@ class PlannedNode:
     used: dict[str, int] = field(default_factory=dict)
 
 
-class Draft:
+class NodePlan:
     def __init__(self, partition: Partition, waiting: Iterable[Ask]) -> None:
         self.partition = partition
         self.steps = 0  # of this slice, less those that went into putting things back

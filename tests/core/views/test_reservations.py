@@ -30,7 +30,7 @@ def test_a_gang_shows_its_placeholders_but_counts_only_pods():
     assert healthy(rig)
 
 
-def test_room_kept_for_a_preemptor_is_a_reservation_and_no_allocation():
+def test_capacity_reserved_for_a_preemptor_is_a_reservation_and_no_allocation():
     rig = Rig(
         """
         partitions:

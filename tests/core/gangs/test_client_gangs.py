@@ -75,7 +75,7 @@ def test_a_pod_larger_than_its_placeholders_has_them_released():
     assert client.confirm(TIMEOUT, "p0", "p1") == ({"big": "n0"}, {})
 
 
-def test_no_placeholder_is_placed_until_the_quota_has_room_for_all():
+def test_no_placeholder_is_placed_until_the_quota_has_capacity_for_all():
     client = Client(8)
     client.ask(ask("rival", cpu=3, app="other"))
     assert client.reserve() == {}

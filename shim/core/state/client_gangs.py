@@ -1,4 +1,4 @@
-"""What the core knows of the gang of a stock si.v1 client, which sends its placeholders as asks."""
+"""A gang that its client manages, as YuniKorn's own shim does: the client sends the placeholders as asks."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from shim.model.resources import Resources
 
 
 @dataclass(slots=True, eq=False)
-class StockGang:
+class ClientGang:
     """It is also the hint that is announced when the client has confirmed a release."""
 
     total: Resources

@@ -13,7 +13,7 @@ def ask(name):
     return si_pb2.AllocationRequest(allocations=[message])
 
 
-def test_the_room_is_free_only_once_the_client_confirms_the_release():
+def test_the_capacity_is_free_only_once_the_client_confirms_the_release():
     config = document(queue("owner", guaranteed={"vcore": 1}), queue("guest"))
     core = Core(si_pb2.RegisterResourceManagerRequest(rmID="rm", config=config), "r", 0)
 

@@ -1,16 +1,16 @@
-"""YuniKorn's gang protocol for a stock client: placeholders go one by one, and each release awaits confirmation."""
+"""YuniKorn's gang protocol: the client's placeholders go one by one, and each release awaits its confirmation."""
 
 from functools import partial
 
 from shim.core.partition import Partition
 from shim.core.state.applications import Application, AppState
 from shim.core.state.asks import Ask
+from shim.core.state.client_gangs import ClientGang
 from shim.core.state.events import AskAdded, AskGone, Scheduled
-from shim.core.state.stock_gangs import StockGang
 from si_proto.si_pb2 import PLACEHOLDER_REPLACED, TIMEOUT
 
 
-class StockProtocol:
+class ClientGangs:
     def __init__(self, partition: Partition) -> None:
         self._partition = partition
         self._stale: dict[Application, None] = {}
@@ -19,18 +19,18 @@ class StockProtocol:
         partition.bus.on(AskGone, self._gone)
 
     def _review_later(self, app: Application | None) -> None:
-        if app and app.stock_gang:
+        if app and app.client_gang:
             self._stale[app] = None
 
     def _placed(self, event: Scheduled) -> None:
         app = event.group.app
-        if app.stock_gang:
-            app.stock_gang.replacements.pop(event.asks[0].key, None)
+        if app.client_gang:
+            app.client_gang.replacements.pop(event.asks[0].key, None)
             self._review_later(app)
 
     def _gone(self, event: AskGone) -> None:
         ask = event.ask
-        if not (ask.app and (gang := ask.app.stock_gang)):
+        if not (ask.app and (gang := ask.app.client_gang)):
             return
         gang.replacements.pop(ask.key, None)
         if replacement := self._partition.asks.get(gang.released.pop(ask.key, "")):
@@ -41,11 +41,11 @@ class StockProtocol:
     def review(self) -> None:
         while self._stale:
             app = next(iter(self._stale))
-            assert app.stock_gang
-            self._review(app, app.stock_gang)
+            assert app.client_gang
+            self._review(app, app.client_gang)
             del self._stale[app]
 
-    def _review(self, app: Application, gang: StockGang) -> None:
+    def _review(self, app: Application, gang: ClientGang) -> None:
         partition = self._partition
         unused = [ask for ask in app.asks.values() if ask.placeholder and ask.key not in gang.released]
         if gang.overdue and unused:
@@ -61,7 +61,7 @@ class StockProtocol:
             partition.apps.move(app, AppState.ACCEPTED)
             partition.apps.lost_an_ask(app)
 
-    def _find_replacements(self, app: Application, gang: StockGang, held: list[Ask]) -> None:
+    def _find_replacements(self, app: Application, gang: ClientGang, held: list[Ask]) -> None:
         for ask in list(app.asks.values()):
             if ask.node or ask.placeholder or not ask.task_group or ask.key in gang.replacements:
                 continue
@@ -73,7 +73,7 @@ class StockProtocol:
                     break
                 self._release(gang, placeholder, f"the placeholder is smaller than {ask.key}")
 
-    def _hand_over(self, gang: StockGang, placeholder: Ask, replacement: Ask) -> None:
+    def _hand_over(self, gang: ClientGang, placeholder: Ask, replacement: Ask) -> None:
         partition = self._partition
         assert placeholder.node
         gang.released[placeholder.key] = replacement.key
@@ -82,7 +82,7 @@ class StockProtocol:
             placeholder, PLACEHOLDER_REPLACED, f"replaced by {replacement.key}", partition.qualified_name
         )
 
-    def _release(self, gang: StockGang, ask: Ask, message: str) -> None:
+    def _release(self, gang: ClientGang, ask: Ask, message: str) -> None:
         """Its capacity is free only once the client confirms. An ask that has none goes at once."""
         partition = self._partition
         partition.outbox.release(ask, TIMEOUT, message, partition.qualified_name)
@@ -92,11 +92,11 @@ class StockProtocol:
             partition.remove_ask(ask)
             partition.bus.emit(AskGone(ask, None))
 
-    def _run_out(self, app: Application, gang: StockGang) -> None:
+    def _run_out(self, app: Application, gang: ClientGang) -> None:
         gang.overdue = True
         self._review_later(app)
 
-    def _time_out(self, app: Application, gang: StockGang, unused: list[Ask]) -> None:
+    def _time_out(self, app: Application, gang: ClientGang, unused: list[Ask]) -> None:
         message = f"the placeholders of {app.id} timed out after {gang.timeout:g} s"
         started = any(ask.node and not ask.placeholder for ask in app.asks.values())
         if not started and not all(ask.node for ask in unused):
