@@ -41,7 +41,7 @@ class LimitList:
         return tuple(self._read_entry(entry.expect(_KEYS)) for entry in owner.sections("limits"))
 
     def _read_entry(self, entry: Section) -> Limit:
-        description = entry.text("limit")
+        entry.text("limit")  # a description, which only has to be text
         names = {kind: entry.texts(kind) for kind in NAMES}
         if not any(names.values()) and not entry.mistyped:
             entry.error("limit", "the limit names no user and no group")
@@ -54,7 +54,7 @@ class LimitList:
         self._has_named_group |= any(group != WILDCARD for group in groups)
         if WILDCARD in groups and not self._has_named_group:
             entry.error("groups", "a limit for the group * needs a limit for a named group before it")
-        return Limit(description, users, groups, cap.resources, cap.applications)
+        return Limit(users, groups, cap.resources, cap.applications)
 
     def _read_cap(self, entry: Section) -> Cap:
         amounts = entry.section("maxresources")

@@ -22,7 +22,6 @@ class Acl:
 
 @dataclass(frozen=True)
 class Limit:
-    description: str = ""
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     max_resources: Resources = field(default_factory=dict)

@@ -53,7 +53,7 @@ def test_a_full_document():
     rule_filter = RuleFilter(deny=True, groups=("guests",), user_pattern="^bot-")
     assert loaded.rules == (RuleSpec("tag", True, "namespace", rule_filter, RuleSpec("fixed", value="root.teams")),)
     assert (loaded.root.name, loaded.root.parent) == ("root", True)
-    assert loaded.root.limits == (Limit("each", ("*",), (), {"vcore": 2000}, 3),)
+    assert loaded.root.limits == (Limit(("*",), (), {"vcore": 2000}, 3),)
     assert (batch.name, batch.parent, teams.parent) == ("batch", False, True)
     assert batch.allowance == teams.allowance == Allowance({"vcore": 500}, {"memory": 2**30, "nvidia.com/gpu": 0}, 5)
     assert teams.child_template == Allowance(max_applications=1, properties={"priority.offset": "7"})

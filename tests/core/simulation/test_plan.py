@@ -203,6 +203,12 @@ def test_a_configuration_that_harms_running_work_is_a_no(old, new, harm):
     assert any(harm in change["text"] and change["harmful"] for change in answer["queueChanges"])
 
 
+def test_a_limit_with_another_description_is_no_change():
+    queues = QUEUES.replace("{name: batch}", "{name: batch, limits: [{limit: old, users: [ada], maxapplications: 1}]}")
+    assert not plan(Rig(queues), queues=queues.replace("limit: old", "limit: new")).get("queueChanges")
+    assert plan(Rig(queues), queues=queues.replace("[ada]", "[bob]"))["queueChanges"]
+
+
 def test_work_is_planned_under_the_new_configuration():
     rig, work = cluster(), member("p", "small", cpu=3)
     assert not dry(rig, work)["yes"]
