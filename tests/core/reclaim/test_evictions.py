@@ -89,3 +89,17 @@ def test_a_crowd_of_hopeless_pods_wakes_the_core_only_a_few_times_a_second():
         arena.advance(timers.next_deadline - timers.now + 0.001)
         wakings.append(timers.now)
     assert 1 <= sum(moment > timers.now - 1 for moment in wakings) <= 5
+
+
+def test_a_restart_keeps_what_was_cleared_for_members_that_do_not_exist_yet():
+    arena = one_guest_on_each(3)
+    assert arena.contend(member("m0", "owner", "gang", 3)) == ["g1", "g2", "g3"]
+    arena.terminate("g1", "g2", "g3")
+    arena.finish("g1")
+    arena.restart_core()
+    arena.run(pod("thief", "guest", priority=9))
+    arena.finish("g2")
+    assert arena.node_of("thief") is None
+    arena.finish("g3")
+    assert arena.node_of("m0")
+    assert arena.leftovers() == []

@@ -193,3 +193,13 @@ def test_nobody_is_evicted_for_a_device_whose_claim_is_about_to_be_freed(freed):
         arena.finish()
     arena.advance(60)
     assert (bool(arena.node_of("owner")), arena.evicted) == ((True, []) if freed else (False, ["b2"]))
+
+
+def test_a_large_gang_spares_the_victims_that_turn_out_needless():
+    nodes, size = 96, 191
+    arena = Arena(queue("owner", guaranteed={"vcore": 1000}), GUEST, nodes=[3] * nodes)
+    for n in range(1, nodes + 1):
+        arena.watch(pod(f"cheap{n}", "guest", priority=-1, nodeName=f"n{n}"))
+        arena.watch(pod(f"large{n}", "guest", 2, nodeName=f"n{n}"))
+    victims = arena.contend(*(member(f"m{n}", "owner", "gang", size) for n in range(size)))
+    assert sum(1 if name.startswith("cheap") else 2 for name in victims) == size

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from shim.core.actions.nominations import reserve_nominated_node
 from shim.core.actions.reclaim.policies import Policy
+from shim.core.gangs.fitting import Fitting, Preferred
 from shim.core.partition import Partition
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask
 from shim.core.state.events import AskGone, GangChanged, Preempted, ReservationChanged, Synced, VictimStays
 from shim.core.state.nodes import Node
-from shim.core.state.pod_groups import gang_of
+from shim.core.state.pod_groups import gang_of, pod_group_of
 from shim.core.state.reservations import Holder, Reason, Reservation, holder_of, shared_claims
 from shim.util.text import listed
 from si_proto.si_pb2 import EventRecord
@@ -126,7 +127,7 @@ class Evictions:
         for ask in partition.backlog.class_of:
             if node := partition.nodes.by_name.get(ask.nominated_node):
                 nominated.setdefault(holder_of(ask), {})[ask] = node
-        for nodes in nominated.values():
+        for nodes in map(self._with_members_to_come, nominated.values()):
             reservation = partition.reservations.open(next(iter(nodes)), Reason.PREEMPTION, partition.timers.now)
             shared = shared_claims(nodes)
             for ask, node in nodes.items():
@@ -134,6 +135,20 @@ class Evictions:
             self.nominate(
                 reservation, nodes, [ask for node in nodes.values() for ask in partition.terminating.on(node)]
             )
+
+    def _with_members_to_come(self, nodes: dict[Ask, Node]) -> dict[Ask, Node]:
+        """They have no pod to carry a nomination, so the gang is placed again as if the victims had gone."""
+        partition, group = self._partition, pod_group_of(next(iter(nodes)))
+        if nodes.keys() >= set(members := group.unplaced()):
+            return nodes
+        preferred: Preferred = {}
+        for ask, node in nodes.items():
+            preferred.setdefault(ask.task_group, []).append(node)
+        with partition.transaction.checkpoint():
+            for ask in [ask for node in partition.terminating.versions for ask in partition.terminating.on(node)]:
+                partition.transaction.evict(ask)
+            misfit = Fitting(partition).fit(group.app, members, preferred)
+            return nodes if misfit else {ask: ask.node for ask in members if ask.node}
 
     def _set_deadline(self, reservation: Reservation) -> None:
         seconds = EXIT_SECONDS if reservation.awaited else CLEAN_UP_SECONDS

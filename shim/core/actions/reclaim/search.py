@@ -1,6 +1,6 @@
 """The search for victims for a pod group: member by member, each with a placeholder, and all or none."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Hashable, Iterator
 from functools import cache, partial
 from itertools import takewhile
@@ -12,6 +12,7 @@ from shim.core.actions.reclaim.policies import Policy
 from shim.core.actions.reclaim.victims import Bundle, Resort, pods_of
 from shim.core.gangs.fitting import by_level
 from shim.core.partition import Partition
+from shim.core.plugins.amounts import held
 from shim.core.plugins.framework import Confinement
 from shim.core.plugins.topology import Level
 from shim.core.state.asks import Ask, Grants
@@ -29,8 +30,6 @@ NODES_PER_STEP = 16
 MAX_MEMBERS_WEIGHED = 128
 # Nodes whose latest pods started within so long of each other count as equally young.
 AGE_STEP_SECONDS = 600
-# Each check for a needless victim places all the members again, so it is skipped for the largest gangs.
-MAX_RECHECKED_PLACEMENTS = 16_384
 
 
 class Memo:
@@ -253,14 +252,30 @@ class Search:
 
     def _drop_needless(self) -> Iterator[None]:
         """A victim chosen for one member may be needless after those chosen for later members or for quota."""
-        if len(self._bundles) < 2 or len(self._bundles) * len(self._placed) > MAX_RECHECKED_PLACEMENTS:
+        if len(self._bundles) < 2:
             return
+        bundles_with = Counter(ask for bundle in self._bundles for ask in bundle)
         for index in reversed(range(len(self._bundles))):
-            yield
             before = self._bundles
+            if self._overcommits([ask for ask in before[index] if bundles_with[ask] == 1]):
+                continue
+            yield
             self._choose_instead(before[:index] + before[index + 1 :])
-            if not self._all_fit():
+            if self._all_fit():
+                bundles_with.subtract(before[index])
+            else:
                 self._choose_instead(before)
+
+    def _overcommits(self, staying: list[Ask]) -> bool:
+        """Whether amounts alone show that a member needs these victims to go. It saves placing all members again."""
+        amounts = self._partition.amounts
+        for node in filter(None, dict.fromkeys(ask.node for ask in staying)):
+            going = [ask for ask in self.policy.going(node) if ask not in staying]
+            own = [ask for ask in node.asks.values() if ask.reservation is self.reservation]
+            wanted = {name for ask in own for name in amounts.needs(ask).on(node)}
+            if any(amounts.free(node, name) + sum(held(ask, name) for ask in going) < 0 for name in wanted):
+                return True
+        return False
 
     def _grant_again(self) -> None:
         """A placeholder may have been given the device of a pod that now stays."""
