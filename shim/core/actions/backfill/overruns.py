@@ -13,6 +13,9 @@ from shim.core.state.events import AskGone, Scheduled
 from shim.core.state.queues import Side
 from shim.core.state.reservations import Reason
 
+# A disruption budget may refuse the eviction, and allow it later.
+RETRY_SECONDS = 60.0
+
 
 class Overruns(Action):
     def __init__(self, partition: Partition) -> None:
@@ -24,8 +27,10 @@ class Overruns(Action):
         partition = self.partition
         for ask in event.asks if partition.reservations.lendable and not partition.transaction.dry else ():
             if ask.time_limit and (lenders := self._lenders(ask)):
-                evict = partial(self._evict, ask.key, lenders)
-                partition.timers.set(("overrun", ask.key), ask.time_limit + GRACE_SECONDS, evict)
+                self._evict_after(ask.time_limit + GRACE_SECONDS, ask.key, lenders)
+
+    def _evict_after(self, seconds: float, key: str, lenders: set[int]) -> None:
+        self.partition.timers.set(("overrun", key), seconds, partial(self._evict, key, lenders))
 
     def _lenders(self, ask: Ask) -> set[int]:
         """The serials of the reservations on its node or its quotas, other than those that it may delay."""
@@ -42,6 +47,7 @@ class Overruns(Action):
         ask = partition.asks.get(key)
         if ask is None or lenders.isdisjoint(self._lenders(ask)):
             return
+        self._evict_after(RETRY_SECONDS, key, lenders)
         victims = Selection(partition, Terms(_protectors, Demand({})), Resort.WHOLE_GANG).take(ask)
         if not isinstance(victims, str):
             message = f"preempted because pod {ask!r} is past its time limit, on capacity reserved for an earlier job"
