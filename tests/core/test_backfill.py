@@ -9,7 +9,7 @@ from shim.core.actions.backfill.action import RETRY_SECONDS, WAIT_SECONDS
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node
 from tests.support.gangs import Gang, group
-from tests.support.preemption import GPUS, Arena, document, member, pod, queue
+from tests.support.preemption import GPUS, Arena, budget, document, member, pod, queue
 
 HOUR = 3600
 LARGE = [[pod("m0", "a", 2)], [member(f"m{n}", "a", "gang", 2) for n in range(2)]]
@@ -119,6 +119,20 @@ def test_a_borrower_that_outlasts_its_stated_limit_is_evicted():
     assert arena.node_of("m0") == "n1"
 
 
+@pytest.mark.parametrize("refuser", ["the core", "the server"])
+def test_an_overrun_that_a_budget_protects_is_evicted_once_it_allows(refuser):
+    arena = half_full(2 * HOUR)
+    pass_over(arena, *LARGE[0])
+    arena.run(stating("borrower", "1h"), budget("b", int(refuser == "the server"), applicationId="borrower"))
+    arena.advance(HOUR + GRACE_SECONDS)
+    if refuser == "the server":
+        arena.refuse(arena.evicted.pop())
+    arena.apply(budget("b", 1, applicationId="borrower"))
+    assert arena.evicted == []
+    arena.advance(RETRY_SECONDS)
+    assert arena.evicted == ["borrower"]
+
+
 @pytest.mark.parametrize("case", ["started first", "outranks", "nobody waits"])
 def test_a_pod_that_delays_no_lender_may_outlast_its_stated_limit(case):
     arena = half_full(2 * HOUR)
@@ -220,6 +234,16 @@ def test_an_older_application_with_endless_pods_starves_no_large_job():
         arena.run(pod(f"s{number}", "a", app="stream"))
         arena.finish(f"s{number - 2}")
     assert arena.node_of("large") == "n1"
+
+
+@pytest.mark.parametrize(("holds", "is_reserved"), [("100m", True), (2, False)])
+def test_in_a_fair_queue_new_applications_pass_only_one_that_holds_more_than_they_get(holds, is_reserved):
+    arena = Arena(queue("a", application_sort_policy="fair"), nodes=[2, 2])
+    arena.run(pod("driver", "a", holds, app="spark", nodeName="n2"), pod("s0", "a", nodeName="n1"))
+    arena.run(pod("executor", "a", 2, app="spark"))
+    arena.advance(WAIT_SECONDS)
+    arena.run(pod("s1", "a"))
+    assert reserved(arena) == ["n1"] * is_reserved
 
 
 def test_small_pods_of_a_queue_that_uses_more_do_not_starve_another_queues_job():

@@ -56,6 +56,9 @@ class _AppLine:
     rank: Rank = ()
     user: _UserLine | None = None
 
+    def among_users(self, rank: Rank) -> Rank:
+        return with_user(self.queue, self.user.rank, rank) if self.user else rank
+
 
 _Entry = EquivalenceClass | _AppLine | _UserLine | Queue
 
@@ -214,8 +217,11 @@ class Backlog:
         return self.app_rank(app) + eclass.asks[app].first_rank()
 
     def app_rank(self, app: Application) -> Rank:
-        line = self._apps[app]
-        return with_user(line.queue, line.user.rank, line.rank) if line.user else line.rank
+        return self._apps[app].among_users(self._apps[app].rank)
+
+    def app_rank_now(self, app: Application, priority: int) -> Rank:
+        """By what it holds now, and not at the last `settle`."""
+        return self._apps[app].among_users(app_rank(app, priority, self._cluster))
 
     def queue_rank(self, queue: Queue) -> Rank:
         line = self._queues.get(queue)

@@ -24,6 +24,7 @@ class Start(NamedTuple):
     priority: int
     size: Resources
     rank: Rank  # in its leaf
+    rank_after: Rank  # of its application, once it held what was placed
     queue_ranks: tuple[Rank, ...]  # of each queue of its lineage among its siblings
 
 

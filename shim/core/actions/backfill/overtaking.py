@@ -25,7 +25,8 @@ def record_start(partition: Partition, asks: list[Ask]) -> None:
     if (before := leaf.starts.pop(key, None)) and not leaf.properties.fair:
         rank, youngest = max(rank, before.rank), max(youngest, before.youngest)
     queue_ranks = tuple([backlog.queue_rank(queue) for queue in leaf.lineage])
-    leaf.starts[key] = Start(partition.arrivals, youngest, ask.priority, size, rank, queue_ranks)
+    rank_after = backlog.app_rank_now(ask.app, ask.priority)
+    leaf.starts[key] = Start(partition.arrivals, youngest, ask.priority, size, rank, rank_after, queue_ranks)
     served[leaf] = served.pop(leaf, None)
     if len(leaf.starts) > SIZES_KEPT:
         del leaf.starts[next(iter(leaf.starts))]
@@ -37,16 +38,17 @@ def passed_over(partition: Partition, eclass: EquivalenceClass) -> bool:
     """Whether work that ranks after the first of the class has been placed since that arrived.
 
     In a fifo queue a younger and smaller pod counts as that even if its application is older. Otherwise an application
-    that always has pods to come would keep a large job waiting for ever.
+    that always has pods to come would keep a large job waiting for ever. In a fair queue every new application ranks
+    first, so such a pod counts if it takes its application's share above that of the waiting one.
     """
     backlog, ask, leaf = partition.backlog, eclass.head()[1], eclass.queue
     rank, since = backlog.rank(eclass), [start for start in leaf.starts.values() if start.arrivals >= ask.arrival]
     if any(start.rank > rank for start in since):
         return True
-    younger = [start.size for start in since if start.youngest > ask.arrival and start.priority <= ask.priority]
-    if younger and not leaf.properties.fair:
+    younger = [start for start in since if start.youngest > ask.arrival and start.priority <= ask.priority]
+    if sizes := [start.size for start in younger if not leaf.properties.fair or start.rank_after > rank]:
         demand = partition.amounts.least_demand(pod_group_of(ask).unplaced())
-        if any(size.get(name, 0) < amount for size in younger for name, amount in demand.items()):
+        if any(size.get(name, 0) < amount for size in sizes for name, amount in demand.items()):
             return True
     for other in partition.queues.served:
         start, ours, theirs = next(reversed(other.starts.values())), side_of(leaf, other), side_of(other, leaf)
