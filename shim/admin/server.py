@@ -96,7 +96,7 @@ def application(scheduler: Scheduler) -> web.Application:
         config.routes(),
         history.routes(),
         events.routes(),
-        dumps.routes(queries, config, history, events),
+        dumps.routes(queries, cache, config, history, events),
     ):
         app[ROUTES] += routes
     app.add_routes(app[ROUTES])

@@ -48,6 +48,8 @@ async def test_each_route_reaches_its_view(http):
     assert (await get(http, "/ws/v1/history/apps"))[0]["totalApplications"] == "2"
     dump = await get(http, "/ws/v1/fullstatedump")
     assert (len(dump["applications"]), len(dump["nodes"][0]["nodesInfo"])) == (3, 2)
+    cached = dump["rmDiagnostics"]["cache"]
+    assert (cached["nodes"]["spare"]["state"], cached["pods"]["default/train-0"]["nodeName"]) == ("Draining", "gpu-1")
 
 
 async def test_errors_have_yunikorns_statuses_and_texts(http):
@@ -108,7 +110,10 @@ async def test_validation_answers_200_either_way(http):
             assert response.status == 200
             return await response.json()
 
-    assert (await validate(QUEUES.encode()))["allowed"]
+    plain = await validate(QUEUES.encode())
+    assert (plain["allowed"], plain["checksumMatch"]) == (True, False)
+    for stated, matches in ((plain["checksum"], True), ("0A" * 32, False)):
+        assert (await validate(f"{QUEUES}checksum: {stated}".encode()))["checksumMatch"] is matches
     assert (await validate(b" " * (MAX_SIZE // 2)))["allowed"]
     for body, reason in ((b"partitons: []", "partitons"), (b"\xff", "UTF"), (b" " * (MAX_SIZE + 1), "3 MiB")):
         verdict = await validate(body)

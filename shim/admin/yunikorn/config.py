@@ -84,12 +84,13 @@ def _as_yaml(document: object) -> str:
 
 def _validation(body: bytes) -> dict[str, object]:
     try:
-        report = check(yamltext.decode(body))
+        report = check(text := yamltext.decode(body))
     except ValueError as error:
         return _refused(str(error))
     if report.errors:
         return _refused("; ".join(map(str, report.errors)))
-    return {"allowed": True, "checksum": report.checksum}
+    states_it = f"checksum: {report.checksum}" in text
+    return {"allowed": True, "checksum": report.checksum, "checksumMatch": states_it}
 
 
 def _refused(reason: str) -> dict[str, object]:

@@ -14,12 +14,13 @@ from shim.admin.replies import Parts, array, reply, streamed_reply
 from shim.admin.yunikorn.config import Config
 from shim.admin.yunikorn.events import Events
 from shim.admin.yunikorn.history import History
+from shim.cache.cache import Cache
 from shim.util import logs
 
 
-def routes(queries: Queries, config: Config, history: History, events: Events) -> list[web.RouteDef]:
+def routes(queries: Queries, cache: Cache, config: Config, history: History, events: Events) -> list[web.RouteDef]:
     async def state(request: web.Request) -> web.StreamResponse:
-        return await streamed_reply(request, _state(queries, config, history, events))
+        return await streamed_reply(request, _state(queries, cache, config, history, events))
 
     return [
         web.get("/debug/fullstatedump", state),
@@ -44,7 +45,7 @@ def _awaits(coroutine: object) -> Iterator[str]:
         coroutine = coroutine.cr_await
 
 
-async def _state(queries: Queries, config: Config, history: History, events: Events) -> Parts:
+async def _state(queries: Queries, cache: Cache, config: Config, history: History, events: Events) -> Parts:
     (cluster,) = await queries.all("yunikorn.clusters", dict[str, object])
     partition = cluster["partition"]
     small = {
@@ -56,6 +57,7 @@ async def _state(queries: Queries, config: Config, history: History, events: Eve
         "config": await config.with_go_names(),
         "logLevel": logs.level().replace("warning", "warn"),
         "eventStreams": events.streams,
+        "rmDiagnostics": {"cache": _cached(cache)},
         "appHistory": history.apps(),
         "containerHistory": history.containers(),
     }
@@ -68,6 +70,17 @@ async def _state(queries: Queries, config: Config, history: History, events: Eve
         async with aclosing(section):
             async for part in section:
                 yield part
+
+
+def _cached(cache: Cache) -> dict[str, object]:
+    """What the shim believes, to be compared with the core's nodes and allocations."""
+    return {
+        "nodes": {name: {"state": node.state} for name, node in cache.nodes.by_name.items()},
+        "pods": {
+            key: {"uid": task.uid, "nodeName": task.node, "state": task.state}
+            for key, task in cache.tasks.by_key.items()
+        },
+    }
 
 
 async def _applications(queries: Queries) -> Batches:

@@ -25,7 +25,8 @@ class ClientGangs:
     def _placed(self, event: Scheduled) -> None:
         app = event.group.app
         if app.client_gang:
-            app.client_gang.replacements.pop(event.asks[0].key, None)
+            if app.client_gang.replacements.pop(event.asks[0].key, None):
+                event.asks[0].replaced_placeholder = True
             self._review_later(app)
 
     def _gone(self, event: AskGone) -> None:

@@ -213,6 +213,7 @@ class GangController:
             self._transitions.notify(gang, f"{gang} has capacity for all of its members")
         elif event.replaced and (leaf := leaf_of(event.asks[0])):
             leaf.counts["replaced"] += 1
+            event.asks[0].replaced_placeholder = True
             for placeholder in event.replaced:
                 self._placeholders.remove(placeholder)
 

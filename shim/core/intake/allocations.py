@@ -59,6 +59,7 @@ class AllocationIntake:
                 node, grants = before.node, before.grants  # si.v1's way to resize
             ask.placed_at = before.placed_at if node is was_on else ask.placed_at
             ask.preempted = before.preempted and node is not None
+            ask.replaced_placeholder = before.replaced_placeholder and node is was_on
             partition.remove_ask(before)
         if node and node is not was_on and not 0 < ask.placed_at < partition.timers.now:
             ask.placed_at = partition.timers.now

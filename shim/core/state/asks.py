@@ -70,6 +70,7 @@ class Ask:
     reported_at: float = 0.0
     urgent: bool = False  # it repairs a running gang, so it goes before other work
     preempted: bool = False
+    replaced_placeholder: bool = False
 
     @property
     def stays(self) -> bool:

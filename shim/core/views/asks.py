@@ -32,6 +32,7 @@ def allocation_record(partition: Partition, ask: Ask) -> Record:
         nodeId=ask.node and ask.node.name,
         allocationTime=nanoseconds(ask.placed_at),
         allocationDelay=nanoseconds(max(0.0, ask.placed_at - ask.created)),
+        placeholderUsed=ask.replaced_placeholder,
         preempted=ask.preempted,
     )
 

@@ -63,6 +63,7 @@ def test_a_pod_takes_its_placeholders_node_once_the_release_is_confirmed():
     nodes = client.reserve()
     assert client.ask(ask("real"), ask("rival", app="other", priority=9)) == ({}, {"p0": PLACEHOLDER_REPLACED})
     assert client.confirm(PLACEHOLDER_REPLACED, "p0") == ({"real": nodes["p0"]}, {})
+    assert client.core.partition.asks["real"].replaced_placeholder
     assert client.send(wait=10) == ({}, {"p1": TIMEOUT, "p2": TIMEOUT})
     assert client.confirm(TIMEOUT, "p1") == ({"rival": nodes["p1"]}, {})
     assert client.states == ["Accepted", "Running"]

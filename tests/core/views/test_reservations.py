@@ -25,6 +25,8 @@ def test_a_gang_shows_its_placeholders_but_counts_only_pods():
     (data,) = app["placeholderData"]
     assert (data["taskGroupName"], data["count"], data["replaced"]) == ("workers", 3, 1)
     assert sorted("placeholder" in each for each in app["allocations"]) == [False, False, True]
+    replacing = [each["allocationKey"] for each in app["allocations"] if each.get("placeholderUsed")]
+    assert replacing == [rig.get("Pod", "second")["metadata"]["uid"]]
     (summary,) = view(rig, "apps")
     assert (summary["placedPods"], summary["used"]["vcore"], summary["reserved"]["vcore"]) == (2, 2000, 1000)
     assert healthy(rig)
