@@ -3,15 +3,19 @@
 import gzip
 import json
 from pathlib import Path
+from typing import get_args
 
+import msgspec
 import pytest
 from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 from shim.cache import inputs
+from shim.cache.cache import KINDS
 from shim.cli.main import app
 from shim.core.views.registry import query
 from shim.journal import records
+from shim.model import budgets, volumes
 from shim.model.times import rfc3339_millis
 from shim.sandbox import manifests
 from shim.util.errors import UserError
@@ -21,7 +25,8 @@ from tests.support.journals import QUEUES, Tape, churn, records_in, replayed, se
 from tests.support.preemption import Arena
 from tests.support.rig import START, Rig
 
-FORMAT_1 = Path(__file__).parent / "fixtures"
+# The first release recorded each of these journals, and then replayed it to give its expected.json.gz.
+FORMAT_1 = Path(__file__).parent / "format1"
 
 
 @pytest.fixture(autouse=True)
@@ -177,32 +182,42 @@ def test_a_question_that_cannot_be_answered_is_refused(night, arguments, message
 
 
 @pytest.mark.parametrize("rerun", [True, False], ids=["as far as it agrees", "differing at once"])
-def test_a_journal_of_format_1_has_the_history_that_its_own_release_gave(monkeypatch, rerun):
-    """The first release recorded it, and then replayed it to give history.json.gz."""
+@pytest.mark.parametrize("name", ["busy", "remote-core", "large-objects"])
+def test_a_journal_of_format_1_has_the_history_that_its_own_release_gave(monkeypatch, name, rerun):
     if not rerun:
         monkeypatch.setattr("shim.journal.rerun.Rerun._moved", lambda *_: None)
-    expected = json.loads(gzip.decompress((FORMAT_1 / "history.json.gz").read_bytes()))
+    expected = json.loads(gzip.decompress((FORMAT_1 / name / "expected.json.gz").read_bytes()))
 
-    replay = replayed(FORMAT_1)
+    replay = replayed(FORMAT_1 / name)
 
-    totals = {"to": "2027-01-15T08:24:12.000Z", "steps": 1801, "transitions": 528, "decisions": 47, "divergence": None}
-    assert replay.report().items() >= totals.items()
-    for subject, steps in expected.items():
-        machine, name = subject.split("/", 1)
+    assert replay.report() | {"notes": []} == expected["report"] | {"notes": []}
+    for subject, steps in expected["history"].items():
+        machine, key = subject.split("/", 1)
         found = [
             step.as_json()
-            for step in replay.history.of({"task": "pod", "application": "app"}.get(machine, machine), name)
+            for step in replay.history.of({"task": "pod", "application": "app"}.get(machine, machine), key)
         ]
         assert [step | {"cause": ""} for step in found] == [step | {"cause": ""} for step in steps]
         placements = [(a, b) for a, b in zip(found, steps, strict=True) if a["to"] in ("Allocated", "Bound")]
         assert all(ours == theirs for ours, theirs in placements)
 
 
+def test_the_journals_of_format_1_have_every_kind_of_record_that_it_had():
+    found = [record for folder in FORMAT_1.iterdir() for record in records_in(folder, records.Record)]
+    seen = [record for record in found if isinstance(record, records.Seen)]
+
+    assert set(records.RECORDS) - set(map(type, found)) == {inputs.UsageRestored, inputs.OwnersMissing}
+    assert {each.source for each in seen} == set(get_args(inputs.Source))
+    assert {each.kind for each in seen} >= {*budgets.KINDS, *volumes.KINDS, "DeviceTaintRule", "PriorityClass"}
+    for each in seen:
+        assert each.object == records.GONE or msgspec.json.decode(each.object, type=KINDS[each.kind]).metadata.name
+
+
 def test_a_journal_of_format_1_answers_where_this_release_decides_differently():
     stop = ("--until", "2027-01-15T08:18:00", "-o", "json")
 
-    blue = run(FORMAT_1, *stop, "--history", "pod/other/blue")
-    huge = json.loads(run(FORMAT_1, *stop, "--explain", "pod/huge").stdout)
+    blue = run(FORMAT_1 / "busy", *stop, "--history", "pod/other/blue")
+    huge = json.loads(run(FORMAT_1 / "busy", *stop, "--explain", "pod/huge").stdout)
 
     assert blue.exit_code == 0
     assert "bound to n3" in [step["cause"] for step in json.loads(blue.stdout)["history"]]
