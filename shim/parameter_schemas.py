@@ -6,7 +6,7 @@ from typing import Any
 from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.model import yamltext
 from shim.util.errors import UserError
-from shim.util.files import read_up_to
+from shim.util.files import read_bounded
 from shim.util.text import printable, shorten
 
 FORMAT_VERSION = 1
@@ -17,7 +17,8 @@ MAX_FILE_BYTES = 2**20
 def read_parameter_schemas(path: Path) -> list[dict[str, object]]:
     """The entries of all the file's documents, checked, as `ParameterSchemas` takes them."""
     try:
-        documents = [document for document in yamltext.load_all(_read(path)) if document is not None]
+        text = yamltext.decode(read_bounded(path, MAX_FILE_BYTES))
+        documents = [document for document in yamltext.load_all(text) if document is not None]
         if not documents:
             raise ValueError(f"the file is empty; it needs 'version: {FORMAT_VERSION}' and a list of 'schemas'")
         entries = [entry for document in documents for entry in _entries(document)]
@@ -25,13 +26,6 @@ def read_parameter_schemas(path: Path) -> list[dict[str, object]]:
     except ValueError as error:
         raise UserError(printable(f"{path}: {error}")) from None
     return entries
-
-
-def _read(path: Path) -> str:
-    data = read_up_to(path, MAX_FILE_BYTES)
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    return yamltext.decode(data)
 
 
 def _entries(document: object) -> list[Any]:

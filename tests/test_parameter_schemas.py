@@ -54,7 +54,6 @@ def test_json_documents_add_up(tmp_path):
         ("version: 1\nschemas: [{driver: a.io}]", "entry 1 (a.io): apiVersion must be given"),
         ("version: 1\nschemas: [", "line 3: not valid YAML"),
         pytest.param("[" * 200, "line 1: nesting is deeper than the limit", id="deep"),
-        pytest.param("#" * 2**21, "the file is larger than the limit of 1 MiB", id="large"),
     ],
 )
 def test_a_mistake_is_named_with_its_file(tmp_path, text, message):
@@ -65,3 +64,8 @@ def test_a_mistake_is_named_with_its_file(tmp_path, text, message):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(UserError, match=r"cannot read .*absent\.yaml: No such file"):
         read_parameter_schemas(tmp_path / "absent.yaml")
+
+
+def test_a_file_that_is_too_large_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"schemas\.yaml is larger than the limit of 1 MiB"):
+        read(tmp_path, b"#" * 2**21)

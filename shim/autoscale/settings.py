@@ -15,7 +15,7 @@ from shim.model.quantity import nanos
 from shim.model.selectors import Taint
 from shim.model.yamltext import Map, Node, Scalar, Seq, YamlError
 from shim.util.errors import UserError
-from shim.util.files import read_up_to
+from shim.util.files import read_bounded
 from shim.util.text import printable, shorten
 
 FORMAT_VERSION = 1
@@ -100,14 +100,12 @@ class _Document(Slim, frozen=True):
 def read_group_settings(path: Path) -> dict[str, GroupSettings]:
     """By group id. Raises UserError."""
     try:
-        return _settings(read_up_to(path, MAX_FILE_BYTES))
+        return _settings(read_bounded(path, MAX_FILE_BYTES))
     except ValueError as error:
         raise UserError(printable(f"{path}: {shorten(str(error), 300)}")) from None
 
 
 def _settings(data: bytes) -> dict[str, GroupSettings]:
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     documents = [document for document in yamltext.parse(yamltext.decode(data)) if not yamltext.is_null(document)]
     if not documents:
         raise ValueError(f"the file is empty; it needs 'version: {FORMAT_VERSION}' and 'groups'")

@@ -281,8 +281,7 @@ def _is_waiting(pod: Pod) -> bool:
 
 
 def _is_node_local(grant: DeviceGrant) -> bool:
-    allocations = [claim.allocation for claim in grant.claims] + ([grant.extended.allocation] if grant.extended else [])
     return all(
         each.node_selector and any(term.match_fields for term in each.node_selector.node_selector_terms)
-        for each in allocations
+        for each in grant.allocations
     )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from shim.cli.output import styled
 from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
-from shim.util.text import printable
+from shim.util.text import decimal, printable
 
 Item = Mapping[str, Any]
 
@@ -59,7 +59,7 @@ def is_bytes(name: str) -> bool:
 def amount(name: str, value: int) -> str:
     """Bytes are rounded to a tenth of their unit."""
     if name == VCORE:
-        return f"{value / 1000:.3f}".rstrip("0").rstrip(".")
+        return decimal(value / 1000, 3)
     if value < 1024 or not is_bytes(name):
         return spell_amount(name, value)
     power = min((value.bit_length() - 1) // 10, len(_BYTE_UNITS))

@@ -1,9 +1,6 @@
 """The two ConfigMaps that configure the scheduler, merged into a queue configuration and typed settings."""
 
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,6 +10,7 @@ from shim.config.literals import INT32, parse_boolean, parse_delay, parse_intege
 from shim.config.load import MAX_SIZE, is_blank
 from shim.config.problems import quote, suggestion
 from shim.model import yamltext
+from shim.util.files import gunzip
 
 DEFAULTS_NAME = "yunikorn-defaults"
 CONFIGS_NAME = "yunikorn-configs"
@@ -217,17 +215,7 @@ def _entries(config_map: ConfigMap | None) -> dict[str, str | _Binary]:
 def _text(entry: str | _Binary, limit: int) -> str:
     if isinstance(entry, str):
         return entry
-    content = _gunzip(entry.content, limit + 1) if entry.compressed else entry.content
+    content = gunzip(entry.content, limit) if entry.compressed else entry.content
     if len(content) > limit:
         raise ValueError(f"its content is larger than the limit of {limit:,} bytes")
     return yamltext.decode(content)
-
-
-def _gunzip(content: bytes, most: int) -> bytes:
-    if not content:
-        raise ValueError("it is empty, not gzip data")
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
-            return stream.read(most)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"it is not sound gzip data ({error})") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge, plain_key
-from shim.config.load import MAX_VALUES, check, is_blank
+from shim.config.load import MAX_VALUES, Report, check, is_blank
 from shim.config.problems import Findings, Problem, Severity, quote
 from shim.config.section import Section
 from shim.model import yamltext
@@ -17,14 +17,6 @@ from shim.util.text import shorten
 
 MAX_FILE_SIZE = 16 * 2**20
 HELM_KEY = "yunikornDefaults"
-
-
-@dataclass(frozen=True)
-class FileReport:
-    errors: tuple[Problem, ...]
-    warnings: tuple[Problem, ...]
-    loadable: bool
-    checksum: str | None  # of the queue configuration, if there is exactly one
 
 
 @dataclass
@@ -39,29 +31,23 @@ class _Source:
     values: dict[str, Scalar] = field(default_factory=dict)  # by the key that the scheduler sees
 
 
-def check_file(content: bytes) -> FileReport:
+def check_file(content: bytes) -> Report:
     """Every line number in the result is a line of the file."""
-    findings = Findings()
-    checksums = []
+    report = Report()
     try:
         text = _decode(content)
-        sources = _find_sources(text, findings)
+        sources = _find_sources(text, report)
     except YamlError as error:
-        findings.add(Severity.ERROR, Problem(error.line, "", error.reason))
+        report.error(error.line, error.reason)
+        return report
+    if sources is None:
+        report = check(text)
+        if is_blank(text):
+            report.add(Severity.UNLOADABLE, Problem(None, "", "it defines no queues"))
     else:
-        if sources is None:
-            report = check(text)
-            if is_blank(text):
-                blank = Problem(None, "", "it defines no queues")
-                return FileReport((), (*report.warnings, blank), loadable=False, checksum=report.checksum)
-            return FileReport(report.errors, report.warnings, report.document is not None, report.checksum)
-        checksums = [_check_pair(defaults, configs, findings) for defaults, configs in _pairs(sources)]
-    return FileReport(
-        findings.of(Severity.ERROR),
-        findings.of(Severity.UNLOADABLE, Severity.WARNING),
-        loadable=not findings.of(Severity.ERROR, Severity.UNLOADABLE),
-        checksum=checksums[0] if len(checksums) == 1 else None,
-    )
+        checksums = [_check_pair(defaults, configs, report) for defaults, configs in _pairs(sources)]
+        report.checksum = checksums[0] if len(checksums) == 1 else None
+    return report
 
 
 def read_queue_file(path: Path) -> str:
@@ -135,7 +121,7 @@ def _from_manifests(documents: list[Node], findings: Findings) -> list[_Source]:
         raise YamlError(f"no ConfigMap here is named {CONFIGS_NAME} or {DEFAULTS_NAME}, or has a queues.yaml")
     for source in sources:
         message = f"the scheduler reads only {CONFIGS_NAME} and {DEFAULTS_NAME}, not {quote(source.name)}"
-        findings.add(Severity.WARNING, Problem(source.line, "", message))
+        findings.warn(source.line, message)
     return sources
 
 
@@ -195,28 +181,22 @@ def _check_pair(defaults: _Source | None, configs: _Source, findings: Findings) 
     values = (defaults.values if defaults else {}) | configs.values
     for key, value in values.items():
         if key in settings.faults:
-            findings.add(Severity.WARNING, Problem(value.line, "", f"{shorten(key, 253)} is {settings.faults[key]}"))
+            findings.warn(value.line, f"{shorten(key, 253)} is {settings.faults[key]}")
     key = settings.queue_key
     if settings.unreadable:
-        findings.add(Severity.ERROR, Problem(configs.values.get(key, configs).line, "", settings.unreadable))
+        findings.error(configs.values.get(key, configs).line, settings.unreadable)
         return None
     if key not in values:
-        findings.add(Severity.WARNING, Problem(configs.line, "", f"there is no {key} here, so no queues were checked"))
+        findings.warn(configs.line, f"there is no {key} here, so no queues were checked")
         return None
     if defaults and key in defaults.values and key in configs.values:
         message = f"this {key} was not checked: the one in {configs.name} replaces it"
-        findings.add(Severity.WARNING, Problem(defaults.values[key].line, "", message))
-    return _check_embedded(settings.queue_text, key, values[key], findings)
-
-
-def _check_embedded(text: str, key: str, holder: Scalar, findings: Findings) -> str:
-    report = check(text)
-    for problem in report.errors:
-        findings.add(Severity.ERROR, _in_file(problem, key, holder))
-    obstacles = set(report.obstacles)
-    for problem in report.warnings:
-        findings.add(Severity.UNLOADABLE if problem in obstacles else Severity.WARNING, _in_file(problem, key, holder))
-    return report.checksum
+        findings.warn(defaults.values[key].line, message)
+    embedded = check(settings.queue_text)
+    for severity in Severity:
+        for problem in embedded.of(severity):
+            findings.add(severity, _in_file(problem, key, values[key]))
+    return embedded.checksum
 
 
 def _in_file(problem: Problem, key: str, holder: Scalar) -> Problem:

@@ -2,11 +2,10 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 
 from shim.config.amounts import advice_on_name
-from shim.config.problems import Findings, Problem, Severity, quote, suggestion
+from shim.config.problems import Findings, Problem, quote, suggestion
 from shim.config.rules import read_rules
 from shim.config.section import Section
 from shim.config.spec import DEFAULT_PARTITION, DEFAULT_WEIGHTS, PartitionSpec, QueueConfiguration
@@ -42,13 +41,9 @@ class InvalidConfiguration(ValueError):
         self.problems = problems
 
 
-@dataclass(frozen=True)
-class Report:
-    errors: tuple[Problem, ...]  # empty exactly when YuniKorn's validation passes the document
-    warnings: tuple[Problem, ...]
-    checksum: str
-    document: QueueConfiguration | None
-    obstacles: tuple[Problem, ...]  # the errors and warnings that keep the document from loading
+class Report(Findings):
+    checksum: str | None = None  # of the queue configuration, if there is exactly one
+    document: QueueConfiguration | None = None
 
 
 @lru_cache(maxsize=2)
@@ -60,23 +55,18 @@ def load(text: str) -> QueueConfiguration:
 
 
 def check(text: str) -> Report:
-    findings = Findings()
+    report = Report()
     source = text.encode(errors="surrogatepass")
     if len(source) > MAX_SIZE:
-        findings.add(
-            Severity.ERROR, Problem(None, "", f"the document is larger than the limit of {MAX_SIZE >> 20} MiB")
-        )
+        report.error(None, f"the document is larger than the limit of {MAX_SIZE >> 20} MiB")
         text = ""
-    top = Section(_first_document(text, findings), findings).expect(_TOP_KEYS)
+    top = Section(_first_document(text, report), report).expect(_TOP_KEYS)
     partitions = _read_partitions(top)
     top.text("checksum")
-    top.data["checksum"] = checksum = _checksum(source)
-
-    document = None
-    if not (obstacles := findings.of(Severity.ERROR, Severity.UNLOADABLE)):
-        document = QueueConfiguration(text, checksum, partitions, top.data) if partitions else load(DEFAULT_TEXT)
-    warnings = findings.of(Severity.UNLOADABLE, Severity.WARNING)
-    return Report(findings.of(Severity.ERROR), warnings, checksum, document, obstacles)
+    top.data["checksum"] = report.checksum = checksum = _checksum(source)
+    if not report.obstacles:
+        report.document = QueueConfiguration(text, checksum, partitions, top.data) if partitions else load(DEFAULT_TEXT)
+    return report
 
 
 def is_blank(text: str) -> bool:
@@ -85,7 +75,7 @@ def is_blank(text: str) -> bool:
         return False
     findings = Findings()
     top = Section(_first_document(text, findings), findings)
-    return not (top.expect(_TOP_KEYS).sections("partitions") or findings.of(Severity.ERROR))
+    return not (top.expect(_TOP_KEYS).sections("partitions") or findings.errors)
 
 
 def _checksum(source: bytes) -> str:
@@ -101,20 +91,18 @@ def _first_document(text: str, findings: Findings) -> Map:
     try:
         first = next(documents, None)
     except YamlError as error:
-        findings.add(Severity.ERROR, Problem(error.line, "", error.reason))
+        findings.error(error.line, error.reason)
         return Map(1)
     try:
         ignored = next((node.line for node in documents if not yamltext.is_null(node)), None)
     except YamlError as error:
         ignored = error.line
     if ignored:
-        findings.add(
-            Severity.WARNING, Problem(ignored, "", "only the first YAML document is read; this one is ignored")
-        )
+        findings.warn(ignored, "only the first YAML document is read; this one is ignored")
     if isinstance(first, Map):
         return first
     if first is not None and not yamltext.is_null(first):
-        findings.add(Severity.ERROR, Problem(first.line, "", "the document must be a mapping with the key partitions"))
+        findings.error(first.line, "the document must be a mapping with the key partitions")
     return Map(1)
 
 

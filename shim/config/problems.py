@@ -33,6 +33,26 @@ class Findings:
     def __init__(self) -> None:
         self._problems: dict[Severity, dict[Problem, None]] = {severity: {} for severity in Severity}
 
+    @property
+    def errors(self) -> tuple[Problem, ...]:
+        """Empty exactly when YuniKorn's validation passes the document."""
+        return self.of(Severity.ERROR)
+
+    @property
+    def warnings(self) -> tuple[Problem, ...]:
+        return self.of(Severity.UNLOADABLE, Severity.WARNING)
+
+    @property
+    def obstacles(self) -> tuple[Problem, ...]:
+        """The errors and warnings that keep the document from loading."""
+        return self.of(Severity.ERROR, Severity.UNLOADABLE)
+
+    def error(self, line: int | None, message: str) -> None:
+        self.add(Severity.ERROR, Problem(line, "", message))
+
+    def warn(self, line: int | None, message: str) -> None:
+        self.add(Severity.WARNING, Problem(line, "", message))
+
     def add(self, severity: Severity, problem: Problem) -> None:
         problems = self._problems[severity]
         if len(problems) >= MAX_PROBLEMS:

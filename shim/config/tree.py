@@ -10,7 +10,7 @@ from shim.config.problems import Severity, quote
 from shim.config.properties import why_ignored
 from shim.config.section import Section
 from shim.config.spec import WILDCARD, Acl, Allowance, Limit, QueueSpec
-from shim.model.resources import Resources
+from shim.model.resources import Resources, add_into
 from shim.model.yamltext import Map, Scalar, Seq
 from shim.util.text import shorten
 
@@ -185,8 +185,7 @@ def _check_promises(queue: Section, own: Allowance, effective_max: Resources, ch
     """Check the children's summed guarantees, and return what this queue adds to its parent's sum."""
     total: dict[str, int] = {}
     for child in children:
-        for name, amount in child.promised.items():
-            total[name] = total.get(name, 0) + amount
+        add_into(total, child.promised)
     for kind, bound in (("guarantee", own.guaranteed), ("max", effective_max)):
         for name, summed, ceiling in excesses(total, bound):
             queue.error(

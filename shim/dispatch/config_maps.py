@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from http import HTTPStatus
+from typing import TypeVar
 
 import msgspec
 
@@ -11,6 +12,16 @@ from shim.kube import kinds
 from shim.kube.client import KubeClient
 from shim.kube.informer import Informer
 from shim.kube.objects import ConfigMap
+from shim.util.files import gunzip
+
+
+class Versioned(msgspec.Struct):
+    """The base of a stored document."""
+
+    version: int
+
+
+V = TypeVar("V", bound=Versioned)
 
 
 def config_informers(
@@ -34,3 +45,14 @@ async def write_binary_data(client: KubeClient, namespace: str, name: str, data:
     body = {"metadata": {"name": name}, "binaryData": data}
     if not await persist(lambda: client.patch(kinds.CONFIG_MAP.path(namespace, name), body), HTTPStatus.NOT_FOUND):
         await client.post(kinds.CONFIG_MAP.path(namespace), body)
+
+
+def decode_stored(content: bytes, model: type[V], version: int, limit: int) -> V:
+    """From gzipped JSON of up to `limit` bytes. Raises ValueError."""
+    try:
+        text = gunzip(content, limit)
+        if (found := msgspec.json.decode(text, type=Versioned).version) == version:
+            return msgspec.json.decode(text, type=model)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is damaged: {error}") from None
+    raise ValueError(f"it has version {found}, and this release reads only version {version}")

@@ -149,8 +149,5 @@ def decisions_in(response: Response, cache: Cache) -> Iterator[records.Outcome]:
 
 
 def _devices(encoded: bytes | None) -> tuple[str, ...]:
-    if not encoded:
-        return ()
-    grant = _decode_grant(encoded)
-    allocations = [claim.allocation for claim in grant.claims] + ([grant.extended.allocation] if grant.extended else [])
+    allocations = _decode_grant(encoded).allocations if encoded else []
     return tuple(f"{each.driver}/{each.pool}/{each.device}" for one in allocations for each in one.devices.results)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shim import __version__
 from shim.cache import inputs
 from shim.cache.cache import Cache
-from shim.cache.history import History
+from shim.cache.history import History, NoHistory
 from shim.cache.machines import Transition
 from shim.core.machine import Core
 from shim.journal import format1, records
@@ -73,6 +73,12 @@ class Replay:
             "notes": self.notes,
             "divergence": self.divergence and self.divergence._asdict(),
         }
+
+    def history_of(self, kind: str, name: str) -> list[dict[str, Any]]:
+        try:
+            return [step.as_json() for step in self.history.of(kind, name)]
+        except NoHistory as error:
+            raise UserError(str(error)) from None
 
     def state(self) -> tuple[Cache, Core]:
         """As of the stop. Where no rerun has come that far, they are rebuilt from the objects of that moment."""

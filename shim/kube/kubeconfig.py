@@ -15,7 +15,7 @@ from kubernetes.aio.config import incluster_config as pod
 
 from shim.model import yamltext
 from shim.util.errors import UserError
-from shim.util.files import read_up_to
+from shim.util.files import read_bounded
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
@@ -116,10 +116,7 @@ def current_profile(explicit: str | None, context: str | None = None) -> Profile
 
 
 def read_file(path: Path, what: str) -> bytes:
-    content = read_up_to(path, MAX_FILE_BYTES, what)
-    if len(content) > MAX_FILE_BYTES:
-        raise UserError(f"{what} {path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    return content
+    return read_bounded(path, MAX_FILE_BYTES, what)
 
 
 def _paths(listed: str) -> list[Path]:

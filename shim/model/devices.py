@@ -6,6 +6,7 @@ import msgspec
 
 from shim.model.meta import KubeObject, Slim
 from shim.model.selectors import NodeSelector, Taint, Toleration
+from shim.model.times import rfc3339
 
 CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"
 EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
@@ -232,18 +233,18 @@ class ClaimSpec(Slim, frozen=True):
     devices: DeviceClaim = DeviceClaim()
 
 
-class DeviceResult(Slim, frozen=True, rename={"share_id": "shareID"}):
+class DeviceResult(Slim, frozen=True):
     request: str
     driver: str
     pool: str
     device: str
-    admin_access: bool = msgspec.field(default=False, name="adminAccess")
+    admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
-    binding_conditions: tuple[str, ...] = msgspec.field(default=(), name="bindingConditions")
-    binding_failure_conditions: tuple[str, ...] = msgspec.field(default=(), name="bindingFailureConditions")
-    share_id: str = ""
-    consumed_capacity: dict[str, str] = msgspec.field(default_factory=dict, name="consumedCapacity")
-    skip_node_operations: tuple[str, ...] = msgspec.field(default=(), name="skipNodeOperations")
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    share_id: str = msgspec.field(default="", name="shareID")
+    consumed_capacity: dict[str, str] = {}
+    skip_node_operations: tuple[str, ...] = ()
 
 
 class AllocatedDevices(Slim, frozen=True):
@@ -272,11 +273,11 @@ class DeviceCondition(Slim, frozen=True):
     message: str = ""
 
 
-class DeviceStatus(Slim, frozen=True, rename={"share_id": "shareID"}):
+class DeviceStatus(Slim, frozen=True):
     driver: str = ""
     pool: str = ""
     device: str = ""
-    share_id: str = ""
+    share_id: str = msgspec.field(default="", name="shareID")
     listed: tuple[DeviceCondition, ...] | None = msgspec.field(default=None, name="conditions")  # null when empty
 
     @property
@@ -299,6 +300,16 @@ class ResourceClaim(KubeObject, frozen=True):
         """The UID of the pod whose extended resources the claim was made to serve, if any."""
         owner = self.metadata.controller
         return owner.uid if owner and self.metadata.annotations.get(EXTENDED_CLAIM_ANNOTATION) == "true" else ""
+
+
+def deletion(claim: ResourceClaim | None) -> str:
+    """Why a claim that was deleted is still there. Empty for any other."""
+    if claim is None or claim.metadata.deletion_timestamp is None:
+        return ""
+    users = ", ".join(f"{claim.metadata.namespace}/{user.name}" for user in claim.status.reserved_for[:3])
+    since, finalizers = rfc3339(claim.metadata.deletion_timestamp.timestamp()), ", ".join(claim.metadata.finalizers)
+    text = f"it has been terminating since {since}, with the finalizers {finalizers or '(none)'}"
+    return f"{text}, and is still reserved for {users}" if users else text
 
 
 class TemplateSpec(Slim, frozen=True):
@@ -352,3 +363,7 @@ class DeviceGrant(Slim, frozen=True):
     extended: ExtendedGrant | None = None
     node_uses: tuple[NodeUse, ...] = ()
     overhead: dict[str, int] = {}  # what those add to the pod's size
+
+    @property
+    def allocations(self) -> list[Allocation]:
+        return [each.allocation for each in (*self.claims, self.extended) if each]

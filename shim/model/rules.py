@@ -7,6 +7,7 @@ from shim.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, 
 from shim.model.volumes import PodVolume
 
 IGNORE_UNKNOWN_FIELDS = "ykshim.io/ignore-unknown-fields"
+_AFFINITY_KEYS = {name: f"{name}DuringSchedulingIgnoredDuringExecution" for name in ("required", "preferred")}
 
 
 class PreferredNodeTerm(Slim, frozen=True):
@@ -14,14 +15,7 @@ class PreferredNodeTerm(Slim, frozen=True):
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
-class NodeAffinity(
-    Slim,
-    frozen=True,
-    rename={
-        "required": "requiredDuringSchedulingIgnoredDuringExecution",
-        "preferred": "preferredDuringSchedulingIgnoredDuringExecution",
-    },
-):
+class NodeAffinity(Slim, frozen=True, rename=_AFFINITY_KEYS):
     required: NodeSelector | None = None
     preferred: tuple[PreferredNodeTerm, ...] = ()
 
@@ -40,14 +34,7 @@ class PreferredPodTerm(Slim, frozen=True):
     pod_affinity_term: PodTerm = PodTerm()
 
 
-class PodAffinity(
-    Slim,
-    frozen=True,
-    rename={
-        "required": "requiredDuringSchedulingIgnoredDuringExecution",
-        "preferred": "preferredDuringSchedulingIgnoredDuringExecution",
-    },
-):
+class PodAffinity(Slim, frozen=True, rename=_AFFINITY_KEYS):
     required: tuple[PodTerm, ...] = ()
     preferred: tuple[PreferredPodTerm, ...] = ()
 

@@ -39,7 +39,6 @@ _TAG_TYPES: dict[str, tuple[type, ...]] = {
     _TAG + "float": (float, int),
     _TAG + "merge": (str,),
 }
-_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _USUAL_MISTAKES = (
     (re.compile(r"^ *\t"), "is indented with a tab, where YAML takes only spaces"),
@@ -131,7 +130,7 @@ def parse(text: str, max_values: int = MAX_VALUES) -> Iterator[Node]:
     _check_size(len(text))
     source = text.encode(errors="surrogatepass")
     try:
-        yield from _Composer(yaml.parse(source, _PARSER), max_values).documents()
+        yield from _Composer(yaml.parse(source, yaml.CSafeLoader), max_values).documents()
     except yaml.MarkedYAMLError as error:
         raise _explain(error, text) from None
     except yaml.reader.ReaderError as error:

@@ -1,15 +1,13 @@
 """The last good configuration, kept in a ConfigMap so that a restart under an invalid one can go on with it."""
 
 import gzip
-import io
-import zlib
 
 import msgspec
 import structlog
 
 from shim.config.configmaps import Settings, last_good_name, merge
 from shim.config.load import MAX_SIZE, load
-from shim.dispatch.config_maps import read_binary_data, write_binary_data
+from shim.dispatch.config_maps import Versioned, decode_stored, read_binary_data, write_binary_data
 from shim.dispatch.retries import retrying
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
@@ -22,8 +20,7 @@ VERSION = 1
 MAX_STORED_SIZE = 8 * MAX_SIZE
 
 
-class _Stored(msgspec.Struct):
-    version: int
+class _Stored(Versioned):
     data: dict[str, str] = {}  # the two ConfigMaps, merged
 
 
@@ -37,7 +34,7 @@ class LastGood:
         try:
             data: dict[str, bytes] | None = await retrying()(read_binary_data, self._client, self.namespace, self._name)
             return None if data is None else _decode(data.get(KEY, b""))
-        except (KubeError, ValueError, msgspec.DecodeError, OSError, EOFError, RecursionError, zlib.error) as error:
+        except (KubeError, ValueError, RecursionError) as error:
             log.warning("cannot read the last good configuration", configmap=self._name, cause=str(error))
             return None
 
@@ -51,10 +48,7 @@ class LastGood:
 
 
 def _decode(content: bytes) -> Settings:
-    with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
-        stored = msgspec.json.decode(stream.read(MAX_STORED_SIZE), type=_Stored)
-    if stored.version != VERSION:
-        raise ValueError(f"it has version {stored.version}, and this release reads only version {VERSION}")
+    stored = decode_stored(content, _Stored, VERSION, MAX_STORED_SIZE)
     settings = merge(None, ConfigMap(data=stored.data))
     if settings.unreadable:
         raise ValueError(settings.unreadable)

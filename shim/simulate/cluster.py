@@ -16,7 +16,7 @@ from shim.core.machine import Core
 from shim.kube.objects import Pod
 from shim.model.devices import Allocation, ClaimStatus, Consumer, DeviceGrant, ResourceClaim
 from shim.model.meta import KubeObject, Metadata
-from shim.simulate.budgets import Budgets
+from shim.simulate.controllers import DisruptionController
 from si_proto import sync_pb2
 from si_proto.extensions_pb2 import Options
 
@@ -43,7 +43,7 @@ class Cluster:
         options: Options,
         now: float,
         observer: Observer,
-        budgets: Budgets,
+        budgets: DisruptionController,
     ) -> None:
         self.now, self._observer, self._budgets = now, observer, budgets
         self._writes: deque[Callable[[], None]] = deque()
@@ -143,7 +143,7 @@ class Cluster:
                 self._set_status(claim, ClaimStatus(granted.allocation, tuple(users)))
         self.put("Pod", replace(pod, spec=replace(pod.spec, node_name=task.node)))
         self.cache.decisions.bound(task)
-        self._observer.started(task, [each.allocation for each in (*grant.claims, grant.extended) if each])
+        self._observer.started(task, grant.allocations)
 
     def _unless_gone(self, task: Task, notify: Callable[[Task], None]) -> None:
         if not task.gone:

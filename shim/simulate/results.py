@@ -1,5 +1,7 @@
 """What a simulation reports. The JSON output is these values."""
 
+from dataclasses import dataclass
+
 from shim.model.meta import Slim
 
 GPU = "gpu"
@@ -57,3 +59,19 @@ class Run(Slim, frozen=True, omit_defaults=False):
     queues: list[QueueResult]
     unplaced: list[Unplaced]
     timeline: list[Sample]
+
+
+@dataclass(slots=True)
+class PodRow:
+    """A row of `--pods`. Times are seconds from the start of the run."""
+
+    run: str
+    namespace: str
+    workload: str
+    pod: str
+    arrived: float
+    queue: str = ""
+    node: str = ""
+    started: float | None = None
+    ended: float | None = None
+    outcome: str = "waiting"

@@ -16,8 +16,7 @@ from shim.config.configmaps import Settings
 from shim.config.files import read_queue_file
 from shim.config.load import InvalidConfiguration, load
 from shim.simulate import groups
-from shim.simulate.pod_rows import PodRow
-from shim.simulate.results import Run
+from shim.simulate.results import PodRow, Run
 from shim.simulate.scenario import Scenario
 from shim.simulate.simulation import Simulation
 from shim.util.errors import UserError

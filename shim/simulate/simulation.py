@@ -17,11 +17,9 @@ from shim.model.devices import Allocation, ResourceSlice
 from shim.model.meta import KubeObject
 from shim.model.resources import from_quantities
 from shim.model.scaling import plugin_gpus
-from shim.simulate.budgets import Budgets
 from shim.simulate.cluster import Cluster
-from shim.simulate.job_sets import JobSets
-from shim.simulate.pod_rows import PodRow
-from shim.simulate.results import Run, Unplaced
+from shim.simulate.controllers import DisruptionController, JobSetController
+from shim.simulate.results import PodRow, Run, Unplaced
 from shim.simulate.scenario import Scenario, Timed
 from shim.simulate.tally import Tally
 from shim.util.timers import Timers
@@ -59,11 +57,12 @@ class Simulation:
     ) -> None:
         self._name, self._scenario, self._scheduler_name = name, scenario, scheduler_name
         self.rows: list[PodRow] = []
-        self.cluster = Cluster(scheduler_name, settings, options, EPOCH, self, Budgets(scenario.budget_limits()))
+        budgets = DisruptionController(scenario.budget_limits())
+        self.cluster = Cluster(scheduler_name, settings, options, EPOCH, self, budgets)
         self.cluster.cache.shared.observers.clear()  # nobody reads the history of transitions
         self.agenda = Timers(EPOCH)
         self._tally = Tally()
-        self._job_sets = JobSets(each.workload for each in scenario.workloads)
+        self._job_sets = JobSetController(each.workload for each in scenario.workloads)
         self._lives: dict[str, _Life] = {}
         self._found_running: list[Task] = []
         self._refusals: dict[str, list[str]] = {}

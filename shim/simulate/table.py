@@ -1,10 +1,12 @@
-"""The results as rows of text, for the terminal and the page alike."""
+"""The results as rows of text, for the terminal, the page and the CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
 
 from shim.model.durations import spell_time
 from shim.model.resources import MEMORY, VCORE
-from shim.simulate.results import GPU, QueueResult, Run, Unplaced
+from shim.simulate.results import GPU, PodRow, QueueResult, Run, Unplaced
+from shim.util.text import csv_text, decimal
 
 HEADINGS = ("PODS", "DONE", "WAITING", "FAILED", "PREEMPTED", "WAIT P50", "P95", "CPU", "MEMORY", "GPU", "GPU FRAG")
 SHARE_HEADINGS = ("USAGE", "FAIR SHARE")
@@ -33,6 +35,14 @@ def summary(run: Run) -> str:
 
 def unplaced(entry: Unplaced) -> str:
     return f"{entry.pod}{f' and {entry.pods - 1} more' if entry.pods > 1 else ''}: {entry.reason}"
+
+
+def as_csv(pods: Iterable[PodRow]) -> str:
+    def cell(value: str | float | None) -> str:
+        return value if isinstance(value, str) else "" if value is None else decimal(value, 3)
+
+    columns = [column.name for column in fields(PodRow)]
+    return csv_text([columns, *([cell(getattr(pod, column)) for column in columns] for pod in pods)])
 
 
 def _cells(result: QueueResult) -> list[str]:

@@ -26,6 +26,11 @@ class _Queue:
     used: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # times seconds
     due: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by its fair share, likewise
 
+    def catch_up(self, now: float) -> None:
+        """Only when its usage changes, so that a moment costs no time for each queue."""
+        add_scaled(self.used, self.using, now - self.since)
+        self.since = now
+
 
 class Tally:
     def __init__(self) -> None:
@@ -39,7 +44,6 @@ class Tally:
         self._using: Counter[str] = Counter()  # by all queues
         self._fair_shares: dict[str, float] = {}  # of the leaves that have work
         self._undivided: defaultdict[str, float] = defaultdict(float)  # what was used since those were set
-        self._elapsed = 0.0
 
     def count(self, queue: str, outcome: str) -> None:
         self._queues[queue].outcomes[outcome] += 1
@@ -49,7 +53,7 @@ class Tally:
 
     def use(self, queue: str, size: Resources, sign: int) -> None:
         change = {name: sign * size.get(name, 0) for name in (VCORE, MEMORY)}
-        self._catch_up(self._queues[queue])
+        self._queues[queue].catch_up(self.seconds)
         self._queues[queue].using.update(change)
         self._using.update(change)
 
@@ -84,7 +88,7 @@ class Tally:
             self._accrue(1.0)
         self.set_fair_shares({})
         for queue in self._queues.values():
-            self._catch_up(queue)
+            queue.catch_up(self.seconds or 1.0)
         free_gpus = self._offered[GPU] - sum(queue.used[GPU] for queue in self._queues.values())
         queues = [
             replace(self._result(name, [queue], free_gpus), fair_share=self._fair_share(queue))
@@ -95,17 +99,11 @@ class Tally:
     def _accrue(self, elapsed: float) -> None:
         for name, amount in self._capacity.items():
             self._offered[name] += amount * elapsed
-        self._elapsed += elapsed
         add_scaled(self._undivided, {**self._using, GPU: self.gpus.used.total()}, elapsed)
         for resource, by_queue in ((GPU, self.gpus.used), (_SCATTERED, self.gpus.scattered)):
             for name, held in by_queue.items():
                 if held:
                     self._queues[name].used[resource] += held * elapsed
-
-    def _catch_up(self, queue: _Queue) -> None:
-        """Only when its usage changes, so that a moment costs no time for each queue."""
-        add_scaled(queue.used, queue.using, self._elapsed - queue.since)
-        queue.since = self._elapsed
 
     def _fair_share(self, queue: _Queue) -> FairShare | None:
         """Of GPUs if any were used, or else of the resource that was used the most."""

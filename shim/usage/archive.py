@@ -6,14 +6,13 @@ was the last.
 """
 
 import gzip
-import io
-import zlib
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
 
+from shim.dispatch.config_maps import Versioned, decode_stored
 from shim.model.usage import Amounts, Average, Checkpoint, Reading
 from shim.usage.ledger import HOUR, Key, Ledger, Totals
 
@@ -23,11 +22,7 @@ MAX_EXPANDED_BYTES = 64 << 20
 MAX_AVERAGES_BYTES = 700_000  # before compression
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-class _Document(_Versioned):
+class _Document(Versioned):
     checkpoint: Checkpoint
     periods: list[tuple[int, int, list[tuple[Key, Totals]]]]  # the start and the length of each, and its rows
 
@@ -99,14 +94,7 @@ def _encode(ledger: Ledger, checkpoint: Checkpoint) -> bytes:
 def _decode(content: bytes | None) -> _Document:
     if content is None:
         return _Document(VERSION, Checkpoint(), [])
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
-            text = stream.read(MAX_EXPANDED_BYTES)
-        if (version := msgspec.json.decode(text, type=_Versioned).version) != VERSION:
-            raise ValueError(f"it has version {version}, and this release reads only version {VERSION}")
-        return msgspec.json.decode(text, type=_Document)
-    except (msgspec.DecodeError, RecursionError, OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"it is damaged: {error}") from None
+    return decode_stored(content, _Document, VERSION, MAX_EXPANDED_BYTES)
 
 
 def _bounded(checkpoint: Checkpoint) -> Checkpoint:

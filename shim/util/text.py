@@ -1,5 +1,7 @@
 """Users' text, made safe to show."""
 
+import csv
+import io
 from collections.abc import Iterable
 
 
@@ -25,7 +27,18 @@ def listed(names: Iterable[str], most: int = 10) -> str:
     return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if distinct[most:] else "")
 
 
-def spreadsheet_text(text: str) -> str:
-    """A CSV cell that no spreadsheet runs as a formula."""
-    text = printable(text)
+def decimal(value: float, places: int) -> str:
+    """Without trailing zeros or an exponent."""
+    return f"{value:.{places}f}".rstrip("0").rstrip(".")
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """No spreadsheet runs any of its cells as a formula."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: object) -> str:
+    text = printable(str(cell))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import structlog
 
 from shim.util.addresses import Address, is_loopback
 from shim.util.errors import UserError
-from shim.util.files import read_up_to
+from shim.util.files import read_bounded
 from shim.util.text import printable
 
 log = structlog.get_logger()
@@ -147,14 +148,8 @@ def _server_context(files: TlsFiles) -> ssl.SSLContext:
 
 
 def _read(files: TlsFiles) -> _Pems:
-    return _Pems(_contents(files.cert), _contents(files.key), _contents(files.ca) if files.ca else None)
-
-
-def _contents(path: Path) -> bytes:
-    data = read_up_to(path, MAX_FILE_BYTES)
-    if len(data) > MAX_FILE_BYTES:
-        raise _bad(path, f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    return data
+    read = partial(read_bounded, limit=MAX_FILE_BYTES)
+    return _Pems(read(files.cert), read(files.key), read(files.ca) if files.ca else None)
 
 
 def _check(files: TlsFiles, pems: _Pems) -> _Pems:

@@ -45,9 +45,9 @@ FORMS = {
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_every_form_is_checked_and_lines_are_those_of_the_file(form, encoding):
     good, bad = (FORMS[form](text).replace("\n", "\r\n") for text in (GOOD, BAD))
-    verdict = check_file(good.encode(encoding))
-    assert (verdict.errors, verdict.warnings, verdict.loadable) == ((), (), True)
-    assert verdict.checksum == load(GOOD).checksum
+    report = check_file(good.encode(encoding))
+    assert (report.errors, report.warnings) == ((), ())
+    assert report.checksum == load(GOOD).checksum
     (error,) = check_file(bad.encode(encoding)).errors
     assert "parnet" in bad.splitlines()[error.line - 1]
     assert error.queue == "root.a"
@@ -97,14 +97,14 @@ def test_errors_around_the_document(text, cause):
     ],
 )
 def test_warnings_around_the_document(text, cause):
-    verdict = check_file(text.encode())
-    assert verdict.errors == ()
-    assert any(cause in warning.message for warning in verdict.warnings)
+    report = check_file(text.encode())
+    assert report.errors == ()
+    assert any(cause in warning.message for warning in report.warnings)
 
 
 def test_an_embedded_document_can_be_valid_and_not_loadable():
-    verdict = check_file(FORMS["manifest"](GOOD + "    placementrules: [{name: tag}]\n").encode())
-    assert (verdict.errors, verdict.loadable) == ((), False)
+    report = check_file(FORMS["manifest"](GOOD + "    placementrules: [{name: tag}]\n").encode())
+    assert (report.errors, len(report.obstacles)) == ((), 1)
 
 
 def test_an_oversized_file_is_refused():

@@ -197,7 +197,7 @@ def test_no_wrong_value_makes_checking_raise(data):
     for holder, key in data.draw(st.lists(st.sampled_from(list(slots(document))), min_size=1, max_size=3)):
         holder[key] = data.draw(ODD_VALUES)
     verdict = check_file(yaml.safe_dump(document).encode())
-    assert not (verdict.errors and verdict.loadable)
+    assert set(verdict.errors) <= set(verdict.obstacles)
 
 
 @fuzz(400)

@@ -13,9 +13,9 @@ from shim.demo import workloads
 from shim.sandbox import manifests
 from shim.sandbox.mcm import manifests as mcm
 from shim.simulate.page import page
-from shim.simulate.pod_rows import as_csv
 from shim.simulate.runs import Setup, simulate_each
 from shim.simulate.scenario import load_scenario
+from shim.simulate.table import as_csv
 from shim.util.errors import UserError
 from tests.support.queues import config_map, document, queue, queued
 

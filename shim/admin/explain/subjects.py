@@ -7,8 +7,7 @@ from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plur
 from shim.admin.namespaces import needs_cluster
 from shim.cache.nodes import NodeRecord
 from shim.cache.states import OPEN_STATES, NodeState
-from shim.model.deletions import deletion
-from shim.model.devices import ResourceClaim
+from shim.model.devices import ResourceClaim, deletion
 
 
 async def explain(inquiry: Inquiry, kind: str, name: str) -> Record:

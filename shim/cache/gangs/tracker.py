@@ -1,6 +1,5 @@
 """Keeps each pod in its gang and each gang up to date, and sends the changes to the core."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +15,7 @@ from shim.cache.reader import PodReader
 from shim.cache.records import Actions, AppRecord, Shared, Task
 from shim.cache.states import TaskState
 from shim.kube.objects import Pod
+from shim.util.index import Index
 from shim.util.text import shorten
 from si_proto.extensions_pb2 import GangProgress, GangReport
 
@@ -54,7 +54,7 @@ class Gangs:
         self.awaits_owners = True
         self._records: dict[GangId, _Record] = {}
         self._ended: dict[str, tuple[_Record, str]] = {}  # by key: finished pods that still exist, with their UID
-        self._readers: defaultdict[ObjectKey, dict[Task | _Record, None]] = defaultdict(dict)
+        self._readers: Index[ObjectKey, Task | _Record] = Index()
         self._read_by: dict[Task | _Record, dict[ObjectKey, None]] = {}
         self._overdue: dict[str, Task] = {}  # by UID: pods whose Job is still unseen after OWNER_SECONDS
         self._due: dict[_Record, None] = {}
@@ -135,7 +135,7 @@ class Gangs:
 
     def object_changed(self, kind: str, key: str) -> None:
         exists = self._reader.find(kind, key) is not None
-        for reader in list(self._readers.get((kind, key), ())):
+        for reader in list(self._readers[kind, key]):
             if isinstance(reader, _Record):
                 reader.gang.invalidate()
                 self._mark(reader)
@@ -232,11 +232,9 @@ class Gangs:
 
     def _depend(self, reader: Task | _Record, keys: dict[ObjectKey, None]) -> None:
         for key in self._read_by.pop(reader, ()):
-            del self._readers[key][reader]
-            if not self._readers[key]:
-                del self._readers[key]
+            self._readers.remove(key, reader)
         for key in keys:
-            self._readers[key][reader] = None
+            self._readers.add(key, reader)
         if keys:
             self._read_by[reader] = keys
 

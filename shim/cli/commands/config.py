@@ -16,7 +16,7 @@ from shim.util.files import read_up_to
 from shim.util.text import printable
 
 if TYPE_CHECKING:
-    from shim.config.files import FileReport
+    from shim.config.load import Report
 
 STDIN = "-"
 _ONE_MINUTE: Any = "1m"  # as a user would spell it
@@ -41,7 +41,14 @@ def check(file: FileArgument, output: OutputFlag = "text") -> None:
 
     name, content = _read(file)
     result = check_file(content)
-    report = {"file": name, "valid": not result.errors, **asdict(result)}
+    report = {
+        "file": name,
+        "valid": not result.errors,
+        "errors": list(map(asdict, result.errors)),
+        "warnings": list(map(asdict, result.warnings)),
+        "loadable": not result.obstacles,
+        "checksum": result.checksum,
+    }
     print_result(report, output, lambda _: _text(printable(name), result))
     if result.errors:
         raise typer.Exit(1)
@@ -72,7 +79,7 @@ def apply(
     name, content = _read(file)
     result = check_file(content)
     typer.echo(_text(printable(name), result))
-    if result.errors or not result.loadable:
+    if result.obstacles:
         raise typer.Exit(1)
     text = queue_text_in(content, name)
     target, checksum = Target(client), load(text).checksum
@@ -102,7 +109,7 @@ def _read(file: Path) -> tuple[str, bytes]:
     return str(file), read_up_to(file, MAX_FILE_SIZE)
 
 
-def _text(name: str, result: "FileReport") -> str:
+def _text(name: str, result: "Report") -> str:
     lines = []
     for label, colour, problems in (("warning", "yellow", result.warnings), ("error", "red", result.errors)):
         for problem in problems:
@@ -112,10 +119,10 @@ def _text(name: str, result: "FileReport") -> str:
     return "\n".join([*lines, f"{name}: {_summary(result)}"])
 
 
-def _summary(result: "FileReport") -> str:
+def _summary(result: "Report") -> str:
     if result.errors:
         outcome = styled("invalid", "red", bold=True)
-    elif result.loadable:
+    elif not result.obstacles:
         outcome = styled("valid", "green", bold=True)
     else:
         outcome = styled("valid, but the scheduler cannot load it", "yellow", bold=True)

@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,6 @@ from shim.cli.subjects import EXPLAINED, WITH_HISTORY, parse_subject
 from shim.cli.tables import Item
 from shim.util.errors import UserError
 from shim.util.text import printable
-
-if TYPE_CHECKING:
-    from shim.journal.replay import Replay
 
 
 def replay(
@@ -53,7 +50,7 @@ def replay(
     report = run.report()
     try:
         if followed:
-            report["history"] = _history(run, *followed)
+            report["history"] = run.history_of(*followed)
         if explained:
             report["explanation"] = questions.explain(*run.state(), *explained, namespace)
     except UserError:
@@ -71,15 +68,6 @@ def _parse_time(text: str) -> float:
         message = f"{text!r} is not a date and time such as 2026-03-01T03:00"
         raise typer.BadParameter(message, param_hint="'--until'") from None
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-
-
-def _history(run: "Replay", kind: str, name: str) -> list[dict[str, Any]]:
-    from shim.cache.history import NoHistory
-
-    try:
-        return [step.as_json() for step in run.history.of(kind, name)]
-    except NoHistory as error:
-        raise UserError(str(error)) from None
 
 
 def _text(report: Item) -> str:

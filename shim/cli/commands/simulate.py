@@ -55,9 +55,9 @@ def simulate(
     import msgspec
 
     from shim.simulate.page import page
-    from shim.simulate.pod_rows import as_csv
     from shim.simulate.runs import Setup, simulate_each
     from shim.simulate.scenario import load_scenario
+    from shim.simulate.table import as_csv
     from shim.util import logs
 
     if queues and len(queues) > 2:

@@ -1,13 +1,11 @@
 """Usage as a table, and as CSV."""
 
-import csv
-import io
 from collections.abc import Iterator
 
 from shim.cli.tables import NONE, Item, Table, is_bytes, resource_label, resource_names
 from shim.model.durations import spell_time
 from shim.model.resources import VCORE, kubernetes_name
-from shim.util.text import spreadsheet_text
+from shim.util.text import csv_text, decimal
 
 _STATES = ("used", "reserved", "preempted")
 
@@ -25,16 +23,14 @@ def as_csv(report: Item) -> str:
     """One row for each item, so that a sum over any column is right."""
     by, items = report["by"], report["items"]
     names = _resources(items, wide=True)
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     amounts = [f"{name}{' GiB' * is_bytes(name)} hours {state}" for name in names for state in _STATES]
     headings = [*(["namespace"] if by == "app" else []), by, "since", "until", "pods", "mean wait seconds"]
-    writer.writerow(map(spreadsheet_text, [*headings, "longest wait seconds", "preemptions", *amounts]))
+    rows = [[*headings, "longest wait seconds", "preemptions", *amounts]]
     for item in items:
         figures = [item[key] for key in ("pods", "meanWaitSeconds", "longestWaitSeconds", "preemptions")]
-        hours = [f"{_hours(item, state, name):.6f}".rstrip("0").rstrip(".") for name in names for state in _STATES]
-        writer.writerow([*map(spreadsheet_text, _title(item, by)), report["since"], report["until"], *figures, *hours])
-    return text.getvalue()
+        hours = [decimal(_hours(item, state, name), 6) for name in names for state in _STATES]
+        rows.append([*_title(item, by), report["since"], report["until"], *figures, *hours])
+    return csv_text(rows)
 
 
 def _rows(item: Item, names: list[str], by: str) -> Iterator[list[str]]:

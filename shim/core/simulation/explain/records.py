@@ -13,8 +13,7 @@ from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang
 from shim.core.state.reservations import Reservation
-from shim.model.deletions import deletion
-from shim.model.devices import Allocation, DeviceGrant
+from shim.model.devices import Allocation, DeviceGrant, deletion
 from shim.model.times import rfc3339
 
 MAX_LISTED = 20

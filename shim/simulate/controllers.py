@@ -1,15 +1,22 @@
-"""The disruption controller: each budget's allowance follows the pods that it covers."""
+"""The controllers of disruption budgets and of JobSets, as far as scheduling depends on them."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from shim.cache.gangs.controllers import JOB_SET_PREFIX
 from shim.kube.objects import Pod
+from shim.manifests.reading import Milestone
 from shim.manifests.specs import BudgetLimits
+from shim.manifests.workloads import Workload
 from shim.model.budgets import BudgetStatus, PodDisruptionBudget
 from shim.model.meta import KubeObject, OwnerReference
+
+_READY, _COMPLETE = "Ready", "Complete"
+
+_Unmade = tuple[Workload, Callable[[], None]]
 
 
 @dataclass(eq=False)
@@ -43,7 +50,9 @@ class _Budget:
         return BudgetStatus(max(0, self.healthy - desired), self.healthy, desired)
 
 
-class Budgets:
+class DisruptionController:
+    """Each budget's allowance follows the pods that it covers."""
+
     def __init__(self, limits: Mapping[str, BudgetLimits]) -> None:
         """A budget that states no limit keeps the status that it was given."""
         self._limits = {key: each for key, each in limits.items() if each != BudgetLimits()}
@@ -76,3 +85,41 @@ class Budgets:
 def _scaled(amount: int | str, total: int) -> int:
     """A percentage is rounded up."""
     return amount if isinstance(amount, int) else -(-int(amount.removesuffix("%")) * total // 100)
+
+
+class JobSetController:
+    """A Job is made once those that it depends on are ready or complete."""
+
+    def __init__(self, workloads: Iterable[Workload]) -> None:
+        self._behind: dict[Milestone, set[str]] = {}  # the UIDs of the Jobs that have yet to reach it
+        self._waiting: defaultdict[Milestone, list[_Unmade]] = defaultdict(list)
+        for workload in workloads:
+            for status in (_READY, _COMPLETE):
+                if milestone := _milestone(workload, status):
+                    self._behind.setdefault(milestone, set()).add(workload.metadata.uid)
+
+    def when_due(self, workload: Workload, make: Callable[[], None]) -> None:
+        if awaited := next((each for each in workload.manifest.awaits if self._behind.get(each)), None):
+            self._waiting[awaited].append((workload, make))
+        else:
+            make()
+
+    def report(self, workload: Workload, running: int, succeeded: int) -> None:
+        """Makes the Jobs that waited only for this progress."""
+        for status, reached in (
+            (_READY, running + succeeded >= workload.replicas),
+            (_COMPLETE, succeeded >= workload.completions),
+        ):
+            if reached and (milestone := _milestone(workload, status)):
+                self._behind[milestone].discard(workload.metadata.uid)
+                for unmade in () if self._behind[milestone] else self._waiting.pop(milestone, ()):
+                    self.when_due(*unmade)
+
+    def unmade(self) -> Iterator[tuple[Workload, Milestone]]:
+        return ((workload, awaited) for awaited, jobs in self._waiting.items() for workload, _ in jobs)
+
+
+def _milestone(workload: Workload, status: str) -> Milestone | None:
+    whole = workload.manifest.whole
+    name = whole and workload.metadata.labels.get(JOB_SET_PREFIX + "replicatedjob-name")
+    return Milestone(whole.uid, name, status) if whole and name else None
