@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import msgspec
 
+from shim.cache.node_features import needed_features
 from shim.cache.pod_size import deferred_growth, is_sidecar, pod_level_spare, pod_size
 from shim.cache.run_times import bound_at, is_endless, time_limit, workload_kind
 from shim.kube.objects import Pod, PodSpec
@@ -67,7 +68,7 @@ def pod_facts(pod: Pod, class_annotations: Mapping[str, str]) -> PodFacts:
         tuple([port for container in running for port in container.ports if port.port > 0]),
         scheduling_volumes(spec.volumes) if spec.volumes else (),
         _extended_requests(pod) if any("/" in name for name in size) else (),
-        _node_features(spec),
+        needed_features(spec),
         "" if annotations.get(IGNORE_UNKNOWN_FIELDS) == "true" else pod.metadata.unknown_field,
         _claim_containers(spec) if spec.resource_claims else {},
         pod_level_spare(pod) if spec.resources.requests else {},
@@ -174,19 +175,6 @@ def _extended_requests(pod: Pod) -> tuple[ExtendedRequest, ...]:
 def _claim_containers(spec: PodSpec) -> dict[str, int]:
     names = Counter(use.name for each in spec.init_containers + spec.containers for use in each.resources.claims)
     return {name: count for name, count in names.items() if count > 1}
-
-
-def _node_features(spec: PodSpec) -> tuple[str, ...]:
-    """The features that a node must list in `status.declaredFeatures` to run the pod."""
-    needed = {"UserNamespacesHostNetworkSupport"} if spec.host_network and not spec.host_users else set()
-    for container in spec.init_containers + spec.containers:
-        for rule in container.restart_policy_rules:
-            if rule.action == "RestartAllContainers":
-                needed.add("RestartAllContainersOnContainerExits")
-        for mount in container.volume_mounts:
-            if mount.bind_mount_options:
-                needed.add("VolumeBindMountOptions")
-    return tuple(sorted(needed)) if needed else ()
 
 
 def _pinned_node(pod: Pod) -> str:

@@ -74,6 +74,15 @@ GangPlaceholderPodsFlag = Annotated[
         SCHEDULING,
     ),
 ]
+IgnoreFieldFlag = Annotated[
+    list[str] | None,
+    option(
+        "A field of a newer Kubernetes that should not keep pods waiting, without its path. May be repeated.",
+        "YKSHIM_IGNORE_FIELD",
+        SCHEDULING,
+        metavar="NAME",
+    ),
+]
 ParameterSchemasFlag = Annotated[
     Path | None,
     option(

@@ -18,7 +18,7 @@ from shim.kube.errors import ApiError, KubeError, TransportError, UpgradeError, 
 from shim.kube.framing import Event, EventSplitter
 from shim.kube.kinds import Kind
 from shim.kube.objects import Pod
-from shim.kube.paging import Page, json_page, pages, pod_page
+from shim.kube.paging import Page, UnknownFieldError, json_page, pages, pod_page
 from shim.kube.store import T, VersionStore, identify
 from shim.model.meta import Metadata
 from shim.util.backoff import Backoff
@@ -76,7 +76,7 @@ class Informer(Generic[T]):
         self.synced = asyncio.Event()
         self.served = True
         self.last_contact = self._alive_at = time.monotonic()
-        self._client, self._type = client, type
+        self._client = client
         self._namespace = namespace if kind.namespaced else ""
         self._field_selector = field_selector
         self._optional = optional
@@ -89,6 +89,7 @@ class Informer(Generic[T]):
         self._turn: asyncio.Timeout | None = None
         self._catching_up: list[asyncio.Event] = []
         self._list_due = False
+        self._asks_for_protobuf = type is Pod
 
     async def run(self) -> None:
         """Runs until cancelled. Raises UserError if permissions or a required API are missing from the start."""
@@ -157,6 +158,9 @@ class Informer(Generic[T]):
         except KubeError as error:
             await self._recover(verb, error)
             return
+        except UnknownFieldError:
+            self._asks_for_protobuf = False
+            return
         for caught_up in waiting:
             self._catching_up.remove(caught_up)
             caught_up.set()
@@ -221,7 +225,7 @@ class Informer(Generic[T]):
         while True:
             try:
                 # The first page is JSON, so that a refusal can be read and a short list needs nothing more.
-                if later and self._type is Pod:
+                if later and self._asks_for_protobuf:
                     return pod_page(await self._client.get_protobuf(path))
                 return json_page(await self._client.get(path))
             except KubeError as error:

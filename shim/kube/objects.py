@@ -27,6 +27,27 @@ class Requirements(Slim, frozen=True):
     claims: tuple[Named, ...] = ()
 
 
+class PodRequirements(Requirements, frozen=True):
+    limits: Quantities = {}
+
+
+class SeccompProfile(Slim, frozen=True):
+    type: str = ""
+
+
+class CgroupOptions(Slim, frozen=True):
+    mount_mode: str = ""
+
+
+class SecurityContext(Slim, frozen=True):
+    seccomp_profile: SeccompProfile | None = None
+    cgroup_options: CgroupOptions | None = None
+
+
+class PodSecurityContext(Slim, frozen=True):
+    seccomp_profile: SeccompProfile | None = None
+
+
 class RestartRule(Slim, frozen=True):
     action: str = ""
 
@@ -43,6 +64,8 @@ class Container(Slim, frozen=True):
     image: str = ""
     restart_policy_rules: tuple[RestartRule, ...] = ()
     volume_mounts: tuple[VolumeMount, ...] = ()
+    security_context: SecurityContext | None = None
+    host_cgroup_namespace: bool | None = None
 
 
 class ContainerStatus(Slim, frozen=True):
@@ -66,7 +89,7 @@ class PodSpec(Slim, frozen=True):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: Requirements = Requirements()
+    resources: PodRequirements = PodRequirements()
     overhead: Quantities = {}
     priority: Int32 = 0
     priority_class_name: str = ""
@@ -82,6 +105,8 @@ class PodSpec(Slim, frozen=True):
     active_deadline_seconds: Int64 = 0
     host_network: bool = False
     host_users: bool = True
+    pod_network: str = ""
+    security_context: PodSecurityContext | None = None
     scheduling_group: SchedulingGroup = SchedulingGroup()
 
 

@@ -11,6 +11,10 @@ PAGE_SIZE = 500
 MAX_GROWTH, PAGE_BYTES = 10, 16 << 20
 
 
+class UnknownFieldError(Exception):
+    """A waiting pod has a field of which protobuf gives only the number. Its name is in the pod's JSON."""
+
+
 class Page(NamedTuple):
     version: str
     next_page: str

@@ -3,9 +3,8 @@
 A message's second argument lists the numbers that are knowingly ignored, as `fields.py` lists their names.
 """
 
-from msgspec.structs import replace
-
 from shim.kube import objects
+from shim.kube.paging import UnknownFieldError
 from shim.kube.protobuf import (
     ANY_NUMBER,
     COMMON_TEXT,
@@ -17,9 +16,10 @@ from shim.kube.protobuf import (
     TIME,
     Message,
     Repeated,
+    Unread,
     map_of,
     object_reader,
-    unknown_field_finder,
+    unknown_field_test,
 )
 from shim.kube.sharing import shared_condition
 from shim.model import meta, rules, selectors, volumes
@@ -27,6 +27,9 @@ from shim.model import meta, rules, selectors, volumes
 _LABELS, _QUANTITIES = map_of(TEXT), map_of(QUANTITY)
 _NAMES = Repeated(Message(objects.Named, (2,), name=(1, TEXT)))
 _RESOURCES = Message(objects.Requirements, (1,), requests=(2, _QUANTITIES), claims=(3, _NAMES))
+_POD_RESOURCES = Message(
+    objects.PodRequirements, limits=(1, _QUANTITIES), requests=(2, _QUANTITIES), claims=(3, _NAMES)
+)
 
 _OWNER = Message(meta.OwnerReference, kind=(1, TEXT), name=(3, TEXT), uid=(4, TEXT), controller=(6, FLAG))
 _METADATA = Message(
@@ -94,23 +97,48 @@ _TOLERATION = Message(
 
 _CLOUD_DISK = Message(volumes.CloudDisk, ANY_NUMBER, volume_id=(1, TEXT))
 _RBD = Message(volumes.RbdImage, ANY_NUMBER, monitors=(1, TEXTS), image=(2, TEXT), pool=(4, TEXT), read_only=(8, FLAG))
+_CERTIFICATE = Message(volumes.PodCertificate, range(9), key_type=(2, TEXT))
+_PROJECTION = Message(volumes.Projection, range(6), pod_certificate=(6, _CERTIFICATE))
 _VOLUME_SOURCE = Message(
     dict,
     range(31),
-    host_path=(1, Message(volumes.LocalSource, ANY_NUMBER)),
-    empty_dir=(2, Message(volumes.LocalSource, ANY_NUMBER, medium=(1, TEXT))),
+    host_path=(1, Message(volumes.LocalSource, (1, 2))),
+    empty_dir=(2, Message(volumes.LocalSource, (2, 3), medium=(1, TEXT))),
     gce_persistent_disk=(3, Message(volumes.GceDisk, ANY_NUMBER, pd_name=(1, TEXT), read_only=(4, FLAG))),
     aws_elastic_block_store=(4, _CLOUD_DISK),
     iscsi=(8, Message(volumes.IscsiTarget, ANY_NUMBER, iqn=(2, TEXT), read_only=(6, FLAG))),
-    persistent_volume_claim=(10, Message(volumes.ClaimSource, ANY_NUMBER, claim_name=(1, TEXT))),
+    persistent_volume_claim=(10, Message(volumes.ClaimSource, (2,), claim_name=(1, TEXT))),
     rbd=(11, _RBD),
     cinder=(13, _CLOUD_DISK),
     azure_disk=(22, Message(volumes.AzureDisk, ANY_NUMBER, uri=(2, TEXT))),
     portworx_volume=(24, _CLOUD_DISK),
-    ephemeral=(29, Message(volumes.EphemeralSource, ANY_NUMBER)),
+    projected=(26, Message(volumes.ProjectedSource, (2, 3), sources=(1, Repeated(_PROJECTION)))),
+    csi=(28, Unread(5)),
+    ephemeral=(29, Message(volumes.EphemeralSource, (1,))),
+    image=(30, Unread(2)),
 )
 _VOLUME = Message(
-    lambda name, source: volumes.PodVolume(name=name, **source), name=(1, TEXT), source=(2, _VOLUME_SOURCE)
+    lambda source, name="": volumes.PodVolume(name=name, **source), name=(1, TEXT), source=(2, _VOLUME_SOURCE)
+)
+
+_SECCOMP = Message(objects.SeccompProfile, (2,), type=(1, TEXT), oci=(3, Unread(2)))
+_SECURITY = Message(
+    objects.SecurityContext,
+    range(13),
+    capabilities=(1, Unread(2)),
+    se_linux_options=(3, Unread(4)),
+    windows_options=(10, Unread(4)),
+    seccomp_profile=(11, _SECCOMP),
+    app_armor_profile=(12, Unread(2)),
+    cgroup_options=(13, Message(objects.CgroupOptions, mount_mode=(1, TEXT))),
+)
+_POD_SECURITY = Message(
+    objects.PodSecurityContext,
+    range(14),
+    se_linux_options=(1, Unread(4)),
+    windows_options=(8, Unread(4)),
+    seccomp_profile=(10, _SECCOMP),
+    app_armor_profile=(11, Unread(2)),
 )
 
 _PORT = Message(rules.HostPort, (1, 3), port=(2, NUMBER), protocol=(4, TEXT), address=(5, TEXT))
@@ -122,8 +150,11 @@ _CONTAINER = Message(
     ports=(6, Repeated(_PORT)),
     resources=(8, _RESOURCES),
     volume_mounts=(9, Repeated(Message(objects.VolumeMount, range(8), bind_mount_options=(8, TEXTS)))),
+    lifecycle=(12, Unread(3)),
+    security_context=(15, _SECURITY),
     restart_policy=(24, TEXT),
     restart_policy_rules=(25, Repeated(Message(objects.RestartRule, (2,), action=(1, TEXT)))),
+    host_cgroup_namespace=(26, FLAG),
 )
 _CLAIM = Message(
     objects.ClaimReference, name=(1, TEXT), resource_claim_name=(3, TEXT), resource_claim_template_name=(4, TEXT)
@@ -137,6 +168,7 @@ _SPEC = Message(
     node_selector=(7, _LABELS),
     node_name=(10, COMMON_TEXT),
     host_network=(11, FLAG),
+    security_context=(14, _POD_SECURITY),
     image_pull_secrets=(15, _NAMES),
     affinity=(18, _AFFINITY),
     scheduler_name=(19, COMMON_TEXT),
@@ -147,11 +179,13 @@ _SPEC = Message(
     preemption_policy=(31, COMMON_TEXT),
     overhead=(32, _QUANTITIES),
     topology_spread_constraints=(33, Repeated(_SPREAD)),
+    os=(36, Unread(1)),
     host_users=(37, FLAG),
     scheduling_gates=(38, _NAMES),
     resource_claims=(39, Repeated(_CLAIM)),
-    resources=(40, _RESOURCES),
+    resources=(40, _POD_RESOURCES),
     scheduling_group=(43, Message(objects.SchedulingGroup, pod_group_name=(1, TEXT))),
+    pod_network=(45, COMMON_TEXT),
 )
 
 _CONDITION = Message(
@@ -190,12 +224,12 @@ _STATUS = Message(
 )
 
 _read = object_reader(Message(objects.Pod, metadata=(1, _METADATA), spec=(2, _SPEC), status=(3, _STATUS)))
-_find_unknown = unknown_field_finder("spec", 2, _SPEC)
+_has_unknown_field = unknown_field_test(2, _SPEC)
 
 
 def read_pod(encoded: bytes) -> objects.Pod:
-    """Raises GarbledError."""
+    """Raises GarbledError and UnknownFieldError."""
     pod: objects.Pod = _read(encoded)
-    if not pod.spec.node_name and (field := _find_unknown(encoded)):
-        return replace(pod, metadata=replace(pod.metadata, unknown_field=field))
+    if not pod.spec.node_name and _has_unknown_field(encoded):
+        raise UnknownFieldError
     return pod

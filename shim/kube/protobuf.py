@@ -49,7 +49,15 @@ class Message:
         /,
         **fields: tuple[int, Scalar | Message | Repeated],
     ) -> None:
-        self.build, self.ignored, self.fields = build, ignored, fields
+        self.build, self.ignored, self.known = build, ignored, fields
+        self.fields = {name: field for name, field in fields.items() if not isinstance(field[1], Unread)}
+
+
+class Unread(Message):
+    """A message that is only searched for unknown fields."""
+
+    def __init__(self, last_number: int) -> None:
+        super().__init__(dict, range(last_number + 1))
 
 
 # The API server stores strings that are not UTF-8, and its JSON encoder replaces their bad bytes in the same way.
@@ -83,26 +91,31 @@ def object_reader(message: Message) -> Read:
     return read_object
 
 
-def unknown_field_finder(name: str, number: int, message: Message) -> Callable[[bytes], str]:
-    """For one part of an object, gives the path of a field that is neither read nor ignored, or the empty string."""
-    outer = _message_class(Message(dict, part=(number, TEXT)), deep=False).FromString
-    inner = _message_class(message, deep=True).FromString
-    find = lru_cache(REMEMBERED)(lambda part: _unknown_field(inner(part), message, name))
-    return lambda encoded: find(outer(encoded).part)
+def unknown_field_test(number: int, message: Message) -> Callable[[bytes], bool]:
+    """Whether the part of an object with that number has, at any depth, a field that is neither read nor ignored."""
+    parse, test = _message_class(Message(dict, part=(number, TEXT)), deep=False).FromString, _unknown_test(message)
+    return lambda encoded: test(parse(encoded).part)
 
 
-def _unknown_field(parsed: Any, message: Message, path: str) -> str:
-    for unknown in UnknownFieldSet(parsed):  # type: ignore[attr-defined]  # it iterates by index
-        if unknown.field_number not in message.ignored:
-            return f"field number {unknown.field_number} of {path}"
-    for field, value in parsed.ListFields():
-        of = message.fields[field.name][1]
-        one, values = (of.of, value) if isinstance(of, Repeated) else (of, (value,))
+def _unknown_test(message: Message) -> Callable[[bytes], bool]:
+    layout, inner = [], {}
+    for name, (number, of) in message.known.items():
+        one = of.of if isinstance(of, Repeated) else of
         if isinstance(one, Message):
-            for each in values:
-                if found := _unknown_field(each, one, f"{path}.{field.camelcase_name}"):
-                    return found
-    return ""
+            layout.append((name, number, "bytes[]"))
+            inner[number] = _unknown_test(one)
+    parse = message_classes("check", {"Check": layout})["Check"].FromString
+    read = {number for number, _ in message.known.values()}
+
+    @lru_cache(REMEMBERED)
+    def has_unknown_field(encoded: bytes) -> bool:
+        parsed = parse(encoded)
+        for other in UnknownFieldSet(parsed):  # type: ignore[attr-defined]  # it iterates by index
+            if other.field_number not in read and other.field_number not in message.ignored:
+                return True
+        return any(any(map(inner[field.number], values)) for field, values in parsed.ListFields())
+
+    return has_unknown_field
 
 
 def split_list(reply: bytes) -> tuple[ListMetadata, Sequence[bytes]]:

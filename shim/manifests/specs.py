@@ -4,15 +4,15 @@ from typing import Annotated
 
 import msgspec
 
-from shim.kube.objects import Container, PodSpec, PodStatus, Quantities, Requirements
+from shim.kube.objects import Container, PodRequirements, PodSpec, PodStatus, Quantities
 from shim.model.meta import Int32, Int64, KubeObject, Slim
 from shim.model.rules import HostPort
 from shim.model.selectors import Toleration
 from shim.model.volumes import EphemeralSource, PodVolume, VolumeClaim, VolumeClaimSpec
 
 
-class GivenRequirements(Requirements, frozen=True):
-    limits: Quantities = {}
+class GivenRequirements(PodRequirements, frozen=True):
+    """In a manifest a container's limits matter too, because they are its default requests."""
 
 
 class GivenPort(HostPort, frozen=True, rename={"container_port": "containerPort"}):

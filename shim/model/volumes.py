@@ -70,6 +70,18 @@ class LocalSource(Slim, frozen=True):
     medium: str = ""
 
 
+class PodCertificate(Slim, frozen=True):
+    key_type: str = ""
+
+
+class Projection(Slim, frozen=True):
+    pod_certificate: PodCertificate | None = None
+
+
+class ProjectedSource(Slim, frozen=True):
+    sources: tuple[Projection, ...] | None = None  # the API sends null for none
+
+
 class PodVolume(InTreeSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
@@ -78,11 +90,14 @@ class PodVolume(InTreeSources, frozen=True):
     rbd: RbdImage | None = None
     host_path: LocalSource | None = None
     empty_dir: LocalSource | None = None
+    projected: ProjectedSource | None = None
 
 
 def scheduling_volumes(volumes: Iterable[PodVolume]) -> tuple[PodVolume, ...]:
     """Those that can keep a pod off a node."""
-    return tuple([it for it in volumes if not (it.host_path or it.empty_dir or it == PodVolume(name=it.name))])
+    return tuple(
+        [it for it in volumes if not (it.projected or it.host_path or it.empty_dir or it == PodVolume(name=it.name))]
+    )
 
 
 class Size(Slim, frozen=True):

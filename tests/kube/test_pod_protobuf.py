@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import fields
 
+from shim.cache.node_features import needed_features
 from shim.kube import paging
 from shim.kube.framing import GarbledError
 from shim.kube.informer import Informer
@@ -38,6 +39,15 @@ VOLUMES = {
     "hostPath": {"path": "/tmp"},
     "emptyDir": {"medium": "Memory"},
     "configMap": {"name": "settings"},
+    "csi": {"driver": "d", "readOnly": True, "fsType": "xfs", "volumeAttributes": {"a": "b"}},
+    "projected": {"sources": [{"secret": {"name": "key"}}, {"configMap": {"name": "settings"}}]},
+}
+PROFILES = {
+    "seccompProfile": {"type": "Localhost", "localhostProfile": "mine"},
+    "appArmorProfile": {"type": "Localhost", "localhostProfile": "mine"},
+    "seLinuxOptions": {"level": "s0"},
+    "windowsOptions": {"hostProcess": False},
+    "runAsGroup": 1,
 }
 
 # No server keeps all of these: 1.34 has none, and the last ones belong to different releases.
@@ -45,7 +55,8 @@ NEWER_FIELDS = {
     *("PodSpec.scheduling_group", "SchedulingGroup.pod_group_name"),
     *("VolumeMount.bind_mount_options", "PodStatus.allocated_resources", "PodStatus.resources"),
     *("PodStatus.node_allocatable_resource_claim_statuses", "PodStatus.extra_node_allocatable_resources"),
-    "Metadata.unknown_field",
+    *("PodSpec.pod_network", "Container.host_cgroup_namespace", "SecurityContext.cgroup_options"),
+    *("Projection.pod_certificate", "Metadata.unknown_field", "PodRequirements.claims"),
 }
 
 
@@ -60,10 +71,13 @@ def pod_with_everything(name):
     restart = {"action": "Restart", "exitCodes": {"operator": "In", "values": [42]}}
     mount = {"name": "emptydir", "mountPath": "/scratch"}
     spec["containers"][0] |= {"restartPolicy": "Never", "restartPolicyRules": [restart], "volumeMounts": [mount]}
+    spec["containers"][0]["securityContext"] = {"capabilities": {"add": ["KILL"], "drop": ["ALL"]}, **PROFILES}
+    spec["containers"][0]["lifecycle"] = {"preStop": {"sleep": {"seconds": 1}}}
     spread = {"topologyKey": "zone", "maxSkew": 2, "labelSelector": SELECTOR, "matchLabelKeys": ["job"]}
     spec |= {
         "initContainers": [{"name": "sidecar", "image": "sidecar", "restartPolicy": "Always"}],
-        "resources": {"requests": {"cpu": "1500m"}},
+        "resources": {"requests": {"cpu": "1500m"}, "limits": {"cpu": "2"}},
+        "securityContext": {"seLinuxChangePolicy": "Recursive", **PROFILES},
         "activeDeadlineSeconds": 600,
         "runtimeClassName": "heavy",
         "priorityClassName": "low",
@@ -158,6 +172,50 @@ async def test_a_long_list_is_whole_and_its_pods_share_their_parts(client, clust
     assert (lost.hits, proxy.count("GET .*limit=3&continue=")) == (1, 3)
     assert pods["default/p1"].spec.containers is pods["default/p5"].spec.containers
     assert pods["default/p1"].metadata.labels is pods["default/p5"].metadata.labels
+
+
+def nested(*numbers, holding=b""):
+    """Short protobuf messages, each the field with that number in the one before."""
+    for number in reversed(numbers):
+        tag = number << 3 | 2
+        holding = bytes([tag] if tag < 128 else [tag & 127 | 128, tag >> 7]) + bytes([len(holding)]) + holding
+    return holding
+
+
+@pytest.mark.parametrize(
+    ("feature", "encoded"),
+    [
+        ("NetworkIsolatedPods", nested(2, 45, holding=b"Isolated")),
+        ("PerPodPIDLimit", nested(2, 40, 1, 1, holding=b"pids")),
+        ("CgroupNamespacesSupport", nested(2, 2, holding=b"\xd0\x01\x00")),
+        ("CgroupOptions", nested(2, 20, 15, 13, 1, holding=b"ReadWrite")),
+        ("SecurityProfileOCI", nested(2, 14, 10, holding=nested(1, holding=b"OCI") + nested(3, 1))),
+        ("SecurityProfileOCI", nested(2, 2, 15, 11, 1, holding=b"OCI")),
+        ("PodCertificateMLDSA", nested(2, 1, 2, 26, 1, 6, 2, holding=b"MLDSA44")),
+    ],
+)
+def test_the_fields_of_1_38_that_need_a_node_feature_are_read(feature, encoded):
+    assert needed_features(read_pod(encoded).spec) == (feature,)
+
+
+@pytest.mark.parametrize("numbers", [(99,), (22, 6), (14, 14), (2, 15, 14), (2, 15, 12, 3), (1, 2, 26, 1, 7)])
+def test_an_unknown_field_is_noticed_at_any_depth_until_the_pod_is_bound(numbers):
+    with pytest.raises(paging.UnknownFieldError):
+        read_pod(nested(2, *numbers))
+    assert read_pod(nested(2, holding=nested(*numbers) + nested(10, holding=b"n1"))).spec.node_name == "n1"
+
+
+async def test_a_list_with_an_unknown_field_is_read_again_as_json(client, cluster, proxy, monkeypatch):
+    monkeypatch.setattr(paging, "PAGE_SIZE", 1)
+    created = [cluster.create(manifests.pod(f"p{number}")) for number in range(3)]
+    page = nested(2, holding=nested(1, 2, holding=b"1") + nested(2, 2, 99))
+    newer = proxy.answer("GET .*continue=", 200, body=MAGIC + page)
+    pods = {}
+    informer = Informer(client, POD, Pod, pods.__setitem__)
+    running = asyncio.create_task(informer.run())
+    await until(informer.synced.is_set)
+    running.cancel()
+    assert (newer.hits, list(pods.values())) == (1, [msgspec.convert(pod, Pod) for pod in created])
 
 
 @pytest.mark.parametrize("reply", [b"<html>", MAGIC, MAGIC + b"\x12\x7fshort"])

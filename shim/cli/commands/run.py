@@ -42,6 +42,7 @@ def run(
     preempt_by: run_flags.PreemptByFlag = PreemptBy.EVICTION,
     gang_placeholder_pods: run_flags.GangPlaceholderPodsFlag = False,
     device_placement: DevicePlacementFlag = DevicePlacement.PACK,
+    ignore_field: run_flags.IgnoreFieldFlag = None,
     parameter_schemas: run_flags.ParameterSchemasFlag = None,
     device_binding_timeout: run_flags.DeviceBindingTimeoutFlag = _TEN_MINUTES,
     leader_elect: run_flags.LeaderElectFlag = False,
@@ -80,6 +81,7 @@ def run(
     _import_structlog_without_rich()
     import structlog
 
+    from shim.kube import fields
     from shim.model.selector_text import parse_selector
     from shim.scheduler import terms
     from shim.scheduler.options import RunOptions
@@ -90,6 +92,10 @@ def run(
         selector = parse_selector(node_selector) if node_selector else None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="'--node-selector'") from None
+    try:
+        fields.ignore_everywhere(ignore_field or ())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="'--ignore-field'") from None
     logs.configure(log_level, as_json=log_format is LogFormat.JSON)
     scaling = None
     if nodes:

@@ -15,9 +15,11 @@ class UnknownFields(Plugin):
         return bool(ask.rules.unknown_field)
 
     def filter(self, ask: Ask, candidates: Candidates) -> None:
+        field = ask.rules.unknown_field
         text = (
-            f"the pod uses {ask.rules.unknown_field}, which this version of ykshim does not implement; "
-            f"to schedule it anyway, annotate it with {IGNORE_UNKNOWN_FIELDS}=true"
+            f"the pod uses {field}, which this version of ykshim does not implement; "
+            f"to schedule it anyway, annotate it with {IGNORE_UNKNOWN_FIELDS}=true, "
+            f"or run ykshim with --ignore-field={field.rpartition('.')[2]}"
         )
         cause = Cause("unknown-field", text)
         candidates.keep(np.zeros_like(candidates.mask), cause)

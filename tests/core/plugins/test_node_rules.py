@@ -26,6 +26,14 @@ def listening(name, port, **socket):
     return manifest
 
 
+def seccomp(kind, **rest):
+    return {"seccompProfile": {"type": kind, **rest}}
+
+
+def certificate(key_type):
+    return {"name": "identity", "projected": {"sources": [{"secret": {}}, {"podCertificate": {"keyType": key_type}}]}}
+
+
 @pytest.fixture
 def rig():
     return Rig()
@@ -40,6 +48,13 @@ def rig():
             "RestartAllContainersOnContainerExits",
             {"initContainers": [{"restartPolicyRules": [{"action": "RestartAllContainers"}]}]},
         ),
+        ("NetworkIsolatedPods", {"podNetwork": "Isolated"}),
+        ("PerPodPIDLimit", {"resources": {"limits": {"pids": "256"}}}),
+        ("CgroupNamespacesSupport", {"containers": [{"hostCgroupNamespace": False}]}),
+        ("CgroupOptions", {"containers": [{"securityContext": {"cgroupOptions": {"mountMode": "ReadOnly"}}}]}),
+        ("SecurityProfileOCI", {"securityContext": seccomp("OCI", oci={"ref": "example.com/profile"})}),
+        ("SecurityProfileOCI", {"initContainers": [{"securityContext": seccomp("OCI")}]}),
+        ("PodCertificateMLDSA", {"volumes": [certificate("MLDSA65")]}),
     ],
 )
 @pytest.mark.parametrize("crowd", [0, 40])
@@ -49,11 +64,24 @@ def test_a_pod_waits_for_a_node_that_declares_its_feature(rig, feature, spec, cr
         manifest["status"]["declaredFeatures"] = features
         return manifest
 
-    rig.apply(node("n1"), declaring("n2", "Other"), pod("p", **spec))
+    needy = pod("p")
+    needy["spec"] |= spec
+    rig.apply(node("n1"), declaring("n2", "Other"), needy)
     rig.apply(*(pod(f"large-{index}", cpu=100 + index) for index in range(crowd)))
     assert f"2 not declaring the feature {feature}" in rig.reason("p")
     rig.apply(declaring("n2", "Other", feature))
     assert rig.node_of("p") == "n2"
+
+
+def test_the_usual_values_of_those_fields_need_no_feature(rig):
+    spec = {
+        "podNetwork": "Default",
+        "securityContext": seccomp("RuntimeDefault"),
+    }
+    spec["containers"] = [{"securityContext": {"cgroupOptions": {}, **seccomp("Localhost")}}]
+    spec["volumes"] = [certificate("ED25519"), {"name": "none", "projected": {"sources": None}}]
+    rig.apply(node("n1"), pod("p", **spec))
+    assert rig.node_of("p") == "n1"
 
 
 def test_a_selector_names_the_label_that_is_missing_and_waits_for_it(rig):
