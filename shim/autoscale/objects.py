@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from shim.kube.kinds import Kind
-from shim.kube.objects import Node, NodeSpec, NodeStatus, Pod, Quantities
+from shim.kube.objects import Node, NodeSpec, NodeStatus, Quantities
+from shim.manifests.specs import GivenPod
 from shim.model.devices import SliceSpec
 from shim.model.meta import KubeObject, Slim
 
@@ -30,7 +31,7 @@ class CloudNode(Node, frozen=True):
 
 
 class DaemonSetSpec(Slim, frozen=True):
-    template: Pod = Pod()
+    template: GivenPod = GivenPod()
 
 
 class DaemonSet(KubeObject, frozen=True):

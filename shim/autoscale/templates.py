@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shim.autoscale.objects import CloudNode, CloudNodeSpec, CloudNodeStatus, DaemonSet
 from shim.cache.pod_size import pod_size
 from shim.kube.objects import Condition, PodSpec, Quantities
+from shim.manifests.defaults import Surroundings
 from shim.model.devices import PoolSpec, ResourceSlice, SliceSpec
 from shim.model.meta import Metadata
 from shim.model.quantity import nanos, spell
@@ -76,7 +77,9 @@ def daemon_requests(daemon_sets: Iterable[DaemonSet], labels: Labels, taints: It
     barring = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
     total: dict[str, int] = {}
     for daemon_set in daemon_sets:
-        pod = daemon_set.spec.template
+        template = daemon_set.spec.template
+        # Only a pod gets its limits as default requests. With a priority, its classes are not looked up.
+        pod = Surroundings().admit_pod(replace(template, spec=replace(template.spec, priority=0)))
         if _lands(pod.spec, labels, barring):
             add_into(total, pod_size(pod))
     return {kubernetes_name(name): spell_amount(name, amount) for name, amount in total.items()}

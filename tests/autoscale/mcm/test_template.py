@@ -38,6 +38,13 @@ def test_room_is_left_for_reservations_and_the_daemon_sets_that_would_land():
     assert expected.items() <= node.metadata.labels.items()
 
 
+def test_a_daemon_that_has_only_a_limit_requests_it():
+    containers = [{"resources": {"limits": {"cpu": "2", "memory": "4Gi"}, "requests": {"memory": "1Gi"}}}]
+    daemon = daemon_set(containers=containers, tolerations=[{"operator": "Exists"}], priorityClassName="logs")
+    allocatable = build_template(DEPLOYMENT, CLASS, None, GroupSettings(), [daemon]).allocatable
+    assert (allocatable["cpu"], allocatable["memory"]) == ("14", "63Gi")
+
+
 def test_only_complete_current_pools_are_learned():
     slices = [gpu_slice("a", 1, 1), gpu_slice("a", 2, 2), gpu_slice("a", 2, 2), gpu_slice("b", 1, 2)]
     sample = sample_of("pool", msgspec.convert(manifests.node("live", cpu=15), CloudNode), slices)
