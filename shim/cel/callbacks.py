@@ -32,6 +32,13 @@ def text_of(value: Any, kind: Any) -> str:
     return text
 
 
+def without_nul(text: str) -> str:
+    """For a string that goes to the library, which would silently cut it short there."""
+    if "\0" in text:
+        raise ValueError("strings that hold a NUL character are not supported")
+    return text
+
+
 def succeeds(parse: Callable[..., object]) -> Callable[..., bool]:
     def attempt(*args: object) -> bool:
         try:
@@ -222,7 +229,9 @@ class Patterns:
         ]
 
     def _matches(self, text: str, pattern: str) -> bool:
-        return bool(self._find_all(text, pattern, 1))
+        program = self._compile(pattern)
+        self._charge(program.programsize * (len(text) + 1))
+        return program.search(text) is not None
 
     def _find(self, text: str, pattern: str) -> str:
         return "".join(self._find_all(text, pattern, 1))
@@ -238,7 +247,7 @@ class Patterns:
                 break
             # Go, unlike Python, skips an empty match that touches the one before.
             if match.end() != previous_end:
-                found.append(match.group())
+                found.append(without_nul(match.group()))
             previous_end = match.end()
         return found
 

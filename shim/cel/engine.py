@@ -18,6 +18,7 @@ from shim.cel.callbacks import (
     quantity_message,
     semver_message,
     text_of,
+    without_nul,
 )
 from shim.cel.cost import MAX_ITERATIONS, SCALAR, Size, check_cost, largest
 from shim.cel.formats import FORMAT_CALLBACKS
@@ -53,10 +54,10 @@ class Program:
             raise SelectorError(_TOO_DEEP) from None
 
     def evaluate(self, device: DeviceView) -> Result:
-        value = device_input(device)
         try:
+            value = device_input(device)
             cost = self._check_cost(measure(value))
-        except SelectorError as error:
+        except (SelectorError, ValueError) as error:
             return Result(False, str(error), 0)
         _PATTERNS.reset()
         _EMITTED.clear()
@@ -195,4 +196,6 @@ def _by_domain(values: Mapping[str, object], driver: str) -> dict[str, Any]:
 def _attribute(value: AttributeValue) -> object:
     if isinstance(value, tuple):
         return list(map(_attribute, value))
+    if isinstance(value, str):
+        return without_nul(value)
     return semver_message(value) if isinstance(value, Version) else value

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, unquote_to_bytes
 
 from shim.cel import tree
-from shim.cel.callbacks import MESSAGE, Callback, succeeds, text_of
+from shim.cel.callbacks import MESSAGE, Callback, succeeds, text_of, without_nul
 from shim.cel.messages import URL, Format
 
 _URL = re.compile(r"(?:([A-Za-z][-+.A-Za-z0-9]*):)?(?://([^/?]*))?([^?]*)(?:\?(.*))?")
@@ -59,7 +59,9 @@ def _parts(url: Any) -> _Url:
 
 def _query(url: Any) -> dict[str, list[str]]:
     pairs = (pair for pair in _parts(url).query.split("&") if ";" not in pair and not _BAD_ESCAPE.search(pair))
-    return parse_qs("&".join(pairs), keep_blank_values=True)
+    query = "&".join(pairs)
+    without_nul(unquote(query))
+    return parse_qs(query, keep_blank_values=True)
 
 
 def _pattern(pattern: str, most: int) -> Callable[[str], bool]:

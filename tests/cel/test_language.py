@@ -202,3 +202,17 @@ def test_whether_a_capacity_is_an_integer_goes_by_its_spelling():
     specs = [DeviceSpec("a", capacity={"size": Capacity(text)}) for text in ("100Ti", str(100 * 2**40))]
     views = [Device("d.io", "pool", spec, None, ()).view for spec in specs]
     assert [evaluator.matches(selector, view) for view in views] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "device.attributes['d'].model.endsWith('a')",
+        "device.attributes['d'].modes[0] == 'a'",
+        r"'a\x00b'.find('.+') == 'a'",
+        "url('/?q=a%00b').getQuery()['q'] == ['a']",
+    ],
+)
+def test_a_string_with_a_nul_is_not_taken_for_its_start(expression):
+    with pytest.raises(SelectorError, match="NUL character"):
+        matches(expression, DeviceView("d", {"model": "a\0b", "modes": ("a\0b",)}, {}, False))
