@@ -5,8 +5,10 @@ import random
 import pytest
 
 from shim.cache.run_times import TIME_LIMIT
-from shim.core.actions.backfill.action import RETRY_SECONDS, WAIT_SECONDS
+from shim.core.actions.backfill.action import WAIT_SECONDS
+from shim.core.actions.backfill.overruns import RETRY_SECONDS
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
+from shim.core.actions.backfill.upkeep import QUOTA_SECONDS
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node
 from tests.support.gangs import Gang, group
 from tests.support.preemption import GPUS, Arena, budget, document, member, pod, queue
@@ -362,7 +364,7 @@ def test_quota_does_not_stay_reserved_once_a_service_has_taken_it():
     pass_over(arena, pod("large", "a", 2))
     arena.run(of_a_service(pod("web", "a", priority=1)), pod("small", "a"))
     arena.finish("r1")
-    arena.advance(RETRY_SECONDS)
+    arena.advance(QUOTA_SECONDS)
     assert arena.node_of("small") == "n1"
 
 

@@ -132,6 +132,11 @@ def priority_through(side: Iterable[Queue], priority: int) -> int:
     return priority
 
 
+def priority_lead(leaf: Queue, priority: int, other: Queue, other_priority: int) -> int:
+    """By how much the first priority is the higher, as the common ancestor of the two leaves sees them."""
+    return priority_through(side_of(leaf, other), priority) - priority_through(side_of(other, leaf), other_priority)
+
+
 def leaves_in_use(queue: Queue) -> Iterator[Queue]:
     if queue.apps:
         yield queue

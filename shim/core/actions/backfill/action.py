@@ -1,14 +1,12 @@
-"""Decides which waiting jobs get a reservation, and keeps each until its job starts.
+"""Decides which waiting jobs get a reservation.
 
 Jobs of one queue that wait for the same kind of node, or for the same quota, form a line. Only the first of a line gets
 a reservation, as reserved capacity stands idle: the next one gets its own when the first starts.
 """
 
-from collections.abc import Container, Hashable
 from functools import partial
 from heapq import nsmallest
 from itertools import islice
-from typing import NamedTuple
 
 import msgspec
 
@@ -16,29 +14,24 @@ from shim.core.actions.action import Action, Attempt
 from shim.core.actions.allocate import Refused, place
 from shim.core.actions.backfill.overtaking import passed_over, record_start, reserved_ahead, would_pass
 from shim.core.actions.backfill.reserving import Reserving
-from shim.core.actions.backfill.timeline import GRACE_SECONDS, NEVER, UNKNOWN, Timeline
-from shim.core.gangs.search import could_ever_fit
+from shim.core.actions.backfill.upkeep import Line, Upkeep
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.queueing.order import ask_rank
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
-from shim.core.state.asks import Ask, is_driver
+from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.events import (
-    AskAdded,
     AskGone,
-    CapacityFreed,
     Configured,
     ReservationChanged,
     Scheduled,
     Synced,
 )
-from shim.core.state.nodes import Node
-from shim.core.state.pod_groups import Gang, pod_group_of, topology_of
+from shim.core.state.pod_groups import Gang, pod_group_of
 from shim.core.state.queues import Queue
 from shim.core.state.reservations import Reason, Reservation
-from shim.model.resources import Resources
 from shim.util.ranking import Rank, Ranking
 
 WAIT_SECONDS = 30.0
@@ -54,25 +47,15 @@ JOBS_RECOVERED = 64
 _QUOTA_CAUSES = ("queue-max", "limit-max")
 
 
-class Line(NamedTuple):
-    queue: Queue
-    account: Account | None  # the quota that its jobs wait for, if they do
-    nodes: Hashable  # else, what decides which nodes they could use
-    repairs: bool  # its pods replace members of running gangs, so they go before all other work and need not wait
-
-
 class Backfill(Action):
     def __init__(self, partition: Partition) -> None:
         super().__init__(partition)
-        self._timeline = Timeline(partition)
+        self._upkeep = Upkeep(partition)
         self._lines: dict[Line, Ranking[EquivalenceClass]] = {}  # of the jobs without a reservation
         self._line_of: dict[EquivalenceClass, Line] = {}
         self._stale: dict[Line, None] = {}
         self._ripe: dict[Queue, dict[Line, None]] = {}  # their first jobs have waited long enough
         self._retry_at: dict[EquivalenceClass, float] = {}
-        self._freed: dict[Node, None] = {}
-        self._overtaken: set[Reservation] = set()  # work that outranks them has started on their nodes
-        self._served: Reservation | None = None  # that of the job which is starting
         self._gives_way = False
         self._ended_at = 0.0  # when a pod last left a node
         self._just_ended = False
@@ -80,12 +63,10 @@ class Backfill(Action):
         self._recovering: list[EquivalenceClass] = []
         bus = partition.bus
         bus.on(Scheduled, self._note_start)
-        bus.on(AskAdded, self._note_driver)
         bus.on(AskGone, self._note_end)
-        bus.on(CapacityFreed, self._note_capacity)
         bus.on(ReservationChanged, self._note_reservation)
         bus.on(ClassClosed, self._forget)
-        bus.on(Configured, self._start_afresh)
+        bus.on(Configured, lambda _: self._retry_at.clear())
         bus.on(Synced, self._note_sync)
 
     def run(self, attempt: Attempt) -> None:
@@ -94,9 +75,9 @@ class Backfill(Action):
         own = self.partition.reservations.of(ask)
         if own and own.reason is Reason.BACKFILL:
             if not own.placeholders and line != own.line:
-                self._redo(own, line)  # it has that quota now, and keeps it if it lacks another or nodes
+                self._upkeep.redo(own, line)  # it has that quota now, and keeps it if it lacks another or nodes
             elif own.placeholders and len(own.placeholders) != len(attempt.group.unplaced()):
-                self._redo(own, own.line)
+                self._upkeep.redo(own, own.line)
             own = self.partition.reservations.of(ask)
         is_served = own is not None and own.ready
         if self._line_of.get(eclass) != line or is_served:
@@ -108,7 +89,7 @@ class Backfill(Action):
     def resume(self) -> int:
         if self._recovering:
             return self._recover(self._recovering.pop())
-        if self._freed and (cost := self._follow_freed_nodes()):
+        if cost := self._upkeep.follow_freed_nodes():
             return cost
         if self._gives_way:
             # So that a crowd of jobs for which nothing can be reserved holds up no other work.
@@ -131,7 +112,7 @@ class Backfill(Action):
         self._set_ripe(line, False)
         if (eclass := self._first(line)) is None:
             return 0
-        ask, others = eclass.head()[1], self._reservations()
+        ask, others = eclass.head()[1], self._upkeep.reservations()
         if any(other.line == line and other.priority >= ask.priority for other in others):
             return 0
         if not line.repairs and (left := round(ask.created + WAIT_SECONDS - partition.timers.now, 3)) > 0:
@@ -150,8 +131,8 @@ class Backfill(Action):
         reservation = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
         reservation.line, reservation.rank = line, partition.backlog.rank(eclass)
         reservation.usage = tuple(map(partition.backlog.usage_rank, line.queue.lineage))
-        reserving = Reserving(partition, self._timeline, reservation, ask)
-        if self._reserve(line, reservation, reserving, ask):
+        reserving = Reserving(partition, self._upkeep.timeline, reservation, ask)
+        if self._upkeep.reserve(line, reservation, reserving, ask):
             partition.reservations.make_ready(reservation)
             if not isinstance(reservation.holder, Gang):
                 partition.backlog.requeue(eclass)  # the rest of the class comes back in line when it is refused
@@ -165,7 +146,7 @@ class Backfill(Action):
 
     def _recover(self, eclass: EquivalenceClass) -> int:
         """After a restart, an older application's pods would take what was freed for the job before its turn came."""
-        partition, upcoming, others = self.partition, self._upcoming(), self._reservations()
+        partition, upcoming, others = self.partition, self._upcoming(), self._upkeep.reservations()
         if not (eclass.size and upcoming) or len(others) >= MAX_RESERVATIONS:
             return 1
         ask, devices = eclass.head()[1], partition.framework.devices
@@ -182,7 +163,7 @@ class Backfill(Action):
 
     def _is_passed_over(self, eclass: EquivalenceClass) -> bool:
         """Or is about to be, for capacity that was freed while it waited. That could cost it a whole pod's lifetime."""
-        if passed_over(self.partition, eclass) or reserved_ahead(self.partition, eclass, self._reservations()):
+        if passed_over(self.partition, eclass) or reserved_ahead(self.partition, eclass, self._upkeep.reservations()):
             return True
         # What an earlier core had reserved is free now, and would go to the first pod that fits.
         restarted = self.partition.timers.now < self._synced_at + WAIT_SECONDS
@@ -213,118 +194,6 @@ class Backfill(Action):
         """In a fifo queue it goes by how long the pods have waited, whatever the age of their applications."""
         return self.partition.backlog.rank(eclass) if eclass.queue.properties.fair else ask_rank(eclass.head()[1])
 
-    def _reserve(
-        self, line: Line, reservation: Reservation, reserving: Reserving, ask: Ask, held: Container[Account] = ()
-    ) -> bool:
-        """A job that lacks a quota reserves it, and those it `held`. One that lacks nodes reserves all its quotas."""
-        partition, group = self.partition, pod_group_of(ask)
-        asks = group.unplaced()
-        if not asks or not could_ever_fit(partition, asks):
-            return False
-        demand = partition.amounts.least_demand(asks)
-        quota: dict[Account, Resources] = {
-            account: {name: demand[name] for name in account.max if name in demand}
-            for account in group.app.accounts
-            if account.max and (line.account in (None, account) or account in held)
-        }
-        free_at = {account: self._timeline.quota_free_at(line.queue, account, quota[account]) for account in quota}
-        if (time := max(free_at.values(), default=0.0)) == NEVER:
-            return False
-        if line.account:
-            reservation.free_at.update(free_at.items())
-            reservation.lent_until = time if time < UNKNOWN else 0.0
-        elif not reserving.reserve(asks):
-            return False
-        partition.reservations.promise(reservation, quota)
-        self._set_deadline(reservation)
-        return True
-
-    def _follow_freed_nodes(self) -> int:
-        freed, self._freed, cost = self._freed, {}, 0
-        overtaken, self._overtaken = self._overtaken, set()
-        for reservation in self._reservations():
-            if not (reservation.placeholders and reservation in self.partition.reservations.lendable):
-                continue
-            if (ask := self._waiting_pod(reservation)) is None:
-                continue
-            reserving, before = Reserving(self.partition, self._timeline, reservation, ask), dict(reservation.free_at)
-            lent_until = reservation.lent_until
-            for node in freed:
-                if self.partition.nodes.slots[node.index] is node:
-                    reserving.improve(node)
-            cost += reserving.cost - 1
-            start = max(reservation.free_at.values())
-            delayed = reservation in overtaken and start > max(before.values()) + 1
-            if start == NEVER or delayed or self._has_better_domain(reservation, ask, freed):
-                self._redo(reservation, reservation.line)
-                cost += 1
-            elif reservation.free_at != before:
-                self._set_deadline(reservation)
-                if reservation.lent_until > lent_until + 1:
-                    self._offer_again(reservation)
-                    cost += 1
-        return cost
-
-    def _offer_again(self, reservation: Reservation) -> None:
-        """It is lent for longer than before, so work that was refused may now end in time."""
-        for node in reservation.nodes():
-            self.partition.hints.announce_capacity(node)
-        for account in reservation.quota:
-            self.partition.hints.announce(account)
-
-    def _has_better_domain(self, reservation: Reservation, ask: Ask, freed: dict[Node, None]) -> bool:
-        """A placeholder moves only within its topology domain, so now and then the whole gang is weighed again."""
-        if not topology_of(ask) or reservation.free_at.keys() >= freed.keys():
-            return False
-        return self.partition.timers.now - reservation.since >= GRACE_SECONDS and any(reservation.free_at.values())
-
-    def _set_deadline(self, reservation: Reservation) -> None:
-        """If its job has not started well after it should have, something is stuck, and other nodes are chosen."""
-        timers, start = self.partition.timers, max(reservation.free_at.values(), default=0.0)
-        if start < UNKNOWN:
-            timers.set(reservation, max(0.0, start - timers.now) + GRACE_SECONDS, partial(self._expire, reservation))
-        else:
-            timers.cancel(reservation)
-
-    def _expire(self, reservation: Reservation) -> None:
-        terminating = self.partition.terminating
-        for node in reservation.nodes():
-            for ask in terminating.on(node):
-                terminating.discard(ask)
-        self._redo(reservation, None if self._is_blocked(reservation) else reservation.line)
-
-    def _is_blocked(self, reservation: Reservation) -> bool:
-        """Whether its job waits for something that no pod's end will bring, such as a claim that is missing."""
-        ask = self._waiting_pod(reservation)
-        eclass = self.partition.backlog.class_of.get(ask) if ask else None
-        if not (eclass and eclass.obstacle and (blocker := eclass.obstacle.blocker)):
-            return False
-        if blocker.code != "max-applications":
-            return not blocker.quota
-        running = (app for hint in blocker.hints if isinstance(hint, Account) for app in hint.running)
-        return all(any(self._timeline.end(ask) == NEVER for ask in app.asks.values() if ask.node) for app in running)
-
-    def _redo(self, reservation: Reservation, line: Hashable) -> None:
-        """Its holder goes straight to the front of the line, if any, so no other job takes the capacity in between."""
-        partition, ask, held = self.partition, self._waiting_pod(reservation), reservation.quota
-        partition.reservations.close(reservation)
-        if ask and isinstance(line, Line) and not partition.reservations.of(ask):
-            fresh = partition.reservations.open(ask, Reason.BACKFILL, partition.timers.now)
-            fresh.line, fresh.rank, fresh.serial = line, reservation.rank, reservation.serial
-            fresh.usage = reservation.usage
-            if self._reserve(line, fresh, Reserving(partition, self._timeline, fresh, ask), ask, held):
-                partition.reservations.make_ready(fresh)
-            else:
-                partition.reservations.close(fresh)
-
-    def _reservations(self) -> list[Reservation]:
-        return [each for each in self.partition.reservations.lendable if each.reason is Reason.BACKFILL]
-
-    def _waiting_pod(self, reservation: Reservation) -> Ask | None:
-        holder = reservation.holder
-        ask = next(iter(holder.pods.values()), None) if isinstance(holder, Gang) else self.partition.asks.get(holder)
-        return ask if ask and ask.app and (isinstance(holder, Gang) or not ask.node) else None
-
     def _set_ripe(self, line: Line, ripe: bool) -> None:
         if ripe:
             self._ripe.setdefault(line.queue, {})[line] = None
@@ -354,70 +223,34 @@ class Backfill(Action):
 
     def _note_start(self, event: Scheduled) -> None:
         """A line that stays ripe goes to the back, so all get their turn."""
-        served, self._served = self._served, None
         if event.asks and (self._lines or self.partition.reservations.lendable):
             record_start(self.partition, event.asks)
-            for reservation in self.partition.reservations.outranked_by(event.asks[0], served):
-                if nodes := [ask.node for ask in event.asks if ask.node and ask.node in reservation.free_at]:
-                    self._freed.update(dict.fromkeys(nodes))
-                    self._overtaken.add(reservation)
         for queue in (event.group.app.queue, *islice(self._ripe, LINES_CHECKED)) if self._ripe else ():
             self._stale.update(self._ripe.pop(queue, ()))
-
-    def _note_driver(self, event: AskAdded) -> None:
-        """A pod that a reservation waits for may be a driver, which now waits for a pod that the reservation blocks."""
-        app = event.ask.app
-        if self.partition.reservations.lendable and app and app.pending == event.ask.resources:
-            first = next(iter(app.asks.values()))
-            for reservation in self._reservations() if first.node and is_driver(first) else ():
-                if any(part is first.node or part in app.accounts for part in reservation.free_at):
-                    self._redo(reservation, reservation.line)
 
     def _note_end(self, event: AskGone) -> None:
         partition, ask = self.partition, event.ask
         if event.node and not ask.reservation:
             self._ended_at, self._just_ended = partition.timers.now, True
         ran = event.node and ask.app and not ask.reservation and not partition.transaction.dry
-        for reservation in self._reservations() if ran else ():
-            # Its quota may be free sooner now, or have gone to a higher priority for good.
-            lacks = ask.app and not reservation.free_at.keys().isdisjoint(ask.app.accounts)
-            if lacks and (timer := (Account, reservation)) not in partition.timers:
-                partition.timers.set(timer, RETRY_SECONDS, partial(self._redo, reservation, reservation.line))
         if ran and partition.runtimes.record(ask, partition.timers.now) and ask.app and ask.app.pending:
             for other in ask.app.asks.values():
                 partition.backlog.reclassify(other)
 
-    def _note_capacity(self, event: CapacityFreed) -> None:
-        if self.partition.reservations.lendable:
-            self._freed.update(dict.fromkeys(event.nodes))
-
     def _note_reservation(self, event: ReservationChanged) -> None:
         reservation = event.reservation
-        if event.served:
-            self._served = reservation
         if isinstance(reservation.line, Line):
             self._stale[reservation.line] = None
-            if reservation not in self.partition.reservations.lendable:
-                self.partition.timers.cancel(reservation)
-                self.partition.timers.cancel((Account, reservation))
-            elif self.partition.recent_usage.orders_queues:
+            if reservation in self.partition.reservations.lendable and self.partition.recent_usage.orders_queues:
                 for queue in list(islice(self._ripe, LINES_CHECKED)):
                     self._stale.update(self._ripe.pop(queue))
-            by_rank = sorted(self._reservations(), key=lambda each: each.rank)
+            by_rank = sorted(self._upkeep.reservations(), key=lambda each: each.rank)
             self.partition.backlog.backfilling = {each.app.queue: each.rank for each in by_rank if each.app}
 
     def _forget(self, event: ClassClosed) -> None:
         self._leave_line(event.eclass)
         self._retry_at.pop(event.eclass, None)
         self.partition.timers.cancel((Line, event.eclass))
-
-    def _start_afresh(self, _: Configured) -> None:
-        """Accounts have changed. A job whose quota is gone is tried again like any other."""
-        self._retry_at.clear()
-        for reservation in self._reservations():
-            line, app = reservation.line, reservation.app
-            stands = isinstance(line, Line) and app and line.account in (None, *app.accounts)
-            self._redo(reservation, line if stands else None)
 
     def _note_sync(self, _: Synced) -> None:
         backlog, self._synced_at = self.partition.backlog, self.partition.timers.now

@@ -5,7 +5,7 @@ from functools import partial
 from shim.core.actions.action import Action
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
 from shim.core.actions.reclaim.evictions import Evictions
-from shim.core.actions.reclaim.rules import Demand
+from shim.core.actions.reclaim.rules import Demand, disabled_in
 from shim.core.actions.reclaim.victims import Resort, Selection, Terms
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask
@@ -57,6 +57,4 @@ class Overruns(Action):
 def _protectors(victim: Ask) -> Side | str:
     """No guarantee shields it, as the capacity was only lent."""
     assert victim.app
-    return (
-        "in a queue where preemption is disabled" if victim.app.queue.properties.preemption_policy == "disabled" else ()
-    )
+    return disabled_in(victim.app.queue) or ()

@@ -6,12 +6,13 @@ from shim.core.actions.action import Action, Attempt
 from shim.core.actions.consolidate.moves import Consolidation, MoveSearch
 from shim.core.actions.nominations import reserve_nominated_node
 from shim.core.actions.reclaim.evictions import EXIT_SECONDS, Evictions
+from shim.core.actions.reclaim.rules import disabled_in
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.state.asks import Ask, is_driver
 from shim.core.state.events import AskGone, Configured, Preempted, Scheduled
 from shim.core.state.pod_groups import PodGroup, pod_group_of
-from shim.core.state.queues import priority_through, side_of
+from shim.core.state.queues import priority_lead
 from shim.core.state.reservations import Reason, shared_claims
 from shim.util.text import listed
 
@@ -107,10 +108,7 @@ def _may_move(now: float, waiting: Ask, ask: Ask) -> bool:
     assert waiting.app
     assert ask.app
     ours, theirs = waiting.app.queue, ask.app.queue
-    if now < ask.placed_at + theirs.properties.min_runtime:
+    if not theirs.properties.consolidation or disabled_in(theirs) or is_driver(ask):
         return False
-    if not theirs.properties.consolidation or theirs.properties.preemption_policy == "disabled" or is_driver(ask):
-        return False
-    return priority_through(side_of(theirs, ours), ask.priority) <= priority_through(
-        side_of(ours, theirs), waiting.priority
-    )
+    settled = now >= ask.placed_at + theirs.properties.min_runtime
+    return settled and priority_lead(ours, waiting.priority, theirs, ask.priority) >= 0

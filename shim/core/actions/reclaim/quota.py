@@ -4,7 +4,7 @@ from functools import partial
 
 from shim.core.actions.reclaim.evictions import Evictions
 from shim.core.actions.reclaim.for_quota import victims_for_quota
-from shim.core.actions.reclaim.rules import Demand, exceeded_max
+from shim.core.actions.reclaim.rules import Demand, disabled_in, exceeded_max
 from shim.core.actions.reclaim.victims import Selection, Terms, pods_of
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask
@@ -50,6 +50,4 @@ def _protectors(queue: Queue, victim: Ask) -> Side | str:
     leaf = victim.app.queue
     if queue not in leaf.lineage:
         return f"outside queue {queue.path}"
-    if leaf.properties.preemption_policy == "disabled":
-        return f"in queue {leaf.path}, where preemption is disabled"
-    return side_of(leaf, queue)
+    return disabled_in(leaf) or side_of(leaf, queue)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shim.core.state.asks import Ask
-from shim.core.state.queues import Queue, Side, leaves_in_use, priority_through, side_of
+from shim.core.state.queues import Queue, Side, leaves_in_use, priority_lead, priority_through, side_of
 from shim.model.resources import Resources, spell_amount
 
 
@@ -23,6 +23,12 @@ class _Standing(NamedTuple):
 
     priority: int  # the asker's, as the common ancestor sees it
     victim_side: Side
+
+
+def disabled_in(leaf: Queue) -> str:
+    """The refusal for its pods, if none of them may be taken."""
+    disabled = leaf.properties.preemption_policy == "disabled"
+    return f"in queue {leaf.path}, where preemption is disabled" if disabled else ""
 
 
 def staying(queue: Queue, resource: str) -> int:
@@ -104,13 +110,8 @@ class VictimRules:
 
     def shielded(self, leaf: Queue, priority: int) -> bool:
         """Whether a job of another queue is out of reach, whatever its queue uses."""
-        if leaf is self._leaf:
-            return False
-        ours = priority_through(side_of(self._leaf, leaf), self._priority)
-        return (
-            leaf.properties.preemption_policy == "disabled"
-            or priority_through(side_of(leaf, self._leaf), priority) > ours
-        )
+        outranks = priority_lead(self._leaf, self._priority, leaf, priority) < 0
+        return leaf is not self._leaf and (outranks or bool(disabled_in(leaf)))
 
     def _protectors(self, leaf: Queue, priority: int) -> Side | str:
         if leaf not in self._standings:
@@ -124,12 +125,12 @@ class VictimRules:
 
     def _weigh(self, leaf: Queue) -> _Standing | str:
         if leaf is self._leaf:
-            within = leaf.properties.preempts_within and leaf.properties.preemption_policy != "disabled"
+            within = leaf.properties.preempts_within and not disabled_in(leaf)
             return _Standing(self._priority - 1, ()) if within else "in the same queue"
         if self.fence not in leaf.lineage:
             return f"outside the fence of queue {self.fence.path}"
-        if leaf.properties.preemption_policy == "disabled":
-            return f"in queue {leaf.path}, where preemption is disabled"
+        if refusal := disabled_in(leaf):
+            return refusal
         asker_side, victim_side = side_of(self._leaf, leaf), side_of(leaf, self._leaf)
         entitlement = self._entitlements[len(asker_side)]
         if not entitlement:
