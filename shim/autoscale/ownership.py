@@ -18,7 +18,7 @@ import structlog
 from shim.autoscale.groups import ScaleError, ScaleRefusedError
 from shim.autoscale.specs import MAX_NAME_LENGTH, GroupSpec
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 from shim.kube.kinds import LEASE
 from shim.kube.leases import Lease, LeaseSpec, read_lease, write_lease
 from shim.util.text import printable, shorten
@@ -53,7 +53,7 @@ class Ownership:
                     await self._claim()
                     return
                 except KubeError as error:
-                    if not (attempts_left and isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT):
+                    if not (attempts_left and error.status == HTTPStatus.CONFLICT):
                         raise ScaleError(f"cannot take the Lease of node group {self._spec.id}: {error}") from None
 
     async def renew(self) -> None:

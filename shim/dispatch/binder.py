@@ -16,7 +16,7 @@ from shim.cache.records import Task
 from shim.dispatch.steps import BindFailure, Binding, StaleDecision, Step
 from shim.kube import kinds
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 from shim.kube.objects import Pod
 from shim.util.backoff import Backoff
 
@@ -255,7 +255,7 @@ class Binder:
             try:
                 pod = msgspec.json.decode(await self._client.get(kinds.POD.path(meta.namespace, meta.name)), type=Pod)
             except KubeError as error:
-                if isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND:
+                if error.status == HTTPStatus.NOT_FOUND:
                     raise StaleDecision("the pod was deleted") from None
                 if not error.transient:
                     return False

@@ -96,7 +96,7 @@ class PlaceholderPods:
             async with self._slots:
                 await self._remove(meta)
         except KubeError as error:
-            if not (isinstance(error, ApiError) and error.status in POD_GONE):
+            if error.status not in POD_GONE:
                 log.warning("cannot delete a placeholder", pod=meta.key, cause=str(error))
                 self._retry_later(meta.uid, pod.spec.node_name)
                 return False

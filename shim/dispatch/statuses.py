@@ -11,7 +11,7 @@ from shim.cache.states import TaskState
 from shim.dispatch.events import Events
 from shim.kube import kinds
 from shim.kube.client import KubeClient, RateLimiter
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 from shim.model.times import rfc3339
 from shim.model.wire import UNMADE_CLAIM
 from shim.util.backoff import Backoff
@@ -69,7 +69,7 @@ class Statuses:
             if error.transient:
                 await asyncio.sleep(error.pause + self._backoff.next())
                 self.report(task)
-            elif not (isinstance(error, ApiError) and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)):
+            elif error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 log.warning("cannot write a pod's status", pod=task.name, cause=str(error))
         else:
             self._backoff.reset()

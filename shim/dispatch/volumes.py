@@ -187,7 +187,7 @@ class VolumeStep:
             try:
                 self._show(kind, await self._client.patch(_path(kind, key), {"metadata": metadata, "spec": edit.spec}))
             except KubeError as error:
-                overtaken = isinstance(error, ApiError) and error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+                overtaken = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
                 if not (overtaken or error.transient):
                     raise
                 if not await self._read(kind, key):

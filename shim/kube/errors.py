@@ -18,6 +18,7 @@ class KubeError(Exception):
     """A failed request. `transient` says whether the same request might succeed later."""
 
     transient = False
+    status = 0  # of the server's refusal, if there was one
     retry_after: float | None = None
 
     @property

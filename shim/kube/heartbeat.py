@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from shim.kube import kinds
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 
 PERIOD_SECONDS = 5.0
 RETRY_SECONDS = 1.0
@@ -43,5 +43,5 @@ class Heartbeat:
         except TimeoutError:
             return "it does not answer"
         except KubeError as error:
-            return "" if isinstance(error, ApiError) and error.status == HTTPStatus.TOO_MANY_REQUESTS else str(error)
+            return "" if error.status == HTTPStatus.TOO_MANY_REQUESTS else str(error)
         return ""

@@ -51,7 +51,7 @@ _RESUMABLE = (
 
 def _is_resumable(error: KubeError) -> bool:
     """Whether it says nothing against the version that we read from. If it might, only a new list is safe."""
-    return isinstance(error, TransportError) or (isinstance(error, ApiError) and error.status in _RESUMABLE)
+    return isinstance(error, TransportError) or error.status in _RESUMABLE
 
 
 class Informer(Generic[T]):
@@ -290,7 +290,7 @@ class Informer(Generic[T]):
         self.last_contact = time.monotonic()
 
     async def _recover(self, verb: str, error: KubeError) -> None:
-        status = error.status if isinstance(error, ApiError) else 0
+        status = error.status
         if self.served and not self._has_watched:
             self._raise_if_misconfigured(verb, status, error)
         if not _is_resumable(error):

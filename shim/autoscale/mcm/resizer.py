@@ -19,7 +19,7 @@ from shim.autoscale.mcm.objects import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET,
 from shim.autoscale.mcm.view import GroupView
 from shim.autoscale.specs import GroupSpec
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 from shim.kube.kinds import Kind
 from shim.kube.paging import json_page
 from shim.kube.store import VersionStore
@@ -123,14 +123,14 @@ class Resizer:
                 try:
                     return await self._write(view.deployment, change)
                 except KubeError as error:
-                    if error.transient and not _has_status(error, HTTPStatus.TOO_MANY_REQUESTS):
+                    if error.transient and error.status != HTTPStatus.TOO_MANY_REQUESTS:
                         unconfirmed = view.deployment.spec.replicas, change
                     raise
             except KubeError as error:
                 failure = error
-            if _has_status(failure, HTTPStatus.NOT_FOUND):
+            if failure.status == HTTPStatus.NOT_FOUND:
                 raise ScaleRefusedError(self._cannot("it does not exist"))
-            if not (failure.transient or _has_status(failure, HTTPStatus.CONFLICT)):
+            if not (failure.transient or failure.status == HTTPStatus.CONFLICT):
                 break
             await asyncio.sleep(failure.pause + backoff.next())
         raise ScaleError(self._cannot(failure))
@@ -183,7 +183,3 @@ class Resizer:
 
     def _cannot(self, cause: object) -> str:
         return f"cannot resize node group {self._spec.id}: {cause}"
-
-
-def _has_status(error: KubeError, status: HTTPStatus) -> bool:
-    return isinstance(error, ApiError) and error.status == status
