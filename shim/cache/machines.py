@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
+from types import SimpleNamespace
 from typing import NamedTuple, Protocol
 
 import transitions
@@ -43,40 +45,34 @@ class IllegalEvent(Exception):
     pass
 
 
-class _Edge(transitions.Transition):
-    """Our tables have no conditions or callbacks, and looking for them would take most of a transition's time."""
-
-    def execute(self, event_data: transitions.EventData) -> bool:
-        assert self.dest
-        event_data.machine.set_state(self.dest, event_data.model)
-        return True
-
-
-class _Machine(transitions.Machine):
-    transition_cls = _Edge
-
-
 class StateMachine:
     """Objects are not registered with the `transitions` machine, as that costs more with each one."""
 
     def __init__(self, table: Table, observers: list[Observer]) -> None:
         self._kind, self._observers = table.kind, observers
         states = [state.value for state in table.states]
-        self._machine = _Machine(
+        self._machine = transitions.Machine(
             model=None,
             states=states,
             initial=states[0],
             transitions=[[event, str(source), str(target)] for event, source, target in table.edges()],
             auto_transitions=False,
         )
+        self._target = cache(self._trigger)
 
     def fire(self, subject: Stateful, event: str, cause: str) -> None:
         source = subject.state
         try:
-            self._machine.events[event].trigger(subject)
+            subject.state = self._target(event, source)
         except (transitions.MachineError, KeyError):
             raise IllegalEvent(f"{self._kind} {subject.name}: {event} is illegal in state {source} ({cause})") from None
         announce(Transition(self._kind, subject.name, event, source, subject.state, cause), self._observers)
+
+    def _trigger(self, event: str, source: str) -> str:
+        """The tables have no conditions or callbacks, so the machine's answer holds for every object in that state."""
+        model = SimpleNamespace(state=source)
+        self._machine.events[event].trigger(model)
+        return str(model.state)
 
 
 def announce(step: Transition, observers: list[Observer]) -> None:
