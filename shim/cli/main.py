@@ -1,7 +1,7 @@
 """The `ykshim` entry point."""
 
 import gc
-import importlib
+import importlib.util
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -75,8 +75,16 @@ def _options(
     pass
 
 
+def _import_kubernetes_in_parts() -> None:
+    """These packages would load all their subpackages, in a quarter of a start's imports. We import ours by name."""
+    for package in ("kubernetes", "kubernetes.aio"):
+        if package not in sys.modules and (spec := importlib.util.find_spec(package)):
+            sys.modules[package] = importlib.util.module_from_spec(spec)
+
+
 def main(name: str = "ykshim") -> None:
     gc.set_threshold(*GC_THRESHOLDS)
+    _import_kubernetes_in_parts()
     try:
         app(prog_name=name)
     except UserError as error:

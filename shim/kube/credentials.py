@@ -11,7 +11,6 @@ from urllib.parse import quote
 import msgspec
 import structlog
 from kubernetes.aio.client import Configuration
-from kubernetes.aio.config import load_kube_config_from_dict
 
 from shim.kube.exec_plugin import PLUGIN_DEADLINE, run_plugin
 from shim.kube.kubeconfig import Profile, User, current_profile, read_file
@@ -155,7 +154,11 @@ async def _headers(user: User) -> tuple[tuple[str, str], ...]:
 
 
 async def _authorization(user: User) -> str:
-    """The `kubernetes` package knows the schemes: bearer tokens, passwords, and the oidc and gcp providers."""
+    """The `kubernetes` package knows passwords and the oidc and gcp providers, but its loader is slow to import."""
+    if not (user.auth_provider or user.username):
+        return user.token and f"Bearer {user.token}"
+    from kubernetes.aio.config import load_kube_config_from_dict
+
     document = {
         "current-context": "only",
         "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],

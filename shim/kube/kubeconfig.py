@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from kubernetes.aio.config import incluster_config as pod
 
 from shim.model import yamltext
 from shim.util.errors import UserError
@@ -19,6 +18,7 @@ from shim.util.files import read_bounded
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
+SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 class _Section(msgspec.Struct, rename="kebab", frozen=True, omit_defaults=True):
@@ -107,7 +107,7 @@ def current_profile(explicit: str | None, context: str | None = None) -> Profile
     """From the given path, else KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     if listed := explicit or os.environ.get("KUBECONFIG"):
         return _merge(_paths(listed), context)
-    if not context and os.environ.get(pod.SERVICE_HOST_ENV_NAME):
+    if not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_cluster()
     default = Path("~/.kube/config").expanduser()
     if not os.path.lexists(default):
@@ -127,10 +127,10 @@ def _paths(listed: str) -> list[Path]:
 
 
 def _in_cluster() -> Profile:
-    host, port = os.environ[pod.SERVICE_HOST_ENV_NAME], os.environ.get(pod.SERVICE_PORT_ENV_NAME) or "443"
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    cluster = Cluster(server, certificate_authority=pod.SERVICE_CERT_FILENAME)
-    return Profile("the pod's service account", cluster, User(token_file=pod.SERVICE_TOKEN_FILENAME))
+    cluster = Cluster(server, certificate_authority=f"{SERVICE_ACCOUNT}/ca.crt")
+    return Profile("the pod's service account", cluster, User(token_file=f"{SERVICE_ACCOUNT}/token"))
 
 
 def _merge(paths: list[Path], chosen: str | None) -> Profile:
