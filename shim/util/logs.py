@@ -1,6 +1,5 @@
 """Logging through structlog, one line a record, on standard error."""
 
-import io
 import json
 import logging
 import os
@@ -9,7 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, cast
+from itertools import starmap
+from typing import Any
 
 import msgspec
 import structlog
@@ -21,7 +21,7 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 _threshold = logging.INFO
 _json_format = False
 _call_soon: Callable[[Callable[[], None]], object] | None = None
-_flush_due = False
+_transitions: list[tuple[int, str, str, str, str, str]] = []  # not yet written
 _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
 
 
@@ -54,57 +54,57 @@ def set_level(level: str | None) -> None:
 
 def transition(subject: str, event: str, source: str, target: str, cause: str) -> None:
     """A record like any other. Every pod has five, so they bypass structlog, which takes four times as long."""
-    global _flush_due
     if _threshold > logging.INFO:
         return
-    if _json_format:
-        head = {"time": _now(), "level": "info", "message": "transition"}
-        line = _json({**head, "object": subject, "event": event, "from": source, "to": target, "cause": cause})
-    else:
-        fields = f"object={_quoted(subject)} event={event} from={source} to={target} cause={_quoted(cause)}"
-        line = printable(f"{_now()} info    transition {fields}")
-    sys.stderr.write(line + "\n")
-    if _call_soon and not _flush_due:
-        _flush_due = True
-        _call_soon(_flush)
+    _transitions.append((_millis(), subject, event, source, target, cause))
+    if _call_soon is None:
+        _write_transitions()
+    elif len(_transitions) == 1:
+        _call_soon(_write_transitions)
 
 
 @contextmanager
 def batching_transitions(call_soon: Callable[[Callable[[], None]], object]) -> Iterator[None]:
     """Those of one turn of an event loop are written together. Any other record takes them along at once."""
     global _call_soon
-    stream = cast(io.TextIOWrapper, sys.stderr)
-    line_buffering, write_through = stream.line_buffering, stream.write_through
-    stream.reconfigure(line_buffering=False, write_through=False)
     _call_soon = call_soon
     try:
         yield
     finally:
         _call_soon = None
-        _flush()
-        stream.reconfigure(line_buffering=line_buffering, write_through=write_through)
+        _write_transitions()
 
 
-def _flush() -> None:
-    global _flush_due
-    _flush_due = False
-    sys.stderr.flush()
+def _write_transitions() -> None:
+    global _transitions
+    waiting, _transitions = _transitions, []
+    if waiting:
+        sys.stderr.write("".join(starmap(_transition_line, waiting)))
+
+
+def _transition_line(millis: int, subject: str, event: str, source: str, target: str, cause: str) -> str:
+    if _json_format:
+        head = {"time": _spell(millis), "level": "info", "message": "transition"}
+        return _json({**head, "object": subject, "event": event, "from": source, "to": target, "cause": cause}) + "\n"
+    fields = f"object={_quoted(subject)} event={event} from={source} to={target} cause={_quoted(cause)}"
+    return printable(f"{_spell(millis)} info    transition {fields}") + "\n"
 
 
 def _admit(logger: Any, level: str, record: EventDict) -> EventDict:
     if _LEVELS[level] < _threshold:
         raise structlog.DropEvent
+    _write_transitions()
     return structlog.processors.format_exc_info(logger, level, record) if "exc_info" in record else record
 
 
 def _as_json(_logger: Any, level: str, record: EventDict) -> str:
-    head = {"time": _now(), "level": level, "message": record.pop("event")}
+    head = {"time": _spell(_millis()), "level": level, "message": record.pop("event")}
     return _json(head | dict(record))
 
 
 def _as_text(_logger: Any, level: str, record: EventDict) -> str:
     trace = record.pop("exception", "")
-    line = f"{_now()} {level:<7} {record.pop('event')}"
+    line = f"{_spell(_millis())} {level:<7} {record.pop('event')}"
     for key, value in record.items():
         line += f" {key}={_quoted(str(value))}"
     line = printable(line)
@@ -115,14 +115,13 @@ def _quoted(text: str) -> str:
     return _json(text) if " " in text or '"' in text or not text else text
 
 
-def _now() -> str:
-    seconds, millis = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{_spell_second(seconds)}.{millis:03d}Z"
+def _millis() -> int:
+    return time.time_ns() // 1_000_000
 
 
 @lru_cache(maxsize=1)
-def _spell_second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+def _spell(millis: int) -> str:
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{millis % 1000:03d}Z", time.gmtime(millis // 1000))
 
 
 def _json(value: object) -> str:
