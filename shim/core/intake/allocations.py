@@ -4,6 +4,7 @@ import msgspec
 
 from shim.core.intake.asks import BadAsk, read_ask
 from shim.core.partition import Partition
+from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, Grants
 from shim.core.state.events import AskGone
 from shim.core.state.nodes import Node
@@ -18,9 +19,11 @@ class AllocationIntake:
         self._partition = partition
 
     def apply(self, request: si_pb2.AllocationRequest) -> None:
-        for message in request.allocations:
+        messages = list(request.allocations)
+        # All are read first: one step for many pods runs faster than many steps for one, which crowd the CPU's caches.
+        for message, ask in zip(messages, list(map(_read_or_refuse, messages)), strict=True):
             try:
-                self._put(message)
+                self._put(message, ask)
             except BadAsk as error:
                 self._partition.events.counts["allocations rejected"] += 1
                 self._partition.outbox.allocations.append(
@@ -48,10 +51,14 @@ class AllocationIntake:
         partition.events.record(EventRecord.APP, EventRecord.REMOVE, detail, app.id, ask.key, ask.resources)
         partition.apps.lost_an_ask(app)
 
-    def _put(self, message: si_pb2.Allocation) -> None:
+    def _put(self, message: si_pb2.Allocation, ask: Ask | BadAsk) -> None:
         partition = self._partition
         before = partition.asks.get(message.allocationKey)
-        ask, node = self._read(message, before)
+        app, node = self._locate(message, before)
+        if isinstance(ask, BadAsk):
+            raise ask
+        ask.app, ask.arrival = app, before.arrival if before else partition.next_arrival()
+        ask.created = ask.created or (before.created if before else partition.timers.now)
         grants = self._read_grants(message)
         was_on = before.node if before else None
         if before:
@@ -77,7 +84,7 @@ class AllocationIntake:
             if not ask.revision:
                 partition.outbox.allocate(ask, partition.qualified_name)
 
-    def _read(self, message: si_pb2.Allocation, before: Ask | None) -> tuple[Ask, Node | None]:
+    def _locate(self, message: si_pb2.Allocation, before: Ask | None) -> tuple[Application | None, Node | None]:
         partition = self._partition
         foreign = FOREIGN_TAG in message.allocationTags
         app = None if foreign else partition.apps.active.get(message.applicationID)
@@ -94,9 +101,7 @@ class AllocationIntake:
         resized = before and not message.facts.revision
         if app and not (node or resized) and app.queue.path == RECOVERY_QUEUE:
             raise BadAsk(f"application {app.id} is in {RECOVERY_QUEUE}, which is only for pods that already run")
-        if before:
-            return read_ask(message, app, before.created, before.arrival), node
-        return read_ask(message, app, partition.timers.now, partition.next_arrival()), node
+        return app, node
 
     def _read_grants(self, message: si_pb2.Allocation) -> Grants:
         sent = message.facts.grants
@@ -132,3 +137,10 @@ class AllocationIntake:
         )
         if message is not None:
             partition.outbox.release(ask, si_pb2.STOPPED_BY_RM, message, partition.qualified_name)
+
+
+def _read_or_refuse(message: si_pb2.Allocation) -> Ask | BadAsk:
+    try:
+        return read_ask(message, None, 0.0, 0)
+    except BadAsk as error:
+        return error

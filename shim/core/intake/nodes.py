@@ -6,6 +6,7 @@ from shim.core.intake.allocations import AllocationIntake
 from shim.core.partition import Partition
 from shim.core.state.events import NodeLeaving
 from shim.core.state.nodes import Node, NodeFacts, Readiness
+from shim.model.resources import Resources
 from shim.model.selectors import Taint
 from shim.model.wire import read_resources
 from si_proto import extensions_pb2, si_pb2
@@ -33,17 +34,15 @@ class NodeIntake:
                 self._remove(node)
 
     def _create(self, info: NodeInfo, sequence: int) -> None:
-        partition = self._partition
-        if reason := self._objection(info):
+        partition, capacity = self._partition, read_resources(info.schedulableResource)
+        if reason := self._objection(info, capacity):
             partition.events.counts["nodes rejected"] += 1
             partition.outbox.rejected_nodes.append(
                 si_pb2.RejectedNode(nodeID=info.nodeID, reason=reason, sequence=sequence)
             )
             return
         attributes = {key: info.attributes[key] for key in sorted(info.attributes)}
-        node = partition.nodes.add(
-            info.nodeID, read_resources(info.schedulableResource), _facts(info.facts), attributes
-        )
+        node = partition.nodes.add(info.nodeID, capacity, _facts(info.facts), attributes)
         partition.events.record(
             EventRecord.NODE, EventRecord.ADD, EventRecord.DETAILS_NONE, node.name, "", node.capacity
         )
@@ -51,7 +50,7 @@ class NodeIntake:
         if info.action == NodeInfo.CREATE:
             self._set_open(node, True)
 
-    def _objection(self, info: NodeInfo) -> str:
+    def _objection(self, info: NodeInfo, capacity: Resources) -> str:
         wanted = info.attributes.get(PARTITION_ATTRIBUTE, "")
         if not info.nodeID:
             return "a node needs an id"
@@ -59,7 +58,7 @@ class NodeIntake:
             return f"node {info.nodeID} already exists"
         if not self._partition.is_named(wanted):
             return f"partition {wanted} is not scheduled: only {self._partition.name} is"
-        negative = [name for name, amount in read_resources(info.schedulableResource).items() if amount < 0]
+        negative = [name for name, amount in capacity.items() if amount < 0]
         return f"its amount of {negative[0]} is negative" if negative else ""
 
     def _update(self, node: Node, info: NodeInfo) -> None:
