@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cmp_to_key
 
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
@@ -228,12 +229,19 @@ class Reservations:
 
     def outranked_by(self, ask: Ask, own: Reservation | None) -> list[Reservation]:
         """Those whose capacity a waiting ask may use if it finds no other, although that delays their holders."""
-        outranked = [each for each in self.lendable if each is not own and _outranks(ask, own, each)]
+        behind = self._behind(own) if own and not own.preempting else []
+        outranked = [each for each in self.lendable if each in behind or _outranks(ask, own, each)]
         if own and own.preempting and own.ready and not own.awaited:
             # Its own victims have gone, so it need not wait for those of a later preemptor on its nodes.
             others = dict.fromkeys(ask.reservation for node in own.nodes() for ask in node.asks.values())
             outranked += [other for other in others if other and other.preempting and other.awaited]
         return outranked
+
+    def _behind(self, own: Reservation) -> list[Reservation]:
+        """Comparing pairs can go in a circle, whose holders would take each other's nodes for ever. Sorting cannot."""
+        jobs = dict.fromkeys([own, *(each for each in self.lendable if each.reason is Reason.BACKFILL)])
+        in_line = sorted(sorted(jobs, key=lambda each: each.serial), key=cmp_to_key(_compare))
+        return in_line[in_line.index(own) + 1 :]
 
 
 def used(allocated: Resources, reserved: Resources) -> dict[str, int]:
@@ -254,19 +262,31 @@ def holder_of(ask: Ask) -> Holder:
 
 
 def _outranks(ask: Ask, own: Reservation | None, other: Reservation) -> bool:
+    """Between two backfill reservations, `_compare` decides instead."""
     assert ask.app
+    if other is own:
+        return False
     if other.app is None or other.reason is Reason.MOVE:
         return ask.priority > other.priority or ask.app is other.app
-    if ask.urgent or (own and own.preempting):
+    if ask.urgent:
         return True
+    if own:
+        return own.preempting
     ours, theirs = side_of(ask.app.queue, other.app.queue), side_of(other.app.queue, ask.app.queue)
-    lead = priority_through(ours, ask.priority) - priority_through(theirs, other.priority)
-    if lead or own is None:
-        return lead > 0
+    return priority_through(ours, ask.priority) > priority_through(theirs, other.priority)
+
+
+def _compare(one: Reservation, other: Reservation) -> int:
+    """Negative if the first goes first."""
+    assert one.app
+    assert other.app
+    ours, theirs = side_of(one.app.queue, other.app.queue), side_of(other.app.queue, one.app.queue)
+    if lead := priority_through(ours, one.priority) - priority_through(theirs, other.priority):
+        return -lead
     # Or a queue whose jobs get reservations one after another would have every other turn, whatever its share.
-    if ours and theirs and own.usage and other.usage:
-        return (own.usage[len(ours) - 1], own.serial) < (other.usage[len(theirs) - 1], other.serial)
-    return own.serial < other.serial
+    if ours and theirs and one.usage and other.usage and one.usage[len(ours) - 1] != other.usage[len(theirs) - 1]:
+        return -1 if one.usage[len(ours) - 1] < other.usage[len(theirs) - 1] else 1
+    return one.serial - other.serial
 
 
 def shared_claims(asks: Iterable[Ask]) -> set[str]:
