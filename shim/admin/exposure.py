@@ -20,6 +20,7 @@ class Visibility:
 
     address: Address
     tls: TlsFiles
+    service: str = ""  # that leads to this port; if it is given, the replicas keep the APIService themselves
 
 
 @dataclass(frozen=True)

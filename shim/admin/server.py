@@ -39,17 +39,14 @@ ROUTES = web.AppKey("routes", list[web.RouteDef])
 
 @asynccontextmanager
 async def serving(
-    address: Address,
-    scheduler: Scheduler,
-    exposure: Exposure = OPEN,
-    reviewer: KubeClient | None = None,
-    client: KubeClient | None = None,
+    address: Address, scheduler: Scheduler, exposure: Exposure = OPEN, client: KubeClient | None = None
 ) -> AsyncIterator[None]:
-    """With a `reviewer`, requests need a token that its cluster accepts. The aggregated API needs the `client`."""
+    """Tokens and the aggregated API need a `client`, which must be free to write on a standby too."""
     app = application(scheduler)
     Guards(address, exposure.origins).install(app)
-    if reviewer:
-        app.middlewares.append(Access(reviewer).check)
+    if exposure.needs_token:
+        assert client
+        app.middlewares.append(Access(client).check)
     Forwarder(scheduler, "http", exposure.tls, lambda path: path in _OF_EACH_REPLICA or path[:4] == "/ui/").install(app)
     if scheduler.election:
         advertise(scheduler.election, address, exposure)

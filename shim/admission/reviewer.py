@@ -38,6 +38,7 @@ class AdmissionOptions:
     listen: Address
     name: str  # of the Secret and of both webhook configurations
     tls: TlsFiles | None  # where none are given, the webhook issues its own certificates
+    watch_visibility: bool
     log_level: str | None  # where none is given, the ConfigMap's `log.level` counts
 
 

@@ -12,6 +12,7 @@ from aiohttp import web
 from shim.admission.certificates import Certificates
 from shim.admission.reviewer import AdmissionOptions, Reviewer
 from shim.admission.reviews import Allowed, Denied, Request, answer, read_review
+from shim.kube import api_service
 from shim.kube.client import connect
 from shim.util.http_server import listening, probes
 from shim.util.text import shorten
@@ -43,6 +44,8 @@ async def run(options: AdmissionOptions) -> None:
             ):
                 for part in parts:
                     tasks.create_task(part.run())
+                if options.watch_visibility:
+                    tasks.create_task(api_service.delete_when_unavailable(client))
 
 
 def application(reviewer: Reviewer, not_ready: Callable[[], str]) -> web.Application:

@@ -123,7 +123,10 @@ class Client:
             has_scheduler, self._cluster_answered = self.cluster.has_scheduler(), True
             if has_scheduler:
                 return self.cluster
-            self._no_cluster = f"{self.cluster.url} does not serve {GROUP} (install the Helm chart, or give --server)"
+            self._no_cluster = (
+                f"{self.cluster.url} does not serve {GROUP} (install the Helm chart, or give --server; if it is "
+                "installed, no replica is ready or the API server cannot reach one, and their logs say why)"
+            )
         except UserError as error:
             self._no_cluster = str(error)
             if "cluster" in vars(self) and not (self.kubeconfig or self.context):

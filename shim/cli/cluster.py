@@ -18,6 +18,8 @@ T = TypeVar("T")
 DISCOVERY_SECONDS = 10.0
 # While replicas are replaced, a request can reach one that is leaving.
 RETRY_PAUSES = (0.2, 0.5, 1.0)
+# The API server's own words, while the APIService is unavailable and once it is deleted.
+_NO_REPLICA = ("service unavailable", "error trying to reach service", "404 page not found")
 
 
 class Cluster:
@@ -67,14 +69,14 @@ class Cluster:
             try:
                 return await self._within_permissions(target, body)
             except ApiError as error:
-                if error.status != HTTPStatus.SERVICE_UNAVAILABLE:
+                if error.status != HTTPStatus.SERVICE_UNAVAILABLE and not error.message.startswith(_NO_REPLICA):
                     raise
                 last = error
             await asyncio.sleep(pause)
-        if last.message.startswith(("service unavailable", "error trying to reach service")):
+        if last.message.startswith(_NO_REPLICA):
             raise Unavailable(
                 f"the API server reaches no ready replica of the scheduler ({last.message}); "
-                f"see `kubectl describe apiservice {API_SERVICE}`"
+                f"see their logs, and `kubectl describe apiservice {API_SERVICE}`"
             )
         raise last
 

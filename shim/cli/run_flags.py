@@ -153,6 +153,14 @@ VisibilityListenFlag = Annotated[
         "YKSHIM_VISIBILITY_LISTEN",
     ),
 ]
+VisibilityServiceFlag = Annotated[
+    str | None,
+    option(
+        "The Service that leads to --visibility-listen. With it, the replicas keep an APIService while they serve.",
+        "YKSHIM_VISIBILITY_SERVICE",
+        metavar="NAME",
+    ),
+]
 VisibilityTlsCertFlag = Annotated[
     Path | None,
     pem_option("Certificate for --visibility-listen. It is reloaded when it changes.", "YKSHIM_VISIBILITY_TLS_CERT"),
@@ -198,13 +206,15 @@ def exposure(
     return Exposure(tls, auth is Auth.KUBERNETES, frozenset(map(parse_origin, origins or ())), visibility, host or "")
 
 
-def visibility(address: Address | None, cert: Path | None, key: Path | None) -> "Visibility | None":
+def visibility(
+    address: Address | None, cert: Path | None, key: Path | None, service: str | None
+) -> "Visibility | None":
     from shim.admin.exposure import Visibility
     from shim.util.tls import TlsFiles
 
     if address and cert and key:
-        return Visibility(address, TlsFiles(cert, key))
-    if address or cert or key:
+        return Visibility(address, TlsFiles(cert, key), service or "")
+    if address or cert or key or service:
         raise UserError("give --visibility-listen, --visibility-tls-cert and --visibility-tls-key together")
     return None
 

@@ -10,8 +10,9 @@ from shim.autoscale.ownership import group_lease_name
 from shim.autoscale.specs import GroupSpec
 from shim.cache.cache import KINDS
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, last_good_name, usage_names
-from shim.kube import kinds
+from shim.kube import api_service, kinds
 from shim.kube.election import lease_name
+from shim.model.visibility import API_SERVICE
 
 ALWAYS = "scheduling"
 
@@ -49,6 +50,10 @@ def permissions_by_flag(namespace: str, scheduler_name: str) -> dict[str, list[P
             *_each("create", "authorization.k8s.io", "subjectaccessreviews"),
         ],
         "--visibility-listen": _each("list watch", "", "configmaps", front_proxy.NAMESPACE, front_proxy.NAME),
+        "--visibility-service": [
+            *_each("get create patch delete", api_service.KIND.group, api_service.KIND.plural, name=API_SERVICE),
+            *_each("get", api_service.OWNER_KIND.group, api_service.OWNER_KIND.plural, name=api_service.OWNER),
+        ],
         "--nodes": [
             *_each("get patch", "", "nodes"),
             *_each("create", "", "pods/eviction"),

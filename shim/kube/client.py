@@ -19,7 +19,7 @@ from shim.kube.errors import ApiError, KubeError, TransportError, UpgradeError, 
 from shim.kube.transport import Transport, no_reply
 from shim.util.errors import UserError
 
-PatchKind = Literal["merge", "strategic", "json"]
+PatchKind = Literal["merge", "strategic", "json", "apply"]
 
 CHECK_DEADLINE = 5.0
 UPGRADE_DEADLINE = 10.0
@@ -33,6 +33,7 @@ _PATCH_TYPES: dict[PatchKind, str] = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
     "json": "application/json-patch+json",
+    "apply": "application/apply-patch+yaml",
 }
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # Compression would cost both ends more CPU time than it saves on a cluster's network.

@@ -43,18 +43,19 @@ async def run(options: RunOptions) -> None:
 
 
 async def _run_one_term(options: RunOptions, core_options: Options) -> None:
+    needs_admin_client = options.exposure.needs_token or options.exposure.visibility
     async with (
         await connect(options.kubeconfig) as client,
         _election(options) as election,
         _journal(options, core_options) as journal,
         _core_channel(options, journal) as channel,
-        await connect(options.kubeconfig) if options.exposure.needs_token else contextlib.nullcontext() as reviewer,
+        await connect(options.kubeconfig) if needs_admin_client else contextlib.nullcontext() as admin_client,
     ):
         client.permit = election.permit if election else None
         scheduler = Scheduler(options, client, channel, core_options, election, journal)
         async with (
             options.scaling.attached(scheduler, client) if options.scaling else contextlib.nullcontext() as planner,
-            admin.serving(options.listen, scheduler, options.exposure, reviewer, client),
+            admin.serving(options.listen, scheduler, options.exposure, admin_client),
         ):
             scheduler.planner = planner
             await client.check()

@@ -9,6 +9,7 @@ from freezegun import freeze_time
 from structlog.testing import capture_logs
 
 from shim.admin import access
+from shim.admin.exposure import Exposure
 from shim.admin.server import serving
 from shim.kube.errors import ApiError
 from shim.sandbox.control_plane import free_port
@@ -37,15 +38,31 @@ def reviewer():
 
 
 @pytest.fixture
-async def ask(scheduler, reviewer):
+async def http(scheduler, reviewer):
+    address, exposure = Address(LOOPBACK, free_port()), Exposure(needs_token=True)
+    async with serving(address, scheduler, exposure, reviewer), aiohttp.ClientSession(f"http://{address}") as session:
+        yield session
+
+
+@pytest.fixture
+def ask(http):
     async def ask(token):
         async with http.get("/api/v1/leader", headers={"Authorization": f"Bearer {token}"}) as reply:
             assert token not in await reply.text()
             return reply.status
 
-    address = Address(LOOPBACK, free_port())
-    async with serving(address, scheduler, reviewer=reviewer), aiohttp.ClientSession(f"http://{address}") as http:
-        yield ask
+    return ask
+
+
+async def test_a_stream_ends_when_its_token_is_revoked(http, reviewer, monkeypatch):
+    monkeypatch.setattr(access, "RECHECK_SECONDS", 0.01)
+    monkeypatch.setattr(access, "YES_SECONDS", 0.01)
+    async with http.get("/ws/v1/events/stream", headers={"Authorization": "Bearer t"}) as stream:
+        await until(lambda: len(reviewer.tokens) > 2)
+        assert b"InstanceUUID" in await stream.content.readline()
+        reviewer.valid = False
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await stream.read()
 
 
 async def test_answers_are_remembered_briefly(ask, reviewer):

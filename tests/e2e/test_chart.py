@@ -53,6 +53,11 @@ def test_it_grants_exactly_the_permissions_of_the_features_that_are_on(values, f
     assert granted(values) == {each for feature in (ALWAYS, "--leader-elect", *features) for each in needed[feature]}
 
 
+def test_it_grants_exactly_what_the_api_service_needs():
+    needed = permissions_by_flag("yunikorn", "yunikorn")["--visibility-service"]
+    assert granted({}, "visibility.ykshim.io") == set(needed)
+
+
 def test_it_grants_exactly_what_the_node_groups_need():
     nodes = ["0:3:a.pool.z1", "1:2:a.other", "0:1:b.pool"]
     needed = group_permissions(parse_specs(nodes))

@@ -5,12 +5,15 @@ import json
 import ssl
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 import urllib3
 import yaml
 from typer.testing import CliRunner
 
+from shim.admission.certificates import CONFIGURATIONS
+from shim.cli.cluster import Cluster
 from shim.cli.main import app
 from shim.model.visibility import API_SERVICE, ROOT
 from shim.sandbox import manifests
@@ -39,8 +42,7 @@ class Replica:
         for name, content in cluster.get("Secret", "ykshim-scheduler-tls", "yunikorn")["data"].items():
             (folder / name).write_bytes(base64.b64decode(content))
         self._pool = urllib3.PoolManager(ssl_context=ssl.create_default_context(cafile=folder / "ca.crt"))
-        deployment = cluster.get("Deployment", "ykshim-scheduler", "yunikorn")
-        text = " ".join(deployment["spec"]["template"]["spec"]["containers"][0]["args"])
+        text = " ".join(container_args(cluster, "ykshim-scheduler"))
         for placeholder, value in {
             "0.0.0.0:9080": f"127.0.0.1:{self.http}",
             "0.0.0.0:9443": f"127.0.0.1:{self.visibility}",
@@ -62,31 +64,54 @@ class Replica:
             return False
 
 
+def container_args(cluster, name):
+    return cluster.get("Deployment", name, "yunikorn")["spec"]["template"]["spec"]["containers"][0]["args"]
+
+
+def availability(cluster):
+    """The condition of the APIService, or None if there is no APIService."""
+    found = cluster.find("APIService", API_SERVICE)
+    return found and found["status"].get("conditions", [{"status": "Unknown"}])[0]["status"]
+
+
+def route_to(cluster, replica):
+    """Does what the Service would. A change also makes the API server check the replica at once."""
+    cluster.patch("APIService", API_SERVICE, {"spec": {"service": {"port": replica.visibility}}})
+
+
 @pytest.fixture
-def replicas(sandbox, cluster, tmp_path):
+def start(sandbox, cluster, tmp_path):
+    """Installs the chart. The function starts a replica, and waits until its /readyz has the words."""
     values = {"yunikornDefaults": {"queues.yaml": QUEUES % 3}, "leaseDuration": "1h", "replicas": 0}
-    values["admission"] = {"verifyUsers": False}
+    values["admission"] = {"replicas": 0}
     installed = helm.run("install", "ykshim", helm.CHART, "--kubeconfig", sandbox.kubeconfig, values=values)
     assert installed.returncode == 0, installed.stderr
+    for kind in CONFIGURATIONS:  # nothing here serves them
+        cluster.delete(kind.name, "ykshim-admission")
+    # An endpoint cannot be on loopback.
+    elsewhere = {"type": "ExternalName", "externalName": "127.0.0.1", "clusterIP": None, "clusterIPs": None}
+    cluster.patch("Service", "yunikorn-service", {"spec": elsewhere}, "yunikorn")
     started = []
-    try:
-        for role in ("ok: leader", "ok: standby; the leader is"):
-            started.append(Replica(sandbox, cluster, tmp_path))
-            started[-1].process.wait_until(lambda role=role: started[-1].says(role))
-        cluster.eventually(lambda: not started[-1].says("not yet elected"))
-        # An endpoint cannot be on loopback.
-        elsewhere = {"type": "ExternalName", "externalName": "127.0.0.1", "clusterIP": None, "clusterIPs": None}
-        cluster.patch("Service", "yunikorn-service", {"spec": elsewhere}, "yunikorn")
-        cluster.patch("APIService", API_SERVICE, {"spec": {"service": {"port": started[-1].visibility}}})
-        cluster.eventually(
-            lambda: cluster.get("APIService", API_SERVICE)["status"]["conditions"][0]["status"] == "True"
-        )
-        yield started
-    finally:
+
+    def start(words):
+        started.append(replica := Replica(sandbox, cluster, tmp_path))
+        replica.process.wait_until(lambda: replica.says(words) and not replica.says("not yet elected"))
+        cluster.eventually(lambda: availability(cluster) == "True")
+        return replica
+
+    yield start
+    for replica in started:
+        replica.process.kill()
+        print(replica.process.output())
+    if availability(cluster):
         cluster.delete("APIService", API_SERVICE)
-        for replica in started:
-            replica.process.kill()
-            print(replica.process.output())
+
+
+@pytest.fixture
+def replicas(cluster, start):
+    leader, standby = start("ok: leader"), start("ok: standby")
+    route_to(cluster, standby)
+    return leader, standby
 
 
 def job(name, namespace, cpu, pods=1):
@@ -171,3 +196,41 @@ def test_an_admin_and_a_user_need_only_their_kubeconfigs(sandbox, cluster, repli
     leader.process.kill()
     with pytest.raises(UserError, match=r"standby, and the leader \S+ does not answer"):
         ykshim("queues")
+    with closing(Cluster(str(sandbox.kubeconfig), None)) as open_dashboard:
+        standby.process.stop()  # the last replica takes the APIService with it
+        cluster.eventually(lambda: not open_dashboard.has_scheduler())
+        with pytest.raises(UserError, match="reaches no ready replica"):
+            open_dashboard.request("queues")
+
+
+def test_namespaces_can_be_deleted_however_the_scheduler_goes_away(sandbox, cluster, start):
+    assert availability(cluster) is None  # as when the image cannot be pulled
+    leader, standby = start("ok: leader"), start("ok: standby")
+    uid = cluster.get("APIService", API_SERVICE)["metadata"]["uid"]
+    route_to(cluster, standby)
+    assert leader.process.stop() == 0
+    assert cluster.get("APIService", API_SERVICE)["metadata"]["uid"] == uid
+
+    # The last replica is killed. Namespaces are stuck until the webhook steps in.
+    standby.process.kill()
+    route_to(cluster, leader)
+    cluster.create(manifests.namespace("doomed"))
+    cluster.delete("Namespace", "doomed")
+    cluster.eventually(lambda: "DiscoveryFailed" in str(cluster.get("Namespace", "doomed")["status"]))
+    (condition,) = cluster.get("APIService", API_SERVICE)["status"]["conditions"]
+    overdue = condition | {"lastTransitionTime": "2020-01-01T00:00:00Z"}  # saves waiting for the grace period
+    cluster.patch_status("APIService", API_SERVICE, {"conditions": [overdue]})
+    flags = [*container_args(cluster, "ykshim-admission"), f"--listen=127.0.0.1:{free_port()}"]
+    flags.remove("--listen=0.0.0.0:9089")
+    account = sandbox.kubeconfig_for("ykshim-admission", "yunikorn")
+    webhook = sandbox.spawn("admission", [sys.executable, "-m", "shim", *flags, "--kubeconfig", account])
+    try:
+        cluster.wait_gone("Namespace", "doomed")
+    finally:
+        webhook.kill()
+        print(webhook.output())
+
+    # An uninstall takes the permissions from a replica that still runs.
+    start("ok: ")
+    assert helm.run("uninstall", "ykshim", "--kubeconfig", sandbox.kubeconfig).returncode == 0
+    cluster.wait_gone("APIService", API_SERVICE)

@@ -36,7 +36,8 @@ def render(values, release="ykshim"):
 
 def account_for_every_feature():
     """The chart's account and roles, except that those for node groups cover groups of any name."""
-    objects = [each for each in render(EVERY_FEATURE, ACCOUNT.removesuffix("-scheduler")) if each["kind"] in RBAC_KINDS]
+    values = EVERY_FEATURE | {"visibility": {"enabled": False}}  # only one release can have it, and tests install more
+    objects = [each for each in render(values, ACCOUNT.removesuffix("-scheduler")) if each["kind"] in RBAC_KINDS]
     for manifest in objects:
         for rule in manifest.get("rules", ()) if manifest["metadata"]["name"].endswith("-groups") else ():
             rule.pop("resourceNames", None)

@@ -20,6 +20,7 @@ from shim.admin.standby import Forwarder
 from shim.admin.visibility import resources
 from shim.admin.visibility.front_proxy import FrontProxy
 from shim.cache.cache import Cache
+from shim.kube.api_service import Registration
 from shim.kube.client import KubeClient
 from shim.model.visibility import ROOT, resource_of
 from shim.util.http_server import listening
@@ -55,8 +56,14 @@ async def serve(
             await front_proxy.known.wait()
             context = http_server_context(files)
             context.verify_mode = ssl.CERT_OPTIONAL  # a standby proves itself with a header
-            async with listening(app, port.address, context, idle_seconds=IDLE_SECONDS, finish_seconds=0.5):
-                await asyncio.Future()
+            service = {"namespace": scheduler.configuration.namespace, "name": port.service, "port": port.address.port}
+            registration = Registration(client, service, port.tls.cert) if port.service else None
+            try:
+                async with listening(app, port.address, context, idle_seconds=IDLE_SECONDS, finish_seconds=0.5):
+                    await (registration.run(scheduler.not_ready) if registration else asyncio.Future())
+            finally:
+                if registration:
+                    await registration.leave()
 
 
 def application(cache: Cache, queries: Queries, routes: Sequence[web.RouteDef]) -> web.Application:

@@ -42,6 +42,13 @@ def admission(
         ),
     ] = None,
     tls_key: Annotated[Path | None, pem_option("Private key of --tls-cert.", "YKSHIM_ADMISSION_TLS_KEY")] = None,
+    watch_visibility: Annotated[
+        bool,
+        option(
+            "Delete the scheduler's APIService when it stays unavailable, so that namespaces can be deleted.",
+            "YKSHIM_ADMISSION_WATCH_VISIBILITY",
+        ),
+    ] = False,
     log_level: LogLevelFlag = None,
     log_format: LogFormatFlag = LogFormat.CONSOLE,
 ) -> None:
@@ -61,6 +68,7 @@ def admission(
         listen=listen,
         name=name,
         tls=tls_files(tls_cert, tls_key, None, mutual=False),
+        watch_visibility=watch_visibility,
         log_level=log_level,
     )
     run_until_stopped(partial(webhook.run, options))

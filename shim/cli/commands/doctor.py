@@ -32,6 +32,7 @@ def doctor(
     leader_elect: run_flags.LeaderElectFlag = False,
     auth: run_flags.AuthFlag = run_flags.Auth.NONE,
     visibility_listen: run_flags.VisibilityListenFlag = None,
+    visibility_service: run_flags.VisibilityServiceFlag = None,
     nodes: group_flags.NodesFlag = None,
     control_kubeconfig: group_flags.ControlKubeconfigFlag = None,
     output: OutputFlag = "text",
@@ -55,6 +56,7 @@ def doctor(
         "--leader-elect": leader_elect,
         "--auth kubernetes": auth is run_flags.Auth.KUBERNETES,
         "--visibility-listen": visibility_listen,
+        "--visibility-service": visibility_service,
         "--nodes": groups,
     }
     flags = [flag for flag, value in given.items() if value]

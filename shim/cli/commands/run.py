@@ -37,6 +37,7 @@ def run(
     core: run_flags.CoreFlag = None,
     listen: run_flags.ListenFlag = DEFAULT_LISTEN,
     visibility_listen: run_flags.VisibilityListenFlag = None,
+    visibility_service: run_flags.VisibilityServiceFlag = None,
     queues: run_flags.QueuesFlag = None,
     node_selector: run_flags.NodeSelectorFlag = None,
     preempt_by: run_flags.PreemptByFlag = PreemptBy.EVICTION,
@@ -113,7 +114,7 @@ def run(
         scaling = Scaling(load_config(nodes, node_groups, control_kubeconfig, deletion_format), policy)
     elif node_groups or control_kubeconfig or scale_dry_run:
         structlog.get_logger().warning("no node group is scaled, because --nodes was not given")
-    visibility = run_flags.visibility(visibility_listen, visibility_tls_cert, visibility_tls_key)
+    visibility = run_flags.visibility(visibility_listen, visibility_tls_cert, visibility_tls_key, visibility_service)
     options = RunOptions(
         kubeconfig=kubeconfig,
         scheduler_name=scheduler_name,

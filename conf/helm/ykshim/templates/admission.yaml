@@ -47,6 +47,9 @@ rules:
     resourceNames: [{{ $name }}]
     verbs: [get, patch]
   {{- end }}
+  {{- if .Values.visibility.enabled }}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], resourceNames: [v1.visibility.ykshim.io], verbs: [get, delete]}
+  {{- end }}
 ---
 {{ include "ykshim.binding" (list . $name $name "") }}
 ---
@@ -75,6 +78,9 @@ spec:
             - --log-format=json
             {{- if not .Values.admission.enabled }}
             - --no-route
+            {{- end }}
+            {{- if .Values.visibility.enabled }}
+            - --watch-visibility
             {{- end }}
             {{- if $issuer }}
             - --tls-cert=/etc/ykshim/tls/tls.crt

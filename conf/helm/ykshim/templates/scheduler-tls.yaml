@@ -17,17 +17,3 @@ metadata:
   annotations: {ykshim.io/service: {{ $service }}}
 type: kubernetes.io/tls
 data: {{ toJson $data }}
-{{- if .Values.visibility.enabled }}
----
-apiVersion: apiregistration.k8s.io/v1
-kind: APIService
-metadata: {name: v1.visibility.ykshim.io}
-spec:
-  group: visibility.ykshim.io
-  version: v1
-  # Below that of custom resources, so that `kubectl get applications` or `queues` still means theirs.
-  groupPriorityMinimum: 100
-  versionPriority: 100
-  service: {name: {{ .Values.http.serviceName }}, namespace: {{ .Release.Namespace }}, port: {{ .Values.visibility.port }}}
-  caBundle: {{ get $data "ca.crt" }}
-{{- end }}

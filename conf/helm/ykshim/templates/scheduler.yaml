@@ -78,6 +78,7 @@ spec:
             {{- end }}
             {{- if $visibility.enabled }}
             - --visibility-listen=0.0.0.0:{{ $visibility.port }}
+            - --visibility-service={{ $http.serviceName }}
             - --visibility-tls-cert=/etc/ykshim/visibility/tls.crt
             - --visibility-tls-key=/etc/ykshim/visibility/tls.key
             {{- end }}

@@ -13,6 +13,20 @@ rules:
   # A plan changes nothing.
   - {apiGroups: [visibility.ykshim.io], resources: [plans], verbs: [create]}
 ---
+# The replicas create the APIService while they serve it, and this role owns it. Its fixed name makes Helm refuse a
+# second release.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: visibility.ykshim.io}
+rules:
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1.visibility.ykshim.io]
+    verbs: [get, create, patch, delete]
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [visibility.ykshim.io], verbs: [get]}
+---
+{{ include "ykshim.binding" (list . (printf "%s-scheduler" .Release.Name) "visibility.ykshim.io" "") }}
+---
 # Lets the scheduler read how to recognise the API server.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
