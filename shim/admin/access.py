@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
@@ -29,6 +30,7 @@ T = TypeVar("T")
 RBAC_PREFIX = "/ykshim"
 YES_SECONDS = 30.0
 NO_SECONDS = 5.0
+RECHECK_SECONDS = 60.0
 REVIEW_SECONDS = 10.0
 MAX_REMEMBERED = 1024
 MAX_REVIEWS = 32
@@ -66,9 +68,15 @@ class Access:
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         verb = "get" if request.method == hdrs.METH_HEAD else request.method.lower()
         path = request.rel_url.path_safe
-        if verb != "get" or not (path in (*PROBE_PATHS, "/", "/ui") or path.startswith("/ui/")):
-            await self._require(_token(request), verb, path if path == "/metrics" else RBAC_PREFIX + path)
-        return await handler(request)
+        if verb == "get" and (path in (*PROBE_PATHS, "/", "/ui") or path.startswith("/ui/")):
+            return await handler(request)
+        require = partial(self._require, _token(request), verb, path if path == "/metrics" else RBAC_PREFIX + path)
+        await require()
+        rechecking = asyncio.create_task(_hang_up_once_refused(request, require))
+        try:
+            return await handler(request)
+        finally:
+            rechecking.cancel()
 
     async def _require(self, token: str, verb: str, url: str) -> None:
         digest = hashlib.sha256(token.encode()).digest()
@@ -128,6 +136,16 @@ class _Answers(Generic[T]):
         finally:
             del self._pending[key]
         return answer
+
+
+async def _hang_up_once_refused(request: web.Request, require: Callable[[], Awaitable[None]]) -> None:
+    """An event stream would otherwise outlive its token and its permission."""
+    with suppress(Refusal):
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            await require()
+    if request.transport:
+        request.transport.abort()
 
 
 def _token(request: web.Request) -> str:

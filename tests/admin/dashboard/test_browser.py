@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import expect
 
+from shim.admin.exposure import Exposure
 from shim.admin.server import serving
 from shim.model.scaling import GroupReport
 from shim.sandbox.control_plane import free_port
@@ -179,7 +180,7 @@ async def test_it_asks_for_a_token_and_keeps_it_for_the_tab(tab, address, schedu
     async def review(_, body):
         return json.dumps({"status": {"authenticated": body["spec"].get("token") == "right", "allowed": True}})
 
-    async with serving(address, scheduler, reviewer=SimpleNamespace(post=review)):
+    async with serving(address, scheduler, Exposure(needs_token=True), SimpleNamespace(post=review)):
         await tab.goto("/#/nodes")
         await expect(tab.get_by_label("Bearer token")).to_be_focused()
         await tab.keyboard.type("wrong\n")
