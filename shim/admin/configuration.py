@@ -1,12 +1,11 @@
 """`GET /api/v1/configuration`: where the queue configuration comes from, and which one is in force."""
 
 from contextlib import suppress
-from typing import Any
 
 from aiohttp import web
 
 from shim.admin.errors import Refusal
-from shim.admin.queries import Queries
+from shim.admin.queries import Queries, Record
 from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
 from shim.config.configmaps import Settings
@@ -17,7 +16,7 @@ def routes(queries: Queries, scheduler: Scheduler) -> list[web.RouteDef]:
     async def describe(request: web.Request) -> web.Response:
         configuration, checksum = scheduler.configuration, ""
         with suppress(Refusal):
-            checksum = (await queries.one("configuration", dict[str, Any]))["checksum"]
+            checksum = (await queries.one("configuration", Record))["checksum"]
         settings = configuration.current or Settings()
         namespace = scheduler.dispatcher.cache.mirror.get("Namespace", configuration.namespace, KubeObject)
         return json_reply(

@@ -46,9 +46,6 @@ class Guards:
                 return web.Response(status=HTTPStatus.NO_CONTENT, headers=_PREFLIGHT_HEADERS)
         elif request.method not in (hdrs.METH_GET, hdrs.METH_HEAD) and _is_cross_origin(request):
             raise Refusal(HTTPStatus.FORBIDDEN, "a request from another site needs that site in --allow-origin")
-        return await self._count(request, handler)
-
-    async def _count(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if self._open_requests >= MAX_REQUESTS:
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"the limit of {MAX_REQUESTS} open requests is reached")
         self._open_requests += 1

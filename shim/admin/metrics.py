@@ -98,7 +98,7 @@ class Metrics:
         try:
             async with asyncio.timeout(CORE_SECONDS):
                 samples = await self._queries.all("metrics", tuple[str, dict[str, str], float])
-                samples += await self._of_idleness() if leads else []
+                samples += await self._of_waits_and_free_devices() if leads else []
                 timings = await self._queries.one("timings", str)
                 usage = await self._scheduler.accountant.metrics() if leads else ()
         except (Refusal, TimeoutError):
@@ -109,7 +109,7 @@ class Metrics:
         scrape = _Scrape(samples, [*usage, *self._binds.collect(), *self._process.collect()])
         return reply(request, await asyncio.to_thread(generate_latest, scrape) + timings.encode(), CONTENT_TYPE)
 
-    async def _of_idleness(self) -> list[Sample]:
+    async def _of_waits_and_free_devices(self) -> list[Sample]:
         """What waits and what is free, for alerts. A gated pod is not waiting for the scheduler."""
         cache, now = self._scheduler.dispatcher.cache, time.time()
         waits: dict[str, float] = {}
@@ -145,22 +145,18 @@ class Metrics:
         scheduler = self._scheduler
         yield "ykshim_ready", {}, not scheduler.not_ready()
         yield "ykshim_leader", {}, role(scheduler) == "leader"
-        yield from _of_audit_and_journal(scheduler)
+        auditor, journal = scheduler.auditor, scheduler.journal
+        yield "ykshim_audits_total", {}, auditor.audits
+        yield "ykshim_drift_unrepaired", {}, auditor.unrepaired
+        for (where, kind), count in auditor.found.items():
+            yield "ykshim_drift_total", {"where": where, "kind": kind}, count
+        if journal:
+            yield "ykshim_journal_recording", {}, journal.recording
+            yield "ykshim_journal_bytes", {}, journal.size
         # Of two watches of one resource, the one that has been silent for longer counts.
         watches = sorted((each for each in scheduler.informers if each.served), key=lambda each: each.silence)
         for resource, silence in {each.kind.plural: each.silence for each in watches}.items():
             yield "ykshim_watch_age_seconds", {"resource": resource}, silence
-
-
-def _of_audit_and_journal(scheduler: Scheduler) -> Iterator[Sample]:
-    auditor, journal = scheduler.auditor, scheduler.journal
-    yield "ykshim_audits_total", {}, auditor.audits
-    yield "ykshim_drift_unrepaired", {}, auditor.unrepaired
-    for (where, kind), count in auditor.found.items():
-        yield "ykshim_drift_total", {"where": where, "kind": kind}, count
-    if journal:
-        yield "ykshim_journal_recording", {}, journal.recording
-        yield "ykshim_journal_bytes", {}, journal.size
 
 
 def _of_groups(scheduler: Scheduler) -> Iterator[Sample]:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 import msgspec
@@ -14,6 +14,7 @@ from si_proto.queries_pb2_grpc import QueriesStub
 
 T = TypeVar("T")
 
+Record = dict[str, Any]
 Batches = AsyncGenerator[list[bytes], None]
 
 TIMEOUT_SECONDS = 120.0

@@ -5,20 +5,18 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 
 from shim.admin.errors import Refusal
-from shim.admin.explain.pods import standing
-from shim.admin.queries import Queries
+from shim.admin.explain.pods import pod_status
+from shim.admin.queries import Queries, Record
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.config.problems import quote, suggestion
 from shim.model.selector_text import parse_selector
 from shim.model.selectors import LabelSelector
-
-Record = dict[str, Any]
 
 PODS_PER_TURN = 2000
 
@@ -116,7 +114,7 @@ async def pod_records(cache: Cache, queries: Queries, tasks: list[Task]) -> list
             "application": application_of(task),
             "queue": queues.get(application_of(task), ""),
             "user": _user(task),
-            "state": standing(cache, task)[0],
+            "state": pod_status(cache, task)[0],
             "node": task.node,
             "created": task.pod.metadata.creation_timestamp,
             "requests": task.facts.size,

@@ -6,33 +6,31 @@ from datetime import UTC, datetime
 from typing import Any
 
 from shim.admin import workloads
-from shim.admin.dashboard.paging import Wanted
+from shim.admin.dashboard.paging import PageRequest
 from shim.admin.errors import Refusal
-from shim.admin.queries import Queries
+from shim.admin.queries import Queries, Record
 from shim.admin.workloads import Filter
 from shim.cache.cache import Cache
 from shim.cache.records import Load, Task
 from shim.cache.states import NodeState
 
-Record = dict[str, Any]
-
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NO_DEVICES = {"total": 0, "states": {}, "items": []}
 
 
-async def nodes(cache: Cache, queries: Queries, wanted: Wanted, state: str, name: str) -> Record:
+async def nodes(cache: Cache, queries: Queries, paging: PageRequest, state: str, name: str) -> Record:
     """`states` counts the nodes that match all but `state`. Removed nodes are listed only when asked for."""
-    selector, removed = wanted.selector, cache.history.ended["node"]
+    selector, removed = paging.selector, cache.history.ended["node"]
     found = {
         node.name: node.state
         for node in cache.nodes.by_name.values()
         if selector is None or selector.matches(node.facts.labels)
     }
     found |= {} if selector else dict.fromkeys(removed, NodeState.REMOVED.value)
-    found = {each: value for each, value in found.items() if name in ("", each) and wanted.text in each}
+    found = {each: value for each, value in found.items() if name in ("", each) and paging.text in each}
     states = Counter(found.values())
     listed = (each for each, value in found.items() if (value == state if state else value != NodeState.REMOVED))
-    shown, place = wanted.cut(sorted(listed))
+    shown, place = paging.page_of(sorted(listed))
     items = [_removed_node(each, removed[each].as_json()) if each in removed else _node(cache, each) for each in shown]
     try:
         devices = dict(await queries.all("device-maps", tuple[str, Any], names=shown))
@@ -44,25 +42,25 @@ async def nodes(cache: Cache, queries: Queries, wanted: Wanted, state: str, name
     }
 
 
-async def pods(cache: Cache, queries: Queries, wanted: Wanted, among: Filter) -> Record:
+async def pods(cache: Cache, queries: Queries, paging: PageRequest, among: Filter) -> Record:
     """Those that wait come first, and the oldest first."""
-    found = await workloads.pods(cache, queries, replace(among, selector=wanted.selector))
-    found = [task for task in found if not wanted.text or _pod_matches(task, wanted.text)]
+    found = await workloads.pods(cache, queries, replace(among, selector=paging.selector))
+    found = [task for task in found if not paging.text or _pod_matches(task, paging.text)]
     found.sort(key=lambda task: (bool(task.node), task.pod.metadata.creation_timestamp or _EPOCH))
-    shown, place = wanted.cut(found)
+    shown, place = paging.page_of(found)
     return place | {"items": await workloads.pod_records(cache, queries, shown)}
 
 
-async def applications(cache: Cache, queries: Queries, wanted: Wanted, among: Filter, state: str) -> Record:
+async def applications(cache: Cache, queries: Queries, paging: PageRequest, among: Filter, state: str) -> Record:
     """The newest first. `states` counts those that match all but `state`."""
     found = [
         app
-        async for apps in workloads.applications(cache, queries, replace(among, selector=wanted.selector))
+        async for apps in workloads.applications(cache, queries, replace(among, selector=paging.selector))
         for app in apps
-        if wanted.text in f"{app['id']}\n{app['user']}\n{app['queue']}".lower()
+        if paging.text in f"{app['id']}\n{app['user']}\n{app['queue']}".lower()
     ]
     listed = sorted((app for app in found if state in ("", app["state"])), key=lambda app: app["submitted"])
-    shown, place = wanted.cut(listed[::-1])
+    shown, place = paging.page_of(listed[::-1])
     return place | {"states": Counter(app["state"] for app in found), "items": shown}
 
 

@@ -15,14 +15,14 @@ T = TypeVar("T")
 PAGE_SIZE = 50
 
 
-class Wanted(NamedTuple):
+class PageRequest(NamedTuple):
     page: int
     text: str  # in lower case
     selector: LabelSelector | None
     mistake: str  # in a selector that is still being typed
 
     @classmethod
-    def by(cls, request: web.Request) -> Self:
+    def of(cls, request: web.Request) -> Self:
         try:
             page = int(request.query.get("page", "1"))
         except ValueError:
@@ -35,7 +35,7 @@ class Wanted(NamedTuple):
         except Refusal as error:
             return cls(page, "", None, str(error))
 
-    def cut(self, matches: list[T]) -> tuple[list[T], dict[str, object]]:
+    def page_of(self, matches: list[T]) -> tuple[list[T], dict[str, object]]:
         """The page, and where it lies. Lists shrink while they are read, so a page past the end gives the last."""
         matches = [] if self.mistake else matches
         pages = max(1, -(-len(matches) // PAGE_SIZE))

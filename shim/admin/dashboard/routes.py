@@ -7,7 +7,7 @@ from pathlib import PurePath
 from aiohttp import web
 
 from shim.admin.dashboard import lists
-from shim.admin.dashboard.paging import Wanted
+from shim.admin.dashboard.paging import PageRequest
 from shim.admin.dashboard.summary import summary
 from shim.admin.errors import Refusal
 from shim.admin.namespaces import scope
@@ -34,15 +34,15 @@ def routes(queries: Queries, scheduler: Scheduler) -> list[web.RouteDef]:
 
     async def nodes(request: web.Request) -> web.Response:
         state, name = request.query.get("state", ""), request.query.get("name", "")
-        return json_reply(request, await lists.nodes(cache, queries, Wanted.by(request), state, name))
+        return json_reply(request, await lists.nodes(cache, queries, PageRequest.of(request), state, name))
 
     async def pods(request: web.Request) -> web.Response:
         among = Filter.of(request.query, scope(request))
-        return json_reply(request, await lists.pods(cache, queries, Wanted.by(request), among))
+        return json_reply(request, await lists.pods(cache, queries, PageRequest.of(request), among))
 
     async def apps(request: web.Request) -> web.Response:
         among, state = Filter.of(request.query, scope(request)), request.query.get("state", "")
-        return json_reply(request, await lists.applications(cache, queries, Wanted.by(request), among, state))
+        return json_reply(request, await lists.applications(cache, queries, PageRequest.of(request), among, state))
 
     return [
         web.get("/", file),

@@ -42,15 +42,15 @@ async def owner(inquiry: Inquiry, kind: str, name: str) -> Record:
     if key not in owned:
         raise Unknown(kind, key, owned, " with pods that run or wait for this scheduler")
     tasks = owned[key]
-    standings = [(task, *pods.standing(cache, task)) for task in tasks]
-    states = Counter(state for _, state, _ in standings)
-    waiting = [(task, clause) for task, state, clause in standings if not task.node and state != "Terminating"]
+    statuses = [(task, *pods.pod_status(cache, task)) for task in tasks]
+    states = Counter(state for _, state, _ in statuses)
+    waiting = [(task, clause) for task, state, clause in statuses if not task.node and state != "Terminating"]
     record: Record = {
         "name": key,
         "state": "Waiting" if waiting else states.most_common(1)[0][0],
         "podStates": dict(states),
         "applications": list(dict.fromkeys(task.app.name for task in tasks if task.app)),
-        **pods.some_of(tasks),
+        **pods.first_pods(tasks),
     }
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
     summary = f"{title} {key} has {plural(len(tasks), 'pod')} ({counts})"

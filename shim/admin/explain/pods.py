@@ -18,7 +18,7 @@ async def pod(inquiry: Inquiry, name: str) -> Record:
         if past := inquiry.past("task", key, "Pod"):
             return past
         raise Unknown("pod", key, inquiry.visible(cache.tasks.by_key), NOT_WATCHED)
-    state, clause = standing(cache, task)
+    state, clause = pod_status(cache, task)
     record: Record = {"name": key, "state": state}
     if task.sent:
         record |= await inquiry.core_part("explain-pod", key=task.uid)
@@ -45,7 +45,7 @@ async def application(inquiry: Inquiry, name: str) -> Record:
         if past and (not inquiry.confined or await inquiry.core_part("app-namespaces", name=name) == own):
             return past
         raise Unknown("application", name, apps)
-    pods = Counter(standing(cache, task)[0] for task in app.tasks)
+    pods = Counter(pod_status(cache, task)[0] for task in app.tasks)
     record: Record = {"name": name, "state": app.state, "podStates": dict(pods)}
     if app.failure:
         return record | {"summary": f"Application {name} cannot run: {app.failure.message}."}
@@ -74,11 +74,11 @@ def _stuck_claims(record: Record) -> str:
     return "".join(f" Claim {claim} holds devices but is stuck: {why}." for claim, why in list(stuck.items())[:3])
 
 
-def some_of(tasks: list[Task]) -> Record:
+def first_pods(tasks: list[Task]) -> Record:
     return {"pods": [{"name": task.name, "node": task.node} for task in tasks[:MAX_PODS]], "podCount": len(tasks)}
 
 
-def standing(cache: Cache, task: Task) -> tuple[str, str]:
+def pod_status(cache: Cache, task: Task) -> tuple[str, str]:
     """A word, and the rest of a sentence that starts with the pod."""
     spec, refusal = task.pod.spec, task.refusal
     if task.app is None:

@@ -31,12 +31,12 @@ async def _node(inquiry: Inquiry, name: str) -> Record:
         "name": name,
         "state": node.state,
         "taints": [str(taint) for taint in node.facts.taints],
-        **pods.some_of(tasks),
+        **pods.first_pods(tasks),
     }
-    standing = _node_standing(node)
+    status = _node_status(node)
     if node.known_to_core:
         record |= await inquiry.core_part("explain-node", name=name)
-    return record | {"summary": f"Node {name} {standing}, and has {plural(len(tasks), 'pod')}.{_demand(record)}"}
+    return record | {"summary": f"Node {name} {status}, and has {plural(len(tasks), 'pod')}.{_demand(record)}"}
 
 
 def _demand(record: Record) -> str:
@@ -45,7 +45,7 @@ def _demand(record: Record) -> str:
     return f" {commonest(record['reasons'])}." if record["reasons"] else " No pod is waiting."
 
 
-def _node_standing(node: NodeRecord) -> str:
+def _node_status(node: NodeRecord) -> str:
     facts = node.facts
     if node.state == NodeState.REJECTED:
         return "was refused by the core, or got no answer, and will be sent again"
@@ -111,9 +111,9 @@ async def _queue(inquiry: Inquiry, name: str) -> Record:
     record = await inquiry.ask("explain-queue", {"name": name})
     if inquiry.confined:
         record |= await inquiry.ask("namespace-reasons", {"queue": record["name"], "namespace": inquiry.namespace})
-    standing = "is draining, and takes no new applications" if record["state"] == "Draining" else "is active"
+    status = "is draining, and takes no new applications" if record["state"] == "Draining" else "is active"
     own = f" In namespace {inquiry.namespace}:" if inquiry.confined else ""
-    return record | {"summary": f"Queue {record['name']} {standing}.{own}{_demand(record)}"}
+    return record | {"summary": f"Queue {record['name']} {status}.{own}{_demand(record)}"}
 
 
 KINDS: dict[str, Callable[[Inquiry, str], Awaitable[Record]]] = {

@@ -2,21 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import hdrs, web
 
 from shim import __version__
 from shim.admin import namespaces, workloads
 from shim.admin.errors import Handler, Refusal
-from shim.admin.queries import Queries
+from shim.admin.queries import Queries, Record
 from shim.admin.replies import json_reply
 from shim.cache.cache import Cache
 from shim.config.problems import quote
 from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, PODS, kubernetes_name, spell_amount
 from shim.model.visibility import GROUP_VERSION, ROOT
-
-Record = dict[str, Any]
 
 
 class _Resource(NamedTuple):

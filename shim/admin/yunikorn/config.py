@@ -1,12 +1,11 @@
 """Showing the configuration in force, and validating another."""
 
 import asyncio
-from typing import Any
 
 import yaml
 from aiohttp import hdrs, web
 
-from shim.admin.queries import Queries
+from shim.admin.queries import Queries, Record
 from shim.admin.replies import json_reply, reply
 from shim.config.load import MAX_SIZE, check
 from shim.model import yamltext
@@ -57,8 +56,8 @@ class Config:
         async with self._thread:
             return await asyncio.to_thread(lambda: _with_go_names(_with_defaults(document)))
 
-    async def _document(self) -> dict[str, Any]:
-        document = await self._queries.one("configuration", dict[str, Any])
+    async def _document(self) -> Record:
+        document = await self._queries.one("configuration", Record)
         return document | {"deadlockdetectionenabled": False, "deadlocktimeoutseconds": 0}
 
     async def _show(self, request: web.Request) -> web.Response:

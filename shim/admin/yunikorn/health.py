@@ -1,11 +1,9 @@
 """The health check: the shim's own checks, and the core's."""
 
-from typing import Any
-
 from aiohttp import web
 
 from shim.admin.errors import Refusal
-from shim.admin.queries import Queries
+from shim.admin.queries import Queries, Record
 from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
 from shim.cache.history import History
@@ -16,7 +14,7 @@ def routes(queries: Queries, scheduler: Scheduler) -> list[web.RouteDef]:
     async def healthcheck(request: web.Request) -> web.Response:
         trouble, of_core = scheduler.not_ready(), []
         try:
-            of_core = await queries.all("yunikorn.health", dict[str, Any])
+            of_core = await queries.all("yunikorn.health", Record)
         except Refusal as refusal:
             trouble = trouble or str(refusal)
         nodes = scheduler.dispatcher.cache.nodes.by_name.values()
@@ -38,5 +36,5 @@ def _stuck(history: History) -> str:
     return f"{len(stuck)} found: {'; '.join(named)}" if stuck else ""
 
 
-def _check(name: str, description: str, fault: str) -> dict[str, Any]:
+def _check(name: str, description: str, fault: str) -> Record:
     return {"Name": name, "Succeeded": not fault, "Description": description, "DiagnosisMessage": fault or "None found"}

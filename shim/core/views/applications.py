@@ -18,7 +18,7 @@ from shim.core.state.reservations import used
 from shim.core.views.asks import allocation_record, request_record, reservation_for
 from shim.core.views.demand import app_demand, backfill_reservations, live_asks
 from shim.core.views.queues import named_queue
-from shim.core.views.spelling import filled, nanoseconds
+from shim.core.views.spelling import nanoseconds, omit_empty
 from shim.core.views.view import encoded, named_partition
 from shim.model.times import rfc3339
 from shim.model.wire import APP_NAMESPACE_TAG
@@ -89,6 +89,12 @@ def app_namespaces(core: Core, name: str) -> Records:
     yield {"namespaces": list(dict.fromkeys(past.namespace for past in core.partition.apps.ended if past.id == name))}
 
 
+def app_queues(core: Core, names: list[str]) -> Records:
+    for name in names:
+        if app := core.partition.apps.active.get(name):
+            yield name, app.queue.path
+
+
 def _live(partition: Partition, apps: Iterable[Application]) -> Iterator[Application]:
     return (app for app in list(apps) if partition.apps.active.get(app.id) is app)
 
@@ -103,7 +109,7 @@ def _active_record(partition: Partition, app: Application) -> Work[Record]:
         allocation_record(partition, ask) if ask.node else None for ask in live_asks(partition, asks)
     )
     reservations = yield from encoded(ask.key if reservation_for(partition, ask) else None for ask in asks)
-    return _record(partition, app, app.queue.path) | filled(
+    return _record(partition, app, app.queue.path) | omit_empty(
         usedResource=app.allocated,
         pendingResource=demand.pending,
         requests=requests,
@@ -116,7 +122,7 @@ def _active_record(partition: Partition, app: Application) -> Work[Record]:
 
 
 def _placeholders(group: Subgroup) -> Record:
-    return filled(
+    return omit_empty(
         taskGroupName=group.spec.name,
         count=group.size,
         minResource=group.spec.min_resource,
@@ -126,7 +132,7 @@ def _placeholders(group: Subgroup) -> Record:
 
 
 def _ended_record(partition: Partition, ended: EndedApplication) -> Record:
-    return _record(partition, ended, ended.queue) | filled(
+    return _record(partition, ended, ended.queue) | omit_empty(
         finishedTime=nanoseconds(ended.state_log[-1][0]), rejectedMessage=ended.message, maxRequestPriority=INT32_MIN
     )
 
@@ -144,7 +150,7 @@ def _record(partition: Partition, app: Application | EndedApplication, queue: st
         "stateLog": [{"time": nanoseconds(time), "applicationState": state} for time, state in app.state_log],
         "resourceHistory": history,
         "startTime": int(started * 1000),  # YuniKorn gives this one in milliseconds
-    } | filled(
+    } | omit_empty(
         user=app.user,
         groups=app.groups,
         maxUsedResource=app.peak,
@@ -202,5 +208,6 @@ VIEWS = {
     "yunikorn.applications": yunikorn_applications,
     "yunikorn.application": yunikorn_application,
     "apps": app_summaries,
+    "app-queues": app_queues,
     "app-namespaces": app_namespaces,
 }

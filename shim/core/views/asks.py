@@ -5,7 +5,7 @@ from shim.core.simulation.query import Record
 from shim.core.state.asks import Ask, all_tags
 from shim.core.state.reservations import Reservation
 from shim.core.views.demand import size_of
-from shim.core.views.spelling import filled, nanoseconds
+from shim.core.views.spelling import nanoseconds, omit_empty
 from shim.model.wire import FOREIGN_TAG
 
 
@@ -17,7 +17,7 @@ def reservation_for(partition: Partition, ask: Ask) -> Reservation | None:
 def request_record(partition: Partition, ask: Ask) -> Record:
     reservation, eclass = reservation_for(partition, ask), partition.backlog.class_of.get(ask)
     diagnosis = eclass.diagnosis if eclass else None
-    return _owned(partition, ask) | filled(
+    return _owned(partition, ask) | omit_empty(
         requiredNodeId=ask.required_node,
         allocationLog=ask.reported
         and [{"message": ask.reported, "lastOccurrence": nanoseconds(ask.reported_at), "count": 1}],
@@ -28,7 +28,7 @@ def request_record(partition: Partition, ask: Ask) -> Record:
 
 
 def allocation_record(partition: Partition, ask: Ask) -> Record:
-    return _owned(partition, ask) | filled(
+    return _owned(partition, ask) | omit_empty(
         nodeId=ask.node and ask.node.name,
         allocationTime=nanoseconds(ask.placed_at),
         allocationDelay=nanoseconds(max(0.0, ask.placed_at - ask.created)),
@@ -38,7 +38,7 @@ def allocation_record(partition: Partition, ask: Ask) -> Record:
 
 
 def foreign_record(partition: Partition, ask: Ask) -> Record:
-    return _common(partition, ask) | filled(
+    return _common(partition, ask) | omit_empty(
         nodeId=ask.node and ask.node.name,
         allocationTime=nanoseconds(ask.created),
         preemptable=ask.tags.get(FOREIGN_TAG) != "static",
@@ -46,7 +46,7 @@ def foreign_record(partition: Partition, ask: Ask) -> Record:
 
 
 def _owned(partition: Partition, ask: Ask) -> Record:
-    return _common(partition, ask) | filled(
+    return _common(partition, ask) | omit_empty(
         applicationId=ask.app and ask.app.id,
         requestTime=nanoseconds(ask.created),
         placeholder=ask.placeholder,
@@ -56,7 +56,7 @@ def _owned(partition: Partition, ask: Ask) -> Record:
 
 
 def _common(partition: Partition, ask: Ask) -> Record:
-    return filled(
+    return omit_empty(
         allocationKey=ask.key,
         allocationTags=all_tags(ask),
         resource=size_of(partition, ask),

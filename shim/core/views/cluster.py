@@ -8,7 +8,7 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.simulation.query import Record, Records
 from shim.core.state.placement_rules import RECOVERY_QUEUE
-from shim.core.views.spelling import filled, nanoseconds, percentages
+from shim.core.views.spelling import nanoseconds, omit_empty, percentages
 from shim.core.views.view import named_partition
 
 
@@ -32,12 +32,12 @@ def yunikorn_partitions(core: Core) -> Records:
         "name": partition.name,
         "state": "Active",
         "lastStateTransitionTime": nanoseconds(core.started),
-        "capacity": filled(capacity=capacity, usedCapacity=used, utilization=percentages(used, capacity)),
+        "capacity": omit_empty(capacity=capacity, usedCapacity=used, utilization=percentages(used, capacity)),
         "nodeSortingPolicy": {"type": spec.node_sort, "resourceWeights": spec.resource_weights},
         "preemptionEnabled": spec.preemption,
         "quotaPreemptionEnabled": spec.quota_preemption,
         "applications": {str(state): count for state, count in states.items()} | {"total": states.total()},
-    } | filled(totalNodes=len(partition.nodes.by_name), totalContainers=_containers(partition))
+    } | omit_empty(totalNodes=len(partition.nodes.by_name), totalContainers=_containers(partition))
 
 
 def totals(core: Core) -> Records:
@@ -51,7 +51,7 @@ def yunikorn_rules(core: Core, partition: str = "") -> Records:
 
 
 def configuration(core: Core) -> Records:
-    yield core.partition.document.source | filled(extra=core.extra_config)
+    yield core.partition.document.source | omit_empty(extra=core.extra_config)
 
 
 def _containers(partition: Partition) -> int:
@@ -65,7 +65,7 @@ def _rule(rule: RuleSpec) -> Record:
         parameters |= {"queue": rule.value, "qualified": str(is_full_path(rule.value)).lower()}
     elif rule.name == "tag":
         parameters["tagName"] = rule.value
-    return filled(
+    return omit_empty(
         name=rule.name,
         parameters=parameters,
         filter=rule.filter and _filter(rule.filter),
@@ -74,7 +74,7 @@ def _rule(rule: RuleSpec) -> Record:
 
 
 def _filter(spec: RuleFilter) -> Record:
-    return filled(
+    return omit_empty(
         type="deny" if spec.deny else "allow",
         userList=spec.users,
         groupList=spec.groups,

@@ -8,15 +8,17 @@ from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.plugins.devices.claims import overlapping
 from shim.core.plugins.devices.pools import DeviceId
-from shim.core.plugins.devices.reports import DeviceRecord, device_record, device_states, devices_at
+from shim.core.plugins.devices.reports import DeviceRecord, device_record, device_state, device_states, devices_at
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import Queue
 from shim.model.quantity import spell
 from shim.model.resources import DEVICES_SUFFIX
 
+MAX_MAPPED = 128
+
 
 @dataclass
-class Tally:
+class DeviceCounts:
     """Devices by the resource names of their classes."""
 
     capacity: Counter[str] = field(default_factory=Counter)
@@ -25,9 +27,9 @@ class Tally:
     reserved: Counter[str] = field(default_factory=Counter)
 
 
-def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
+def device_counts(partition: Partition) -> Work[defaultdict[str, DeviceCounts]]:
     """A device that several nodes reach belongs to none of them."""
-    tallies: defaultdict[str, Tally] = defaultdict(Tally)
+    by_node: defaultdict[str, DeviceCounts] = defaultdict(DeviceCounts)
     store = partition.framework.devices.store
     for device, state in device_states(store):
         reach = device.reach
@@ -36,30 +38,30 @@ def node_tallies(partition: Partition) -> Work[defaultdict[str, Tally]]:
         else:
             nodes = [node.name for node in store.inventory.device_index.nodes_of(reach)] if reach else []
         if len(nodes) == 1:
-            tally = tallies[nodes[0]]
+            counts = by_node[nodes[0]]
             for name in device.classes:
                 name += DEVICES_SUFFIX
-                tally.capacity[name] += 1
+                counts.capacity[name] += 1
                 if state != "free":
-                    (tally.allocated if state in ("allocated", "shared") else tally.blocked)[name] += 1
+                    (counts.allocated if state in ("allocated", "shared") else counts.blocked)[name] += 1
                 if state == "reserved":
-                    tally.reserved[name] += 1
+                    counts.reserved[name] += 1
         yield None
-    return tallies
+    return by_node
 
 
 def node_devices(core: Core) -> Records:
     """Also what is reserved on each node, whether it has devices or not."""
-    tallies = yield from node_tallies(core.partition)
+    by_node = yield from device_counts(core.partition)
     reserved = {name: dict(node.reserved) for name, node in core.partition.nodes.by_name.items() if node.reserved}
-    for node in dict.fromkeys([*tallies, *reserved]):
-        tally = tallies[node]
+    for node in dict.fromkeys([*by_node, *reserved]):
+        counts = by_node[node]
         yield {
             "node": node,
-            "capacity": tally.capacity,
-            "allocated": tally.allocated,
-            "reserved": reserved.get(node, {}) | tally.reserved,
-            "free": tally.capacity - tally.allocated - tally.blocked,
+            "capacity": counts.capacity,
+            "allocated": counts.allocated,
+            "reserved": reserved.get(node, {}) | counts.reserved,
+            "free": counts.capacity - counts.allocated - counts.blocked,
         }
 
 
@@ -72,6 +74,17 @@ def devices(core: Core, node: str = "") -> Records:
             yield None
             continue
         yield device_item(device)
+
+
+def device_maps(core: Core, names: list[str]) -> Records:
+    """The devices that each node reaches, who holds them, and what else is reserved there."""
+    store = core.partition.framework.devices.store
+    for name in names:
+        if node := core.partition.nodes.by_name.get(name):
+            devices = list(devices_at(store, node))
+            items = [device_item(device_record(store, *each)) | {"nodes": None} for each in devices[:MAX_MAPPED]]
+            states = Counter(device_state(store, *each) for each in devices)
+            yield name, {"total": len(devices), "states": states, "items": items, "reserved": node.reserved}
 
 
 def device_item(device: DeviceRecord) -> Record:
@@ -150,4 +163,10 @@ def pools(core: Core) -> Records:
         }
 
 
-VIEWS = {"devices": devices, "pools": pools, "node-devices": node_devices, "explain-device": explain_device}
+VIEWS = {
+    "devices": devices,
+    "device-maps": device_maps,
+    "pools": pools,
+    "node-devices": node_devices,
+    "explain-device": explain_device,
+}

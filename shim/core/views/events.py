@@ -5,7 +5,7 @@ from itertools import islice
 from shim.core.machine import Core
 from shim.core.simulation.query import Record, Records
 from shim.core.state.event_log import Event, EventLog
-from shim.core.views.spelling import filled, nanoseconds
+from shim.core.views.spelling import nanoseconds, omit_empty
 from shim.core.views.view import encoded
 
 
@@ -33,8 +33,8 @@ def _between(events: EventLog, start: int, end: int) -> list[Event]:
 
 
 def _record(event: Event) -> Record:
-    amounts = {name: filled(value=amount) for name, amount in (event.resources or {}).items()}
-    return filled(
+    amounts = {name: omit_empty(value=amount) for name, amount in (event.resources or {}).items()}
+    return omit_empty(
         type=event.type,
         objectID=event.subject,
         message=event.message,
@@ -42,7 +42,7 @@ def _record(event: Event) -> Record:
         eventChangeType=event.change,
         eventChangeDetail=event.detail,
         referenceID=event.reference,
-        resource=filled(resources=amounts),
+        resource=omit_empty(resources=amounts),
     )
 
 

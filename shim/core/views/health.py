@@ -9,7 +9,7 @@ from shim.core.simulation.query import Record, Records, Work
 from shim.core.state.asks import Ask
 from shim.core.state.queues import Queue
 from shim.core.views.demand import live_asks, subtree
-from shim.core.views.nodes import live_nodes, tenants
+from shim.core.views.nodes import live_nodes, occupants
 from shim.model.resources import Resources
 
 MAX_NAMED = 20
@@ -35,7 +35,7 @@ def _node_checks(partition: Partition) -> Records:
     overfull, unbalanced, orphans = [], [], []
     overheads = partition.framework.devices.store.overheads
     for node in live_nodes(partition):
-        asks = tenants(node)
+        asks = occupants(node)
         used = _sum(ask.resources for ask in asks)
         if any(used[resource] > amount for resource, amount in node.capacity.items()):
             overfull.append(node.name)

@@ -13,7 +13,7 @@ from shim.core.state.queues import Queue
 from shim.core.views.demand import Demand, queue_demands, subtree
 from shim.core.views.fragmentation import gpus_by_node
 from shim.core.views.nodes import schedulable, usage_buckets
-from shim.core.views.queues import ceiling, reserved_in
+from shim.core.views.queues import own_max, reserved_in
 from shim.model.fragmentation import Fragmentation
 from shim.model.resources import Resources
 
@@ -84,8 +84,8 @@ def _events(partition: Partition) -> Iterator[Sample]:
 def _queue(queue: Queue, demand: Demand, cluster: Resources) -> list[Sample]:
     amounts = {
         "guaranteed": queue.guaranteed,
-        "max": ceiling(queue, cluster),
-        "allocated": dict.fromkeys((*queue.guaranteed, *ceiling(queue, cluster)), 0) | queue.account.allocated,
+        "max": own_max(queue, cluster),
+        "allocated": dict.fromkeys((*queue.guaranteed, *own_max(queue, cluster)), 0) | queue.account.allocated,
         "pending": dict.fromkeys(queue.account.allocated, 0) | demand.pending,
         "preempting": dict.fromkeys(queue.account.allocated, 0) | demand.preempting,
         "maxRunningApps": {"apps": queue.account.max_applications},

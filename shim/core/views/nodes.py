@@ -10,8 +10,8 @@ from shim.core.state.asks import Ask, total_size
 from shim.core.state.nodes import Node
 from shim.core.state.reservations import original_key
 from shim.core.views.asks import allocation_record, foreign_record
-from shim.core.views.devices import Tally, node_tallies
-from shim.core.views.spelling import filled, percentages
+from shim.core.views.devices import DeviceCounts, device_counts
+from shim.core.views.spelling import omit_empty, percentages
 from shim.core.views.view import named_partition
 
 BUCKETS = 10
@@ -23,7 +23,7 @@ def live_nodes(partition: Partition) -> Iterator[Node]:
     return (by_name[name] for name in sorted(by_name) if name in by_name)
 
 
-def tenants(node: Node) -> list[Ask]:
+def occupants(node: Node) -> list[Ask]:
     """What is on the node, without the placeholders of waiting pods, which may overcommit it."""
     return [ask for ask in node.asks.values() if not (ask.reservation and ask.reservation.overcommits)]
 
@@ -34,27 +34,27 @@ def schedulable(node: Node) -> bool:
 
 def yunikorn_nodes(core: Core, partition: str = "") -> Records:
     state = named_partition(core, partition)
-    tallies = yield from node_tallies(state)
+    by_node = yield from device_counts(state)
     for node in live_nodes(state):
-        yield _record(state, node, tallies[node.name])
+        yield _record(state, node, by_node[node.name])
 
 
 def yunikorn_node(core: Core, partition: str, node: str) -> Records:
     state = named_partition(core, partition)
-    tallies = yield from node_tallies(state)
+    by_node = yield from device_counts(state)
     if node not in state.nodes.by_name:
         raise NotFound("Node not found")
-    yield _record(state, state.nodes.by_name[node], tallies[node])
+    yield _record(state, state.nodes.by_name[node], by_node[node])
 
 
 def usage_buckets(partition: Partition) -> Work[dict[str, list[list[str]]]]:
     """For each resource, the nodes of which our pods use up to 10%, up to 20%, and so on."""
-    tallies = yield from node_tallies(partition)
+    by_node = yield from device_counts(partition)
     buckets: dict[str, list[list[str]]] = defaultdict(lambda: [[] for _ in range(BUCKETS)])
     for node in live_nodes(partition):
-        tally = tallies[node.name]
-        capacity = {**node.capacity, **tally.capacity}
-        used = percentages(total_size(ask for ask in tenants(node) if ask.app) | tally.allocated, capacity)
+        counts = by_node[node.name]
+        capacity = {**node.capacity, **counts.capacity}
+        used = percentages(total_size(ask for ask in occupants(node) if ask.app) | counts.allocated, capacity)
         for resource in capacity:
             buckets[resource][min(BUCKETS - 1, max(0, used.get(resource, 0) - 1) // 10)].append(node.name)
         yield None
@@ -67,19 +67,19 @@ def yunikorn_utilizations(core: Core) -> Records:
         {"type": resource, "utilization": [_bucket(step, names) for step, names in enumerate(buckets)]}
         for resource, buckets in (yield from usage_buckets(partition)).items()
     ]
-    yield filled(clusterId=partition.rm_id, partition=partition.name, utilizations=utilizations)
+    yield omit_empty(clusterId=partition.rm_id, partition=partition.name, utilizations=utilizations)
 
 
 def _bucket(step: int, names: list[str]) -> Record:
-    return filled(bucketName=f"{step * 10}-{step * 10 + 10}%", numOfNodes=len(names), nodeNames=names)
+    return omit_empty(bucketName=f"{step * 10}-{step * 10 + 10}%", numOfNodes=len(names), nodeNames=names)
 
 
-def _record(partition: Partition, node: Node, devices: Tally) -> Record:
-    capacity, asks = {**node.capacity, **devices.capacity}, tenants(node)
+def _record(partition: Partition, node: Node, devices: DeviceCounts) -> Record:
+    capacity, asks = {**node.capacity, **devices.capacity}, occupants(node)
     ours, foreign = [ask for ask in asks if ask.app], [ask for ask in asks if not ask.app]
     allocated, occupied = total_size(ours) | devices.allocated, total_size(foreign) | devices.blocked
     reservations = [original_key(ask) for key, ask in node.asks.items() if key not in partition.asks]
-    return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": bool(reservations)} | filled(
+    return {"nodeID": node.name, "schedulable": schedulable(node), "isReserved": bool(reservations)} | omit_empty(
         hostName=node.attributes.get("si.io/hostname"),
         rackName=node.attributes.get("si.io/rackname"),
         attributes={**node.facts.labels, **node.attributes, "si/node-partition": partition.qualified_name},

@@ -13,7 +13,7 @@ from shim.core.state.queues import INT32_MIN, Queue
 from shim.core.state.reservations import used
 from shim.core.views.demand import Demand, backfill_reservations, queue_demands, subtree
 from shim.core.views.devices import extra_shares
-from shim.core.views.spelling import filled, go_duration, percentages
+from shim.core.views.spelling import go_duration, omit_empty, percentages
 from shim.core.views.view import encoded, named_partition
 from shim.model.resources import DEVICES_SUFFIX, Resources
 
@@ -35,7 +35,7 @@ def reserved_in(partition: Partition, queue: Queue) -> Counter[str]:
     return Counter(queue.reserved) + backfill_reservations(partition, lambda app: queue in app.queue.lineage)
 
 
-def ceiling(queue: Queue, cluster: Resources) -> Resources:
+def own_max(queue: Queue, cluster: Resources) -> Resources:
     """The queue's own max. Root's is the cluster."""
     return queue.account.max if queue.parent else cluster
 
@@ -61,7 +61,7 @@ def queue_summaries(core: Core) -> Records:
             "leaf": queue.is_leaf,
             "dynamic": not queue.managed,
             "guaranteed": queue.guaranteed,
-            "max": ceiling(queue, cluster),
+            "max": own_max(queue, cluster),
             "used": in_use,
             "reserved": reserved_in(partition, queue),
             "devicesInUse": devices,
@@ -74,6 +74,10 @@ def queue_summaries(core: Core) -> Records:
         }
 
 
+def queue_paths(core: Core) -> Records:
+    yield list(core.partition.queues.by_path)
+
+
 def _tree(
     partition: Partition, queue: Queue, demands: Mapping[Queue, Demand], cluster: Resources, *, deep: bool
 ) -> Work[Record]:
@@ -81,7 +85,7 @@ def _tree(
     for _, child in sorted(queue.children.items()) if deep else ():
         record = yield from _tree(partition, child, demands, cluster, deep=True)
         children += yield from encoded([record])
-    return _usage(partition, queue, demands[queue], cluster) | _policies(queue) | filled(children=children)
+    return _usage(partition, queue, demands[queue], cluster) | _policies(queue) | omit_empty(children=children)
 
 
 def _usage(partition: Partition, queue: Queue, demand: Demand, cluster: Resources) -> Record:
@@ -93,16 +97,16 @@ def _usage(partition: Partition, queue: Queue, demand: Demand, cluster: Resource
         "isLeaf": queue.is_leaf,
         "isManaged": queue.managed,
         "currentPriority": INT32_MIN if priority is None else priority,
-    } | filled(
+    } | omit_empty(
         parent=queue.parent and queue.parent.path,
         childNames=sorted(child.path for child in queue.children.values()),
-        maxResource=ceiling(queue, cluster),
+        maxResource=own_max(queue, cluster),
         guaranteedResource=queue.guaranteed,
         allocatedResource=account.allocated,
         pendingResource=demand.pending,
         preemptingResource=demand.preempting,
         headroom=_headroom(queue, cluster),
-        absUsedCapacity=percentages(account.allocated, ceiling(queue, cluster)),
+        absUsedCapacity=percentages(account.allocated, own_max(queue, cluster)),
         maxRunningApps=account.max_applications,
         runningApps=len(account.running),
         allocatingAcceptedApps=[
@@ -121,7 +125,7 @@ def _policies(queue: Queue) -> Record:
         "preemptionDelay": go_duration(properties.preemption_delay),
         "quotaPreemptionDelay": go_duration(properties.quota_preemption_delay),
         "isPriorityFence": properties.priority_fence,
-    } | filled(
+    } | omit_empty(
         priorityOffset=properties.priority_offset,
         properties=queue.raw_properties,
         template=queue.template and _template(queue.template),
@@ -129,7 +133,7 @@ def _policies(queue: Queue) -> Record:
 
 
 def _template(template: Allowance) -> Record:
-    return filled(
+    return omit_empty(
         maxApplications=template.max_applications,
         maxResource=template.max,
         guaranteedResource=template.guaranteed,
@@ -140,7 +144,7 @@ def _template(template: Allowance) -> Record:
 def _headroom(queue: Queue, cluster: Resources) -> dict[str, int]:
     remaining: dict[str, int] = {}
     for above in queue.lineage:
-        for name, most in ceiling(above, cluster).items():
+        for name, most in own_max(above, cluster).items():
             left = most - above.account.allocated.get(name, 0)
             remaining[name] = min(left, remaining.get(name, left))
     return remaining
@@ -150,4 +154,4 @@ def _state(queue: Queue) -> str:
     return "Draining" if queue.draining else "Active"
 
 
-VIEWS = {"yunikorn.queue": yunikorn_queue, "queues": queue_summaries}
+VIEWS = {"yunikorn.queue": yunikorn_queue, "queues": queue_summaries, "queue-paths": queue_paths}

@@ -5,7 +5,7 @@ from shim.core.state.queues import INT32_MAX
 from shim.model.resources import Resources
 
 
-def filled(**fields: object) -> Record:
+def omit_empty(**fields: object) -> Record:
     """Without the empty fields, like Go's `omitempty`."""
     return {name: value for name, value in fields.items() if value}
 

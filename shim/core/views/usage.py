@@ -10,7 +10,7 @@ from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.accounts import Account
 from shim.core.state.applications import Application
 from shim.core.state.queues import Queue
-from shim.core.views.spelling import filled
+from shim.core.views.spelling import omit_empty
 
 
 def yunikorn_users(core: Core, user: str = "") -> Records:
@@ -22,7 +22,7 @@ def yunikorn_users(core: Core, user: str = "") -> Records:
         raise NotFound("User not found")
     for name, apps in users.items():
         groups = {app.id: app.group for app in apps if app.group}
-        yield {"userName": name} | filled(groups=groups, queues=_usage(apps, name, lambda queue: queue.users))
+        yield {"userName": name} | omit_empty(groups=groups, queues=_usage(apps, name, lambda queue: queue.users))
 
 
 def yunikorn_groups(core: Core, group: str = "") -> Records:
@@ -34,7 +34,7 @@ def yunikorn_groups(core: Core, group: str = "") -> Records:
         raise NotFound("Group not found")
     for name, apps in groups.items():
         queues = _usage(apps, name, lambda queue: queue.groups)
-        yield {"groupName": name} | filled(applications=[app.id for app in apps], queues=queues)
+        yield {"groupName": name} | omit_empty(applications=[app.id for app in apps], queues=queues)
 
 
 def _apps_by(core: Core, owner: Callable[[Application], str], only: str) -> Work[dict[str, list[Application]]]:
@@ -55,7 +55,7 @@ def _usage(apps: list[Application], name: str, accounts: Callable[[Queue], dict[
 
     def record(queue: Queue) -> Record:
         account = accounts(queue).get(name) or Account(name)
-        return filled(
+        return omit_empty(
             queuePath=queue.path,
             resourceUsage=account.allocated,
             runningApplications=[app.id for app in account.running],
