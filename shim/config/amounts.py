@@ -8,17 +8,8 @@ from functools import lru_cache
 
 from shim.config.problems import Severity, quote, suggestion
 from shim.config.section import Section
-from shim.model.quantity import INT64_MAX
-from shim.model.resources import (
-    DEVICE_CLASS_DOMAIN,
-    DEVICES_SUFFIX,
-    MEMORY,
-    PODS,
-    VCORE,
-    Resources,
-    from_quantities,
-    spell_amount,
-)
+from shim.model.quantity import INT64_MAX, NANO, nanos, round_up
+from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, MEMORY, PODS, VCORE, Resources, spell_amount
 from shim.model.yamltext import Scalar
 
 _FORM = re.compile(r"([0-9]+)[ \t\n\f\r]*([A-Za-z]*)")
@@ -31,6 +22,7 @@ _VCORE_FACTORS = {suffix: factor * 1000 for suffix, factor in _FACTORS.items()} 
 _USUALLY_COUNTED = ("devices", MEMORY)  # of a device class
 _USUAL_NAMES = (VCORE, MEMORY, PODS, "ephemeral-storage")
 _SUSPICIOUS_MEMORY = 2**20
+_NEGLIGIBLE_ROUNDING = 10**6  # above so many units, as with the bytes of 0.1Gi
 
 
 def parse_amount(name: str, text: str) -> int:
@@ -47,9 +39,9 @@ def parse_amount(name: str, text: str) -> int:
 
 def _respelling(name: str, text: str) -> str:
     with suppress(ValueError):
-        key = "cpu" if name == VCORE else MEMORY
-        (amount,) = from_quantities({key: text}).values()
-        if amount > 1:
+        exact, unit = nanos(text), NANO // 1000 if name == VCORE else NANO
+        amount = round_up(exact, unit)
+        if amount > _NEGLIGIBLE_ROUNDING or (amount > 1 and amount * unit == exact):
             return f"; write it as {spell_amount(name, amount)}"
     return f": write digits, then at most one of {'m ' if name == VCORE else ''}{' '.join(_FACTORS).strip()}"
 
@@ -65,10 +57,9 @@ def read_amounts(amounts: Section, severity: Severity = Severity.ERROR) -> dict[
             result[name] = parse_amount(name, text)
         except ValueError as error:
             amounts.report(severity, name, f"{name}: {error}")
-            continue
         if advice := advice_on_name(name):
             amounts.warn(name, advice)
-        elif name == MEMORY and 0 < result[name] < _SUSPICIOUS_MEMORY and text.isdigit():
+        elif name == MEMORY and 0 < result.get(name, 0) < _SUSPICIOUS_MEMORY and text.isdigit():
             amounts.warn(name, f"memory is counted in bytes, so this is only {text} bytes; did you mean {text}M?")
     return result
 

@@ -205,3 +205,9 @@ def test_no_wrong_value_makes_checking_raise(data):
 def test_no_damaged_text_makes_checking_raise(start, length, inserted):
     report = check(FULL[:start] + inserted + FULL[start + length :])
     assert (report.document is None) == bool(report.obstacles)
+
+
+def test_a_fraction_of_cpu_is_not_rounded_but_pointed_to_vcore():
+    report = check(queue("resources: {max: {cpu: 1.5}}"))
+    assert "write it as" not in report.errors[0].message
+    assert "processors are called 'vcore'" in report.warnings[0].message

@@ -39,7 +39,9 @@ REJECTED = [
     # Quantities
     *[(queue(most(f"memory: {text}")), "not a quantity") for text in ("-1", "+1", "1e3", "1K", "5m", "1ki", "''", "~")],
     (queue(most("memory: 1.5Gi")), "write it as 1536Mi"),
+    (queue(most("memory: 0.1Gi")), "write it as 107374183"),
     (queue(most("vcore: 0.5")), "write it as 500m"),
+    (queue(most("nvidia.com/gpu: 1.5")), "is not a quantity: write digits"),
     (queue(most("memory: 8Ei")), "too large"),
     (queue(most("vcore: 10P")), "too large"),
     # Partitions and root
