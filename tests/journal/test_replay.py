@@ -182,7 +182,7 @@ def test_a_question_that_cannot_be_answered_is_refused(night, arguments, message
 
 
 @pytest.mark.parametrize("rerun", [True, False], ids=["as far as it agrees", "differing at once"])
-@pytest.mark.parametrize("name", ["busy", "remote-core", "large-objects"])
+@pytest.mark.parametrize("name", ["busy", "remote-core", "large-objects", "scaling"])
 def test_a_journal_of_format_1_has_the_history_that_its_own_release_gave(monkeypatch, name, rerun):
     if not rerun:
         monkeypatch.setattr("shim.journal.rerun.Rerun._moved", lambda *_: None)
