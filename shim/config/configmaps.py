@@ -25,7 +25,9 @@ _LOG_LEVELS = {"debug": -1, "info": 0, "warn": 1, "warning": 1, "error": 2, "dpa
 _PYTHON_LEVELS = {-1: "DEBUG", 0: "INFO", 1: "WARNING", 2: "ERROR", 3: "CRITICAL"}
 
 
-class ConfigMap(Protocol):
+class ConfigMapData(Protocol):
+    """A ConfigMap from the API server, or one that a file spells out."""
+
     @property
     def data(self) -> Mapping[str, str]: ...
 
@@ -139,7 +141,7 @@ class _Binary:
     compressed: bool
 
 
-def merge(defaults: ConfigMap | None, configs: ConfigMap | None) -> Settings:
+def merge(defaults: ConfigMapData | None, configs: ConfigMapData | None) -> Settings:
     """`configs` wins key by key. Bad values and misspelt keys are left out, and listed in `faults`."""
     entries = _entries(defaults) | _entries(configs)
     extra: dict[str, str] = {}
@@ -205,7 +207,7 @@ def plain_key(binary_key: str) -> str:
     return binary_key[: -len(_GZIP_SUFFIX)] if binary_key.lower().endswith(_GZIP_SUFFIX) else binary_key
 
 
-def _entries(config_map: ConfigMap | None) -> dict[str, str | _Binary]:
+def _entries(config_map: ConfigMapData | None) -> dict[str, str | _Binary]:
     if config_map is None:
         return {}
     binary = {plain_key(key): _Binary(value, plain_key(key) != key) for key, value in config_map.binary_data.items()}

@@ -45,8 +45,8 @@ _CAUSE_BY_SOURCE = {
 _CAUSED_BY_INPUT = ("CoreLost", "ResubmitApplication", "WithdrawTask", "CompleteApplication")
 
 
-class Transitions:
-    """Must be shown every record of one segment."""
+class MissingDetails:
+    """Of the transitions in one segment, every record of which it must be shown."""
 
     def __init__(self) -> None:
         self._states: dict[tuple[str, str], str] = {}

@@ -46,7 +46,7 @@ class Replay:
         self._rerun: Rerun | None = None  # while it keeps in step with the journal
         self._inputs = 0  # that the recorded cache had taken by now
         self._in_snapshot = True
-        self._format1: format1.Transitions | None = None
+        self._format1: format1.MissingDetails | None = None
         self._settings: dict[type, inputs.Input] = {}  # the latest `Configured` and `Registering`
         self._objects: dict[tuple[str, str], records.Seen] = {}
 
@@ -125,7 +125,7 @@ class Replay:
             self._rerun = None
             self._note(f"what came before {path.name} is missing, so from there it is read but not run again")
         self._header, self._inputs, self._in_snapshot = header, header.after_inputs, True
-        self._format1 = format1.Transitions() if header.format == 1 else None
+        self._format1 = format1.MissingDetails() if header.format == 1 else None
         self._objects.clear()
 
     def _take(self, record: records.Record, path: Path) -> None:

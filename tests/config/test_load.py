@@ -196,8 +196,8 @@ def test_no_wrong_value_makes_checking_raise(data):
     document = json.loads(json.dumps(data.draw(st.sampled_from([yaml.safe_load(FULL)] * 4 + [MANIFEST]))))
     for holder, key in data.draw(st.lists(st.sampled_from(list(slots(document))), min_size=1, max_size=3)):
         holder[key] = data.draw(ODD_VALUES)
-    verdict = check_file(yaml.safe_dump(document).encode())
-    assert set(verdict.errors) <= set(verdict.obstacles)
+    report = check_file(yaml.safe_dump(document).encode())
+    assert set(report.errors) <= set(report.obstacles)
 
 
 @fuzz(400)

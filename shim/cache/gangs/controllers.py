@@ -11,7 +11,7 @@ from shim.cache.gangs.source import (
     Objects,
     Source,
     Unusable,
-    like,
+    reserved_group,
     stated_size,
     topology_of,
 )
@@ -92,7 +92,7 @@ def _define_job(name: str, objects: Objects, pod: Pod, _: Collection[str]) -> De
     _check_annotation(job.metadata, pod.metadata)
     root = TaskGroup(MEMBERS, _size(job.spec), topology=topology_of(job.metadata) or _of_pod_set(pod.metadata))
     if _places_its_leader_first(pod.metadata):
-        root = like(pod, MEMBERS, root.min_member, Topology(pod.metadata.annotations[EXCLUSIVE_JOBS]))
+        root = reserved_group(pod, MEMBERS, root.min_member, Topology(pod.metadata.annotations[EXCLUSIVE_JOBS]))
     return Definition(root, completions={MEMBERS: _completions(job.spec)}, done={MEMBERS: _done(job)})
 
 
@@ -168,7 +168,7 @@ def _replicated_job(job_set: JobSet, part: ReplicatedJob, follows: bool) -> Task
     topology = topology_of(job) or (Topology(key) if key else None)
     names = [f"{job_set.metadata.name}-{part.name}-{index}" for index in range(part.replicas)]
     if follows or _places_its_leader_first(exclusive):
-        jobs = tuple(like(pod, name, size, topology) for name in names)
+        jobs = tuple(reserved_group(pod, name, size, topology) for name in names)
     else:
         jobs = tuple(TaskGroup(name, size, topology=topology) for name in names)
     return TaskGroup(f"{part.name}/", len(jobs), topology=_of_pod_set(pod.metadata), groups=jobs)
@@ -193,7 +193,9 @@ def _define_leader_worker_set(name: str, objects: Objects, pod: Pod, _: Collecti
         topology = Topology(exclusive) if exclusive else topology_of(owner.metadata) or topology
         # In both cases the controller makes the workers only after the leader has a node.
         if exclusive or owner.spec.startup_policy == "LeaderReady":
-            workers = like(owner.spec.leader_worker_template.worker_template.pod(), WORKERS, workers.min_member)
+            workers = reserved_group(
+                owner.spec.leader_worker_template.worker_template.pod(), WORKERS, workers.min_member
+            )
     return Definition(TaskGroup("/", 2, topology=topology, groups=(TaskGroup(LEADER, 1), workers)))
 
 

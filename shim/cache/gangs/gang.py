@@ -69,7 +69,7 @@ class Gang:
         self.succeeded: Counter[str] = Counter()  # members that need no pod
         self.mistake = ""
         self.warnings: tuple[str, ...] = ()
-        self.model: Pod | None = None  # the member whose annotations speak for the gang
+        self.defining_pod: Pod | None = None  # the member whose annotations count for the gang
         self._hold = ""
         self._style: Style = ""
         self._timeout = 0
@@ -129,7 +129,7 @@ class Gang:
             self._task_groups[task_group], self._outdated = None, True
         if before and before.standing in STAYING and standing not in STAYING:
             self._ended(before, member)
-        edited = bool(before and self._speaks(pod) and before.pod.metadata.annotations != pod.metadata.annotations)
+        edited = bool(before and self._defines_it(pod) and before.pod.metadata.annotations != pod.metadata.annotations)
         self._outdated |= edited
         return edited or before is None or before[1:] != member[1:]
 
@@ -158,7 +158,7 @@ class Gang:
         self._hold, self._incomplete = self.mistake, frozenset()
         if self.definition:
             self._fit(self.definition)
-        elif not (self.mistake or self.model or self.settled or self.running):
+        elif not (self.mistake or self.defining_pod or self.settled or self.running):
             self._hold = f"no pod of its application has the annotation {TASK_GROUPS} yet"
 
     def progress(self, app_id: str) -> GangProgress:
@@ -185,8 +185,8 @@ class Gang:
         self._totals[member.standing] += change
         self.phases[member.pod.status.phase] += change
 
-    def _speaks(self, pod: Pod) -> bool:
-        return self.model is None or self.model.metadata.uid == pod.metadata.uid
+    def _defines_it(self, pod: Pod) -> bool:
+        return self.defining_pod is None or self.defining_pod.metadata.uid == pod.metadata.uid
 
     def _unfinished(self, succeeded: int) -> bool:
         """Whether a pod without a controller may be a retry. An application id is too often used again for that."""
@@ -198,15 +198,15 @@ class Gang:
             if not self._run.goes_on_with(pod, unfinished=self._unfinished(self._run.succeeded.total())):
                 self._run, self._task_groups = Run(), {}
             self.restarts += self.spec is not None
-            self.model = self.definition = self.spec = None
+            self.defining_pod = self.definition = self.spec = None
             self.saved, self.disrupted = b"", False
-        self._outdated |= self.model is None
+        self._outdated |= self.defining_pod is None
         self._run.join(pod, membership.task_group, membership.job_successes)
         self.settled = False
 
     def _ended(self, before: Member, now: Member) -> None:
         """A pod that is deleted on purpose has neither succeeded nor failed, however it then exits."""
-        self._outdated |= self._speaks(now.pod)
+        self._outdated |= self._defines_it(now.pod)
         evicted = (now.pod.condition("DisruptionTarget") or Condition()).status == "True"
         if now.standing is Standing.SUCCEEDED and not evicted:
             self._run.succeed(now.pod, now.task_group)
@@ -216,13 +216,13 @@ class Gang:
             self.disrupted = evicted and not self.running
 
     def _define(self, objects: Objects) -> None:
-        if self.model is None or self.mistake or not self.running:
-            self.model = self._next_model() or (None if self.mistake else self.model)
+        if self.defining_pod is None or self.mistake or not self.running:
+            self.defining_pod = self._next_defining_pod() or (None if self.mistake else self.defining_pod)
         self.mistake = ""
-        if self.model is None:
+        if self.defining_pod is None:
             return
         try:
-            definition = self.id.source.define(self.id.name, objects, self.model, self._task_groups)
+            definition = self.id.source.define(self.id.name, objects, self.defining_pod, self._task_groups)
             trees.check(definition)
         except Unusable as error:
             self.mistake = shorten(f"the gang cannot start: {error}", 1000)
@@ -231,16 +231,16 @@ class Gang:
                 self.definition = self.spec = None
             return
         warnings = list(definition.warnings)
-        self._style, self._timeout = read_parameters(self.model.metadata.annotations, warnings)
+        self._style, self._timeout = read_parameters(self.defining_pod.metadata.annotations, warnings)
         self.definition, self.warnings = definition, tuple(warnings)
 
-    def _next_model(self) -> Pod | None:
-        """At first the oldest member. It goes on speaking for the gang for as long as it stays."""
-        last = self.members.get(self.model.metadata.uid) if self.model else None
+    def _next_defining_pod(self) -> Pod | None:
+        """At first the oldest member. It keeps that role for as long as it stays."""
+        last = self.members.get(self.defining_pod.metadata.uid) if self.defining_pod else None
         members = (each for each in chain([last] if last else [], self.members.values()) if each.standing in STAYING)
         covers = self.id.source.covers_application
         pods = (each.pod for each in members if not covers or each.pod.metadata.annotations.get(TASK_GROUPS))
-        return next(pods, None) if self.model else min(pods, key=created_at, default=None)
+        return next(pods, None) if self.defining_pod else min(pods, key=created_at, default=None)
 
     def _adopt_found(self) -> None:
         if not self._found:

@@ -13,7 +13,7 @@ from shim.cache.gangs.source import (
     Objects,
     Source,
     Unusable,
-    like,
+    reserved_group,
     stated_size,
     topology_of,
 )
@@ -185,7 +185,9 @@ def _define_kueue(_: str, __: Objects, pod: Pod, ___: Collection[str]) -> Defini
     size, topology = stated_size(pod, KUEUE_SIZE), topology_of(pod.metadata)
     # Kueue sets this on the pods of a StatefulSet, which may be made one after another.
     one_by_one = pod.metadata.annotations.get(KUEUE_FAST_ADMISSION) == "true"
-    return Definition(like(pod, MEMBERS, size, topology) if one_by_one else TaskGroup(MEMBERS, size, topology=topology))
+    return Definition(
+        reserved_group(pod, MEMBERS, size, topology) if one_by_one else TaskGroup(MEMBERS, size, topology=topology)
+    )
 
 
 POD_GROUP = Source(kinds.POD_GROUP.name, _define_pod_group)

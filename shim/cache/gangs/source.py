@@ -112,7 +112,7 @@ def stated_size(pod: Pod, annotation: str) -> int:
     return size
 
 
-def like(pod: Pod, name: str, size: int, topology: Topology | None = None) -> TaskGroup:
+def reserved_group(pod: Pod, name: str, size: int, topology: Topology | None = None) -> TaskGroup:
     """A task group whose pods are made only after others have started, so that capacity must be reserved for them."""
     spec = pod.spec
     try:

@@ -246,7 +246,9 @@ class Gangs:
         if objects.read:
             self._depend(record, objects.read)
         if gang.warnings and gang.warnings != warnings:
-            for task in [task for task in record.tasks if gang.model and task.uid == gang.model.metadata.uid]:
+            for task in [
+                task for task in record.tasks if gang.defining_pod and task.uid == gang.defining_pod.metadata.uid
+            ]:
                 self._actions.event(task, TASK_GROUPS_ERROR, "; ".join(gang.warnings), warning=True)
         if gang.holds != holds or gang.settled != record.explained:
             record.explained = gang.settled
