@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from shim.admission import certificates, keyring
-from shim.autoscale.settings import read_group_settings
+from shim.autoscale.config import read_group_settings
 from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.model.selectors import Taint
 from shim.parameter_schemas import read_parameter_schemas

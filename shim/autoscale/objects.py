@@ -1,7 +1,8 @@
 """What node groups read of the cluster that their nodes join, beyond what scheduling reads."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -10,6 +11,9 @@ from shim.kube.objects import Node, NodeSpec, NodeStatus, Quantities
 from shim.manifests.specs import GivenPod
 from shim.model.devices import SliceSpec
 from shim.model.meta import KubeObject, Slim
+from shim.util.index import Index
+
+T = TypeVar("T", bound=KubeObject)
 
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", namespaced=True)
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -36,6 +40,29 @@ class DaemonSetSpec(Slim, frozen=True):
 
 class DaemonSet(KubeObject, frozen=True):
     spec: DaemonSetSpec = DaemonSetSpec()
+
+
+class Indexed(Generic[T]):
+    """Each keyword names an index and says how to get an object's value for it. An empty value matches nothing."""
+
+    def __init__(self, **indexes: Callable[[T], str]) -> None:
+        self.by_key: dict[str, T] = {}
+        self._indexes = indexes
+        self._keys: Index[tuple[str, str], str] = Index()
+
+    def put(self, key: str, value: T | None) -> None:
+        for entry in self._entries(self.by_key.pop(key, None)):
+            self._keys.remove(entry, key)
+        for entry in self._entries(value):
+            self._keys.add(entry, key)
+        if value:
+            self.by_key[key] = value
+
+    def find(self, index: str, value: str) -> list[T]:
+        return [self.by_key[key] for key in self._keys[index, value]]
+
+    def _entries(self, value: T | None) -> list[tuple[str, str]]:
+        return [(index, found) for index, extract in self._indexes.items() if value and (found := extract(value))]
 
 
 def is_protected(subject: KubeObject) -> bool:

@@ -80,12 +80,12 @@ def daemon_requests(daemon_sets: Iterable[DaemonSet], labels: Labels, taints: It
         template = daemon_set.spec.template
         # Only a pod gets its limits as default requests. With a priority, its classes are not looked up.
         pod = Surroundings().admit_pod(replace(template, spec=replace(template.spec, priority=0)))
-        if _lands(pod.spec, labels, barring):
+        if _can_run(pod.spec, labels, barring):
             add_into(total, pod_size(pod))
     return {kubernetes_name(name): spell_amount(name, amount) for name, amount in total.items()}
 
 
-def _lands(pod: PodSpec, labels: Labels, taints: list[Taint]) -> bool:
+def _can_run(pod: PodSpec, labels: Labels, taints: list[Taint]) -> bool:
     required = pod.affinity.node_affinity.required
     return (
         not pod.node_name

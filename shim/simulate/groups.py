@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from shim.autoscale.config import GroupsConfig
+from shim.autoscale.config import GroupsConfig, GroupSettings
 from shim.autoscale.groups import GroupOptions, GroupStatus, Instance, InstanceState
 from shim.autoscale.mcm.objects import MachineClass, MachineDeployment
 from shim.autoscale.mcm.template import build_template
@@ -20,7 +20,6 @@ from shim.autoscale.objects import CloudNode, DaemonSet
 from shim.autoscale.planner.marks import NOTE, Marks
 from shim.autoscale.planner.planner import Planner
 from shim.autoscale.planner.policy import Policy
-from shim.autoscale.settings import GroupSettings
 from shim.autoscale.specs import GroupSpec
 from shim.autoscale.templates import NodeTemplate
 from shim.core.views.registry import query

@@ -7,6 +7,7 @@ from functools import partial
 
 import structlog
 
+from shim.autoscale.config import GroupSettings
 from shim.autoscale.groups import GroupOptions, GroupStatus, Instance, ScaleError
 from shim.autoscale.mcm import resizer
 from shim.autoscale.mcm.deletions import DeletionFormat
@@ -17,7 +18,6 @@ from shim.autoscale.mcm.template import SAMPLE, Sample, build_template, encode_s
 from shim.autoscale.mcm.view import GroupView, group_options
 from shim.autoscale.objects import CloudNode
 from shim.autoscale.ownership import Ownership, Role
-from shim.autoscale.settings import GroupSettings
 from shim.autoscale.specs import GroupSpec
 from shim.autoscale.templates import NodeTemplate
 from shim.kube.client import KubeClient
@@ -47,9 +47,8 @@ class McmGroup:
         self._settings, self._inventory = settings, inventory
         self._control, self._target = control, target
         self._key = inventory.key(spec.name)
-        self._resizer = Resizer(control, spec, inventory, deletion_format, self._saw)
+        self._resizer = Resizer(control, spec, inventory, deletion_format)
         self._turn = asyncio.Lock()
-        self._fetched: MachineDeployment | None = None
         self._sample: Sample | None = None
 
     def status(self) -> GroupStatus:
@@ -165,12 +164,9 @@ class McmGroup:
         machine_class = self._inventory.classes.by_key.get(self._inventory.key(deployment.spec.class_name))
         return machine_class.node_template if machine_class else None
 
-    def _saw(self, deployment: MachineDeployment) -> None:
-        self._fetched = deployment
-
     def _deployment(self) -> MachineDeployment | None:
         """The watched object, unless the watch has yet to catch up with what we last fetched or wrote."""
-        watched, fetched = self._inventory.deployments.by_key.get(self._key), self._fetched
+        watched, fetched = self._inventory.deployments.by_key.get(self._key), self._resizer.latest
         if watched and fetched and watched.metadata.uid == fetched.metadata.uid:
             return max(watched, fetched, key=lambda deployment: deployment.metadata.generation)
         return watched

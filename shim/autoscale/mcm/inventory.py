@@ -1,8 +1,7 @@
 """What is known of one namespace's MCM objects and of the nodes, and which of them belong together."""
 
-from collections.abc import Callable
+from functools import partial
 
-from shim.autoscale.index import Indexed, T
 from shim.autoscale.mcm.objects import (
     MACHINE_DEPLOYMENT,
     MACHINE_NAME_LABEL,
@@ -13,7 +12,7 @@ from shim.autoscale.mcm.objects import (
     MachineDeployment,
     MachineSet,
 )
-from shim.autoscale.objects import CloudNode, DaemonSet
+from shim.autoscale.objects import CloudNode, DaemonSet, Indexed
 from shim.kube.kinds import Kind
 from shim.model.devices import ResourceSlice
 from shim.model.meta import KubeObject
@@ -37,12 +36,12 @@ class Inventory:
     def __init__(self, namespace: str, target: TargetCluster) -> None:
         self.namespace = namespace
         self.target = target
-        self.deployments: Indexed[MachineDeployment] = Indexed()
+        self.deployments: Indexed[MachineDeployment] = Indexed(uid=_uid)
         self.classes: Indexed[MachineClass] = Indexed()
         self.controllers: Indexed[Deployment] = Indexed()
-        self.sets: Indexed[MachineSet] = Indexed(owner=_owner_uid(MACHINE_DEPLOYMENT))
+        self.sets: Indexed[MachineSet] = Indexed(uid=_uid, owner=partial(_owner_uid, MACHINE_DEPLOYMENT))
         self.machines: Indexed[Machine] = Indexed(
-            owner=_owner_uid(MACHINE_SET),
+            owner=partial(_owner_uid, MACHINE_SET),
             provider_id=lambda machine: machine.spec.provider_id,
             node=lambda machine: machine.node_name,
         )
@@ -76,24 +75,20 @@ class Inventory:
         return [machine for one in sets for machine in self.machines.find("owner", one.metadata.uid)]
 
     def deployment_of(self, machine: Machine) -> MachineDeployment | None:
-        machine_set = self._owner(machine, MACHINE_SET, self.sets)
-        return self._owner(machine_set, MACHINE_DEPLOYMENT, self.deployments) if machine_set else None
-
-    def _owner(self, owned: KubeObject, kind: Kind, owners: Indexed[T]) -> T | None:
-        reference = owned.metadata.controller
-        if reference is None or reference.kind != kind.name:
-            return None
-        owner = owners.by_key.get(self.key(reference.name))
-        return owner if owner and owner.metadata.uid == reference.uid else None
+        for machine_set in self.sets.find("uid", _owner_uid(MACHINE_SET, machine)):
+            for deployment in self.deployments.find("uid", _owner_uid(MACHINE_DEPLOYMENT, machine_set)):
+                return deployment
+        return None
 
     def _named(self, name: str) -> list[Machine]:
         machine = self.machines.by_key.get(self.key(name))
         return [machine] if machine else []
 
 
-def _owner_uid(kind: Kind) -> Callable[[KubeObject], str]:
-    def extract(owned: KubeObject) -> str:
-        reference = owned.metadata.controller
-        return reference.uid if reference and reference.kind == kind.name else ""
+def _uid(owner: KubeObject) -> str:
+    return owner.metadata.uid
 
-    return extract
+
+def _owner_uid(kind: Kind, owned: KubeObject) -> str:
+    reference = owned.metadata.controller
+    return reference.uid if reference and reference.kind == kind.name else ""

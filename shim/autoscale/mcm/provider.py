@@ -9,17 +9,15 @@ from typing import Any
 import msgspec
 import structlog
 
-from shim.autoscale.config import GroupsConfig
+from shim.autoscale.config import GroupsConfig, GroupSettings
 from shim.autoscale.groups import Decision, ScaleError
-from shim.autoscale.index import Indexed, T
 from shim.autoscale.mcm import objects
 from shim.autoscale.mcm.group import McmGroup
 from shim.autoscale.mcm.inventory import Inventory, TargetCluster
 from shim.autoscale.mcm.template import GPU_RESOURCE
 from shim.autoscale.mcm.view import LAST_DECISION
-from shim.autoscale.objects import DAEMON_SET, CloudNode
+from shim.autoscale.objects import DAEMON_SET, CloudNode, Indexed, T
 from shim.autoscale.ownership import RENEW_SECONDS, Role
-from shim.autoscale.settings import GroupSettings
 from shim.kube.client import KubeClient, connect
 from shim.kube.informer import Informer, start_all
 from shim.kube.kinds import NODE, RESOURCE_SLICE, Kind

@@ -12,11 +12,11 @@ from http import HTTPStatus
 import msgspec
 
 from shim.autoscale.groups import Instance, InstanceState, ScaleError, ScaleRefusedError
-from shim.autoscale.index import Indexed, T
 from shim.autoscale.mcm.deletions import DeletionFormat, with_listed
 from shim.autoscale.mcm.inventory import Inventory
 from shim.autoscale.mcm.objects import MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, Machine, MachineDeployment, MachineSet
 from shim.autoscale.mcm.view import GroupView
+from shim.autoscale.objects import Indexed, T
 from shim.autoscale.specs import GroupSpec
 from shim.kube.client import KubeClient
 from shim.kube.errors import KubeError
@@ -35,6 +35,9 @@ class Change:
     delta: int
     victims: tuple[Instance, ...] = ()
     protected: frozenset[str] = frozenset()
+
+
+Decide = Callable[[GroupView], Change]
 
 
 def increase(spec: GroupSpec, count: int, view: GroupView) -> Change:
@@ -59,7 +62,7 @@ def decrease(spec: GroupSpec, count: int, view: GroupView) -> Change:
     machines, target = len(view.counted()), view.deployment.spec.replicas - count
     if target < (kept := machines - len(unfulfilled)):
         raise ValueError(f"a target of {target} would be below its {kept} registered nodes and failed machines")
-    unfulfilled.sort(key=_hopelessness, reverse=True)
+    unfulfilled.sort(key=_withdrawal_order, reverse=True)
     return Change(-count, tuple(unfulfilled[: min(count, max(0, machines - target))]))
 
 
@@ -89,26 +92,14 @@ def _check_shrink(spec: GroupSpec, count: int, view: GroupView) -> None:
         raise ValueError(f"{status.target_size} - {count} nodes would be below its minimum of {spec.min_size}")
 
 
-def _hopelessness(instance: Instance) -> tuple[bool, float]:
+def _withdrawal_order(instance: Instance) -> tuple[bool, float]:
     return instance.error is not None, instance.created.timestamp() if instance.created else 0
 
 
-Decide = Callable[[GroupView], Change]
-
-
 class Resizer:
-    """`saw` is called with each version of the MachineDeployment that is fetched or written."""
-
-    def __init__(
-        self,
-        client: KubeClient,
-        spec: GroupSpec,
-        watched: Inventory,
-        deletion_format: DeletionFormat,
-        saw: Callable[[MachineDeployment], None],
-    ) -> None:
-        self._client, self._spec, self._watched = client, spec, watched
-        self._deletion_format, self._saw = deletion_format, saw
+    def __init__(self, client: KubeClient, spec: GroupSpec, watched: Inventory, form: DeletionFormat) -> None:
+        self.latest: MachineDeployment | None = None  # as last fetched or written
+        self._client, self._spec, self._watched, self._deletion_format = client, spec, watched, form
         self._path = MACHINE_DEPLOYMENT.path(spec.namespace, spec.name)
 
     async def resize(self, decide: Decide, *, shrinks: bool) -> Change:
@@ -175,11 +166,10 @@ class Resizer:
 
     def _decode(self, raw: bytes) -> MachineDeployment:
         try:
-            deployment = msgspec.json.decode(raw, type=MachineDeployment)
+            self.latest = msgspec.json.decode(raw, type=MachineDeployment)
         except (ValueError, RecursionError) as error:
             raise ScaleError(self._cannot(f"its MachineDeployment cannot be read: {error}")) from None
-        self._saw(deployment)
-        return deployment
+        return self.latest
 
     def _cannot(self, cause: object) -> str:
         return f"cannot resize node group {self._spec.id}: {cause}"

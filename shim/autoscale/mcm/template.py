@@ -8,22 +8,21 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from shim.autoscale.config import GroupSettings
 from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
 from shim.autoscale.objects import CloudNode, DaemonSet, in_complete_pools
-from shim.autoscale.settings import GroupSettings
 from shim.autoscale.templates import NodeTemplate, at_most, daemon_requests, subtract
 from shim.kube.objects import Quantities
 from shim.model.devices import ResourceSlice, SliceSpec
 from shim.model.meta import Slim
 from shim.model.quantity import nanos
-from shim.model.selectors import Taint
 
 GPU_RESOURCE = "nvidia.com/gpu"
 DEFAULT_PODS = "110"
 SAMPLE = "ykshim.io/node-sample"
 MAX_SAMPLE_BYTES = 8 * 2**20
 # Taints that a node sheds once it has started, or bears only for a while.
-_PASSING_TAINTS = tuple(f"{kind}-taint.cluster-autoscaler.kubernetes.io/" for kind in ("startup", "ignore", "status"))
+_TEMPORARY_TAINTS = tuple(f"{it}-taint.cluster-autoscaler.kubernetes.io/" for it in ("startup", "ignore", "status"))
 
 
 class Sample(Slim, frozen=True):
@@ -86,7 +85,7 @@ def build_template(
     described = described or ClassTemplate()
     node = deployment.spec.template.spec.node_template
     labels = (node.metadata.labels or {}) | _well_known_labels(described)
-    taints = tuple(taint for taint in node.spec.taints if _lasts(taint))
+    taints = tuple(taint for taint in node.spec.taints if not taint.key.startswith(_TEMPORARY_TAINTS))
     capacity = _capacity(described, sample)
     allocatable = at_most(subtract(capacity, settings.reserved), sample.allocatable if sample else {})
     allocatable = subtract(allocatable, daemon_requests(daemon_sets, labels, taints))
@@ -117,10 +116,6 @@ def _well_known_labels(described: ClassTemplate) -> dict[str, str]:
         ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"): described.zone,
     }
     return {key: value for keys, value in spellings.items() if value for key in keys}
-
-
-def _lasts(taint: Taint) -> bool:
-    return not taint.key.startswith(_PASSING_TAINTS)
 
 
 def _as_new(spec: SliceSpec) -> SliceSpec:

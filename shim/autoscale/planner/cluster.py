@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
-from shim.autoscale.index import Indexed
-from shim.autoscale.objects import CloudNode, in_complete_pools, of_newest_generations
+from shim.autoscale.objects import CloudNode, Indexed, in_complete_pools, of_newest_generations
 from shim.autoscale.planner import policy
 from shim.autoscale.planner.marks import Marks
 from shim.autoscale.templates import NodeTemplate

@@ -26,10 +26,6 @@ TERMINATION_SECONDS = 630.0  # the longest grace that is waited for, and time fo
 DELETION_DELAY_SECONDS = 120.0
 
 
-class _Abort(Exception):
-    pass
-
-
 @dataclass(eq=False)
 class Removal:
     tracker: GroupTracker
@@ -68,7 +64,7 @@ class Removals:
                     del self.ongoing[name]
                 elif await self._drain(removal, now):
                     drained[removal.tracker].append(name)
-            except (_Abort, ScaleError) as reason:
+            except ScaleError as reason:
                 del self.ongoing[name]
                 self._give_up(removal.tracker, name, reason, now)
         for tracker, names in drained.items():
@@ -117,7 +113,7 @@ class Removals:
         name = removal.node.metadata.name
         node, record = self._store.nodes[name], self._cache.nodes.by_name[name]
         if objection := self._objection(removal, node):
-            raise _Abort(objection)
+            raise ScaleError(objection)
         if record.state != NodeState.DRAINING:
             return False
         if pods := self._remaining(node, removal):
@@ -168,7 +164,7 @@ class Removals:
     async def _evict(self, removal: Removal, pods: list[Pod], now: float) -> None:
         staying = [pod for pod in pods if pod.metadata.uid not in removal.evicted]
         if not staying and now - removal.last_eviction >= TERMINATION_SECONDS:
-            raise _Abort(f"pod {pods[0].metadata.key} did not end within {TERMINATION_SECONDS:g} s")
+            raise ScaleError(f"pod {pods[0].metadata.key} did not end within {TERMINATION_SECONDS:g} s")
         if now < removal.evict_at:
             return
         for pod in staying:

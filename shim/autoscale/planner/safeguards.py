@@ -1,18 +1,18 @@
 """What keeps a node, short of the question whether its pods fit elsewhere."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from shim.autoscale.objects import CloudNode, is_protected
 from shim.autoscale.planner.cluster import NodeStore
 from shim.autoscale.planner.policy import Policy
 from shim.cache.cache import Cache
 from shim.cache.pod_facts import created_at
-from shim.cache.records import Load
+from shim.cache.records import Load, Task
 from shim.kube import kinds
 from shim.kube.objects import Pod
 from shim.model.budgets import PodDisruptionBudget
-from shim.model.devices import ResourceClaim, SliceSpec
+from shim.model.devices import DeviceResult, ResourceClaim, SliceSpec
 from shim.model.resources import MEMORY, VCORE
 from shim.model.scaling import EXPENDABLE_BELOW, NodeRemoval, plugin_gpus
 
@@ -67,7 +67,7 @@ class Safeguards:
         meta = pod.metadata
         if not (meta.controller and meta.controller.kind in _REPLICATORS):
             return "has no controller that is known to replace it"
-        if volume := next(iter(_precious_volumes(pod)), ""):
+        if volume := _volume_with_data(pod):
             return f"has data in the local volume {volume}"
         budgets = [
             each
@@ -84,22 +84,20 @@ class Safeguards:
         sizes: Counter[tuple[str, str]] = Counter()
         for spec in slices:
             sizes[spec.driver, spec.pool.name] += len(spec.devices)
-        claims = (
-            claim for task in load.tasks for claim in self._claims(task.pod, (one.claim for one in task.facts.claims))
-        )
-        results = (
-            result for claim in claims if claim.status.allocation for result in claim.status.allocation.devices.results
-        )
+        results = (result for task in load.tasks for result in self._allocated_to(task))
         devices = {(result.driver, result.pool, result.device) for result in results if not result.admin_access}
         used = Counter((driver, pool) for driver, pool, _ in devices)
         return max((used[pool] / size for pool, size in sizes.items() if size), default=0)
 
-    def _claims(self, pod: Pod, names: Iterable[str]) -> Iterable[ResourceClaim]:
-        extended = pod.status.extended_resource_claim_status
-        keys = (
-            f"{pod.metadata.namespace}/{name}" for name in (*names, extended.resource_claim_name if extended else "")
-        )
-        return filter(None, (self._cache.mirror.get(kinds.RESOURCE_CLAIM.name, key, ResourceClaim) for key in keys))
+    def _allocated_to(self, task: Task) -> Iterator[DeviceResult]:
+        names = [one.claim for one in task.facts.claims]
+        if extended := task.pod.status.extended_resource_claim_status:
+            names.append(extended.resource_claim_name)
+        for name in names:
+            key = f"{task.pod.metadata.namespace}/{name}"
+            claim = self._cache.mirror.get(kinds.RESOURCE_CLAIM.name, key, ResourceClaim)
+            if claim and claim.status.allocation:
+                yield from claim.status.allocation.devices.results
 
 
 def pods_to_evict(cache: Cache, node: str) -> list[Pod]:
@@ -131,7 +129,7 @@ def _is_daemon(pod: Pod) -> bool:
     return controller is not None and controller.kind == "DaemonSet"
 
 
-def _precious_volumes(pod: Pod) -> list[str]:
+def _volume_with_data(pod: Pod) -> str:
     may_be_lost = [name.strip() for name in pod.metadata.annotations.get(SAFE_VOLUMES, "").split(",")]
     local = (one for one in pod.spec.volumes if one.host_path or (one.empty_dir and one.empty_dir.medium != "Memory"))
-    return [volume.name for volume in local if volume.name not in may_be_lost]
+    return next((volume.name for volume in local if volume.name not in may_be_lost), "")

@@ -4,10 +4,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from shim.autoscale.config import GroupSettings
 from shim.autoscale.mcm.objects import ClassTemplate, MachineDeployment
 from shim.autoscale.mcm.template import SAMPLE, build_template, encode_sample, sample_of, stored_sample
 from shim.autoscale.objects import CloudNode, DaemonSet
-from shim.autoscale.settings import GroupSettings
 from shim.model.devices import ResourceSlice
 from shim.sandbox import manifests
 from shim.sandbox.mcm.manifests import machine_deployment

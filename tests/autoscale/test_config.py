@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shim.autoscale.settings import read_group_settings
+from shim.autoscale.config import read_group_settings
 from shim.util.errors import UserError
 
 SAMPLE = Path(__file__).parents[2] / "conf" / "node-groups.yaml"
