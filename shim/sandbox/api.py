@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import urllib3
 
+from shim.kube.kinds import Kind
 from shim.sandbox.manifests import Manifest
 from shim.util.errors import UserError
 
@@ -29,18 +30,8 @@ class AdminError(UserError):
 
 
 @dataclass(frozen=True)
-class ServedKind:
-    kind: str
-    api_version: str
-    plural: str
-    namespaced: bool
-    verbs: Sequence[str]
-
-    def path(self, namespace: str | None, name: str = "") -> str:
-        parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
-        if self.namespaced and namespace:
-            parts += ["namespaces", namespace]
-        return quote("/".join(filter(None, [*parts, self.plural, name])))
+class ServedKind(Kind):
+    verbs: Sequence[str] = ()
 
 
 class AdminClient:
@@ -60,9 +51,11 @@ class AdminClient:
         """Create the object, with its status if it has one. `apiVersion` may be left out."""
         served = self._served(manifest["kind"])
         namespace = manifest["metadata"].get("namespace", "default")
-        created = self.request("POST", served.path(namespace) + _STRICT, {"apiVersion": served.api_version, **manifest})
-        if "status" in manifest and served.kind != "Node":  # Only a node keeps the status that it is created with.
-            return self.patch_status(served.kind, created["metadata"]["name"], manifest["status"], namespace)
+        created = self.request(
+            "POST", served.path(namespace) + _STRICT, {"apiVersion": served.group_version, **manifest}
+        )
+        if "status" in manifest and served.name != "Node":  # Only a node keeps the status that it is created with.
+            return self.patch_status(served.name, created["metadata"]["name"], manifest["status"], namespace)
         return created
 
     def get(self, kind: str, name: str, namespace: str = "default") -> Manifest:
@@ -76,7 +69,7 @@ class AdminClient:
                 return None
             raise
 
-    def list(self, kind: str, namespace: str | None = None, *, labels: str = "", fields: str = "") -> list[Manifest]:
+    def list(self, kind: str, namespace: str = "", *, labels: str = "", fields: str = "") -> list[Manifest]:
         """The objects that match the label and field selectors, in every namespace unless one is given."""
         query = urlencode({"labelSelector": labels, "fieldSelector": fields})
         return self.request("GET", f"{self._served(kind).path(namespace)}?{query}")["items"] or []
@@ -86,15 +79,15 @@ class AdminClient:
         return self.request("PATCH", self._served(kind).path(namespace, name) + _STRICT, changes)
 
     def patch_status(self, kind: str, name: str, status: Manifest, namespace: str = "default") -> Manifest:
-        return self.request("PATCH", f"{self._served(kind).path(namespace, name)}/status{_STRICT}", {"status": status})
+        return self.request("PATCH", self._served(kind).path(namespace, name, "status") + _STRICT, {"status": status})
 
     def delete(self, kind: str, name: str, namespace: str = "default", *, grace_seconds: int | None = None) -> None:
         options = {"gracePeriodSeconds": grace_seconds, "propagationPolicy": "Background"}
         self.request("DELETE", self._served(kind).path(namespace, name), options)
 
     def mint_token(self, service_account: str, namespace: str = "default") -> str:
-        path = self._served("ServiceAccount").path(namespace, service_account)
-        return str(self.request("POST", f"{path}/token", {"spec": {}})["status"]["token"])
+        path = self._served("ServiceAccount").path(namespace, service_account, "token")
+        return str(self.request("POST", path, {"spec": {}})["status"]["token"])
 
     def is_ready(self) -> bool:
         try:
@@ -120,7 +113,7 @@ class AdminClient:
         for root in ("/api", "/apis"):
             for group in self.request("GET", root, accept=_DISCOVERY)["items"]:
                 for served in _kinds_of(group):
-                    kinds.setdefault(served.kind, served)
+                    kinds.setdefault(served.name, served)
         self._kinds = kinds
         return kinds
 
@@ -136,7 +129,7 @@ def _kinds_of(group: dict[str, Any]) -> Iterator[ServedKind]:
         api_version = f"{group['metadata'].get('name', '')}/{version['version']}".removeprefix("/")
         for resource in version.get("resources", ()):
             kind, namespaced = resource["responseKind"]["kind"], resource["scope"] == "Namespaced"
-            yield ServedKind(kind, api_version, resource["resource"], namespaced, resource["verbs"])
+            yield ServedKind(kind, api_version, resource["resource"], namespaced, verbs=resource["verbs"])
 
 
 def _message(reply: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections import defaultdict
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import structlog
@@ -11,13 +11,27 @@ from shim.kube.client import KubeClient, connect
 from shim.kube.errors import KubeError
 from shim.kube.informer import Informer
 from shim.kube.kinds import NODE, POD
+from shim.kube.objects import Pod
 from shim.model.meta import KubeObject
-from shim.sandbox.pod_lifecycle import Pod, Step, next_step, status_in
+from shim.sandbox.manifests import RUN_SECONDS, SLOW_EXIT, Manifest
+from shim.util.index import Index
+from shim.util.text import shorten
 
 log = structlog.get_logger()
 
 _WRITERS = 8
 _RETRY_SECONDS = 1
+_LONGEST_RUN_SECONDS = 365 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Step:
+    """Move a pod to `phase` after `delay` seconds, or delete it if there is no phase."""
+
+    uid: str
+    phase: str | None
+    delay: float = 0
+    only_at_version: str | None = None
 
 
 class FakeKubelet:
@@ -27,7 +41,7 @@ class FakeKubelet:
         self._client = client
         self._nodes: set[str] = set()
         self._pods: dict[str, Pod] = {}
-        self._pods_by_node: defaultdict[str, set[str]] = defaultdict(set)
+        self._pods_by_node: Index[str, str] = Index()
         self._steps: dict[str, Step] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._due: asyncio.Queue[tuple[str, Step]] = asyncio.Queue()
@@ -44,23 +58,20 @@ class FakeKubelet:
             self._nodes.discard(name)
         else:
             self._nodes.add(name)
-        for key in self._pods_by_node.get(name, ()):
+        for key in self._pods_by_node[name]:
             self._plan(key)
 
     def _on_pod(self, key: str, pod: Pod | None) -> None:
         if old := self._pods.pop(key, None):
-            neighbours = self._pods_by_node[old.spec.node_name]
-            neighbours.remove(key)
-            if not neighbours:
-                del self._pods_by_node[old.spec.node_name]
+            self._pods_by_node.remove(old.spec.node_name, key)
         if pod:
             self._pods[key] = pod
-            self._pods_by_node[pod.spec.node_name].add(key)
+            self._pods_by_node.add(pod.spec.node_name, key)
         self._plan(key)
 
     def _plan(self, key: str) -> None:
         pod = self._pods.get(key)
-        step = next_step(pod) if pod and pod.spec.node_name in self._nodes else None
+        step = _next_step(pod) if pod and pod.spec.node_name in self._nodes else None
         if step == self._steps.get(key):
             return
         if self._steps.pop(key, None):
@@ -89,9 +100,58 @@ class FakeKubelet:
             await self._client.delete(POD.path(namespace, name), options)
             return
         preconditions = {"uid": step.uid, "resourceVersion": step.only_at_version}
-        status = status_in(step.phase, pod, datetime.now(UTC).isoformat(timespec="seconds"))
+        status = _status_in(step.phase, pod, datetime.now(UTC).isoformat(timespec="seconds"))
         patch = {"metadata": preconditions, "status": status}
         await self._client.patch(POD.path(namespace, name, "status"), patch, "strategic")
+
+
+def _next_step(pod: Pod) -> Step | None:
+    meta, phase = pod.metadata, pod.status.phase
+    if meta.deletion_timestamp:
+        if SLOW_EXIT in meta.annotations:
+            return None
+        return Step(meta.uid, None if phase in ("Succeeded", "Failed") else "Failed")
+    if phase == "Pending":  # The version keeps us from overwriting a status that someone has just written.
+        return Step(meta.uid, "Running", only_at_version=meta.resource_version)
+    if phase == "Running" and (seconds := _run_seconds(pod)) is not None:
+        return Step(meta.uid, "Succeeded", seconds)
+    return None
+
+
+def _status_in(phase: str, pod: Pod, now: str) -> Manifest:
+    """A strategic merge patch of the pod's status."""
+    running = phase == "Running"
+    exit_code, reason = (0, "Completed") if phase == "Succeeded" else (143, "Error")
+    state = (
+        {"running": {"startedAt": now}}
+        if running
+        else {"terminated": {"exitCode": exit_code, "reason": reason, "finishedAt": now}}
+    )
+    return {
+        "phase": phase,
+        **({"startTime": now} if running else {}),
+        "conditions": [
+            {"type": condition, "status": str(running), "lastTransitionTime": now}
+            for condition in ("ContainersReady", "Ready")
+        ],
+        "containerStatuses": [
+            {"name": container.name, "image": container.image, "ready": running, "started": running, "state": state}
+            for container in pod.spec.containers
+        ],
+    }
+
+
+def _run_seconds(pod: Pod) -> float | None:
+    text = pod.metadata.annotations.get(RUN_SECONDS)
+    if text is None:
+        return None
+    try:
+        if 0 <= (seconds := float(text)) <= _LONGEST_RUN_SECONDS:
+            return seconds
+    except ValueError:
+        pass
+    log.warning(f"ignoring {RUN_SECONDS}: not a number of seconds", pod=pod.metadata.key, value=shorten(repr(text), 60))
+    return None
 
 
 async def main(kubeconfig: str) -> None:

@@ -28,6 +28,6 @@ async def test_every_kind_is_as_the_server_describes_it(client, shared_cluster):
         if kind in OPTIONAL and kind.name not in served:
             continue
         theirs = served[kind.name]
-        [ours] = [version for version in kind.versions() if version.group_version == theirs.api_version]
+        [ours] = [version for version in kind.versions() if version.group_version == theirs.group_version]
         assert (ours.plural, ours.namespaced) == (theirs.plural, theirs.namespaced)
         assert json.loads(await client.get(ours.path()))["kind"] == f"{kind.name}List"

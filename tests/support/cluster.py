@@ -117,7 +117,7 @@ class Cluster:
 
     def _list_if_served(self, served):
         try:
-            return self.request("GET", served.path(None))["items"] or []
+            return self.request("GET", served.path())["items"] or []
         except AdminError as error:
             if error.status != HTTPStatus.NOT_FOUND:  # Discovery lags behind the removal of a custom kind.
                 raise

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.sandbox.mcm import StandIn, definitions
+from shim.sandbox.mcm import StandIn, definitions, manifests
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,12 @@ def mcm_kinds(sandbox, shared_cluster):
 def mcm(sandbox, mcm_kinds, cluster):
     """The stand-in, at rest: call `settle()`, or let it run in a `with` block."""
     return StandIn(sandbox.api)
+
+
+def roll(cluster, name, class_name, **machine):
+    """Start a rolling update of a group to a new class. A long `join_seconds` keeps it rolling."""
+    cluster.create(manifests.machine_class(class_name, **machine))
+    cluster.patch("MachineDeployment", name, {"spec": {"template": {"spec": {"class": {"name": class_name}}}}})
 
 
 def replicas(cluster, name):

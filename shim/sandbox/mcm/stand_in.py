@@ -1,4 +1,4 @@
-"""The stand-in's loop, and the handles that tests and demos turn."""
+"""The stand-in's loop."""
 
 import contextlib
 import threading
@@ -25,7 +25,7 @@ _OVERSHOOT_CHECK_SECONDS = 60
 class StandIn:
     """Installs MCM's kinds. Inside a `with` block it works in a thread; outside one, only when told to `settle`.
 
-    It keeps nothing in memory, so editing the objects steers it as well as its methods do.
+    It keeps nothing in memory, so it is steered by editing the objects.
     """
 
     def __init__(self, api: AdminClient) -> None:
@@ -59,16 +59,6 @@ class StandIn:
         self._api.create(
             manifests.machine_deployment(name, replicas=replicas, labels=labels, taints=taints, namespace=namespace)
         )
-
-    def set_stock(self, class_name: str, stock: int | None, namespace: str = "default") -> None:
-        """Machines beyond this many fail with a quota error until it is raised. None is no limit."""
-        self._api.patch("MachineClass", class_name, {"providerSpec": {"stock": stock}}, namespace)
-
-    def roll(self, name: str, class_name: str, namespace: str = "default", **machine: Any) -> None:
-        """Start a rolling update of a group to a new class. A long `join_seconds` keeps it rolling."""
-        self._api.create(manifests.machine_class(class_name, namespace=namespace, **machine))
-        changes = {"spec": {"template": {"spec": {"class": {"name": class_name}}}}}
-        self._api.patch("MachineDeployment", name, changes, namespace)
 
     def settle(self) -> None:
         """Do all that can be done without waiting."""

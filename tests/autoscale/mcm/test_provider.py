@@ -20,7 +20,7 @@ from shim.kube.informer import Informer
 from shim.model.devices import ResourceSlice
 from shim.sandbox import manifests
 from shim.sandbox.mcm.machines import PRESERVE
-from tests.support.mcm import names, replicas
+from tests.support.mcm import names, replicas, roll
 from tests.support.proxy import ALWAYS
 from tests.support.waiting import until
 
@@ -109,10 +109,10 @@ async def test_the_minimum_holds_for_a_whole_batch_and_protected_nodes_stay(pool
     assert replicas(cluster, "pool.z1") == 2
 
 
-async def test_a_rolling_group_grows_but_does_not_shrink(pool, mcm):
+async def test_a_rolling_group_grows_but_does_not_shrink(pool, mcm, cluster):
     group = await pool("0:9", 2)
     old = group.instances()[0]
-    mcm.roll("pool.z1", "next", join_seconds=3600)
+    roll(cluster, "pool.z1", "next", join_seconds=3600)
     mcm.settle()
     for shrink in (group.delete([old]), group.decrease(1)):
         with pytest.raises(ScaleRefusedError, match="rolling update"):
@@ -243,7 +243,7 @@ async def test_devices_are_remembered_at_size_zero_and_across_restarts_until_the
         with contextlib.suppress(ScaleError):  # The watch of classes may be the last to tell.
             return not group.template().slice_specs
 
-    mcm.roll("gpu", "plain")
+    roll(cluster, "gpu", "plain")
     await until(has_no_devices)
 
 

@@ -10,7 +10,7 @@ from shim.cli.main import app
 from shim.sandbox import manifests
 from tests.support.cluster import eventually, has_ended
 from tests.support.gangs import Gang, group
-from tests.support.mcm import names, replicas
+from tests.support.mcm import names, replicas, roll
 from tests.support.planning import gpu_pods, pods
 from tests.support.proxy import Proxy
 from tests.support.queues import config_map, document, queue, queued
@@ -108,7 +108,7 @@ def test_a_rollout_without_surge_that_waits_for_a_drain_gets_one_more_node(clust
     create(cluster, *(manifests.pod(node, cpu=8, nodeName=node, annotations=stuck) for node in names(cluster, "Node")))
     strategy = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
     cluster.patch("MachineDeployment", "pool", {"spec": {"strategy": strategy}})
-    mcm.roll("pool", "newer")
+    roll(cluster, "pool", "newer")
     mcm.settle()
     assert len(names(cluster, "Machine")) == 2
     cluster.create(manifests.pod("evicted", cpu=8))
@@ -125,7 +125,7 @@ def test_the_right_machine_goes_once_no_budget_or_rollout_holds_it(cluster, mcm,
     mcm.add_group("rolls", replicas=1, taints=[{"key": "apart", "effect": "NoSchedule"}])
     mcm.settle()
     first, middle, last, idle = names(cluster, "Node")
-    mcm.roll("rolls", "newer", join_seconds=3600)
+    roll(cluster, "rolls", "newer", join_seconds=3600)
     mcm.settle()
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
     create(

@@ -4,7 +4,7 @@ import pytest
 
 from shim.sandbox import manifests
 from shim.sandbox.mcm.deployments import DELETION_LIST, SCALER_TIME
-from tests.support.mcm import names
+from tests.support.mcm import names, roll
 
 TIME = "2030-01-01T00:00:00Z"
 
@@ -49,7 +49,7 @@ def test_machines_beyond_the_stock_fail_until_there_is_more(mcm, cluster):
     mcm.add_group("pool", replicas=2, stock=1)
     mcm.settle()
     assert phases(cluster) == ["CrashLoopBackOff", "Running"]
-    mcm.set_stock("pool", None)
+    cluster.patch("MachineClass", "pool", {"providerSpec": {"stock": None}})
     mcm.settle()
     assert phases(cluster) == ["Running", "Running"]
 
@@ -57,7 +57,7 @@ def test_machines_beyond_the_stock_fail_until_there_is_more(mcm, cluster):
 def test_a_rollout_protects_the_nodes_and_replaces_them(mcm, cluster):
     mcm.add_group("pool", replicas=2)
     mcm.settle()
-    mcm.roll("pool", "larger", cpu=32, join_seconds=3600)
+    roll(cluster, "pool", "larger", cpu=32, join_seconds=3600)
     mcm.settle()
     assert phases(cluster) == ["Pending", "Running", "Running"]
     for node in cluster.list("Node"):
