@@ -123,6 +123,19 @@ def test_a_device_that_is_cpu_of_the_node_must_fit_and_then_takes_it(rig):
 
 
 @pytest.mark.usefixtures("cores")
+def test_from_1_38_its_node_must_declare_that_it_knows_of_such_devices(rig):
+    def upgraded(name):
+        manifest = node(name, cpu=4)
+        manifest["status"]["declaredFeatures"] = ["DRAExtraNodeAllocatableResources"]
+        return manifest
+
+    rig.apply(upgraded("n2"), *job("a", want(memory="4"), cpu=1))
+    assert "not declaring the feature DRAExtraNodeAllocatableResources" in rig.reason("a")
+    rig.apply(upgraded("n1"))
+    assert rig.node_of("a") == "n1"
+
+
+@pytest.mark.usefixtures("cores")
 def test_it_counts_once_when_the_bound_pod_shows_it_and_its_claim_cannot_be_shared(rig):
     rig.apply(*job("a", want(memory="4"), cpu=1))
     recorded = [{"resourceClaimName": "a", "mapping": [{"name": "cpu", "quantity": "2"}]}]

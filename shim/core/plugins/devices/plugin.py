@@ -20,7 +20,9 @@ from shim.core.plugins.devices.requests import LEFTOVER, PodRequests, pod_reques
 from shim.core.plugins.devices.store import ClaimStore
 from shim.core.plugins.plugin import Context, Plugin
 from shim.core.state.asks import Ask
+from shim.core.state.columns import Column
 from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.hints import CAPACITY_FREED
 from shim.core.state.nodes import Node
 from shim.model.devices import (
     DISABLED_FEATURE,
@@ -37,6 +39,11 @@ from shim.model.meta import KubeObject
 from shim.model.resources import DEVICES_SUFFIX, add_into
 
 RETRY_SECONDS = 1.0
+# From Kubernetes 1.38, a node must declare this to have devices that take its CPU or memory. 1.37 has no such rule.
+NODE_USES_FEATURE = "DRAExtraNodeAllocatableResources"
+_LACKS_FEATURE = Cause(
+    "node-feature", f"not declaring the feature {NODE_USES_FEATURE}", (DEVICES_CHANGED, CAPACITY_FREED)
+)
 
 
 class Devices(Plugin):
@@ -53,6 +60,7 @@ class Devices(Plugin):
         # Others only read these two.
         self.device_index, self.store = self._inventory.device_index, ClaimStore(context, self._inventory)
         self._allocator = Allocator(context.nodes, self._inventory, self.store, schemas, context.options.spread_devices)
+        self._declaring = Column(context.nodes, np.bool_, lambda node: NODE_USES_FEATURE in node.facts.features)
 
     def apply(self, key: str, kind: str, current: KubeObject | None) -> None:
         if kind == ResourceClaim.__name__ and isinstance(current, ResourceClaim | None):
@@ -126,7 +134,10 @@ class Devices(Plugin):
         requests = self._requests(ask)
         grant = requests.obstacle or self._allocator.choose(ask, requests, node, candidates.headroom)
         if self._inventory.with_node_uses and isinstance(grant, DeviceGrant):
-            return with_overhead(grant, ask, node, candidates.headroom, self._inventory)
+            grant = with_overhead(grant, ask, node, candidates.headroom, self._inventory)
+            declaring = self._declaring.values()  # Any node that declares it shows that the release has the rule.
+            if isinstance(grant, DeviceGrant) and grant.node_uses and declaring.any() and not declaring[node.index]:
+                return _LACKS_FEATURE
         return grant
 
     def refused(self, ask: Ask, diagnosis: Diagnosis) -> None:
