@@ -86,7 +86,7 @@ def application(scheduler: Scheduler) -> web.Application:
         usage.routes(scheduler),
         audit.routes(scheduler),
         explain.routes(queries, scheduler, limit),
-        plan.routes(queries, cache, limit),
+        plan.routes(queries, cache, scheduler.client, limit),
         Metrics(queries, scheduler).routes(),
         state.routes(queries),
         health.routes(queries, scheduler),

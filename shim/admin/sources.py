@@ -10,6 +10,7 @@ from prometheus_client import Metric
 
 from shim.config.configmaps import Settings
 from shim.dispatch.dispatcher import Dispatcher
+from shim.kube.client import KubeClient
 from shim.kube.election import Election
 from shim.kube.informer import Informer
 from shim.model.scaling import GroupReport
@@ -54,6 +55,7 @@ class Planner(Protocol):
 
 
 class Scheduler(Protocol):
+    client: KubeClient
     channel: grpc.aio.Channel
     dispatcher: Dispatcher
     election: Election | None

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from shim.admin.plan import policies
 from shim.admin.visibility import front_proxy
 from shim.autoscale.mcm import objects as mcm
 from shim.autoscale.ownership import group_lease_name
@@ -79,6 +80,8 @@ def group_permissions(groups: Iterable[GroupSpec]) -> list[Permission]:
 def _scheduling(namespace: str, scheduler_name: str) -> Iterator[Permission]:
     for kind in (kinds.BY_NAME[name] for name in KINDS):
         yield from _each("list watch", kind.group, kind.plural)
+    for kind in policies.KINDS:
+        yield from _each("list", kind.group, kind.plural)
     for name in (DEFAULTS_NAME, CONFIGS_NAME):
         yield from _each("list watch", "", "configmaps", namespace, name)
     for verbs, group, resource in (

@@ -160,7 +160,9 @@ def _ray_cluster(manifest: Manifest) -> Iterator[Manifest]:
         containers = template["spec"].get("containers")
         if group is head and spec.enable_in_tree_autoscaling and containers and isinstance(containers, list):
             resources = spec.autoscaler_options.get("resources", _RAY_AUTOSCALER)
-            template["spec"]["containers"] = [*containers, {"name": "autoscaler", "resources": resources}]
+            image = containers[0].get("image") if isinstance(containers[0], dict) else None
+            autoscaler = {"name": "autoscaler", "image": image, "resources": resources}
+            template["spec"]["containers"] = [*containers, autoscaler]
         replicas = min(max(group.replicas, group.min_replicas), group.max_replicas) * group.num_of_hosts
         if replicas and not (spec.suspend or group.suspend):
             part = {"replicas": replicas, "template": template}

@@ -71,14 +71,18 @@ class Manifest:
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.key}"
+
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.place}: {shorten(self.kind, 80)} {shorten(self.name, 253)}: {shorten(problem, 500)}")
 
-    def decode(self, model: type[T]) -> T:
-        """Raises UserError, naming the field."""
+    def decode(self, model: type[T], body: Body | None = None) -> T:
+        """Its body, or another in its place. Raises UserError, naming the field."""
         try:
-            body = _normal(self.body, "", quantities=False)
-            return msgspec.json.decode(msgspec.json.encode(body), type=model)
+            normal = _normal(body or self.body, "", quantities=False)
+            return msgspec.json.decode(msgspec.json.encode(normal), type=model)
         except (ValueError, OverflowError) as error:
             problem, _, field = str(error).partition(" - at `$.")
             raise self.error(f"{field.rstrip('`')}: {problem}" if field else problem) from None

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from dataclasses import replace as with_fields
 from typing import NamedTuple
 
 import msgspec
@@ -74,6 +75,24 @@ class Workload:
         made = tuple(ClaimReference(name, claim.metadata.name) for name, claim in claims.items())
         status = replace(pod.status, resource_claim_statuses=pod.status.resource_claim_statuses + made)
         return Replica(replace(pod, status=status), list(claims.values()), volume_claims)
+
+    def first_pod(self) -> Body:
+        """The manifest that its controller would submit."""
+        is_pod, body = self.manifest.kind == "Pod", self.manifest.body
+        pod = self.template if is_pod else self._from_template(self.first_ordinal)
+        spec = body["spec"] if is_pod else body["spec"]["template"]["spec"]
+        if own := [claim.metadata.name for claim in self.volume_templates]:
+            volumes = [{"name": it, "persistentVolumeClaim": {"claimName": f"{it}-{pod.metadata.name}"}} for it in own]
+            spec = spec | {"volumes": volumes + [it for it in spec.get("volumes") or () if it.get("name") not in own]}
+        fields = ("name", "namespace", "labels", "annotations")
+        return {"metadata": {name: getattr(pod.metadata, name) for name in fields}, "spec": spec}
+
+    def admitted_as(self, pod: Body) -> "Workload":
+        """With what admission has made of its first pod. Raises UserError."""
+        stored = _checked(self.manifest, self.manifest.decode(GivenPod, pod), pod, "spec")
+        metadata = replace(stored.metadata, name=self.metadata.name, namespace=self.metadata.namespace)
+        metadata = replace(metadata, owner_references=self.template.metadata.owner_references)
+        return with_fields(self, template=replace(stored, metadata=metadata))
 
     def _from_template(self, ordinal: int) -> GivenPod:
         owner, template = self.metadata, self.template

@@ -1,4 +1,6 @@
-"""What the shim asks the core to plan."""
+"""What a plan is asked about: by the user, and then by the shim of the core."""
+
+from typing import Any
 
 from shim.model.devices import ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import Slim
@@ -6,6 +8,13 @@ from shim.model.volumes import VolumeClaim
 
 MAX_PODS = 1000  # in one plan
 MAX_REQUEST_BYTES = 2 << 20
+
+
+class DryRunResult(Slim, frozen=True):
+    """What the API server made of a workload in a dry run."""
+
+    pod: dict[str, Any] | None = None  # its first pod, as that would be stored
+    refusal: str = ""
 
 
 class Work(Slim, frozen=True):

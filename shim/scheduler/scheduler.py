@@ -51,7 +51,7 @@ class Scheduler:
         election: Election | None,
         journal: Journal | None,
     ) -> None:
-        self._options, self._client, self.election = options, client, election
+        self._options, self.client, self.election = options, client, election
         self.channel, self._heartbeat = channel, Heartbeat(client)
         self.planner: LivePlanner | None = None
         self.journal = journal.writer if journal else None
@@ -102,7 +102,7 @@ class Scheduler:
             await start_all(tasks, list(informers.values()))
             cache = self.dispatcher.cache
             log.info(
-                "scheduling", server=self._client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
+                "scheduling", server=self.client.server, nodes=len(cache.nodes.by_name), pods=len(cache.tasks.by_key)
             )
             tasks.create_task(self._heartbeat.run())
             tasks.create_task(self.auditor.run(self._options.audit_interval))
@@ -165,7 +165,7 @@ class Scheduler:
 
     def _apply(self, settings: Settings) -> None:
         logs.set_level(self._options.log_level or settings.log_level)
-        self._client.limit_writes(settings.qps, settings.burst)
+        self.client.limit_writes(settings.qps, settings.burst)
         self.dispatcher.cache.configure(settings)
 
     def _informer(self, name: str) -> Informer[Any]:
@@ -174,7 +174,7 @@ class Scheduler:
             model, handler = scaling.model_of(name), partial(self._watched_by_both, name)
         else:
             model, handler = KINDS[name], partial(self.dispatcher.cache.watched, name)
-        return Informer(self._client, kind, model, handler, optional=bool(kind.group))
+        return Informer(self.client, kind, model, handler, optional=bool(kind.group))
 
     def _watched_by_both(self, kind: str, key: str, current: KubeObject | None) -> None:
         assert self.planner

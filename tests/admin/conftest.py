@@ -1,6 +1,7 @@
 """The real HTTP server and query service, over the rig's cache and core."""
 
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import aiohttp
 import grpc
@@ -49,6 +50,7 @@ def scheduler(rig, core):
     )
     return SimpleNamespace(
         channel=core.channel,
+        client=SimpleNamespace(get=AsyncMock(return_value=b'{"items": []}')),
         dispatcher=dispatcher,
         configuration=SimpleNamespace(problem="", rejections=0, current=None, namespace="yunikorn", queue_file=None),
         election=None,

@@ -1,15 +1,13 @@
 """A plan says no to pods that the API server would refuse to create."""
 
-import asyncio
 import json
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
-from typer.testing import CliRunner
 
-from shim.cli.main import app
-from shim.sandbox.manifests import GPU_CLASS, gpu_claim, gpu_class, gpu_slice, node, pod
+from shim.admin.plan.policies import POD_SECURITY_LABEL
+from shim.cache.submission import USER_INFO
+from shim.kube.errors import ApiError
+from shim.sandbox.manifests import GPU_CLASS, gpu_claim, gpu_class, gpu_slice, namespace, node, pod
 from shim.util.errors import UserError
 from tests.support.insight import plan
 from tests.support.rig import Rig
@@ -20,7 +18,7 @@ SIZED = {"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}
 @pytest.fixture
 def rig():
     rig = Rig()
-    rig.apply(node("n1", cpu=16), gpu_class(), gpu_slice("n1", 8))
+    rig.apply(namespace("default"), node("n1", cpu=16), gpu_class(), gpu_slice("n1", 8))
     return rig
 
 
@@ -61,7 +59,11 @@ KATA = thing("RuntimeClass", "kata", overhead={"podFixed": {"cpu": 6}})
         ([job(), quota({"limits.cpu": 3})], 2, "too little limits.cpu"),
         ([job(), quota({"pods": 1})], 2, "too little pods"),
         ([job(), quota({"pods": 1}, namespace="other")], 0, ""),
-        ([job(), quota({"count/jobs.batch": 1}, {"count/jobs.batch": 1})], 3, "too little count/jobs.batch"),
+        ([job(), quota({"count/jobs.batch": 1}, {"count/jobs.batch": 1})], 3, "too few jobs.batch"),
+        ([JOB_SET, quota({"count/jobsets.jobset.x-k8s.io": 1, "count/jobs.batch": 2, "services": 1})], 0, ""),
+        ([JOB_SET, quota({"count/jobsets.jobset.x-k8s.io": 0})], 6, "too few jobsets.jobset.x-k8s.io"),
+        ([JOB_SET, quota({"services": 0})], 6, "too little services"),
+        ([WITH_GPUS, GPUS, quota({"count/resourceclaimtemplates.resource.k8s.io": 0})], 3, "ResourceClaimTemplate"),
         ([job(), quota({"memory": "1Ti"})], 3, "requires container main to state memory"),
         ([job(), quota({"memory": "2Gi"}), limit_range(default={"memory": "1Gi"})], 1, "too little memory"),
         ([job(runtimeClassName="kata"), KATA, quota({"limits.cpu": 15})], 2, "8 more is needed"),
@@ -92,50 +94,73 @@ def test_a_bad_amount_is_named(rig, bad):
         plan(rig, job(), bad)
 
 
-@pytest.fixture
-async def cluster(tmp_path):
-    """The replies of an API server by the end of their path, and a kubeconfig for it."""
-    replies = {"resourcequotas": [], "limitranges": []}
+def test_the_claim_for_an_extended_resource_counts_only_where_one_is_made(rig):
+    rig.apply(gpu_class(extendedResourceName="example.com/gpu"))
+    two = job({"limits": {"example.com/gpu": 2}})
+    for hard, refused in (
+        ({"requests.example.com/gpu": 6}, 0),  # which the pod and its claim are not both charged
+        ({"count/resourceclaims.resource.k8s.io": 1}, 2),
+        ({f"{GPU_CLASS}.deviceclass.resource.k8s.io/devices": 5}, 1),
+        ({f"requests.deviceclass.resource.kubernetes.io/{GPU_CLASS}": 1}, 3),
+    ):
+        assert sum("node" not in each for each in plan(rig, two, quota(hard))["pods"]) == refused, hard
+    rig.apply(node("n1", cpu=16, resources={"example.com/gpu": "8"}))
+    assert plan(rig, two, quota({"count/resourceclaims.resource.k8s.io": 0}))["yes"]
 
-    async def answer(request):
-        reply = replies.get(request.path.rpartition("/")[2], 404)
-        if isinstance(reply, int):
-            return web.json_response({"kind": "Status", "code": reply, "message": "no"}, status=reply)
-        return web.json_response({"kind": "List", "items": reply} if isinstance(reply, list) else reply)
 
-    application = web.Application()
-    application.router.add_get("/{path:.*}", answer)
-    async with TestServer(application) as server:
-        config = {
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
-            "users": [{"name": "u", "user": {}}],
-        }
-        (path := tmp_path / "kubeconfig").write_text(json.dumps(config))
-        yield replies, path
+def hook(name="h.example.com", resource="pods", **more):
+    rule = {"operations": ["CREATE"], "apiGroups": ["*"], "resources": [resource]}
+    return [thing("", "config", webhooks=[{"name": name, "rules": [rule], **more}])]
+
+
+OURS = hook("user-info.admission.ykshim.io")
+LIMITED = "partitions: [{name: default, queues: [{name: root, submitacl: '*', %s queues: [{name: default}]}]}]"
+ADA = "limits: [{users: [ada], maxapplications: 1}],"
+STAMPED = {"Job default/s-w-0": {"pod": pod("s-w-0-0", annotations={USER_INFO: '{"user": "bob"}'})}}
+POLICY = thing("", "p", spec={"matchConstraints": {"resourceRules": hook()[0]["webhooks"][0]["rules"]}})
+SECURE = {"kind": "Namespace", "metadata": {"name": "default", "labels": {POD_SECURITY_LABEL: "baseline"}}}
+JUDGED = {"dryRuns": {"Job default/j": {}}}
 
 
 @pytest.mark.parametrize(
-    ("live", "given", "code", "words"),
+    ("live", "request_", "words"),
     [
-        ({}, [job()], 0, "all 3 pods would start"),
-        ({"resourcequotas": [quota({"pods": 5})]}, [JOB_SET], 1, "1 of 6 pods would not start"),
-        ({"resourcequotas": [quota({"cpu": 4}, {"cpu": 2})]}, [job()], 1, "1 of 3 pods would not start"),
-        ({"resourcequotas": [quota({"cpu": 9}, {"cpu": 2})]}, [job(), quota({"cpu": 3})], 1, "2 of 3 pods would not"),
-        ({"limitranges": [limit_range(default={"cpu": 9})]}, [job({})], 1, "2 of 3 pods would not start"),
-        ({"kata": KATA}, [job(runtimeClassName="kata")], 1, "1 of 3 pods would not start"),
-        ({}, [job(runtimeClassName="kata")], 2, "there is no RuntimeClass kata"),
-        ({"kata": 403}, [job(runtimeClassName="kata")], 0, "ignores RuntimeClass kata: you may not read"),
-        (None, [pod("p")], 0, "ignores the ResourceQuotas of namespace default and the LimitRanges"),
+        ({}, {}, "Yes"),
+        ({"resourcequotas": [quota({"cpu": 4}, {"cpu": 2})]}, {}, "No: 1 of 3"),
+        ({"resourcequotas": [quota({"cpu": 9}, {"cpu": 2})]}, {"objects": [job(), quota({"cpu": 3})]}, "No: 2 of 3"),
+        ({}, {"objects": [job(), quota({"cpu": 9}) | {"status": {}}]}, "has not counted its cpu yet"),
+        ({"limitranges": [limit_range(default={"cpu": 9})]}, {"objects": [job({})]}, "No: 2 of 3"),
+        ({"runtimeclasses": [KATA]}, {"objects": [job(runtimeClassName="kata")]}, "No: 1 of 3"),
+        ({}, {"objects": [job(runtimeClassName="kata")]}, "there is no RuntimeClass kata"),
+        ({"runtimeclasses": 403}, {"objects": [job(runtimeClassName="kata")]}, "cannot read the runtimeclasses"),
+        ({"resourcequotas": 403}, JUDGED, "cannot read the resourcequotas"),
+        ({}, {"objects": [pod("p", namespace="new")]}, "namespace new does not exist"),
+        ({}, {"objects": [job(), SECURE], **JUDGED}, "Pod Security may refuse"),
+        ({"validatingadmissionpolicies": [POLICY]}, {}, "the ValidatingAdmissionPolicy p may refuse"),
+        ({"validatingadmissionpolicies": 403}, {}, "validatingadmissionpolicies that the scheduler cannot read"),
+        ({"mutatingadmissionpolicies": 404}, {}, "Yes"),
+        ({"mutatingwebhookconfigurations": hook(resource="jobs")}, {}, "the webhook h.example.com may refuse"),
+        ({"mutatingwebhookconfigurations": hook()}, JUDGED, "Yes"),
+        ({"mutatingwebhookconfigurations": hook(resource="secrets")}, {}, "Yes"),
+        ({"mutatingwebhookconfigurations": hook(namespaceSelector={"matchLabels": {"a": "b"}})}, {}, "Yes"),
+        ({}, {"dryRuns": {"Job default/j": {"pod": pod("j-0", cpu=8)}}}, "No: 1 of 3"),
+        ({}, {"dryRuns": {"Job default/j": {"refusal": "it is Friday"}}}, "would refuse it: it is Friday"),
+        ({}, {"objects": [JOB_SET], "dryRuns": STAMPED, "queues": LIMITED % ""}, "Yes"),
+        ({}, {"objects": [JOB_SET], "dryRuns": STAMPED, "queues": LIMITED % ADA}, "would belong to its operator"),
+        ({"mutatingwebhookconfigurations": OURS}, {"queues": LIMITED % ""}, "Yes"),
+        ({"mutatingwebhookconfigurations": OURS}, {"queues": LIMITED % ADA}, "the webhook user-info"),
     ],
 )
-async def test_the_command_reads_them_from_the_cluster_or_says_that_it_has_not(http, cluster, live, given, code, words):
-    replies, kubeconfig = cluster
-    replies |= live or {}
-    async with http.get("/healthz") as response:
-        arguments = ["plan", "-f", "-", "--server", str(response.url.origin())]
-    arguments += [] if live is None else ["--kubeconfig", str(kubeconfig)]
-    result = await asyncio.to_thread(CliRunner().invoke, app, arguments, input=json.dumps(given))
-    assert (result.exit_code, words in result.output) == (code, True), result.output
-    assert ("ignores" in result.output) == ("ignores" in words)
+async def test_the_route_reads_the_clusters_policies_and_says_yes_only_if_it_can_judge_them(
+    http, scheduler, live, request_, words
+):
+    def get(path):
+        if isinstance(items := live.get(path.rpartition("/")[2], []), int):
+            raise ApiError(items)
+        return json.dumps({"items": items}).encode()
+
+    scheduler.client.get.side_effect = get
+    async with http.post("/api/v1/plan", json={"objects": [job()]} | request_) as response:
+        answer = await response.json()
+    assert words in str(answer)
+    assert answer.get("yes", False) == (words == "Yes")

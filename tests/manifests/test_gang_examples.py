@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shim.sandbox.manifests import node
+from shim.sandbox.manifests import namespace, node
 from shim.simulate.runs import Setup, simulate_each
 from shim.simulate.scenario import load_scenario
 from shim.util.errors import UserError
@@ -27,7 +27,7 @@ def nodes(*sizes):
 
 def planned(objects, *sizes):
     rig = Rig()
-    rig.apply(*nodes(*sizes))
+    rig.apply(namespace("default"), *nodes(*sizes))
     return plan(rig, *objects)
 
 

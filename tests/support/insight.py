@@ -6,6 +6,7 @@ from collections import deque
 import msgspec
 
 from shim.admin.plan.planning import Planning, PlanRequest
+from shim.admin.plan.policies import Policies
 from shim.core.views.registry import query
 from shim.journal import questions
 from tests.support.views import decoded, view
@@ -16,7 +17,7 @@ def explain(rig, subject):
 
 
 def plan(rig, *objects, **request):
-    planning = Planning(rig.cache, PlanRequest(json.loads(json.dumps(objects)), **request))
+    planning = Planning(rig.cache, PlanRequest(json.loads(json.dumps(objects)), **request), Policies())
     (found,) = decoded(query(rig.core, *planning.query))
     return planning.answer(found)
 

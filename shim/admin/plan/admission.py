@@ -7,7 +7,11 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from shim.cache.pod_size import pod_size
+from shim.kube.kinds import RESOURCE_CLAIM
 from shim.kube.objects import Container, Pod, PodSpec, Quantities, Requirements
+from shim.manifests import operators
+from shim.manifests.kinds import API_KINDS
+from shim.manifests.reading import Manifest
 from shim.manifests.specs import (
     GivenContainer,
     GivenPod,
@@ -17,7 +21,7 @@ from shim.manifests.specs import (
     LimitRange,
     ResourceQuota,
 )
-from shim.model.devices import DeviceClass, ResourceClaim
+from shim.model.devices import IMPLICIT_RESOURCE_PREFIX, DeviceClass, ResourceClaim
 from shim.model.quantity import NANO, nanos, spell
 from shim.model.resources import DEVICES_SUFFIX, PODS, VCORE, kubernetes_name
 from shim.model.selectors import Requirement
@@ -27,12 +31,13 @@ Usage = Counter[str]  # in billionths, under the names that a ResourceQuota uses
 
 _ALL_DEVICES = 32  # what a quota is charged for a request of all matching devices
 _MUST_BE_STATED = ("cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory")
-_CONTROLLERS = {
-    "Job": ("jobs.batch",),
-    "Deployment": ("deployments.apps", "replicasets.apps"),
-    "ReplicaSet": ("replicasets.apps",),
-    "StatefulSet": ("statefulsets.apps",),
+# What the controller of each kind creates ahead of the pods.
+_ALSO_CREATED = {
+    "Deployment": ("count/replicasets.apps",),
+    "StatefulSet": ("count/controllerrevisions.apps",),
+    **dict.fromkeys(operators.KINDS, ("services", "count/services")),
 }
+_CLAIM_COUNT = f"count/{RESOURCE_CLAIM.resource}"
 
 
 class Admission:
@@ -46,24 +51,40 @@ class Admission:
         self._extended_names = {each.metadata.name: each.spec.extended_resource_name for each in classes}
         self._charged: set[tuple[type, str]] = set()
 
-    def admit_workload(self, kind: str, pod: GivenPod) -> str:
+    def admit_object(self, manifest: Manifest) -> str:
+        names = (f"count/{API_KINDS[manifest.kind].resource}", *_ALSO_CREATED.get(manifest.kind, ()))
+        return self._charge(manifest.namespace, Usage(dict.fromkeys(names, NANO)))
+
+    def admit_workload(self, manifest: Manifest, pod: GivenPod) -> str:
         """`pod` is its template with the defaults filled in."""
-        namespace = pod.metadata.namespace
-        objects = Usage({f"count/{resource}": NANO for resource in _CONTROLLERS.get(kind, ())})
-        return self._charge(namespace, objects) or next(self._faults(namespace, pod.spec), "")
+        # A RayCluster makes its pods itself, and its ReplicaSets only stand for that here.
+        is_controller = manifest.kind != "Pod" and not (manifest.whole and manifest.kind == "ReplicaSet")
+        refusal = self.admit_object(manifest) if is_controller else ""
+        return refusal or next(self._faults(manifest.namespace, pod.spec), "")
+
+    def admit_claim(self, claim: ResourceClaim | VolumeClaim) -> str:
+        """It counts once, however many pods use it."""
+        if (key := (type(claim), claim.metadata.key)) not in self._charged:
+            usage = self._claim_usage(claim) if isinstance(claim, ResourceClaim) else _volume_usage(claim)
+            if refusal := self._charge(claim.metadata.namespace, usage):
+                return refusal
+            self._charged.add(key)
+        return ""
 
     def admit_pod(self, pod: GivenPod, claims: Sequence[ResourceClaim | VolumeClaim]) -> str:
         """`claims` are those of its claims that the cluster does not have yet."""
-        namespace = pod.metadata.namespace
         if not self._quotas:
             return ""
-        for claim in claims:
-            if (key := (type(claim), claim.metadata.key)) not in self._charged:
-                usage = self._claim_usage(claim) if isinstance(claim, ResourceClaim) else _volume_usage(claim)
-                if refusal := self._charge(namespace, usage):
-                    return refusal
-                self._charged.add(key)
-        return self._charge(namespace, _pod_usage(pod.spec), pod.spec)
+        refusal = next(filter(None, map(self.admit_claim, claims)), "")
+        return refusal or self._charge(pod.metadata.namespace, _pod_usage(pod.spec), pod.spec)
+
+    def admit_extended_claim(self, pod: GivenPod) -> str:
+        """The claim that the scheduler makes for the pod. What the pod itself was charged does not count again."""
+        usage, charged = Usage({_CLAIM_COUNT: NANO}), _pod_usage(pod.spec)
+        for name, extended in self._extended_names.items():
+            for resource in filter(None, (IMPLICIT_RESOURCE_PREFIX + name, extended)):
+                usage += self._device_usage(name, charged[f"requests.{resource}"])
+        return self._charge(pod.metadata.namespace, usage - charged)
 
     def _applying(self, namespace: str, pod: GivenPodSpec | None) -> list[tuple[ResourceQuota, Usage]]:
         return [each for each in self._quotas if each[0].metadata.namespace == namespace and _in_scope(each[0], pod)]
@@ -74,7 +95,8 @@ class Admission:
             for name, hard in quota.spec.hard.items():
                 if usage[name] and used[name] + usage[name] > nanos(hard):
                     amounts = f"{spell(usage[name])} more is needed, and {spell(used[name])} of {hard} would be in use"
-                    return f"ResourceQuota {quota.metadata.name} has too little {name}: {amounts}"
+                    lacking = f"few {name.removeprefix('count/')}" if name.startswith("count/") else f"little {name}"
+                    return f"ResourceQuota {quota.metadata.name} has too {lacking}: {amounts}"
         for _, used in quotas:
             used.update(usage)
         return ""
@@ -98,19 +120,19 @@ class Admission:
                         yield f"ResourceQuota {quota.metadata.name} requires container {each.name} to state {name}"
 
     def _claim_usage(self, claim: ResourceClaim) -> Usage:
-        usage = Usage({"count/resourceclaims.resource.k8s.io": NANO})
+        usage = Usage({_CLAIM_COUNT: NANO})
         for request in claim.spec.devices.requests:
             most = Usage()
             for option in request.alternatives:
-                name, count = (
-                    option.device_class_name,
-                    _ALL_DEVICES if option.allocation_mode == "All" else option.count,
-                )
-                names = [name + DEVICES_SUFFIX, f"requests.deviceclass.resource.kubernetes.io/{name}"]
-                names += [f"requests.{extended}"] if (extended := self._extended_names.get(name)) else []
-                most |= Usage(dict.fromkeys(names, count * NANO))
+                count = _ALL_DEVICES if option.allocation_mode == "All" else option.count
+                most |= self._device_usage(option.device_class_name, count * NANO)
             usage += most
         return usage
+
+    def _device_usage(self, device_class: str, amount: int) -> Usage:
+        names = [device_class + DEVICES_SUFFIX, f"requests.{IMPLICIT_RESOURCE_PREFIX}{device_class}"]
+        names += [f"requests.{extended}"] if (extended := self._extended_names.get(device_class)) else []
+        return Usage(dict.fromkeys(names, amount))
 
 
 def _exact(quantities: Quantities) -> dict[str, int]:

@@ -1,15 +1,17 @@
-"""One plan, from the user's request to the answer. It needs no I/O: the caller takes the query to the core."""
+"""One plan, from the user's request to the answer. The caller takes the query to the core."""
 
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
 from shim.admin.explain.inquiry import Record, Unknown, plural
+from shim.admin.plan.policies import Policies, read_policies
 from shim.admin.plan.submissions import Submissions
 from shim.cache.cache import Cache
-from shim.manifests.reading import objects_in
-from shim.model.plans import Drain, Proposal
+from shim.kube.client import KubeClient
+from shim.manifests.reading import Manifest, objects_in
+from shim.model.plans import Drain, Proposal, DryRunResult
 from shim.util.errors import UserError
 from shim.util.text import listed
 
@@ -21,27 +23,29 @@ class Query(NamedTuple):
     arguments: dict[str, object]
 
 
-class PlanRequest(msgspec.Struct, forbid_unknown_fields=True):
+class PlanRequest(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     objects: list[Record] = []
     namespace: str = "default"
     queues: str | None = None
     drain: str | list[str] = ""
     consolidate: bool = False
+    dry_runs: dict[str, DryRunResult] = {}  # by the workload's kind and key
+
+    def manifests(self) -> list[Manifest]:
+        places = enumerate(self.objects, 1)
+        return [each for number, given in places for each in objects_in(given, f"object {number}", self.namespace)]
 
 
 class Planning:
     """Raises UserError and Unknown."""
 
-    def __init__(self, cache: Cache, request: PlanRequest) -> None:
+    def __init__(self, cache: Cache, request: PlanRequest, policies: Policies) -> None:
         self._cache, self._request = cache, request
         drains = [request.drain] if isinstance(request.drain, str) else request.drain
         self._nodes = list(filter(None, dict.fromkeys(drains)))
-        manifests = [
-            manifest
-            for number, given in enumerate(request.objects, 1)
-            for manifest in objects_in(given, f"object {number}", request.namespace)
-        ]
-        self._submissions = submissions = Submissions(cache, manifests)
+        queue_text = cache.reader.settings.queue_text if request.queues is None else request.queues
+        submissions = Submissions(cache, request.manifests(), policies, request.dry_runs, queue_text)
+        self._submissions = submissions
         work = submissions.work()
         self._has_work = bool(work.asks or submissions.held)
         if not (self._has_work or self._nodes or request.queues is not None or request.consolidate):
@@ -50,9 +54,15 @@ class Planning:
         proposal = Proposal(work, request.queues, tuple(map(self._drain, self._nodes)), request.consolidate)
         self.query = Query("plan", {"encoded": msgspec.json.encode(proposal).decode()})
 
+    @classmethod
+    async def begin(cls, cache: Cache, client: KubeClient, request: PlanRequest) -> Self:
+        named = dict.fromkeys(each.namespace for each in request.manifests())
+        namespaces = [name for name in named if cache.reader.find("Namespace", name)]
+        return cls(cache, request, await read_policies(client, namespaces) if named else Policies())
+
     def answer(self, found: Record) -> Record:
         """`found` is the core's record."""
-        found["pods"] += self._submissions.held
+        found["pods"] = [*map(self._submissions.with_extended_claim, found["pods"]), *self._submissions.held]
         if found.pop("cutShort"):
             self._notes.append("the plan reached its limit of work, so some pods were not tried in full")
         if untried := found.pop("untried", 0):
@@ -69,13 +79,16 @@ class Planning:
         helped = found.pop("helped", ())
         if self._has_work and not all(pod["name"] in helped for pod in found["pods"]):
             parts.append(_of_work([pod for pod in found["pods"] if pod["name"] not in helped]))
-        yes = all(good for good, _ in parts)
+        fits = all(good for good, _ in parts)
+        unknown = list(self._submissions.unknown) if fits else []
         clauses = [clause for _, clause in parts]
         clauses += [f"the drain would break {listed(map(_broken, gangs))}"] if (gangs := found["brokenGangs"]) else []
         clauses += [f"{plural(len(found['victims']), 'pod')} would be preempted"] if found["victims"] else []
+        lead = "Unknown, but as far as can be told" if unknown else "Yes" if fits else "No"
         return {
-            "yes": yes,
-            "summary": f"{'Yes' if yes else 'No'}: {'; '.join(clauses)}.",
+            "yes": fits and not unknown,
+            "summary": f"{lead}: {'; '.join(clauses)}.",
+            "unknown": unknown,
             **found,
             "notes": self._notes,
         }

@@ -13,6 +13,7 @@ from shim.admin.namespaces import needs_cluster, scope
 from shim.admin.queries import Queries
 from shim.admin.replies import json_reply
 from shim.cache.cache import Cache
+from shim.kube.client import KubeClient
 from shim.model.plans import MAX_REQUEST_BYTES
 from shim.util.errors import UserError
 
@@ -20,23 +21,23 @@ if TYPE_CHECKING:
     from shim.admin.plan.planning import Planning, PlanRequest
 
 
-def routes(queries: Queries, cache: Cache, limit: ConcurrencyLimit) -> list[web.RouteDef]:
+def routes(queries: Queries, cache: Cache, client: KubeClient, limit: ConcurrencyLimit) -> list[web.RouteDef]:
     async def plan(request: web.Request) -> web.Response:
         body = await request.clone(client_max_size=MAX_REQUEST_BYTES + 1).read()
         with limit.enter():
-            planning = _planning(cache, body, scope(request))
+            planning = await _planning(cache, client, body, scope(request))
             found = await queries.one(planning.query.name, Record, **planning.query.arguments)
         return json_reply(request, planning.answer(found))
 
     return [web.post("/api/v1/plan", plan)]
 
 
-def _planning(cache: Cache, body: bytes, namespace: str) -> "Planning":
+async def _planning(cache: Cache, client: KubeClient, body: bytes, namespace: str) -> "Planning":
     from shim.admin.plan.planning import Planning, PlanRequest  # so that start-up does not wait for it
 
     try:
         request = msgspec.json.decode(body, type=PlanRequest)
-        return Planning(cache, _confined(request, namespace) if namespace else request)
+        return await Planning.begin(cache, client, _confined(request, namespace) if namespace else request)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal(HTTPStatus.BAD_REQUEST, f"the request cannot be read: {error}") from None
     except RecursionError:

@@ -1,46 +1,61 @@
 """Turns manifests into what the core would be sent if they were applied."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from shim.admin.explain.inquiry import Record
 from shim.admin.plan.admission import Admission
+from shim.admin.plan.policies import POD_SECURITY_LABEL, Policies, depends_on_users
 from shim.cache.cache import Cache
 from shim.cache.gangs.gang import Gang, Standing
 from shim.cache.gangs.membership import facts_of_member, membership
 from shim.cache.gangs.source import GangId, Membership, Objects
 from shim.cache.gangs.task_groups import write_task_groups
 from shim.cache.pod_facts import pod_facts, write_ask
-from shim.cache.submission import AppKey, submission
+from shim.cache.submission import USER_INFO, AppKey, submission
+from shim.config.load import InvalidConfiguration, load
+from shim.kube import kinds
 from shim.kube import workloads as groups
 from shim.kube.objects import Pod, PodStatus
 from shim.manifests.defaults import Inadmissible, Surroundings
+from shim.manifests.kinds import API_KINDS, LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from shim.manifests.reading import Manifest
 from shim.manifests.relevance import relevant
 from shim.manifests.specs import GivenPod, GivenVolumeClaim, ResourceQuota
-from shim.manifests.workloads import Workload, with_uid, workloads
+from shim.manifests.workloads import KINDS, Workload, with_uid, workloads
 from shim.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from shim.model.meta import KubeObject
-from shim.model.plans import MAX_PODS, Work
+from shim.model.plans import MAX_PODS, DryRunResult, Work
 from shim.model.volumes import Phase, PodVolume, StorageClass, VolumeClaim
 from shim.util.errors import UserError
+from shim.util.text import listed
 from si_proto.si_pb2 import AddApplicationRequest
 
 T = TypeVar("T", bound=KubeObject)
 
 MAX_BYTES = 8 << 20  # of all the pods and claims, once they are made from their templates
+_POLICY_KINDS = (RESOURCE_QUOTA.name, LIMIT_RANGE.name)
 
 
 class Submissions:
     """Raises UserError."""
 
-    def __init__(self, cache: Cache, manifests: Sequence[Manifest]) -> None:
-        self._cache = cache
-        self._manifests, notes = relevant(manifests)
+    def __init__(
+        self,
+        cache: Cache,
+        manifests: Sequence[Manifest],
+        policies: Policies,
+        dry_runs: Mapping[str, DryRunResult],
+        queue_text: str,
+    ) -> None:
+        self._cache, self._policies, self._dry_runs, self._queue_text = cache, policies, dry_runs, queue_text
+        self._manifests, notes = relevant(policies.added_to(manifests))
         self._surroundings = Surroundings(
             dict(cache.reader.priority_classes),
             self._live("StorageClass", StorageClass),
@@ -66,15 +81,19 @@ class Submissions:
         self._asks: dict[str, bytes] = {}
         self._bytes = 0
         self.notes = dict.fromkeys(notes)
+        self.unknown: dict[str, None] = {}  # what keeps the answer from being yes
+        self._templates: dict[str, GivenPod] = {}  # by the key of each pod
         self.held: list[dict[str, str]] = []  # the outcomes of pods that the core would not hear of
         for claim in self._given("PersistentVolumeClaim", GivenVolumeClaim).values():
             self._add_volume_claim(self._surroundings.admit_volume_claim(claim))
         quotas = self._given("ResourceQuota", ResourceQuota)
         for key, quota in quotas.items():
-            if quota.spec.hard.keys() - quota.status.used.keys():
-                self._note(f"ResourceQuota {key} does not say all that is in use, so the rest is taken to be unused")
+            uncounted = quota.spec.hard.keys() - quota.status.used.keys()
+            if uncounted and cache.reader.find("Namespace", quota.metadata.namespace):
+                self.unknown[f"ResourceQuota {key} has not counted its {listed(sorted(uncounted))} yet"] = None
         classes = self._live("DeviceClass", DeviceClass)
         self._admission = Admission(self._surroundings.limit_ranges.values(), quotas.values(), classes.values())
+        self._refusal = self._admit_objects()
         for workload in self._workloads():
             if workload.replicas:
                 self._add_workload(workload)
@@ -96,6 +115,33 @@ class Submissions:
             tuple(self._definitions.values()),
         )
 
+    def with_extended_claim(self, outcome: Record) -> Record:
+        """Only the core's outcome tells whether a pod needs that claim, which is the one without a name."""
+        needed = any(not device["claim"] for device in outcome.get("allocated", ()))
+        if needed and (refusal := self._admission.admit_extended_claim(self._templates[outcome["name"]])):
+            reason = f"the API server would refuse the claim for its extended resources: {refusal}"
+            return {"name": outcome["name"], "queue": outcome["queue"], "reason": reason}
+        return outcome
+
+    def _admit_objects(self) -> str:
+        """Those that are new and make no pods themselves. Gives the first refusal."""
+        claims: dict[str, Mapping[str, ResourceClaim | VolumeClaim]]
+        claims = {"ResourceClaim": self._claims, "PersistentVolumeClaim": self._volume_claims}
+        for each in self._manifests:
+            if (
+                not each.namespace
+                or each.kind in (*KINDS, *_POLICY_KINDS)
+                or self._cache.reader.find(each.kind, each.key)
+            ):
+                continue
+            if each.kind in claims:
+                refusal = self._admission.admit_claim(claims[each.kind][each.key])
+            else:
+                refusal = self._admission.admit_object(each)
+            if refusal:
+                return f"{each.title}: {refusal}"
+        return ""
+
     def _find(self, kind: str, key: str) -> KubeObject | None:
         if kind == "PriorityClass":
             return self._surroundings.priority_classes.get(key)
@@ -113,25 +159,72 @@ class Submissions:
             raise UserError(f"these manifests make {pods:,} pods, and the limit of one plan is {MAX_PODS:,}")
         repeats = Counter((each.manifest.kind, each.manifest.key) for each in found)
         for workload in found:
+            workload = self._as_admitted(workload)
             manifest, template = workload.manifest, workload.template
             if repeats[manifest.kind, manifest.key] > 1:
                 raise manifest.error("it is there more than once")
             if template.spec.node_name:
                 raise manifest.error("spec.nodeName is set, so no scheduler would place it")
             if not workload.replicas:
-                self._note(f"{manifest.kind} {manifest.key} makes no pods")
+                self._note(f"{manifest.title} makes no pods")
             # What was dumped from a cluster is planned as a new object.
             metadata = replace(template.metadata, uid="", creation_timestamp=None, deletion_timestamp=None)
             yield with_fields(workload, template=replace(template, metadata=metadata, status=PodStatus()))
+
+    def _as_admitted(self, given: Workload) -> Workload:
+        result = self._dry_runs.get(given.manifest.title)
+        admitted = given.admitted_as(result.pod) if result and result.pod else given
+        # Our webhook names whoever submits the pod or its built-in workload, which for an operator's is not the user.
+        before, after = (each.template.metadata.annotations.get(USER_INFO) for each in (given, admitted))
+        if (whole := given.manifest.whole) and before != after and self._users_matter:
+            self.unknown[f"the pods of {whole.key} would belong to its operator, and the queues depend on the user"] = (
+                None
+            )
+        return admitted
 
     def _add_workload(self, workload: Workload) -> None:
         try:
             template = self._surroundings.with_defaults(replace(workload.template, metadata=workload.metadata))
         except Inadmissible as error:
             raise workload.manifest.error(str(error)) from None
-        refusal = self._admission.admit_workload(workload.manifest.kind, template)
+        runtime = template.spec.runtime_class_name if workload.template.spec.priority is None else ""
+        if runtime and runtime not in self._surroundings.runtime_classes and RUNTIME_CLASS not in self._policies.unread:
+            raise workload.manifest.error(f"spec.runtimeClassName: there is no RuntimeClass {runtime}")
+        result = self._dry_runs.get(workload.manifest.title)
+        self.unknown |= dict.fromkeys(self._doubts(workload, judged=result is not None))
+        refusal = (result and result.refusal) or self._refusal
+        refusal = refusal or self._admission.admit_workload(workload.manifest, template)
         for index in range(workload.replicas):
             self._add_replica(workload, index, template, refusal)
+
+    def _doubts(self, workload: Workload, *, judged: bool) -> Iterator[str]:
+        """Why the API server might yet refuse or change its pods. `judged` is whether it has seen one in a dry run."""
+        pod, name, unread = workload.template, workload.manifest.namespace, self._policies.unread
+        for kind in (RESOURCE_QUOTA, LIMIT_RANGE, RUNTIME_CLASS):
+            if kind in unread and (kind is not RUNTIME_CLASS or pod.spec.runtime_class_name):
+                yield f"the scheduler cannot read the {kind.plural}: {unread[kind]}"
+        live, given = self._cache.reader.find("Namespace", name), self._namespaces.get(name)
+        if not (live or given):
+            yield f"namespace {name} does not exist"
+        before, added = (each.metadata.labels if each else {} for each in (live, given))
+        labels = before | added | {"kubernetes.io/metadata.name": name}
+        if not judged or labels.get(POD_SECURITY_LABEL) != before.get(POD_SECURITY_LABEL):
+            by_user = USER_INFO not in pod.metadata.annotations and self._users_matter
+            if judges := list(self._policies.judges(self._kinds, labels, by_user=by_user)):
+                yield f"no dry run was possible, and {listed(judges)} may refuse or change work in namespace {name}"
+
+    @cached_property
+    def _kinds(self) -> set[kinds.Kind]:
+        """Of all that may be created."""
+        given = (API_KINDS[each.kind] for each in self._manifests if each not in self._policies.objects)
+        return {kinds.POD, *given}
+
+    @cached_property
+    def _users_matter(self) -> bool:
+        try:
+            return depends_on_users(load(self._queue_text).partition)
+        except InvalidConfiguration:
+            return True
 
     def _add_replica(self, workload: Workload, index: int, template: GivenPod, refusal: str) -> None:
         pod, claims, volume_claims = replica = workload.replica(index, self._surroundings)
@@ -141,7 +234,7 @@ class Submissions:
         self._claims |= {claim.metadata.key: claim for claim in claims}
         for claim in volume_claims:
             self._add_volume_claim(claim)
-        about = f"{workload.manifest.kind} {workload.manifest.key}"
+        about, self._templates[pod.metadata.key] = workload.manifest.title, template
         if not self._cache.reader.is_ours(pod):
             self._note(f"{about} names the scheduler {pod.spec.scheduler_name}, and is planned as if it named this one")
         if pod.metadata.key in self._cache.tasks.by_key:
@@ -187,7 +280,7 @@ class Submissions:
         storage_class = self._surroundings.storage_classes.get(claim.class_name) if claim else None
         if storage_class is None or storage_class.waits_for_consumer or not storage_class.provisions:
             return False
-        self._note(f"new volumes of class {storage_class.metadata.name} are taken to be within reach of every node")
+        self.unknown[f"new volumes of class {storage_class.metadata.name} may be out of a node's reach"] = None
         return True
 
     def _add_ask(self, pod: Pod, found: Membership) -> None:
@@ -218,8 +311,6 @@ class Submissions:
     def _annotations(self, pod: Pod) -> dict[str, str]:
         name = pod.metadata.namespace
         namespace = self._namespaces.get(name) or self._cache.mirror.get("Namespace", name, KubeObject)
-        if namespace is None:
-            self._note(f"namespace {name} does not exist yet")
         return namespace.metadata.annotations if namespace else {}
 
     def _note(self, text: str) -> None:

@@ -10,7 +10,7 @@ from shim.cli.output import OutputFlag, complain, print_result
 from shim.cli.reports.plan import render
 from shim.util.errors import UserError
 
-EXIT_NO, EXIT_ERROR = 1, 2
+EXIT_NO, EXIT_ERROR, EXIT_UNKNOWN = 1, 2, 3
 
 
 @with_client
@@ -39,33 +39,32 @@ def plan(
 ) -> None:
     """Dry-run new workloads, a queue configuration, a node drain or consolidation against the live cluster.
 
-    The exit status is 0 for yes, 1 for no and 2 for an error.
+    The exit status is 0 for yes, 1 for no, 2 for an error, and 3 if the answer cannot be known.
     """
     try:
         if not (files or queues or drain or consolidate):
             raise UserError("give -f FILE, --queues FILE, --drain NODE or --consolidate")
-        objects, notes = _read_manifests(client, files or [], client.use_namespace(namespace))
-        if len(used := {each["metadata"].get("namespace") for each in objects if "metadata" in each} - {None}) == 1:
-            client.use_namespace(*used)
-        request = {"objects": objects, "drain": drain or [], "queues": queues and read_queues(queues)}
+        work, notes = _read_manifests(client, files or [], client.use_namespace(namespace))
+        request = work | {"drain": drain or [], "queues": queues and read_queues(queues)}
         answer = client.post("plan", encode_request(request | {"consolidate": consolidate}), expect="yes")
     except UserError as error:
         complain(str(error))
         raise typer.Exit(EXIT_ERROR) from None
     answer["notes"] += [note for note in notes if note not in answer["notes"]]
     print_result(answer, output, render)
-    raise typer.Exit(0 if answer["yes"] else EXIT_NO)
+    raise typer.Exit(0 if answer["yes"] else EXIT_UNKNOWN if answer.get("unknown") else EXIT_NO)
 
 
-def _read_manifests(client: Client, files: list[str], namespace: str) -> tuple[list[dict[str, Any]], list[str]]:
-    """The objects that bear on the plan, so no Secret leaves this machine, and notes on the rest."""
-    from shim.cli.admission_rules import with_admission_rules
+def _read_manifests(client: Client, files: list[str], namespace: str) -> tuple[dict[str, Any], list[str]]:
+    """Their part of the request, and notes on what does not bear on the plan. So no Secret leaves this machine."""
+    from shim.cli.dry_run import dry_run
     from shim.manifests.reading import parse, read_file
     from shim.manifests.relevance import relevant
     from shim.manifests.workloads import SUPPORTING_KINDS, workloads
 
     texts = [read_file(file) for file in dict.fromkeys(files)]
-    wanted, notes = relevant([manifest for text, source in texts for manifest in parse(text, source, namespace)])
+    everything = [manifest for text, source in texts for manifest in parse(text, source, namespace)]
+    wanted, notes = relevant(everything)
     # Decoding here lets an error name the file and line.
     if files and not workloads(wanted):
         sources = ", ".join(source for _, source in texts)
@@ -73,10 +72,13 @@ def _read_manifests(client: Client, files: list[str], namespace: str) -> tuple[l
     for each in wanted:
         if model := SUPPORTING_KINDS.get(each.kind):
             each.decode(model)
+    if len(used := {each.namespace for each in wanted} - {""}) == 1:
+        client.use_namespace(*used)
     cluster = client.api_server if files else None
-    wanted, unread = with_admission_rules(wanted, cluster.get if cluster else None)
+    wanted, dry_runs = cluster.call(dry_run(cluster.api, wanted, everything)) if cluster else (wanted, {})
     # The scheduler makes the parts of a JobSet and its like again.
-    return [{**each.body, "kind": each.kind} for each in wanted if each.whole is None], notes + unread
+    objects = [{**each.body, "kind": each.kind} for each in wanted if each.whole is None]
+    return {"objects": objects} | ({"dryRuns": dry_runs} if dry_runs else {}), notes
 
 
 def read_queues(path: Path) -> str:

@@ -13,6 +13,7 @@ def render(plan: Item) -> str:
     return page(
         plan["summary"],
         [
+            ("Cannot be known", _capped(plan.get("unknown", []))),
             ("Queue changes", _changes(plan.get("queueChanges", []), harmful=False)),
             ("Conflicts with running work", _changes(plan.get("queueChanges", []), harmful=True)),
             ("Waiting pods that would start", _placed(plan["started"])),

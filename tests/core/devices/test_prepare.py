@@ -3,6 +3,7 @@
 import pytest
 
 from shim.admin.plan.planning import Planning, PlanRequest
+from shim.admin.plan.policies import Policies
 from shim.core.actions import prepare
 from shim.core.plugins.devices.allocator import PREPARATION_STEPS
 from shim.core.views.registry import query
@@ -53,7 +54,7 @@ def test_other_pods_go_first_once_costly_ones_have_had_their_time(rig, monkeypat
 
 def test_a_plan_pauses_while_it_evaluates_selectors(rig):
     evaluator = rig.core.partition.framework.devices.evaluator
-    planning = Planning(rig.cache, PlanRequest([*picky("a", 1), *picky("b", 2)]))
+    planning = Planning(rig.cache, PlanRequest([*picky("a", 1), *picky("b", 2)]), Policies())
     before = evaluator.steps
     for record in query(rig.core, *planning.query):  # noqa: B007
         assert evaluator.steps - before < MOST_STEPS

@@ -140,8 +140,8 @@ def test_a_job_gets_claims_from_a_template_and_its_priority_from_the_cluster():
     assert answer["summary"] == "No: 1 of 3 pods would not start."
 
 
-@pytest.mark.parametrize(("mode", "notes"), [("WaitForFirstConsumer", 0), ("Immediate", 1)])
-def test_a_stateful_set_gets_volumes_of_the_default_class(mode, notes):
+@pytest.mark.parametrize(("mode", "known"), [("WaitForFirstConsumer", True), ("Immediate", False)])
+def test_a_stateful_set_gets_volumes_of_the_default_class(mode, known):
     rig = cluster()
     marked = {"name": "disk", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
     spec = {"replicas": 2, "template": member("x"), "volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
@@ -149,7 +149,7 @@ def test_a_stateful_set_gets_volumes_of_the_default_class(mode, notes):
     assert dry(rig, stateful_set)["pods"][0]["reason"] == "volume claim data-db-0: not bound yet"
     rig.apply({"kind": "StorageClass", "metadata": marked, "provisioner": "csi", "volumeBindingMode": mode})
     answer = dry(rig, stateful_set)
-    assert (answer["yes"], len(answer["notes"])) == (True, notes)
+    assert (answer["yes"], bool(answer["unknown"])) == (known, not known)
 
 
 def test_a_drain_moves_pods_with_their_devices_and_leaves_daemons():

@@ -34,6 +34,16 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list, watch, create, patch, update, delete]
+  # What a plan checks new work against.
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+      - mutatingadmissionpolicies
+      - validatingadmissionpolicies
+    verbs: [list]
   # Kubernetes 1.36 also asks for the second.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch, update]}
   {{- if or (eq .Values.preemptBy "eviction") $scaling.nodes }}
