@@ -13,6 +13,7 @@ from shim.cache import inputs
 from shim.cache.batch import Batch, Cut
 from shim.cache.decisions import WINDOW, Decisions
 from shim.cache.device_clashes import DeviceClashes
+from shim.cache.ended_pods import EndedPods
 from shim.cache.foreign_pods import Contenders, NominatedPods
 from shim.cache.history import History
 from shim.cache.machines import Transition, announce
@@ -30,7 +31,7 @@ from shim.kube import workloads
 from shim.kube.objects import Node, Pod, PriorityClass
 from shim.model import budgets, devices, volumes
 from shim.model.meta import KubeObject
-from shim.model.usage import Checkpoint
+from shim.model.usage import Checkpoint, Resumption
 from shim.model.wire import Request, Response, batches
 from shim.util.timers import Timers
 from si_proto import si_pb2, sync_pb2
@@ -77,6 +78,7 @@ class Cache:
         )
         self.device_clashes = DeviceClashes(self.mirror, self.tasks)
         self.placeholders = Placeholders()
+        self._ended = EndedPods(self.reader, self.tasks)
         self.mirror.listen("Namespace", lambda _: self.tasks.namespace_arrived())
         self.mirror.listen("Namespace", self.tasks.apps.namespace_changed)
         for kind in workloads.KINDS:
@@ -86,7 +88,7 @@ class Cache:
         self.standing_by = False  # the core is kept up to date, but may not decide
         self.synced = False  # the core has been sent everything, and may decide
         self.usage_checkpoint: Checkpoint | None = None  # the latest; it becomes an input when a core needs it
-        self._usage = b""
+        self._usage: Checkpoint | None = None
         self._sent_settings: Settings | None = None
 
     def apply(self, event: inputs.Input) -> list[Request]:
@@ -112,7 +114,7 @@ class Cache:
             case inputs.Registered():
                 self.shared.registration = event.registration
             case inputs.UsageRestored():
-                self._usage = msgspec.json.encode(event.checkpoint)
+                self._usage = event.checkpoint
             case inputs.Lost():
                 self._forget_sent(event.cause)
             case inputs.OwnersMissing():
@@ -238,7 +240,9 @@ class Cache:
             self.shared.changed()
         elif not (self.synced or self.standing_by or self.nodes.unanswered):
             self.synced = news.synced = True
-            news.usage = self._usage
+            if usage := self._usage:
+                ended = self._ended.since(usage.until) if usage.until else []
+                news.usage = msgspec.json.encode(Resumption(usage.until, usage.averages, ended))
         batch.tail = news if news.ByteSize() else None
         requests = batch.requests(self.rm_id, self.shared.registration, self.cut_objects)
         self.shared.next_sequence += len(requests)
@@ -304,6 +308,7 @@ class Cache:
         self.placeholders.watched(key, pod if placeholder else None)
         known = self.tasks.by_key.get(key)
         self.tasks.watched(key, None if placeholder else pod)
+        self._ended.watched(key, None if placeholder else pod)
         if known and known.gone and known.app and not self.standing_by:
             self._release_extended_claim(known.pod)
         foreign = None if pod and self.reader.is_ours(pod) else pod

@@ -12,12 +12,13 @@ from shim.core.intake.applications import ApplicationIntake
 from shim.core.intake.nodes import NodeIntake
 from shim.core.intake.objects import apply_object
 from shim.core.partition import Partition
+from shim.core.reporting.ended_pods import charge_ended_pods
 from shim.core.reporting.meter import Meter
 from shim.core.reporting.reporter import Reporter
 from shim.core.state.event_log import DEFAULT_CAPACITY
 from shim.core.state.events import Scheduled, Synced, VictimStays
 from shim.model.fingerprints import checksum
-from shim.model.usage import Checkpoint
+from shim.model.usage import Resumption
 from shim.model.wire import Request, Response
 from shim.util.text import natural_number
 from si_proto import si_pb2, sync_pb2
@@ -164,14 +165,15 @@ class Core:
     def _resume_accounting(self, encoded: bytes) -> None:
         partition = self.partition
         try:
-            checkpoint = msgspec.json.decode(encoded, type=Checkpoint)
+            checkpoint = msgspec.json.decode(encoded, type=Resumption)
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             partition.outbox.refuse(f"the checkpoint of usage cannot be read: {error}")
-            checkpoint = Checkpoint()
+            checkpoint = Resumption()
+        self.meter = Meter(partition, checkpoint.until or partition.timers.now)
         if checkpoint.until:
             partition.recent_usage.restore(checkpoint, partition.apps.active.values())
+            charge_ended_pods(partition, self.meter, checkpoint.ended)
             partition.backlog.rank_shares_again()
-        self.meter = Meter(partition, checkpoint.until or partition.timers.now)
 
     def _configure(self, request: si_pb2.UpdateConfigurationRequest) -> None:
         try:

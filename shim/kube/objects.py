@@ -68,10 +68,24 @@ class Container(Slim, frozen=True):
     host_cgroup_namespace: bool | None = None
 
 
+class Termination(Slim, frozen=True):
+    finished_at: datetime | None = None
+
+
+class ContainerState(Slim, frozen=True):
+    terminated: Termination | None = None
+
+
 class ContainerStatus(Slim, frozen=True):
     name: str = ""
     resources: Requirements | None = None
     allocated_resources: Quantities = {}
+
+
+class MainContainerStatus(ContainerStatus, frozen=True):
+    """An init container's end is not read, as it would keep running pods from sharing their status."""
+
+    state: ContainerState = ContainerState()
 
 
 class ClaimReference(Slim, frozen=True):
@@ -138,7 +152,7 @@ class PodStatus(Slim, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
-    container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[MainContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
     extended_resource_claim_status: ClaimReference | None = None

@@ -25,11 +25,32 @@ class Average(msgspec.Struct, frozen=True, array_like=True):
     amounts: Amounts
 
 
+class EndedPod(msgspec.Struct, frozen=True, array_like=True):
+    """A pod that ended while no core measured it, and the stretch of its run that nobody has been charged for."""
+
+    app: str
+    queue: str  # as it names it
+    user: str
+    groups: tuple[str, ...]
+    tags: dict[str, str]  # of its application
+    size: Mapping[str, int]
+    claims: list[str]
+    templates: list[str]  # of its other claims
+    since: float
+    until: float
+
+
 class Checkpoint(msgspec.Struct, frozen=True):
     """What a new core needs to go on where the last one stopped."""
 
     until: float = 0.0  # all usage before this time is accounted for; zero if none ever was
     averages: list[Average] = []
+
+
+class Resumption(Checkpoint, frozen=True):
+    """The checkpoint as a new core is sent it."""
+
+    ended: list[EndedPod] = []
 
 
 class Reading(msgspec.Struct, omit_defaults=True):

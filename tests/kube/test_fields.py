@@ -24,7 +24,7 @@ IGNORED = fields.IGNORED | {
     devices.DeviceStatus: "data networkData",
     devices.DeviceCondition: "lastTransitionTime observedGeneration reason",
 }
-UNCHECKED = (*fields.UNCHECKED, objects.Condition, objects.ContainerStatus)
+UNCHECKED = (*fields.UNCHECKED, objects.Condition, objects.ContainerStatus, objects.MainContainerStatus)
 
 
 def resolved(schema, schemas):

@@ -105,7 +105,9 @@ def pod_with_everything(name):
     pod["status"] = {
         "nominatedNodeName": "n2",
         "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Why", "message": "because", **since}],
-        "containerStatuses": [status],
+        "containerStatuses": [
+            status | {"state": {"terminated": {"exitCode": 1, "finishedAt": "2026-01-02T04:00:00Z"}}}
+        ],
         "initContainerStatuses": [status | {"name": "sidecar"}],
         "resourceClaimStatuses": [{"name": "made", "resourceClaimName": "made-1"}],
         "extendedResourceClaimStatus": {"resourceClaimName": "extended", "requestMappings": [mapping]},

@@ -124,6 +124,38 @@ def test_recent_usage_outlasts_a_restart():
     assert rig.decided == ["old", "b"]
 
 
+def test_a_pod_that_ends_while_no_core_runs_is_charged_up_to_its_end_and_only_once():
+    def finish(name):
+        scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": rfc3339(START)}
+        container = {"name": "main", "state": {"terminated": {"finishedAt": rfc3339(rig.now)}}}
+        status = {"phase": "Succeeded", "conditions": [scheduled], "containerStatuses": [container]}
+        rig.watch(rig.get("Pod", name) | {"status": status})
+
+    books = Books()
+    rig = books.rig
+    template = {"kind": "ResourceClaimTemplate", "metadata": {"name": "two"}}
+    rig.apply(node("n1", cpu=8), gpu_class(), template | {"spec": {"spec": gpu_claim("-", 2)["spec"]}})
+    claims = [{"name": "gpus", "resourceClaimTemplateName": "two"}]
+    rig.apply(
+        queued("seen", "a", cpu=1, nodeName="n1"), queued("unseen", "b", cpu=4, nodeName="n1", resourceClaims=claims)
+    )
+    rig.advance(HOUR)
+    finish("seen")
+    rig.settle()
+    books.save()
+    rig.now += 2 * HOUR
+    finish("unseen")
+    rig.now += HOUR
+    for _ in range(2):
+        books.restart()
+        hours = {name: item["usedHours"] for name, item in books.by("queue").items()}
+        assert (hours["root.a"]["cpu"], hours["root.b"]["cpu"], hours["root.b"][GPUS]) == (1, 12, 4)
+        books.save()
+    partition = rig.core.partition
+    recent = [partition.recent_usage.amounts(partition.queues.by_path[path])["vcore"] for path in ("root.a", "root.b")]
+    assert recent[1] / recent[0] == pytest.approx(12, rel=0.01)
+
+
 def test_waits_and_reserved_and_preempted_time_are_apart():
     books = Books()
     rig = books.rig

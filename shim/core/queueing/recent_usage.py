@@ -58,7 +58,7 @@ class RecentUsage:
         now, leaf = self._timers.now, self._averages.get((app.queue.path, ""))
         if leaf and leaf.time == now and not app.queue.properties.fair:
             return  # the queues above it were brought up to date with it
-        for queue, user in self._holders(app):
+        for queue, user in self._holders(app.queue, app.user):
             before = self._averages.get((queue.path, user))
             if before is None or before.time != now:
                 self._store(Average(queue.path, user, now, self.amounts(queue, user)))
@@ -94,15 +94,23 @@ class RecentUsage:
         self._averages = {(each.queue, each.user): each for each in checkpoint.averages[-MAX_AVERAGES:]}
         for app in apps:
             spans = list(ran_since(app, checkpoint.until, now))
-            for queue, user in self._holders(app):
+            for queue, user in self._holders(app.queue, app.user):
                 amounts = self._amounts(queue, user, {}, now)
                 for size, seconds in spans:
                     add_scaled(amounts, size, _weight(seconds, self._decay(queue, user)))
                 self._store(Average(queue.path, user, now, amounts))
 
-    def _holders(self, app: Application) -> list[tuple[Queue, str]]:
-        holders = [(queue, "") for queue in app.queue.lineage[:-1]]
-        return [*holders, (app.queue, app.user)] if self.orders_users(app.queue) else holders
+    def add_past(self, leaf: Queue, user: str, size: Resources, since: float, until: float) -> None:
+        """What was held for a while, and is not in the averages."""
+        now = self._timers.now
+        for queue, holder in self._holders(leaf, user):
+            amounts, decay = self.amounts(queue, holder), self._decay(queue, holder)
+            add_scaled(amounts, size, _weight(now - since, decay) - _weight(now - until, decay))
+            self._store(Average(queue.path, holder, now, amounts))
+
+    def _holders(self, leaf: Queue, user: str) -> list[tuple[Queue, str]]:
+        holders = [(queue, "") for queue in leaf.lineage[:-1]]
+        return [*holders, (leaf, user)] if self.orders_users(leaf) else holders
 
     def _decay(self, queue: Queue, user: str) -> float:
         return self.halflife(queue if user else queue.parent or queue) or DEFAULT_HALFLIFE

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from shim.core.plugins.devices.charges import beyond_request, charge_of
+from shim.core.plugins.devices.charges import beyond_request, charge_of, least_charge_of
 from shim.core.plugins.devices.claims import Claim, Holdings, held_results
 from shim.core.plugins.devices.index import Inventory
 from shim.core.plugins.devices.pools import Device, DeviceId
@@ -67,6 +67,13 @@ class ClaimStore:
     def template(self, key: str) -> Claim | None:
         known = self.claims.get(_template_key(key))
         return known if known and known.spec else None
+
+    def least_charge(self, claims: Iterable[str], templates: Iterable[str]) -> dict[str, int]:
+        """Of those with these keys that exist."""
+        total: dict[str, int] = {}
+        for claim in filter(None, [*map(self.claims.get, claims), *map(self.template, templates)]):
+            add_into(total, least_charge_of(claim.spec, self.inventory))
+        return total
 
     def set_template(self, key: str, current: ResourceClaimTemplate | None) -> None:
         template = self._claim(_template_key(key))
