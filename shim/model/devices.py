@@ -10,6 +10,7 @@ from shim.model.times import rfc3339
 
 CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"
 EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
+CHARGES_ANNOTATION = "ykshim.io/device-charges"
 IMPLICIT_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 OPTIONAL_OPERATIONS_FEATURE = "DRAOptionalNodeOperations"  # which a node must declare for `skipNodeOperations`
 NOTED_CLAIM_TAG = "ykshim.io/extended-resource-claim"  # of a waiting pod whose status names one from a failed attempt
@@ -330,6 +331,7 @@ class ClaimGrant(Slim, frozen=True):
     uid: str
     allocation: Allocation  # all that the decision relies on, whether it is new, assumed for another pod or written
     fresh: bool = False  # not yet seen on the claim
+    charges: str = ""  # for the `CHARGES_ANNOTATION` of a fresh one
 
 
 class RequestMapping(Slim, frozen=True):
@@ -346,6 +348,7 @@ class ExtendedGrant(Slim, frozen=True):
     spec: ClaimSpec
     allocation: Allocation
     request_mappings: tuple[RequestMapping, ...]
+    charges: str = ""
 
 
 class NodeUse(Slim, frozen=True):

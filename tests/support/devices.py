@@ -14,6 +14,7 @@ from shim.core.state.events import EventBus
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import NodeFacts, NodeTable
 from shim.core.state.outbox import Outbox
+from shim.model.devices import CHARGES_ANNOTATION
 from shim.model.rules import PodClaim
 from shim.sandbox import manifests
 from shim.util.timers import Timers
@@ -120,6 +121,8 @@ def carry_out(rig, pod):
     for grant in rig.grants(pod)["devices"]["claims"]:
         stored = rig.get("ResourceClaim", grant["name"])
         users = [*stored.get("status", {}).get("reservedFor", []), _consumer(uid)]
+        if "charges" in grant:
+            stored["metadata"].setdefault("annotations", {})[CHARGES_ANNOTATION] = grant["charges"]
         rig.apply(stored | {"status": {"allocation": grant["allocation"], "reservedFor": users}})
     rig.bind(pod)
 

@@ -11,7 +11,7 @@ from shim.admin.plan.submissions import Submissions
 from shim.cache.cache import Cache
 from shim.kube.client import KubeClient
 from shim.manifests.reading import Manifest, objects_in
-from shim.model.plans import Drain, Proposal, DryRunResult
+from shim.model.plans import Drain, DryRunResult, Proposal
 from shim.util.errors import UserError
 from shim.util.text import listed
 

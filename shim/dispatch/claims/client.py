@@ -11,7 +11,7 @@ from shim.dispatch.retries import persist
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError
 from shim.kube.kinds import RESOURCE_CLAIM
-from shim.model.devices import ResourceClaim
+from shim.model.devices import CHARGES_ANNOTATION, ResourceClaim
 from shim.model.meta import Metadata
 
 MAX_WRITES_PER_EDIT = 12
@@ -97,8 +97,10 @@ class ClaimClient:
 def _as_json_patch(guard: Metadata, patch: Patch) -> list[dict[str, object]]:
     values: dict[str, object] = {"/metadata/uid": guard.uid, "/metadata/resourceVersion": guard.resource_version}
     match patch:
-        case SetFinalizers(names):
+        case SetFinalizers(names, charges):
             values["/metadata/finalizers"] = names
+            if charges:
+                values["/metadata/annotations"] = guard.annotations | {CHARGES_ANNOTATION: charges}
         case SetConsumers(consumers):
             values["/status/reservedFor"] = consumers
         case SetAllocation(allocation, consumers):

@@ -15,6 +15,7 @@ from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import POD, RESOURCE_CLAIM
 from shim.kube.objects import Pod
 from shim.model.devices import (
+    CHARGES_ANNOTATION,
     CLAIM_FINALIZER,
     DISABLED_FEATURE,
     EXTENDED_CLAIM_ANNOTATION,
@@ -101,7 +102,7 @@ class ExtendedClaims:
             "kind": RESOURCE_CLAIM.name,
             "metadata": {
                 "name": name,
-                "annotations": {EXTENDED_CLAIM_ANNOTATION: "true"},
+                "annotations": {EXTENDED_CLAIM_ANNOTATION: "true", CHARGES_ANNOTATION: grant.charges},
                 "finalizers": [CLAIM_FINALIZER],
                 "ownerReferences": [owner | {"controller": True}],
             },

@@ -9,7 +9,15 @@ import msgspec
 
 from shim.dispatch.steps import StaleDecision
 from shim.kube.protobuf import MAGIC
-from shim.model.devices import CLAIM_FINALIZER, MAX_RESERVATIONS, Allocation, ClaimGrant, Consumer, ResourceClaim
+from shim.model.devices import (
+    CHARGES_ANNOTATION,
+    CLAIM_FINALIZER,
+    MAX_RESERVATIONS,
+    Allocation,
+    ClaimGrant,
+    Consumer,
+    ResourceClaim,
+)
 from shim.model.meta import Metadata
 from shim.util.protobuf import message_classes
 
@@ -17,6 +25,7 @@ from shim.util.protobuf import message_classes
 @dataclass(frozen=True)
 class SetFinalizers:
     names: Sequence[str]
+    charges: str = ""  # if there are any, they become its `CHARGES_ANNOTATION`
 
 
 @dataclass(frozen=True)
@@ -82,8 +91,11 @@ def toward_reserved(claim: ResourceClaim, grant: ClaimGrant, pod: Consumer, othe
     if claim.status.allocation:
         return SetConsumers(admitted)
     # The controller manager deallocates only claims with the finalizer, and a status write cannot add it.
-    if CLAIM_FINALIZER not in claim.metadata.finalizers:
-        return SetFinalizers([*claim.metadata.finalizers, CLAIM_FINALIZER])
+    finalizers, charges = claim.metadata.finalizers, grant.charges
+    if CLAIM_FINALIZER not in finalizers:
+        return SetFinalizers([*finalizers, CLAIM_FINALIZER], charges)
+    if charges and claim.metadata.annotations.get(CHARGES_ANNOTATION, charges) != charges:  # of an earlier attempt
+        return SetFinalizers(finalizers, charges)
     return SetAllocation(_stamped(grant.allocation), admitted)
 
 
@@ -119,7 +131,13 @@ def _stamped(allocation: Allocation) -> Allocation:
 _LAYOUT = {
     "Envelope": [("claim", 2, "Claim")],
     "Claim": [("metadata", 1, "Metadata"), ("status", 3, "Status")],
-    "Metadata": [("uid", 5, "string"), ("resource_version", 6, "string"), ("finalizers", 14, "string[]")],
+    "Metadata": [
+        ("uid", 5, "string"),
+        ("resource_version", 6, "string"),
+        ("annotations", 12, "Entry[]"),
+        ("finalizers", 14, "string[]"),
+    ],
+    "Entry": [("key", 1, "string"), ("value", 2, "string")],
     "Status": [("reserved_for", 2, "Consumer[]")],
     "Consumer": [("api_group", 1, "string"), ("resource", 3, "string"), ("name", 4, "string"), ("uid", 5, "string")],
 }
@@ -133,6 +151,8 @@ def patched_protobuf(encoded: bytes, guard: Metadata, patch: SetFinalizers | Set
     metadata.uid, metadata.resource_version = guard.uid, guard.resource_version
     if isinstance(patch, SetFinalizers):
         metadata.finalizers[:] = patch.names
+        if patch.charges:
+            metadata.annotations.add(key=CHARGES_ANNOTATION, value=patch.charges)  # the last of a key counts
     else:
         del status.reserved_for[:]
         for consumer in patch.consumers:

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from shim.model.devices import IMPLICIT_RESOURCE_PREFIX
+from shim.model.devices import CHARGES_ANNOTATION, IMPLICIT_RESOURCE_PREFIX
 from shim.model.resources import DEVICES_SUFFIX
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node, pod
 from tests.support import preemption
@@ -177,6 +177,19 @@ def test_charges_follow_classes_and_outlast_a_slice_and_a_restart(rig):
     rig.apply(device_class("h100"))
     rig.delete("ResourceSlice", "n1")
     assert charged(rig, "frugal") == (1, 1)
+    rig.restart_core()
+    assert charged(rig, "frugal") == (1, 1)
+
+
+@pytest.mark.parametrize("edit", [(":1,", ":-9,"), ("version", "v"), ("{", "[" * 9999), ("h100.", "")], ids=range(4))
+def test_an_edit_of_the_stored_charges_cannot_lower_that_of_the_requested_class(rig, edit):
+    rig.apply(*job("p", labels=FRUGAL))
+    carry_out(rig, "p")
+    (stored,) = (each for (kind, _), each in rig.manifests.items() if kind == "ResourceClaim")
+    annotations = stored["metadata"]["annotations"]
+    annotations[CHARGES_ANNOTATION] = annotations[CHARGES_ANNOTATION].replace(*edit)
+    rig.apply(stored)
+    rig.delete("ResourceSlice", "n1")
     rig.restart_core()
     assert charged(rig, "frugal") == (1, 0)
 

@@ -77,11 +77,12 @@ class Bench:
         binding = {"metadata": {"name": name}, "target": {"name": "n1"}}
         self.cluster.request("POST", f"/api/v1/namespaces/default/pods/{name}/binding", binding)
 
-    def decide(self, pod, *, fresh=True, extended=None, **allocations):
+    def decide(self, pod, *, fresh=True, extended=None, charges="", **allocations):
         """The core's decision for a pod, with an allocation per claim name. The pod is made if need be."""
         manifest = self.cluster.find("Pod", pod) or self.pod(pod)
         claims = [
             {"name": name, "uid": self.known(name).metadata.uid, "allocation": allocation, "fresh": fresh}
+            | {"charges": charges}
             for name, allocation in allocations.items()
         ]
         return Decision(self.step, _slim(manifest, Pod), {"claims": claims, "extended": extended}, self.contested)

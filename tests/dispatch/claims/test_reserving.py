@@ -7,7 +7,7 @@ import pytest
 from shim.dispatch.steps import StaleDecision
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import RESOURCE_CLAIM
-from shim.model.devices import CLAIM_FINALIZER, MAX_RESERVATIONS
+from shim.model.devices import CHARGES_ANNOTATION, CLAIM_FINALIZER, MAX_RESERVATIONS
 from shim.sandbox import manifests
 from tests.support.claims import UNTOUCHED, allocated_claim, allocation, consumer
 from tests.support.proxy import ALWAYS
@@ -55,6 +55,23 @@ async def test_a_claim_whose_parameters_were_written_with_spaces_is_protected_an
     await decision.undo()
     after = bench.cluster.get("ResourceClaim", "c")
     assert (bench.state("c"), after["spec"], after["metadata"]["labels"]) == (UNTOUCHED, created["spec"], {"team": "a"})
+
+
+@pytest.mark.parametrize("config", [[], [{"opaque": {"driver": "d.io", "parameters": {"a": [1, 2]}}}]])
+@pytest.mark.parametrize("finalizers", [[], [CLAIM_FINALIZER]], ids=["new", "after a crash"])
+async def test_the_charges_are_stored_ahead_of_the_allocation(bench, config, finalizers):
+    claim = manifests.gpu_claim("c")
+    claim["metadata"] |= {"annotations": {"team": "a", CHARGES_ANNOTATION: "old"}, "finalizers": finalizers}
+    claim["spec"]["devices"]["config"] = config
+    bench.add(claim)
+    decision = bench.decide("p", c=GPU_0, charges="new")
+    await decision.carry_out()
+    assert bench.cluster.get("ResourceClaim", "c")["metadata"]["annotations"] == {
+        "team": "a",
+        CHARGES_ANNOTATION: "new",
+    }
+    assert (bench.state("c"), bench.proxy.count("PATCH")) == ((["n1/gpu-0"], ["p"], True), 2)
+    await decision.undo()
 
 
 async def test_an_allocation_whose_parameters_were_written_with_spaces_is_shared(bench):

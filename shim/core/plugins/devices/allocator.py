@@ -11,6 +11,7 @@ from shim.core.plugins.candidates import Candidates, Tier
 from shim.core.plugins.devices.charges import (
     beyond_request,
     charge_of,
+    charges_to_store,
     is_anothers,
     least_charge_of,
     quota_cause,
@@ -126,7 +127,7 @@ class Allocator:
     def choose(self, ask: Ask, requests: PodRequests, node: Node, headroom: Resources) -> DeviceGrant | Cause | None:
         served = requests.served_on(node)
         grants = {
-            entry: ClaimGrant(claim.name, claim.uid, claim.held, claim.assumed)
+            entry: self._grant(claim, claim.held, fresh=claim.assumed)
             for entry, claim in requests.allocated.items()
             if claim.held
         }
@@ -142,12 +143,17 @@ class Allocator:
             allocation, search.demand, picks=picks, devices=search.node_devices(node).devices, node=node.name
         )
         for number, (entry, claim) in enumerate(requests.open.items()):
-            grants[entry] = ClaimGrant(claim.name, claim.uid, spell(number, claim.uid or claim.key), fresh=True)
+            grants[entry] = self._grant(claim, spell(number, claim.uid or claim.key), fresh=True)
         extended = None
         if served:
             made = requests.extended_claim(ask, served)
-            extended = ExtendedGrant(made.spec, spell(len(requests.open), ask.key), made.mappings)
+            allocated = spell(len(requests.open), ask.key)
+            extended = ExtendedGrant(made.spec, allocated, made.mappings, charges_to_store(allocated, self._inventory))
         return DeviceGrant(tuple([grants[entry] for entry in sorted(grants)]), extended)
+
+    def _grant(self, claim: Claim, allocated: Allocation, *, fresh: bool) -> ClaimGrant:
+        charges = charges_to_store(allocated, self._inventory) if fresh else ""
+        return ClaimGrant(claim.name, claim.uid, allocated, fresh, charges)
 
     def least_charge(self, ask: Ask, requests: PodRequests, served: Served) -> dict[str, int]:
         total = self._least_open_charge(requests)

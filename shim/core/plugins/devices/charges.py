@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from shim.core.plugins.devices.claims import Claim, consumed_by, held_results
@@ -13,13 +16,29 @@ from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import CAPACITY_FREED, Hint
 from shim.core.state.nodes import Node
-from shim.model.devices import Allocation, Alternative, ClaimSpec, DeviceGrant, DeviceResult, NodeUse
+from shim.model.devices import (
+    CHARGES_ANNOTATION,
+    Allocation,
+    Alternative,
+    ClaimSpec,
+    DeviceGrant,
+    DeviceResult,
+    NodeUse,
+)
+from shim.model.meta import Int64
 from shim.model.quantity import spell
 from shim.model.resources import Resources, add_into, from_nanos, kubernetes_name
 
 
+class _StoredCharges(msgspec.Struct):
+    """What each device or share of a claim cost when it was allocated, as its slice may be absent after a restart."""
+
+    version: Literal[1]
+    devices: dict[str, dict[str, Int64]]
+
+
 def charge_of(claim: Claim, inventory: Inventory) -> dict[str, int]:
-    """A device that is not published counts as it last did, or else toward the class that it was requested by."""
+    """A device that is not published counts as it last did."""
     known, claim.charges = claim.charges, {}
     total: dict[str, int] = {}
     for result in held_results(claim.held):
@@ -27,10 +46,33 @@ def charge_of(claim: Claim, inventory: Inventory) -> dict[str, int]:
         if published := inventory.find(key[0]):
             known[key] = published[0].charge_for(consumed_by(result))
         elif key not in known:
-            known[key] = inventory.classes.charge(_requested_class(claim.spec, result.request), consumed_by(result))
+            known[key] = _recalled(claim, result, inventory)
         claim.charges[key] = known[key]
         add_into(total, known[key])
     return total
+
+
+def charges_to_store(allocation: Allocation, inventory: Inventory) -> str:
+    charges = {
+        _key(result): dict(device.charge_for(consumed_by(result)))
+        for result in held_results(allocation)
+        for device in inventory.find(DeviceId.of(result))[:1]
+    }
+    return msgspec.json.encode(_StoredCharges(1, charges)).decode() if charges else ""
+
+
+def _recalled(claim: Claim, result: DeviceResult, inventory: Inventory) -> Resources:
+    """The claim's owner can edit what is stored, so that only ever adds to the class that was requested."""
+    charge = inventory.classes.charge(_requested_class(claim.spec, result.request), consumed_by(result))
+    text = claim.current.metadata.annotations.get(CHARGES_ANNOTATION, "") if claim.current else ""
+    with suppress(msgspec.DecodeError, RecursionError):
+        stored = msgspec.json.decode(text, type=_StoredCharges).devices.get(_key(result), {})
+        charge |= {name: amount for name, amount in stored.items() if "/" in name and amount > charge.get(name, 0)}
+    return charge
+
+
+def _key(result: DeviceResult) -> str:
+    return f"{result.driver}/{result.pool}/{result.device}/{result.share_id}".removesuffix("/")
 
 
 def _requested_class(spec: ClaimSpec | None, name: str) -> tuple[str, ...]:
