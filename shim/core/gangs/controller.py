@@ -10,10 +10,8 @@ from typing import NamedTuple
 from shim.core.gangs import tree
 from shim.core.gangs.fitting import Misfit
 from shim.core.gangs.placeholders import Placeholders
-from shim.core.gangs.repair import Repair
-from shim.core.gangs.saved import restore
-from shim.core.gangs.timeout import Timeout
-from shim.core.gangs.transitions import Transitions
+from shim.core.gangs.timeouts import Timeouts
+from shim.core.gangs.transitions import Transitions, restore
 from shim.core.partition import Partition
 from shim.core.queueing.classes import EquivalenceClass
 from shim.core.state.applications import Application
@@ -64,8 +62,7 @@ class GangController:
         self._placeholders = Placeholders(partition)
         self._stale: dict[Gang, dict[Subgroup, None]] = {}  # with the leaves that have changed
         self._transitions = Transitions(partition, self._placeholders)
-        self._timeout = Timeout(partition, self._transitions)
-        self._repair = Repair(partition, self._transitions, self._review_later)
+        self._timeouts = Timeouts(partition, self._transitions, self._review_later)
         bus = partition.bus
         bus.on(GangDefined, self._defined)
         bus.on(GangCounted, self._counted)
@@ -149,7 +146,7 @@ class GangController:
         gang.short.clear()
 
     def _retire(self, gang: Gang) -> None:
-        self._timeout.stop(gang)
+        self._timeouts.stop(gang)
         self._partition.reservations.close_all_of(gang)
 
     def _retire_spare(self, group: Subgroup) -> None:
@@ -223,7 +220,7 @@ class GangController:
         self._partition.bus.emit(GangReviewed(gang))
         if gang.waiting:
             if not (leaf and gang.has_spares and self._tries_other_children(gang, leaf)):
-                self._timeout.refused(gang, misfit)
+                self._timeouts.refused(gang, misfit)
         elif eclass.urgent and leaf and not misfit.member.reservation:
             unready = misfit.diagnosis.blocker is not None and not misfit.diagnosis.quota
             for ask in [ask for ask in eclass if (ask.key in leaf.unready) != unready]:
@@ -232,7 +229,7 @@ class GangController:
                 else:
                     del leaf.unready[ask.key]
                 self._review_later(gang, [leaf])
-            self._repair.refused(gang)
+            self._timeouts.replacement_refused(gang)
         self._transitions.report(gang)
 
     def _tries_other_children(self, gang: Gang, leaf: Subgroup) -> bool:
@@ -257,8 +254,8 @@ class GangController:
                     self._review_leaf(leaf)
         for each in () if self._transitions.standby else gang.with_spares():
             if not (each.waiting and each.root.live):
-                self._timeout.stop(each)
-            self._repair.review(each)
+                self._timeouts.stop(each)
+            self._timeouts.review_repair(each)
         self._transitions.report(gang)
         self._check_application(gang.app)
 
@@ -305,7 +302,7 @@ class GangController:
     def _review_leaf(self, leaf: Subgroup) -> None:
         gang, timers = leaf.gang, self._partition.timers
         gang.short.discard(leaf)
-        left = self._repair.count_absent(leaf) if gang.admitted else 0.0
+        left = self._timeouts.count_absent(leaf) if gang.admitted else 0.0
         if left := self._placeholders.fill(leaf) or left:
             timers.set(leaf, left, partial(self._review_later, gang, [leaf]))
         else:

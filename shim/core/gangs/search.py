@@ -12,12 +12,14 @@ import numpy as np
 
 from shim.core.gangs.arrangement import Kind, Layout, Steps, Tie, arrange
 from shim.core.partition import Partition
-from shim.core.plugins.candidates import Candidates, Counts
-from shim.core.plugins.inter_pod import InterPod
+from shim.core.plugins.candidates import Counts
+from shim.core.plugins.framework import ELSEWHERE
 from shim.core.plugins.plugin import Plugin
+from shim.core.plugins.pod_affinity import PodAffinity
 from shim.core.plugins.pod_index import term_query
+from shim.core.plugins.spread import Spread
 from shim.core.state.asks import Ask
-from shim.core.state.diagnosis import Cause, Diagnosis
+from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask
 from shim.core.state.pod_groups import Subgroup, leaf_of
 from shim.core.state.reservations import shared_claims
@@ -33,7 +35,6 @@ STEPS_PER_TRY = 10
 MAX_REFUSED = 64
 
 _NODE = ""  # the key of a tie to one node
-_ELSEWHERE = Cause("other-node", "outside the arrangement")
 
 
 class _Resource(NamedTuple):
@@ -78,16 +79,12 @@ class FitProblem:
         framework = self._partition.framework
         if self._empty:
             return framework.could_ever(ask)
-        skipped = framework.plugin(InterPod) if ask.rules.affinity.pod_affinity.required else None
-        return self._filtered(ask, [plugin for plugin in ask.plugins if plugin is not skipped])
+        skipped = (PodAffinity, Spread) if ask.rules.affinity.pod_affinity.required else ()
+        return self._filtered(ask, [plugin for plugin in ask.plugins if not isinstance(plugin, skipped)])
 
     def _filtered(self, ask: Ask, plugins: list[Plugin]) -> Mask:
-        candidates = Candidates(self._partition.nodes, {})
-        for plugin in plugins:
-            plugin.filter(ask, candidates)
-            if candidates.blocker:
-                return np.zeros_like(candidates.mask)
-        return candidates.mask
+        candidates = self._partition.framework.filter(ask, {}, plugins=plugins)
+        return np.zeros_like(candidates.mask) if candidates.blocker else candidates.mask
 
     def _needs(self, ask: Ask) -> tuple[dict[_Resource, int], Counts | int]:
         """Also gives at most how many fit on each node. Claims that are shared are left to the ties."""
@@ -255,7 +252,7 @@ class GangSearch:
             for ask, kind, node in astray:
                 codes = [problem.ties[tie].domains for tie in problem.kinds[kind].ties]
                 within = np.all([partition.nodes.present, *(each == each[node] for each in codes)], axis=0)
-                found = partition.find(app, ask, (within, _ELSEWHERE), pack=True)
+                found = partition.find(app, ask, (within, ELSEWHERE), pack=True)
                 if isinstance(found, Diagnosis):
                     return [] if found.blocker else refused
                 transaction.allocate(ask, *found)

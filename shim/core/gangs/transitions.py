@@ -1,13 +1,52 @@
-"""Moves a gang through its states, and sends the client each step and what it should save."""
+"""Moves a gang through its states, and sends the client each step and what the next core needs to go on."""
+
+from typing import Literal
+
+import msgspec
 
 from shim.core.gangs.placeholders import Placeholders, time_left
-from shim.core.gangs.saved import save
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask
 from shim.core.state.events import GangChanged
 from shim.core.state.pod_groups import Gang
-from shim.model.gangs import GANG_EVENT, GANG_TRANSITIONS, GangEvent
+from shim.model.gangs import GANG_EVENT, GANG_TRANSITIONS, GangEvent, GangState
 from si_proto.extensions_pb2 import GangReport, GangTransition
+
+MAX_SAVED_BYTES = 64 << 10
+
+
+class Saved(msgspec.Struct, omit_defaults=True):
+    """The client stores it where users can edit it."""
+
+    version: Literal[1]
+    waiting_since: float | None = None  # in seconds since the epoch
+    broken_since: float | None = None
+    given_up: dict[str, int] = {}  # members, by task group
+    dissolved: bool = False
+
+
+def _save(gang: Gang) -> bytes:
+    """Empty if there is nothing to keep."""
+    given_up = {name: leaf.given_up for name, leaf in gang.subgroups.items() if leaf.given_up}
+    state = Saved(1, gang.waiting_since, gang.broken_since, given_up, gang.state is GangState.DISSOLVED)
+    if len(encoded := msgspec.json.encode(state)) > MAX_SAVED_BYTES:
+        encoded = msgspec.json.encode(msgspec.structs.replace(state, given_up={}))
+    return b"" if state == Saved(1) else encoded
+
+
+def restore(gang: Gang, saved: bytes, now: float) -> bool:
+    """What cannot be read is ignored, and the rest is brought into range. True if the gang had been dissolved."""
+    gang.saved = saved
+    try:
+        state = msgspec.json.decode(saved[:MAX_SAVED_BYTES], type=Saved)
+    except (ValueError, RecursionError):
+        return False
+    gang.waiting_since, gang.broken_since = (
+        None if since is None else min(max(since, 0.0), now) for since in (state.waiting_since, state.broken_since)
+    )
+    for name, leaf in gang.subgroups.items():
+        leaf.given_up = min(max(state.given_up.get(name, 0), 0), leaf.spec.min_member)
+    return state.dissolved and not gang.must_be_whole
 
 
 class Transitions:
@@ -18,10 +57,9 @@ class Transitions:
     def admit(self, gang: Gang, began: float, reason: str) -> None:
         """Of one that began long ago, the members that are missing have more likely been deleted than never come."""
         gang.admitted_at = began
+        recent = time_left(began, gang.repair_timeout, self._partition.timers.now)
         for leaf in gang.subgroups.values():
-            leaf.to_come = (
-                leaf.spec.min_member if time_left(began, gang.repair_timeout, self._partition.timers.now) else 0
-            )
+            leaf.to_come = leaf.spec.min_member if recent else 0
             for placeholder in list(leaf.unreserved.values()):
                 self._placeholders.remove(placeholder)
         self.fire(gang, GangEvent.ADMIT, reason)
@@ -60,7 +98,7 @@ class Transitions:
 
     def report(self, gang: Gang, failure: str = "") -> None:
         gang, outbox = gang.top, self._partition.outbox
-        if not self.standby and ((saved := save(gang)) != gang.saved or failure):
+        if not self.standby and ((saved := _save(gang)) != gang.saved or failure):
             key = gang.app.id, gang.name
             report = outbox.gangs.setdefault(key, GangReport(application_id=gang.app.id, gang=gang.name))
             report.saved = gang.saved = saved

@@ -15,6 +15,14 @@ from shim.model.resources import Resources
 Scores = NDArray[np.float64]
 Counts = NDArray[np.int64]
 
+# Each preference is scaled to 0-100 over the nodes left, and then weighed as in kube-scheduler.
+BEST = 100
+
+NODE_AFFINITY_WEIGHT = 2
+POD_AFFINITY_WEIGHT = 2
+SPREAD_WEIGHT = 2
+TAINT_WEIGHT = 3
+
 
 @unique
 class Tier(IntEnum):
@@ -55,6 +63,11 @@ class Candidates:
     def score(self, tier: Tier, scores: Scores) -> None:
         """Higher is better. Scores of one tier add up."""
         self._scores[tier] = self._scores[tier] + scores if tier in self._scores else scores
+
+    def prefer_high(self, weight: int, amounts: Scores) -> None:
+        """Score each node by its share of the highest amount. A negative weight avoids high amounts instead."""
+        if highest := amounts.max(initial=0, where=self.mask):
+            self.score(Tier.PREFERENCE, weight * np.floor(BEST * amounts / highest))
 
     def best_first(self, fullest_first: bool) -> Iterator[Node]:
         """The nodes left, best first. The first usually serves, so the rest are sorted only on demand."""

@@ -1,6 +1,6 @@
 """Runs the plugins to find a pod its node."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ from shim.model.resources import Resources
 P = TypeVar("P", bound=Plugin)
 Confinement = tuple[Mask, Cause]  # the only nodes to consider, and the cause for the others
 
-_ELSEWHERE = Cause("other-node", "not the node in question")
+ELSEWHERE = Cause("other-node", "not the node in question")
 
 
 class Placement(NamedTuple):
@@ -52,11 +52,14 @@ class Framework:
         own = [plugin.signature(ask) for plugin in ask.plugins]
         return (ask.namespace, ask.rules_json, *ask.resources.items(), *own)
 
-    def filter(self, ask: Ask, headroom: Resources, within: Confinement | None = None) -> Candidates:
+    def filter(
+        self, ask: Ask, headroom: Resources, within: Confinement | None = None, plugins: Iterable[Plugin] | None = None
+    ) -> Candidates:
+        """With all of the ask's plugins, or with those that are given."""
         candidates = Candidates(self._nodes, headroom)
         if within:
             candidates.keep(*within)
-        for plugin in ask.plugins:
+        for plugin in ask.plugins if plugins is None else plugins:
             plugin.filter(ask, candidates)
             if candidates.blocker:
                 break
@@ -65,14 +68,11 @@ class Framework:
     def only(self, node: Node) -> Confinement:
         mask = np.zeros_like(self._nodes.present)
         mask[node.index] = self._nodes.slots[node.index] is node
-        return mask, _ELSEWHERE
+        return mask, ELSEWHERE
 
     def could_ever(self, ask: Ask) -> Mask:
         """The nodes that suit the ask whatever runs on them."""
-        candidates = Candidates(self._nodes, {})
-        for plugin in ask.plugins[: ask.plugins.index(self.fit)]:
-            plugin.filter(ask, candidates)
-        return candidates.mask
+        return self.filter(ask, {}, plugins=ask.plugins[: ask.plugins.index(self.fit)]).mask
 
     def admits(self, ask: Ask, node: Node) -> bool:
         """Whether the node suits the ask whatever runs on it."""

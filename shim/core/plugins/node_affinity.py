@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from shim.core.plugins.candidates import Candidates, Scores
+from shim.core.plugins.candidates import NODE_AFFINITY_WEIGHT, Candidates, Scores
 from shim.core.plugins.node_index import NodeLabels, NodeMemo
 from shim.core.plugins.plugin import Context, Plugin
-from shim.core.plugins.scores import NODE_AFFINITY_WEIGHT, prefer_high
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import node_label
@@ -62,9 +61,8 @@ class NodeAffinity(Plugin):
 
     def score(self, ask: Ask, candidates: Candidates) -> None:
         if ask.rules.affinity.node_affinity.preferred:
-            prefer_high(
-                candidates, NODE_AFFINITY_WEIGHT, self._weights.get(ask.rules_json, lambda: self._weigh(ask.rules))
-            )
+            weights = self._weights.get(ask.rules_json, lambda: self._weigh(ask.rules))
+            candidates.prefer_high(NODE_AFFINITY_WEIGHT, weights)
 
     def _weigh(self, rules: PodRules) -> Scores:
         weights = np.zeros(len(self.context.nodes.slots))

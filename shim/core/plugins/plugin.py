@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from shim.core.plugins.candidates import Candidates, Counts
+from shim.core.plugins.pod_index import PodIndex
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause, Diagnosis
 from shim.core.state.events import EventBus, SignatureChanged
@@ -28,6 +30,11 @@ class Context:
     options: Options
     bus: EventBus  # a plugin's handlers hear only of what really happens, never of a dry run
     transaction: Transaction
+
+    @cached_property
+    def pod_index(self) -> PodIndex:
+        """`PodAffinity` keeps it up to date."""
+        return PodIndex(self.hints, self.reclassify)
 
     def reclassify(self, ask: Ask) -> None:
         """The ask's signature may have changed. It is harmless if the ask is not pending."""

@@ -3,11 +3,12 @@
 from shim.core.plugins.devices.plugin import Devices
 from shim.core.plugins.fit import Fit
 from shim.core.plugins.host_ports import HostPorts
-from shim.core.plugins.inter_pod import InterPod
 from shim.core.plugins.node_affinity import NodeAffinity
 from shim.core.plugins.node_features import NodeDeclaredFeatures
 from shim.core.plugins.node_schedulable import NodeSchedulable
 from shim.core.plugins.plugin import Plugin
+from shim.core.plugins.pod_affinity import PodAffinity
+from shim.core.plugins.spread import Spread
 from shim.core.plugins.taints import Taints
 from shim.core.plugins.unknown_fields import UnknownFields
 from shim.core.plugins.volumes.plugin import Volumes
@@ -23,6 +24,7 @@ PLUGINS: tuple[type[Plugin], ...] = (
     Fit,
     Volumes,
     HostPorts,
-    InterPod,
+    Spread,
+    PodAffinity,
     Devices,
 )

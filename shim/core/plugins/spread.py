@@ -1,20 +1,22 @@
 """Topology spread constraints: `DoNotSchedule` bounds the skew, and `ScheduleAnyway` prefers emptier domains."""
 
 import math
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
-from shim.core.plugins.candidates import Candidates, Scores, Tier
+from shim.core.plugins.candidates import BEST, SPREAD_WEIGHT, Candidates, Scores, Tier
 from shim.core.plugins.node_affinity import node_filters
 from shim.core.plugins.node_index import Codes, Grouping, NodeLabels, NodeMemo
+from shim.core.plugins.plugin import Context, Plugin
 from shim.core.plugins.pod_index import PodIndex, PodSet, SetChange, spread_query
-from shim.core.plugins.scores import BEST, SPREAD_WEIGHT
 from shim.core.plugins.taints import count_untolerated, taints_of
 from shim.core.state.asks import Ask
+from shim.core.state.columns import Shared
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import NODE_REMOVED, NODE_TAINTS, Hint, node_label
-from shim.core.state.nodes import Mask, NodeTable
+from shim.core.state.nodes import Mask
 from shim.model.rules import PodRules, SpreadConstraint
 from shim.model.selectors import BARRING_EFFECTS, HOSTNAME_LABEL
 
@@ -34,9 +36,6 @@ class Constraints:
             kind = self.soft if spec.when_unsatisfiable == "ScheduleAnyway" else self.hard
             kind.append(Constraint(spec, pod_index.acquire(spread_query(spec, ask))))
 
-    def pod_sets(self) -> list[PodSet]:
-        return [constraint.pod_set for constraint in (*self.hard, *self.soft)]
-
 
 class _Topology(NamedTuple):
     """The nodes that take part in one constraint."""
@@ -46,18 +45,35 @@ class _Topology(NamedTuple):
     hints: tuple[Hint, ...]  # whatever changes them
 
 
-class Spread:
-    def __init__(self, pod_index: PodIndex, labels: NodeLabels, nodes: NodeTable) -> None:
-        self._pod_index, self._labels = pod_index, labels
-        self._taint_sets = Grouping(nodes, taints_of)
-        self._topologies: NodeMemo[tuple[bytes, bool], list[_Topology]] = NodeMemo(nodes)
+class Spread(Plugin):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._pod_index, self._labels = context.pod_index, NodeLabels(context.nodes)
+        self._taint_sets = Grouping(context.nodes, taints_of)
+        self._topologies: NodeMemo[tuple[bytes, bool], list[_Topology]] = NodeMemo(context.nodes)
+        self._shared: Shared[Hashable, Constraints] = Shared()
+        self._constraints: dict[Ask, Constraints] = {}
 
-    def forget(self, ask: Ask) -> None:
-        for hard in (True, False):
-            self._topologies.forget((ask.rules_json, hard))
+    def applies_to(self, ask: Ask) -> bool:
+        return bool(ask.rules.topology_spread_constraints)
 
-    def filter(self, ask: Ask, constraints: Constraints, candidates: Candidates) -> None:
-        if not (hard := constraints.hard):
+    def track(self, ask: Ask) -> None:
+        self._constraints[ask] = self._shared.acquire(self.signature(ask), lambda: Constraints(ask, self._pod_index))
+
+    def untrack(self, ask: Ask) -> None:
+        del self._constraints[ask]
+        if last := self._shared.release(self.signature(ask)):
+            for hard in (True, False):
+                self._topologies.forget((ask.rules_json, hard))
+            for constraint in (*last.hard, *last.soft):
+                self._pod_index.release(constraint.pod_set)
+
+    def signature(self, ask: Ask) -> Hashable:
+        keys = [key for constraint in ask.rules.topology_spread_constraints for key in constraint.match_label_keys]
+        return (ask.namespace, ask.rules_json, *map(ask.labels.get, keys))
+
+    def filter(self, ask: Ask, candidates: Candidates) -> None:
+        if not (hard := self._constraints[ask].hard):
             return
         for spec, _ in hard:
             key = spec.topology_key
@@ -75,8 +91,8 @@ class Spread:
             cause = Cause("topology-spread", text, (pod_set.hint(SetChange.COUNT), *topology.hints))
             candidates.keep(allowed[topology.domains], cause)
 
-    def score(self, ask: Ask, constraints: Constraints, candidates: Candidates) -> None:
-        if not (soft := constraints.soft):
+    def score(self, ask: Ask, candidates: Candidates) -> None:
+        if not (soft := self._constraints[ask].soft):
             return
         ranked = candidates.mask & self._labels.having(spec.topology_key for spec, _ in soft)
         if not ranked.any():

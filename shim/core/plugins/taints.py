@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from shim.core.plugins.candidates import Candidates, Scores
+from shim.core.plugins.candidates import TAINT_WEIGHT, Candidates, Scores
 from shim.core.plugins.node_index import Grouping, NodeMemo
 from shim.core.plugins.plugin import Context, Plugin
-from shim.core.plugins.scores import TAINT_WEIGHT, prefer_high
 from shim.core.state.asks import Ask
 from shim.core.state.columns import Shared
 from shim.core.state.diagnosis import Cause
@@ -69,7 +68,7 @@ class Taints(Plugin):
         tolerations = ask.rules.tolerations
         counts = self._soft_counts.get(tolerations, lambda: self._count_soft(tolerations))
         if counts is not None:
-            prefer_high(candidates, -TAINT_WEIGHT, counts)
+            candidates.prefer_high(-TAINT_WEIGHT, counts)
 
     def _make_filters(self, tolerations: Tolerations) -> list[_Filter]:
         """Each node counts under the first of its taints that the pod does not tolerate."""

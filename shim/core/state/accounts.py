@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from shim.core.state.applications import Application
 from shim.core.state.diagnosis import Cause, Diagnosis
-from shim.model.resources import Resources, spell_amount
+from shim.model.resources import Resources, add_into, spell_amount
 
 DEVICE_QUOTA = "device-quota"
 QUOTA_RESERVED = "quota-reserved"
@@ -25,6 +25,10 @@ class Account:
     running: dict[Application, None] = field(default_factory=dict)
     members: int = 0
 
+    @property
+    def is_capped(self) -> bool:
+        return bool(self.max or self.max_applications)
+
     def remaining(self, resource: str) -> int:
         return max(0, self.max[resource] - self.allocated.get(resource, 0))
 
@@ -32,7 +36,7 @@ class Account:
         return max(0, self.remaining(resource) - self.promised.get(resource, 0))
 
     def obstacle(self, app: Application, resources: Resources) -> Cause | None:
-        if self.max_applications and not app.running and len(self.running) >= self.max_applications:
+        if 0 < self.max_applications <= len(self.running) and not (app.running or app in self.running):
             return self.full()
         for resource in self.max:
             if resources.get(resource, 0) > self.remaining(resource):
@@ -97,42 +101,24 @@ def name_device_quota(app: Application, diagnosis: Diagnosis) -> Diagnosis:
     return replace(diagnosis, blocker=blocker, nodes=0, removed=(), extra_hints=hints)
 
 
-@dataclass(slots=True)
-class _Left:
-    amounts: dict[str, int]
-    starts: int
-
-
 class QuotaTally:
-    """What the quotas would admit of many waiting pods together. An account is read when it is first met."""
+    """What the quotas would admit of many waiting pods together. It charges copies, each made when it is first met."""
 
     def __init__(self) -> None:
-        self._left: dict[Account, _Left] = {}
-        self._started: dict[Application, None] = {}
+        self._copies: dict[Account, Account] = {}
 
     def objection(self, app: Application, amounts: Resources) -> Cause | None:
-        for account, left in self._capped(app):
-            if account.max_applications and left.starts <= 0 and self._has_to_start(app):
-                return account.full()
-            for resource, remaining in left.amounts.items():
-                if amounts.get(resource, 0) > remaining and resource in account.max:
-                    return account.spent(resource)
-        return None
+        return next(filter(None, (account.obstacle(app, amounts) for account in self._accounts(app))), None)
 
     def charge(self, app: Application, amounts: Resources) -> None:
-        for _, left in self._capped(app):
-            left.starts -= self._has_to_start(app)
-            for resource in left.amounts:
-                left.amounts[resource] -= amounts.get(resource, 0)
-        self._started[app] = None
+        for account in self._accounts(app):
+            add_into(account.allocated, amounts)
+            account.running[app] = None
 
-    def _has_to_start(self, app: Application) -> bool:
-        return not app.running and app not in self._started
-
-    def _capped(self, app: Application) -> list[tuple[Account, _Left]]:
-        capped = [account for account in app.accounts if account.max or account.max_applications]
+    def _accounts(self, app: Application) -> list[Account]:
+        capped = [account for account in app.accounts if account.is_capped]
         for account in capped:
-            if account not in self._left:
-                remaining = {resource: account.remaining(resource) for resource in account.max}
-                self._left[account] = _Left(remaining, account.max_applications - len(account.running))
-        return [(account, self._left[account]) for account in capped]
+            if account not in self._copies:
+                running = dict(account.running) if account.max_applications else {}
+                self._copies[account] = replace(account, allocated=dict(account.allocated), running=running)
+        return [self._copies[account] for account in capped]

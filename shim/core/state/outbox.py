@@ -17,6 +17,8 @@ _ALLOCATION_FIELDS = {
     si_pb2.AllocationRelease: "released",
     si_pb2.RejectedAllocation: "rejectedAllocations",
 }
+# Nominations go before preemptions: a restart between the two must find them written, or it would evict a second set.
+_SYNC_FIELDS = ("waiting", "notices", "revocations", "stranded_claims", "device_clashes", "nominations", "preemptions")
 
 
 class Outbox:
@@ -31,13 +33,7 @@ class Outbox:
         self.gang_rooms: dict[str, GangRoom] = {}  # the latest, by application
         self.gangs: dict[tuple[str, str], GangReport] = {}  # the latest, by application and name
         self.gang_transitions: list[GangTransition] = []
-        self._waiting: list[sync_pb2.Waiting] = []
-        self._notices: list[sync_pb2.Notice] = []
-        self._revocations: list[sync_pb2.Revocation] = []
-        self._stranded: list[sync_pb2.StrandedClaim] = []
-        self._preemptions: list[sync_pb2.Preemption] = []
-        self._nominations: list[sync_pb2.Nomination] = []
-        self._clashes: list[sync_pb2.DeviceClash] = []
+        self._sync: dict[str, list[Message]] = {}  # by the field of the SyncResponse
         self._refused: list[str] = []
 
     def allocate(self, ask: Ask, partition: str) -> si_pb2.Allocation:
@@ -58,27 +54,27 @@ class Outbox:
 
     def waiting(self, ask: Ask, quota: bool, message: str) -> None:
         message = shorten(message, MAX_MESSAGE_LENGTH)
-        self._waiting.append(
-            sync_pb2.Waiting(allocation_key=ask.key, revision=ask.revision, quota=quota, message=message)
+        self._send(
+            "waiting", sync_pb2.Waiting(allocation_key=ask.key, revision=ask.revision, quota=quota, message=message)
         )
 
     def notice(self, ask: Ask, reason: str, message: str, *, warning: bool = False) -> None:
         message = shorten(message, MAX_MESSAGE_LENGTH)
-        self._notices.append(sync_pb2.Notice(allocation_key=ask.key, warning=warning, reason=reason, message=message))
+        self._send("notices", sync_pb2.Notice(allocation_key=ask.key, warning=warning, reason=reason, message=message))
 
     def revoke(self, ask: Ask, message: str) -> None:
-        self._revocations.append(sync_pb2.Revocation(allocation_key=ask.key, revision=ask.revision, message=message))
+        self._send("revocations", sync_pb2.Revocation(allocation_key=ask.key, revision=ask.revision, message=message))
 
     def stranded_claim(self, key: str, uid: str, ask: Ask) -> None:
-        self._stranded.append(sync_pb2.StrandedClaim(key=key, uid=uid, allocation_key=ask.key))
+        self._send("stranded_claims", sync_pb2.StrandedClaim(key=key, uid=uid, allocation_key=ask.key))
 
     def device_clash(self, claim: str, others: dict[str, str]) -> None:
-        self._clashes.append(sync_pb2.DeviceClash(claim=claim, others=others))
+        self._send("device_clashes", sync_pb2.DeviceClash(claim=claim, others=others))
 
     def evict(self, victims: list[Ask], message: str, partition: str) -> None:
         message = shorten(message, MAX_MESSAGE_LENGTH)
         if keys := [ask.key for ask in victims if ask.revision]:
-            self._preemptions.append(sync_pb2.Preemption(allocation_keys=keys, message=message))
+            self._send("preemptions", sync_pb2.Preemption(allocation_keys=keys, message=message))
         for ask in victims:
             if not ask.revision:
                 self.release(ask, si_pb2.PREEMPTED_BY_SCHEDULER, message, partition)
@@ -96,7 +92,7 @@ class Outbox:
         )
 
     def nominate(self, ask: Ask, node: str) -> None:
-        self._nominations.append(sync_pb2.Nomination(allocation_key=ask.key, node=node))
+        self._send("nominations", sync_pb2.Nomination(allocation_key=ask.key, node=node))
 
     def refuse(self, message: str) -> None:
         """An object or a configuration was not applied. The shim logs this."""
@@ -110,6 +106,9 @@ class Outbox:
             items.clear()
         return responses
 
+    def _send(self, field: str, message: Message) -> None:
+        self._sync.setdefault(field, []).append(message)
+
     def _responses(self) -> Iterator[Response]:
         yield from _batched(si_pb2.NodeResponse, "accepted", self.accepted_nodes)
         yield from _batched(si_pb2.NodeResponse, "rejected", self.rejected_nodes)
@@ -121,14 +120,8 @@ class Outbox:
         # On the decisions' own stream and ahead of them, so that a placeholder pod goes before its capacity is used.
         yield from _batched(si_pb2.AllocationResponse, "gang_rooms", self.gang_rooms.values())
         yield from self._allocation_responses()
-        yield from _batched(sync_pb2.SyncResponse, "waiting", self._waiting)
-        yield from _batched(sync_pb2.SyncResponse, "notices", self._notices)
-        yield from _batched(sync_pb2.SyncResponse, "revocations", self._revocations)
-        yield from _batched(sync_pb2.SyncResponse, "stranded_claims", self._stranded)
-        yield from _batched(sync_pb2.SyncResponse, "device_clashes", self._clashes)
-        # Nominations go first: a restart between the two must find them written, or it would evict a second set.
-        yield from _batched(sync_pb2.SyncResponse, "nominations", self._nominations)
-        yield from _batched(sync_pb2.SyncResponse, "preemptions", self._preemptions)
+        for field in _SYNC_FIELDS:
+            yield from _batched(sync_pb2.SyncResponse, field, self._sync.get(field, ()))
         yield from (sync_pb2.SyncResponse(refused=[message]) for message in self._refused)
 
     def _allocation_responses(self) -> Iterator[si_pb2.AllocationResponse]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from shim.config.literals import parse_boolean
 from shim.config.names import QUEUE_NAME, QUEUE_NAME_FORM, RECOVERY, ROOT, is_full_path, searcher
 from shim.config.problems import quote
 from shim.config.spec import RuleFilter, RuleSpec
+from shim.core.state.queues import Queue
 from shim.model.wire import APP_FORCED_TAG
 
 RECOVERY_QUEUE = f"{ROOT}.{RECOVERY}"
@@ -17,18 +18,7 @@ MAX_QUEUE_DEPTH = 64
 _LAST_RESORT = RuleSpec("fixed", value=DEFAULT_QUEUE)
 
 
-class QueueFacts(Protocol):
-    @property
-    def is_leaf(self) -> bool: ...
-
-    @property
-    def draining(self) -> bool: ...
-
-    def admits(self, user: str, groups: tuple[str, ...]) -> bool:
-        """Whether an ACL of this queue or of an ancestor lets the user submit."""
-
-
-Find = Callable[[str], QueueFacts | None]
+Find = Callable[[str], Queue | None]
 
 
 @dataclass(frozen=True)

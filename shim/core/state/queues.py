@@ -66,6 +66,7 @@ class Queue:
         return [self.account, *self.users.values(), *self.groups.values(), *self.children.values()]
 
     def admits(self, user: str, groups: tuple[str, ...]) -> bool:
+        """Whether an ACL of this queue or of an ancestor lets the user submit."""
         return any(acl.admits(user, groups) for queue in self.lineage for acl in queue.acls)
 
     def allow(self, allowance: Allowance, properties: dict[str, str]) -> None:

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from shim.core.simulation.explain.preemption import preemption
+from shim.core.simulation.explain.pods import preemption
 from shim.sandbox.manifests import gpu_claim, gpu_class, gpu_slice, node
 from tests.support.preemption import DELAY, GPUS, Arena, member, pod, queue
 

@@ -1,18 +1,20 @@
 """The explanation of a pod: where it is, or why it waits and what would let it run."""
 
-from typing import NamedTuple
+from math import ceil
 
 import numpy as np
 
 from shim.config.problems import quote
-from shim.core.actions.allocate import Refused, place
+from shim.core.actions.allocate import Allocate, Refused, place
+from shim.core.actions.reclaim.action import Reclaim
+from shim.core.actions.reclaim.objections import bar_to_preemption, delay_left, objection
 from shim.core.machine import Core
 from shim.core.partition import Partition
 from shim.core.queueing.order import ask_rank
+from shim.core.simulation.dry_run import dry_run
 from shim.core.simulation.explain import records
 from shim.core.simulation.explain.filtering import Filtering
 from shim.core.simulation.explain.matches import Matches
-from shim.core.simulation.explain.preemption import preemption
 from shim.core.simulation.explain.suggestions import Suggester
 from shim.core.simulation.query import NotFound, Record, Records, Work
 from shim.core.simulation.start_times import expected_start
@@ -21,11 +23,6 @@ from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.pod_groups import gang_of, pod_group_of
 from shim.model.times import rfc3339
-
-
-class _Place(NamedTuple):
-    position: int
-    waiting: int
 
 
 def pod(core: Core, key: str) -> Records:
@@ -60,7 +57,7 @@ def _waiting(core: Core, app: Application, ask: Ask) -> Work[Record]:
     with partition.transaction.dry_run():
         outcome = place(partition, pod_group_of(ask), ask)
     record: Record = {
-        "queue": _queue(app) | _place_in_line(partition, app, ask)._asdict(),
+        "queue": _queue(app) | _place_in_line(partition, app, ask),
         "requests": dict(ask.resources),
         "gang": records.gang(gang_of(ask)),
     }
@@ -114,7 +111,7 @@ def _candidates(partition: Partition, filtering: Filtering, refusal: Refused) ->
     }
 
 
-def _place_in_line(partition: Partition, app: Application, ask: Ask) -> _Place:
+def _place_in_line(partition: Partition, app: Application, ask: Ask) -> Record:
     """Among the waiting pods of its own queue."""
     backlog = partition.backlog
     backlog.settle()
@@ -126,4 +123,33 @@ def _place_in_line(partition: Partition, app: Application, ask: Ask) -> _Place:
     own, rank = backlog.app_rank(app) if app in counts else (), ask_rank(ask)
     ahead = sum(count for other, count in counts.items() if backlog.app_rank(other) < own)
     ahead += sum(ask_rank(other) < rank for other in app.asks.values() if not (other.node or other.reservation))
-    return _Place(ahead + 1, max(ahead + 1, sum(counts.values())))
+    return {"position": ahead + 1, "waiting": max(ahead + 1, sum(counts.values()))}
+
+
+def preemption(partition: Partition, ask: Ask, diagnosis: Diagnosis) -> Record:
+    """Why it does or does not help. For a gang, `diagnosis` is that of the member which found no node."""
+    own = partition.reservations.of(ask)
+    if own and own.preempting:
+        return _objection(f"already under way: {own.describe() if own.ready else 'victims are being sought'}")
+    if bar := bar_to_preemption(partition, ask, diagnosis):
+        return _objection(bar)
+    with dry_run(partition, (Allocate, Reclaim)) as run:
+        run.enqueue(ask)
+        run.run([ask])
+    if run.preemptions:
+        victims = [records.victim(*each) for each in run.evicted_from.items()]
+        text = _intent(delay_left(partition, ask), len(victims), run.preemptions[0].grounds)
+        return {"text": text, "victims": victims[: records.MAX_LISTED]}
+    if run.cut_short:
+        return _objection("the search for victims is too long for a dry run")
+    return _objection(objection(partition, ask, diagnosis))
+
+
+def _objection(text: str) -> Record:
+    return {"text": text, "victims": []}
+
+
+def _intent(delay: float, pods: int, grounds: str) -> str:
+    when = f"in {ceil(delay)} s, when its queue's delay is over, it" if delay > 0 else "it"
+    what = f"preempt {pods} pod{'s' * (pods > 1)}" if pods else "take the capacity of pods that are leaving"
+    return f"{when} will {what}: {grounds}"

@@ -36,7 +36,7 @@ def quotas(accounts: Iterable[Account], diagnosis: Diagnosis | None = None) -> l
             "inTheWay": blocker is not None and blocker.text in _own_texts(account),
         }
         for account in accounts
-        if account.max or account.max_applications
+        if account.is_capped
     ]
 
 
@@ -81,10 +81,18 @@ def reservation(own: Reservation | None) -> Record | None:
 
 
 def reasons(classes: Iterable[tuple[EquivalenceClass, Ask, int]]) -> list[Record]:
-    """Given each class with one of its asks and a count: why they wait, the commonest reason first."""
+    """Given each class with one of its asks and a count: why they wait."""
+    return by_frequency((waiting_reason(eclass, ask), ask, count) for eclass, ask, count in classes)
+
+
+def waiting_reason(eclass: EquivalenceClass, ask: Ask) -> str:
+    return eclass.diagnosis.describe(ask) if eclass.diagnosis and eclass.unschedulable else "in line to be tried"
+
+
+def by_frequency(given: Iterable[tuple[str, Ask, int]]) -> list[Record]:
+    """Each reason is given with one of its pods and their number. The commonest comes first."""
     found: dict[str, tuple[Ask, int]] = {}
-    for eclass, ask, count in classes:
-        text = eclass.diagnosis.describe(ask) if eclass.diagnosis and eclass.unschedulable else "in line to be tried"
+    for text, ask, count in given:
         example, before = found.get(text, (ask, 0))
         found[text] = (example, before + count)
     ranked = sorted(found.items(), key=lambda item: -item[1][1])[:MAX_LISTED]

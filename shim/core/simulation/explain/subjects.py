@@ -122,24 +122,18 @@ def _pods_in(eclass: EquivalenceClass) -> tuple[Ask, int]:
 
 def _refusals(partition: Partition, found: Node) -> Work[list[Record]]:
     """Why the waiting pods do not go to the node."""
-    counts: Counter[str] = Counter()
-    examples: dict[str, str] = {}
+    reasons = []
     for eclass in sorted(partition.backlog.classes.values(), key=lambda eclass: -eclass.size)[:MAX_CLASSES_TRIED]:
         if eclass.size:
             ask, pods = _pods_in(eclass)
-            text = _refusal(partition, eclass, ask, found)
-            counts[text] += pods
-            examples.setdefault(text, repr(ask))
+            assert ask.app
+            outcome = partition.find(ask.app, ask, partition.framework.only(found))
+            if isinstance(outcome, Diagnosis):
+                reasons.append(((outcome.causes or [outcome])[-1].describe(ask), ask, pods))
+            else:
+                reasons.append((records.waiting_reason(eclass, ask), ask, pods))
         yield None
-    return [{"pods": pods, "example": examples[text], "text": text} for text, pods in counts.most_common(MAX_LISTED)]
-
-
-def _refusal(partition: Partition, eclass: EquivalenceClass, ask: Ask, found: Node) -> str:
-    assert ask.app
-    outcome = partition.find(ask.app, ask, partition.framework.only(found))
-    if isinstance(outcome, Diagnosis):
-        return outcome.causes[-1].describe(ask) if outcome.causes else outcome.describe(ask)
-    return eclass.diagnosis.describe(ask) if eclass.diagnosis and eclass.unschedulable else "in line to be tried"
+    return records.by_frequency(reasons)
 
 
 def _devices(partition: Partition, found: Node) -> Record:

@@ -1,9 +1,10 @@
 """Which nodes the waiting pods need. Queues admit them in their order, and only what is admitted gets nodes."""
 
+from shim.core.actions.action import Action, Attempt
 from shim.core.partition import Partition
+from shim.core.simulation.dry_run import dry_run
 from shim.core.simulation.query import Work
 from shim.core.simulation.scaling.node_plan import NodePlan
-from shim.core.simulation.scaling.order import in_line
 from shim.core.simulation.scaling.packing import BinPacking
 from shim.core.simulation.scaling.pod_groups import GroupPlanner
 from shim.core.simulation.scaling.shapes import Shapes
@@ -12,16 +13,47 @@ from shim.core.state.accounts import QuotaTally
 from shim.core.state.applications import Application
 from shim.core.state.asks import Ask, total_size
 from shim.core.state.diagnosis import Diagnosis
+from shim.core.state.events import Allocated, UsageChanging
 from shim.core.state.pod_groups import Gang, pod_group_of
 from shim.core.state.reservations import shared_claims
 from shim.model.resources import add_into
 from shim.model.scaling import EXPENDABLE_BELOW, Growth, GrowthQuestion
 
+# The dry run cannot pause, so it takes only so many from the fronts of the classes.
+MAX_ORDERED = 1000
+
+
+class _Admit(Action):
+    """Charges a pod group to its queues, which moves them back in line, and gives it no nodes."""
+
+    def run(self, attempt: Attempt) -> None:
+        partition, app = self.partition, attempt.group.app
+        partition.bus.emit(UsageChanging(app))
+        for ask in dict.fromkeys([attempt.ask, *attempt.group.unplaced()]):
+            partition.dequeue(app, ask)
+            for usage in (app.allocated, *(account.allocated for account in app.accounts)):
+                add_into(usage, ask.resources)
+                add_into(usage, partition.framework.devices.least_charge(ask))
+            partition.bus.emit(Allocated(ask))
+
+
+def _in_line(partition: Partition) -> list[Ask]:
+    """As the cycle would place them if there were nodes for all. Those that it did not reach follow, by class."""
+    with dry_run(partition, [_Admit]) as run:
+        run.enqueue_waiting(MAX_ORDERED)
+        partition.backlog.backfilling = {}
+        for eclass in list(partition.backlog.waitlist):
+            partition.backlog.requeue(eclass)
+        run.settle()
+    class_of = partition.backlog.class_of
+    classes = dict.fromkeys([*filter(None, map(class_of.get, run.placed_at)), *run.live_classes])
+    return list(dict.fromkeys([*run.placed_at, *(ask for eclass in classes for ask in eclass)]))
+
 
 class GrowthPlan:
     def __init__(self, partition: Partition, question: GrowthQuestion) -> None:
         self._partition, self._question = partition, question
-        self._waiting = in_line(partition)
+        self._waiting = _in_line(partition)
         self._plan = NodePlan(partition, self._waiting)
         self._supply, self._quotas = NodeSupply(dict(question.allowance)), QuotaTally()
         self._shapes = Shapes(self._plan, question.offers, shared_claims(ask for ask in self._waiting if ask.claims))

@@ -1,9 +1,9 @@
 """A plan in the making. No dry run outlasts a pause, so each slice of work puts back only the parts that it needs."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -69,25 +69,18 @@ class NodePlan:
         return ask.node is None and self.partition.asks.get(ask.key) is ask
 
     def in_slices(self, items: Iterable[T], handle: Callable[[T], object]) -> Work[None]:
-        left = deque(items)
-        while left:
-            with self.checkpoint():
-                while left and not self.due_to_pause:
+        """Each slice is a dry run. It fills the fullest nodes first, so that nodes which are not needed stay empty."""
+        left, transaction = iter(items), self.partition.transaction
+        for first in left:
+            self.steps, self._restored, self._blanks = 0, {}, {}
+            with transaction.dry_run():
+                transaction.assign(self.partition.framework, fullest_first=True)
+                for item in chain([first], left):
                     self.steps += 1
-                    handle(left.popleft())
+                    handle(item)
+                    if self.steps >= STEPS_PER_SLICE:
+                        break
             yield None
-
-    @property
-    def due_to_pause(self) -> bool:
-        return self.steps >= STEPS_PER_SLICE
-
-    @contextmanager
-    def checkpoint(self) -> Iterator[None]:
-        """It fills the fullest nodes first, so that nodes which are not needed stay empty."""
-        self.steps, self._restored, self._blanks = 0, {}, {}
-        with self.partition.transaction.dry_run():
-            self.partition.transaction.assign(self.partition.framework, fullest_first=True)
-            yield
 
     def blank(self, offer: Offer) -> Node:
         """The slice's empty node of the group. Whoever fills it does so in a dry run of their own."""

@@ -1,6 +1,6 @@
 """Nodes for pods that mind no node but their own. Each node is filled for good, largest pods first, before the next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -54,12 +54,11 @@ class BinPacking:
         """The capacity that is left on the `begun` nodes is used first."""
         yield from self._index()
         yield from self._plan.in_slices(begun, self._top_up)
+        yield from self._plan.in_slices(self._first_shapes(), self._next_node)
+
+    def _first_shapes(self) -> Iterator[int]:
         while self._left.any():
-            with self._plan.checkpoint():
-                while self._left.any() and not self._plan.due_to_pause:
-                    self._plan.steps += 1
-                    self._next_node(int((self._left > 0).argmax()))
-            yield None
+            yield int((self._left > 0).argmax())
 
     def _index(self) -> Work[None]:
         kins: dict[object, int] = {}

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 from shim.core.actions.allocate import Refused, place
 from shim.core.gangs.fitting import Misfit, by_subgroup
 from shim.core.simulation.scaling.node_plan import LATER, MAX_ENTANGLED, NodePlan, PlannedNode
 from shim.core.simulation.scaling.shapes import PodShape, Shapes
 from shim.core.simulation.scaling.supply import NodeSupply, Usage, device_count
-from shim.core.state.asks import Ask, Grants
+from shim.core.state.asks import Ask, Grants, footprint
 from shim.core.state.pod_groups import pod_group_of
 from shim.model.resources import add_into
 from shim.model.scaling import Offer
@@ -40,7 +41,7 @@ class GroupPlanner:
         entangled = any(self._shapes.of[member].entangled for member in members)
         if entangled and self._entangled_pods >= MAX_ENTANGLED:
             return LATER
-        latest = [planned for planned, _ in zip(reversed(self.planned.values()), range(OPEN_NODES), strict=False)]
+        latest = islice(reversed(self.planned.values()), OPEN_NODES)
         samples = [shape.sample for shape in dict.fromkeys(self._shapes.of[member] for member in members)]
         usable = [planned for planned in latest if any(_has_capacity(planned, sample) for sample in samples)]
         for planned in (*self.existing.values(), *(self._entangled if entangled else ()), *usable):
@@ -99,8 +100,7 @@ class GroupPlanner:
         for ask in outcome.asks:
             assert ask.node
             assignment.places.append((ask, ask.node.name, ask.grants))
-            add_into(assignment.charge, ask.resources)
-            add_into(assignment.charge, ask.device_charge)
+            add_into(assignment.charge, footprint(ask))
         return assignment
 
     def _unplaced(self, members: list[Ask], misfit: Misfit) -> tuple[int, int]:

@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
-from shim.core.plugins.candidates import Candidates
-from shim.core.plugins.inter_pod import InterPod
+from shim.core.plugins.framework import ELSEWHERE
+from shim.core.plugins.pod_affinity import PodAffinity
+from shim.core.plugins.spread import Spread
 from shim.core.simulation.scaling.node_plan import NodePlan
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
@@ -15,8 +17,6 @@ from shim.core.state.queues import priority_through
 from shim.model.resources import Resources
 from shim.model.scaling import Offer, plugin_gpus
 from shim.model.selectors import HOSTNAME_LABEL
-
-_EXISTS = Cause("other-node", "not a new node")
 
 
 @dataclass(slots=True, eq=False)
@@ -55,16 +55,12 @@ class Shapes:
         if not self._plan.waits(ask):
             return
         indexes = [self._plan.blank(offer).index for offer in self._offers]
-        candidates, blanks = Candidates(partition.nodes, {}), np.zeros_like(partition.nodes.present)
+        blanks = np.zeros_like(partition.nodes.present)
         blanks[indexes] = True
-        candidates.keep(blanks, _EXISTS)
-        for plugin in ask.plugins:
-            if not (candidates.blocker or isinstance(plugin, InterPod)):
-                plugin.filter(ask, candidates)
+        plugins = [plugin for plugin in ask.plugins if not isinstance(plugin, PodAffinity | Spread)]
+        candidates = partition.framework.filter(ask, {}, (blanks, ELSEWHERE), plugins)
         if not candidates.blocker:
-            shape.offers = [
-                offer for offer, fits in zip(self._offers, candidates.mask[indexes].tolist(), strict=True) if fits
-            ]
+            shape.offers = list(compress(self._offers, candidates.mask[indexes]))
         if shape.offers:
             shape.device_charge = partition.framework.devices.least_charge(ask)
             shape.devices = max([plugin_gpus(ask.resources), *partition.framework.devices.least_devices(ask).values()])
@@ -73,7 +69,7 @@ class Shapes:
 
 
 def no_template(causes: Sequence[Cause], ask: Ask) -> str:
-    because = ", ".join(cause.describe(ask) for cause in causes if cause.code != _EXISTS.code)
+    because = ", ".join(cause.describe(ask) for cause in causes if cause.code != ELSEWHERE.code)
     return f"no node group's nodes could hold it: {because or 'no group has a template'}"
 
 
