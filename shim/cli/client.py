@@ -1,20 +1,18 @@
 """How commands find a running scheduler, and the flags that say where it is."""
 
-import inspect
 import json
 import re
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
-from dataclasses import dataclass
-from functools import cached_property, wraps
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 import typer
 
 from shim.cli.failures import NotListening, Unavailable
-from shim.cli.flags import option
+from shim.cli.flags import FlagGroup, Installation, flag
 from shim.cli.http_port import HttpPort
 from shim.cli.output import complain
 from shim.model.visibility import GROUP
@@ -25,49 +23,20 @@ if TYPE_CHECKING:
 
 LOCAL_SERVER = "http://127.0.0.1:9080"
 
-_CONNECTION = "Connection"  # a heading in --help
 
+class Client(FlagGroup, AbstractContextManager["Client"], heading="Connection"):
+    kubeconfig: str | None = Installation.kubeconfig
+    context: str | None = flag(None, "The kubeconfig context to use.", "NAME")
+    server: str | None = flag(
+        None, "URL of a scheduler's HTTP port, to ask instead of going through the API server.", "URL"
+    )
+    token_file: Path | None = flag(
+        None, "File with a Kubernetes token for --server. Without it, YKSHIM_TOKEN is used.", "FILE"
+    )
+    ca_file: Path | None = flag(None, "CA certificates for an https:// --server.", "FILE")
 
-@dataclass
-class Client:
-    """Its fields are the connection flags of every command that asks a scheduler."""
-
-    kubeconfig: Annotated[
-        str | None,
-        option(
-            "Path to the kubeconfig file.",
-            "YKSHIM_KUBECONFIG",
-            _CONNECTION,
-            metavar="FILE",
-            show_default="KUBECONFIG, in-cluster, ~/.kube/config",
-        ),
-    ] = None
-    context: Annotated[
-        str | None, option("The kubeconfig context to use.", "YKSHIM_CONTEXT", _CONNECTION, metavar="NAME")
-    ] = None
-    server: Annotated[
-        str | None,
-        option(
-            "URL of a scheduler's HTTP port, to ask instead of going through the API server.",
-            "YKSHIM_SERVER",
-            _CONNECTION,
-            metavar="URL",
-        ),
-    ] = None
-    token_file: Annotated[
-        Path | None,
-        option(
-            "File with a Kubernetes token for --server. Without it, YKSHIM_TOKEN is used.",
-            "YKSHIM_TOKEN_FILE",
-            _CONNECTION,
-            metavar="FILE",
-        ),
-    ] = None
-    ca_file: Annotated[
-        Path | None, option("CA certificates for an https:// --server.", "YKSHIM_CA_FILE", _CONNECTION, metavar="FILE")
-    ] = None
-
-    def __post_init__(self) -> None:
+    def __init__(self, **flags: object) -> None:
+        super().__init__(**flags)
         self._no_cluster = ""  # why the local port is asked instead
         self._cluster_answered = False
 
@@ -143,7 +112,7 @@ class Client:
             return transport
         return self.cluster if self._cluster_answered or self.kubeconfig or self.context else None
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         if "cluster" in vars(self):
             self.cluster.close()
 
@@ -155,19 +124,3 @@ class Client:
 
     def _foreign(self) -> UserError:
         return UserError(f"the reply of {self.transport.url} is not ykshim's")
-
-
-def with_client(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the connection flags in place of its first parameter, a `Client`."""
-    flags = inspect.signature(Client).parameters
-    _, *own = inspect.signature(command).parameters.values()
-
-    @wraps(command)
-    def connected(**values: Any) -> None:
-        with closing(Client(**{name: values.pop(name) for name in flags})) as client:
-            command(client, **values)
-
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *flags.values())]
-    connected.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    connected.__annotations__ = {each.name: each.annotation for each in parameters}
-    return connected

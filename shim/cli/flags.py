@@ -1,133 +1,164 @@
-"""Flags that several commands share, and the ways to define more."""
+"""How flags are declared in groups, and the groups that several commands share."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from enum import StrEnum
-from typing import Annotated, Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from copy import copy
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_type_hints
 
 import typer
 
 from shim.util.addresses import Address, parse_address
 
-# Headings in --help.
-LOGGING = "Logging"
-NODE_GROUPS = "Node groups"
-SCHEDULING = "Scheduling"
-SECURITY = "Security"
+if TYPE_CHECKING:
+    from shim.util.tls import TlsFiles
+
+SECURITY = "Security"  # a heading in --help
 
 
-class DevicePlacement(StrEnum):
-    PACK = "pack"
-    SPREAD = "spread"
+class FlagGroup:
+    """Each annotated attribute is a flag. A command may take the whole group, or one flag as a parameter's default."""
+
+    def __init_subclass__(cls, heading: str | None = None, prefix: str | None = "YKSHIM_") -> None:
+        """`heading` is for `--help`. A flag's environment variable is its name after `prefix`, unless that is None."""
+        for name in get_type_hints(cls):
+            if not hasattr(cls, name):
+                continue  # a subclass defines it
+            option = copy(getattr(cls, name))
+            option.rich_help_panel = option.rich_help_panel or heading
+            option.envvar = option.envvar or (prefix and prefix + name.upper())
+            setattr(cls, name, option)
+
+    def __init__(self, **values: object) -> None:
+        vars(self).update(values)
 
 
-class LogFormat(StrEnum):
-    CONSOLE = "console"
-    JSON = "json"
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives Typer the flags of each `FlagGroup` among a command's parameters. A context manager is also entered."""
+    groups: dict[str, type[FlagGroup]] = {}
+    parameters: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        group, parameter = parameter.annotation, parameter.replace(kind=parameter.KEYWORD_ONLY)
+        if isinstance(group, type) and issubclass(group, FlagGroup):
+            groups[parameter.name] = group
+            for name, kind in get_type_hints(group).items():
+                parameters.append(parameter.replace(name=name, annotation=kind, default=getattr(group, name)))
+        else:
+            parameters.append(parameter)
+    parameters.sort(key=lambda each: bool(getattr(each.default, "rich_help_panel", None)))  # as --help lists them
+
+    @wraps(command)
+    def grouped(**values: Any) -> None:
+        made = {key: kind(**{name: values.pop(name) for name in get_type_hints(kind)}) for key, kind in groups.items()}
+        with ExitStack() as stack:
+            for each in made.values():
+                if isinstance(each, AbstractContextManager):
+                    stack.enter_context(each)
+            command(**made, **values)
+
+    grouped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    grouped.__annotations__ = {each.name: each.annotation for each in parameters}
+    return grouped
 
 
-class LogLevel(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
+def flag(default: object, help: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    """Where it has a parser, its default is spelled as a user would."""
+    return typer.Option(default, *names, help=help, metavar=metavar, **settings)
 
 
-def option(help: str, envvar: str, section: str | None = None, **settings: Any) -> Any:
-    return typer.Option(help=help, envvar=envvar, rich_help_panel=section, **settings)
+def switch(help: str, *names: str, **settings: Any) -> Any:
+    """Off by default, and without a `--no-` form."""
+    return flag(False, help, None, *names, **settings)
 
 
-def address_option(help: str, envvar: str) -> Any:
-    return option(help, envvar, parser=_address, metavar="HOST:PORT")
+def pem_flag(help: str) -> Any:
+    return flag(None, help, "FILE", rich_help_panel=SECURITY)
 
 
-def pem_option(help: str, envvar: str) -> Any:
-    return option(help, envvar, SECURITY, metavar="FILE")
+def namespace_flag(help: str, unless_given: str = "the context's, or default") -> Any:
+    return flag(None, help, "NAME", "--namespace", "-n", show_default=unless_given)
 
 
-def switch_option(name: str, help: str, envvar: str, section: str = SECURITY) -> Any:
-    """One that has no `--no-` form."""
-    return typer.Option(name, help=help, envvar=envvar, rich_help_panel=section)
+def address_flag(default: str | None, help: str) -> Any:
+    def parse(text: str) -> Address:
+        with as_bad_parameter():
+            return parse_address(text)
+
+    return flag(default, help, "HOST:PORT", parser=parse)
 
 
-def duration_option(help: str, envvar: str, section: str, least: float = 0, most: float = math.inf) -> Any:
-    return option(help, envvar, section, metavar="DURATION", parser=duration_parser(least, most))
-
-
-def size_option(help: str, envvar: str, section: str, least: str = "0") -> Any:
+def size_flag(default: str | None, help: str, least: str = "0") -> Any:
     def parse(text: str) -> int:
         from shim.model.quantity import whole
 
-        with _as_bad_parameter():
+        with as_bad_parameter():
             if whole(text) < whole(least):
                 raise ValueError(f"{text} is less than {least}")
             return whole(text)
 
-    return option(help, envvar, section, metavar="QUANTITY", parser=parse)
+    return flag(default, help, "QUANTITY", parser=parse)
 
 
-def duration_parser(least: float = 0, most: float = math.inf) -> Callable[[str], float]:
+def duration_flag(default: str | None, help: str, least: float = 0, most: float = math.inf) -> Any:
     """It takes `90`, `90s` and `1m30s` alike, and gives seconds."""
 
     def parse(text: str) -> float:
         from shim.model.durations import parse_time
 
-        with _as_bad_parameter():
+        with as_bad_parameter():
             if not least <= (seconds := parse_time(text)) <= most:
                 raise ValueError(f"{text} is not between {least:g}s and {most:g}s")
             return seconds
 
-    return parse
+    return flag(default, help, "DURATION", parser=parse)
 
 
 @contextmanager
-def _as_bad_parameter() -> Iterator[None]:
+def as_bad_parameter(name: str | None = None) -> Iterator[None]:
+    """Reports a ValueError as a mistake in a flag, which outside its own parser must be named."""
     try:
         yield
     except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+        raise typer.BadParameter(str(error), param_hint=name and f"'{name}'") from None
 
 
-def _address(text: str | Address) -> Address:
-    with _as_bad_parameter():
-        return text if isinstance(text, Address) else parse_address(text)
+class Installation(FlagGroup):
+    kubeconfig: str | None = flag(
+        None, "Path to the kubeconfig file.", "FILE", show_default="KUBECONFIG, in-cluster, ~/.kube/config"
+    )
+    scheduler_name: str = flag("yunikorn", "The spec.schedulerName of the pods to schedule.", "NAME")
+    namespace: str = flag(
+        "yunikorn", "Namespace of the scheduler and its ConfigMaps.", "NAME", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
+    )
 
 
-LogLevelFlag = Annotated[
-    LogLevel | None,
-    option(
-        "Minimum log level.",
-        "YKSHIM_LOG_LEVEL",
-        LOGGING,
-        case_sensitive=False,
-        show_default="log.level in the ConfigMap, or info",
-    ),
-]
-LogFormatFlag = Annotated[LogFormat, option("Log format.", "YKSHIM_LOG_FORMAT", LOGGING)]
-KubeconfigFlag = Annotated[
-    str | None,
-    option(
-        "Path to the kubeconfig file.",
-        "YKSHIM_KUBECONFIG",
-        metavar="FILE",
-        show_default="KUBECONFIG, in-cluster, ~/.kube/config",
-    ),
-]
-SchedulerNameFlag = Annotated[
-    str, option("The spec.schedulerName of the pods to schedule.", "YKSHIM_SCHEDULER_NAME", metavar="NAME")
-]
-NamespaceFlag = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME", help="Namespace of the scheduler and its ConfigMaps.", envvar=["YKSHIM_NAMESPACE", "NAMESPACE"]
-    ),
-]
-DevicePlacementFlag = Annotated[
-    DevicePlacement,
-    option(
-        "Pack devices onto few nodes, which leaves whole nodes for large claims, or spread them.",
-        "YKSHIM_DEVICE_PLACEMENT",
-        SCHEDULING,
-    ),
-]
+class Logging(FlagGroup, heading="Logging"):
+    log_level: Literal["debug", "info", "warning", "error"] | None = flag(
+        None, "Minimum log level.", case_sensitive=False, show_default="log.level in the ConfigMap, or info"
+    )
+    log_format: Literal["console", "json"] = flag("console", "Log format.")
+
+    def start(self) -> None:
+        from shim.util import logs
+
+        logs.configure(self.log_level, as_json=self.log_format == "json")
+
+
+class GrpcPort(FlagGroup, prefix=None):
+    """Each server's subclass has its own prefix and address."""
+
+    listen: Address
+    tls_cert: Path | None = pem_flag("Certificate for mutual TLS. It is reloaded when it changes.")
+    tls_key: Path | None = pem_flag("Private key of --tls-cert.")
+    tls_ca: Path | None = pem_flag("CA certificates that verify clients.")
+    insecure: bool = switch("Allow connections from other hosts without TLS.", "--insecure", rich_help_panel=SECURITY)
+
+    def tls(self) -> "TlsFiles | None":
+        from shim.util.tls import require_protection, tls_files
+
+        files = tls_files(self.tls_cert, self.tls_key, self.tls_ca, mutual=True)
+        require_protection(self.listen, files, self.insecure)
+        return files

@@ -17,7 +17,6 @@ T = TypeVar("T")
 Output = Literal["text", "wide", "json", "yaml"]
 
 OutputFlag = Annotated[Literal["text", "json", "yaml"], typer.Option("--output", "-o", help="Output format.")]
-ListingOutputFlag = Annotated[Output, typer.Option("--output", "-o", help="Output format; wide adds columns.")]
 
 
 def print_result(result: T, output: Output, as_text: Callable[[T], str]) -> None:

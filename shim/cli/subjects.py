@@ -1,7 +1,6 @@
 """How an object is named on the command line."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
 import typer
 
@@ -25,13 +24,6 @@ _ALIASES = {
     "ykq": "queue",
     "ykapp": "app",
 }
-
-SubjectNamespaceFlag = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace", "-n", metavar="NAME", help="Namespace of the object.", show_default="the context's, or default"
-    ),
-]
 
 
 def parse_subject(text: str, namespace: str, kinds: Sequence[str]) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Tables in kubectl's style, and the cells that go in them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from shim.cli.output import styled
 from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, MEMORY, PODS, VCORE, kubernetes_name, spell_amount
@@ -19,21 +19,13 @@ _COLOURS = {
 _BYTE_UNITS = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 
 
-class Table(NamedTuple):
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
+def render_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def padded(cell: str, heading: str, width: int) -> str:
+        return styled(cell, _COLOURS.get(cell) if heading == "STATE" else None) + " " * (width - len(cell))
 
-    def render(self) -> str:
-        lines = [[printable(cell) for cell in row] for row in (self.headings, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join(self._line(line, widths) for line in lines)
-
-    def _line(self, cells: list[str], widths: list[int]) -> str:
-        padded = []
-        for heading, cell, width in zip(self.headings, cells, widths, strict=True):
-            colour = _COLOURS.get(cell) if heading == "STATE" else None
-            padded.append(styled(cell, colour) + " " * (width - len(cell)))
-        return _GAP.join(padded).rstrip()
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(_GAP.join(map(padded, line, headings, widths)).rstrip() for line in lines)
 
 
 def resource_names(maps: Iterable[Mapping[str, int]], *, wide: bool) -> list[str]:

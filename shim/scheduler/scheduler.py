@@ -2,16 +2,21 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import grpc
 import structlog
 
+from shim.admin.exposure import Exposure
 from shim.admin.queries import Queries
 from shim.audit.auditor import Auditor
-from shim.cache.cache import KINDS
+from shim.cache import inputs
+from shim.cache.cache import KINDS, Cache
 from shim.config.configmaps import Settings
 from shim.dispatch.config_maps import config_informers
 from shim.dispatch.dispatcher import Dispatcher
@@ -24,14 +29,14 @@ from shim.kube.informer import Informer, start_all
 from shim.model.meta import KubeObject
 from shim.scheduler.configuration import Configuration
 from shim.scheduler.last_good import LastGood
-from shim.scheduler.options import RunOptions
-from shim.scheduler.owners import look_for_owners
 from shim.usage.accountant import Accountant
 from shim.util import logs
+from shim.util.addresses import Address
+from shim.util.tls import TlsFiles
 from si_proto.extensions_pb2 import Options
 
 if TYPE_CHECKING:
-    from shim.autoscale.planner.live import LivePlanner
+    from shim.autoscale.planner.live import LivePlanner, Scaling
 
 log = structlog.get_logger()
 
@@ -41,13 +46,36 @@ NEW_API_SECONDS = 3.0
 OWNER_CHECK_SECONDS = 2.0
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """What `ykshim run` was asked to do."""
+
+    kubeconfig: str | None
+    scheduler_name: str
+    namespace: str
+    queues: Path | None
+    core_options: Options
+    core: Address | None
+    core_tls: TlsFiles | None
+    listen: Address
+    exposure: Exposure
+    log_level: str | None  # where none is given, the ConfigMap's `log.level` counts
+    device_binding_timeout: float
+    leader_elect: bool
+    lease_duration: int
+    scaling: "Scaling | None"
+    journal: Path | None
+    journal_size: int  # in bytes
+    audit_interval: float
+    usage_days: int
+
+
 class Scheduler:
     def __init__(
         self,
         options: RunOptions,
         client: KubeClient,
         channel: grpc.aio.Channel,
-        core: Options,
         election: Election | None,
         journal: Journal | None,
     ) -> None:
@@ -57,7 +85,7 @@ class Scheduler:
         self.journal = journal.writer if journal else None
         clock = journal.clock if journal else time.monotonic
         self.dispatcher = Dispatcher(
-            client, channel, options.scheduler_name, core, options.device_binding_timeout, clock
+            client, channel, options.scheduler_name, options.core_options, options.device_binding_timeout, clock
         )
         if journal:
             journal.listen_to_cache(self.dispatcher.cache, options.scheduler_name)
@@ -180,3 +208,13 @@ class Scheduler:
         assert self.planner
         self.dispatcher.cache.watched(kind, key, current)
         self.planner.watched(kind, key, current)
+
+
+async def look_for_owners(cache: Cache, catch_ups: Sequence[Callable[[], Awaitable[None]]]) -> None:
+    """A pod waits for its Job, which may make it part of a gang. Only the API server can say that there is none.
+
+    An owner is older than its pods, so once the watches have caught up, one that has not come is gone.
+    """
+    if uids := cache.tasks.gangs.overdue_pods():
+        await asyncio.gather(*(catch_up() for catch_up in catch_ups))
+        cache.apply(inputs.OwnersMissing(uids))

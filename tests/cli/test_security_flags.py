@@ -5,11 +5,15 @@ from pathlib import Path
 import pytest
 
 from shim.cli.http_port import HttpPort
-from shim.cli.run_flags import core_tls
+from shim.cli.run_flags import Security
 from shim.util.addresses import Address
 from shim.util.errors import UserError
 
 REMOTE = Address("core.invalid", 9081)
+
+
+def core_tls(core, cert, key, ca, insecure):
+    return Security(core_client_cert=cert, core_client_key=key, core_ca=ca, core_insecure=insecure).core_tls(core)
 
 
 def test_a_remote_core_needs_tls_or_the_insecure_flag():

@@ -2,73 +2,41 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-from shim.cli.flags import (
-    KubeconfigFlag,
-    LogFormat,
-    LogFormatFlag,
-    LogLevelFlag,
-    NamespaceFlag,
-    SchedulerNameFlag,
-    address_option,
-    option,
-    pem_option,
-)
-from shim.util.addresses import LOOPBACK, Address
-
-DEFAULT_LISTEN = Address(LOOPBACK, 9089)
+from shim.cli.flags import FlagGroup, Installation, Logging, address_flag, flag, pem_flag, switch, with_flag_groups
+from shim.util.addresses import Address
 
 
-def admission(
-    kubeconfig: KubeconfigFlag = None,
-    scheduler_name: SchedulerNameFlag = "yunikorn",
-    namespace: NamespaceFlag = "yunikorn",
-    route: Annotated[
-        bool, option("Set schedulerName on the pods of other schedulers too.", "YKSHIM_ADMISSION_ROUTE")
-    ] = True,
-    listen: Annotated[
-        Address, address_option("Address for admission reviews and probes (HTTPS).", "YKSHIM_ADMISSION_LISTEN")
-    ] = DEFAULT_LISTEN,
-    name: Annotated[
-        str,
-        option("Name of the Secret and of both webhook configurations.", "YKSHIM_ADMISSION_NAME", metavar="NAME"),
-    ] = "ykshim-admission",
-    tls_cert: Annotated[
-        Path | None,
-        pem_option(
-            "Certificate to use instead of a self-signed one. It is reloaded when it changes.",
-            "YKSHIM_ADMISSION_TLS_CERT",
-        ),
-    ] = None,
-    tls_key: Annotated[Path | None, pem_option("Private key of --tls-cert.", "YKSHIM_ADMISSION_TLS_KEY")] = None,
-    watch_visibility: Annotated[
-        bool,
-        option(
-            "Delete the scheduler's APIService when it stays unavailable, so that namespaces can be deleted.",
-            "YKSHIM_ADMISSION_WATCH_VISIBILITY",
-        ),
-    ] = False,
-    log_level: LogLevelFlag = None,
-    log_format: LogFormatFlag = LogFormat.CONSOLE,
-) -> None:
+class _Webhook(FlagGroup, prefix="YKSHIM_ADMISSION_"):
+    route: bool = flag(True, "Set schedulerName on the pods of other schedulers too.")
+    listen: Address = address_flag("127.0.0.1:9089", "Address for admission reviews and probes (HTTPS).")
+    name: str = flag("ykshim-admission", "Name of the Secret and of both webhook configurations.", "NAME")
+    watch_visibility: bool = switch(
+        "Delete the scheduler's APIService when it stays unavailable, so that namespaces can be deleted.",
+        "--watch-visibility",
+    )
+    tls_cert: Path | None = pem_flag("Certificate to use instead of a self-signed one. It is reloaded when it changes.")
+    tls_key: Path | None = pem_flag("Private key of --tls-cert.")
+
+
+@with_flag_groups
+def admission(installation: Installation, own: _Webhook, logging: Logging) -> None:
     """Run the admission webhook, which records pods' users, routes pods and validates the queue configuration."""
     from shim.admission import webhook
     from shim.admission.reviewer import AdmissionOptions
     from shim.scheduler.process import run_until_stopped
-    from shim.util import logs
     from shim.util.tls import tls_files
 
-    logs.configure(log_level, as_json=log_format is LogFormat.JSON)
+    logging.start()
     options = AdmissionOptions(
-        kubeconfig=kubeconfig,
-        scheduler_name=scheduler_name,
-        namespace=namespace,
-        route=route,
-        listen=listen,
-        name=name,
-        tls=tls_files(tls_cert, tls_key, None, mutual=False),
-        watch_visibility=watch_visibility,
-        log_level=log_level,
+        kubeconfig=installation.kubeconfig,
+        scheduler_name=installation.scheduler_name,
+        namespace=installation.namespace,
+        route=own.route,
+        listen=own.listen,
+        name=own.name,
+        tls=tls_files(own.tls_cert, own.tls_key, None, mutual=False),
+        watch_visibility=own.watch_visibility,
+        log_level=logging.log_level,
     )
     run_until_stopped(partial(webhook.run, options))

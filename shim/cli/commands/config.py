@@ -3,13 +3,13 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shim.cli.client import Client, with_client
+from shim.cli.client import Client
 from shim.cli.command import Command
-from shim.cli.flags import duration_parser
+from shim.cli.flags import duration_flag, switch, with_flag_groups
 from shim.cli.output import OutputFlag, print_result, styled
 from shim.util.errors import UserError
 from shim.util.files import read_up_to
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from shim.config.load import Report
 
 STDIN = "-"
-_ONE_MINUTE: Any = "1m"  # as a user would spell it
 
 FileArgument = Annotated[
     Path,
@@ -55,16 +54,13 @@ def check(file: FileArgument, output: OutputFlag = "text") -> None:
 
 
 @config.command(cls=Command)
-@with_client
+@with_flag_groups
 def apply(
     client: Client,
     file: FileArgument,
-    force: Annotated[bool, typer.Option("--force", help="Apply it even if it conflicts with running work.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it and show the plan, but write nothing.")] = False,
-    timeout: Annotated[
-        float,
-        typer.Option(metavar="DURATION", parser=duration_parser(), help="How long to wait for the scheduler."),
-    ] = _ONE_MINUTE,
+    force: bool = switch("Apply it even if it conflicts with running work.", "--force"),
+    dry_run: bool = switch("Check it and show the plan, but write nothing.", "--dry-run"),
+    timeout: float = duration_flag("1m", "How long to wait for the scheduler."),
 ) -> None:
     """Check a queue configuration, show its effect, write it to the cluster, and wait until it is in force.
 

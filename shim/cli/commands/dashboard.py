@@ -2,31 +2,20 @@
 
 import threading
 from contextlib import suppress
-from typing import Annotated
 
 import typer
 
-from shim.cli.client import Client, with_client
+from shim.cli.client import Client
+from shim.cli.flags import flag, namespace_flag, with_flag_groups
 from shim.cli.signals import interruptible
 
 
-@with_client
+@with_flag_groups
 def dashboard(
     client: Client,
-    namespace: Annotated[
-        str | None,
-        typer.Option(
-            "--namespace",
-            "-n",
-            metavar="NAME",
-            help="Namespace to show if you may not see the whole cluster.",
-            show_default="the context's, or default",
-        ),
-    ] = None,
-    port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="Local port.", show_default="any free one")
-    ] = 0,
-    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    namespace: str | None = namespace_flag("Namespace to show if you may not see the whole cluster."),
+    port: int = flag(0, "Local port.", "N", min=0, max=65535, show_default="any free one"),
+    browser: bool = flag(True, "Open the page in a browser."),
 ) -> None:
     """Open the dashboard, and serve it on this machine until interrupted."""
     import webbrowser

@@ -1,27 +1,18 @@
 """`ykshim demo`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from shim.cli.flags import flag, switch
 from shim.cli.signals import interruptible
 
 
-class Story(StrEnum):
-    TOUR = "tour"
-    AUTOSCALE = "autoscale"
-
-
 def demo(
-    story: Annotated[Story, typer.Argument(help="Which demo to run.")] = Story.TOUR,
-    keep: Annotated[
-        bool, typer.Option("--keep", help="Keep the cluster and the dashboard running until interrupted.")
-    ] = False,
-    journal: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Directory in which to record a journal, for `ykshim replay`.")
-    ] = None,
+    story: Annotated[Literal["tour", "autoscale"], typer.Argument(help="Which demo to run.")] = "tour",
+    keep: bool = switch("Keep the cluster and the dashboard running until interrupted.", "--keep"),
+    journal: Path | None = flag(None, "Directory in which to record a journal, for `ykshim replay`.", "DIR"),
 ) -> None:
     """Run a demo on a local Kubernetes control plane.
 

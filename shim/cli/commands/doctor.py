@@ -1,14 +1,15 @@
 """`ykshim doctor`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from shim.cli import group_flags, run_flags
-from shim.cli.flags import SCHEDULING, KubeconfigFlag, NamespaceFlag, SchedulerNameFlag, option
+from shim.cli.flags import Installation, flag
 from shim.cli.output import OutputFlag, print_result, styled
+from shim.cli.run_flags import Auth, NodeGroups, Ports, PreemptBy, Replicas, Scheduling, Security
 from shim.cli.tables import Item
+from shim.util.addresses import Address
 from shim.util.text import printable
 
 if TYPE_CHECKING:
@@ -18,23 +19,24 @@ _COLOURS = {"ok": "green", "note": "blue", "warning": "yellow", "error": "red"}
 
 
 def doctor(
-    kubeconfig: KubeconfigFlag = None,
-    namespace: NamespaceFlag = "yunikorn",
-    scheduler_name: SchedulerNameFlag = "yunikorn",
-    service_account: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Check this service account's permissions instead of your own.")
-    ] = None,
-    preempt_by: Annotated[
-        run_flags.PreemptBy | None,
-        option("How the scheduler preempts pods.", "YKSHIM_PREEMPT_BY", SCHEDULING, show_default="either"),
-    ] = None,
-    gang_placeholder_pods: run_flags.GangPlaceholderPodsFlag = False,
-    leader_elect: run_flags.LeaderElectFlag = False,
-    auth: run_flags.AuthFlag = run_flags.Auth.NONE,
-    visibility_listen: run_flags.VisibilityListenFlag = None,
-    visibility_service: run_flags.VisibilityServiceFlag = None,
-    nodes: group_flags.NodesFlag = None,
-    control_kubeconfig: group_flags.ControlKubeconfigFlag = None,
+    kubeconfig: str | None = Installation.kubeconfig,
+    namespace: str = Installation.namespace,
+    scheduler_name: str = Installation.scheduler_name,
+    service_account: str | None = flag(None, "Check this service account's permissions instead of your own.", "NAME"),
+    preempt_by: PreemptBy | None = flag(
+        None,
+        "How the scheduler preempts pods.",
+        envvar="YKSHIM_PREEMPT_BY",
+        rich_help_panel="Scheduling",
+        show_default="either",
+    ),
+    gang_placeholder_pods: bool = Scheduling.gang_placeholder_pods,
+    leader_elect: bool = Replicas.leader_elect,
+    auth: Auth = Security.auth,
+    visibility_listen: Address | None = Ports.visibility_listen,
+    visibility_service: str | None = Ports.visibility_service,
+    nodes: list[str] | None = NodeGroups.nodes,
+    control_kubeconfig: str | None = NodeGroups.control_kubeconfig,
     output: OutputFlag = "text",
 ) -> None:
     """Check a cluster's version, APIs, permissions and configuration.
@@ -54,7 +56,7 @@ def doctor(
         f"--preempt-by {preempt_by}": preempt_by,
         "--gang-placeholder-pods": gang_placeholder_pods,
         "--leader-elect": leader_elect,
-        "--auth kubernetes": auth is run_flags.Auth.KUBERNETES,
+        "--auth kubernetes": auth == "kubernetes",
         "--visibility-listen": visibility_listen,
         "--visibility-service": visibility_service,
         "--nodes": groups,

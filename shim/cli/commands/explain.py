@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
-from shim.cli.client import Client, with_client
+from shim.cli.client import Client
+from shim.cli.flags import namespace_flag, with_flag_groups
 from shim.cli.output import OutputFlag, print_result
 from shim.cli.reports.explanation import render
-from shim.cli.subjects import EXPLAINED, SubjectNamespaceFlag, namespace_in, parse_subject
+from shim.cli.subjects import EXPLAINED, namespace_in, parse_subject
 
 
-@with_client
+@with_flag_groups
 def explain(
     client: Client,
     subject: Annotated[
@@ -21,7 +22,7 @@ def explain(
             "device/NODE/NAME.",
         ),
     ],
-    namespace: SubjectNamespaceFlag = None,
+    namespace: str | None = namespace_flag("Namespace of the object."),
     output: OutputFlag = "text",
 ) -> None:
     """Explain why a pod or job waits and what would let it run, or describe a node, claim, device or queue."""

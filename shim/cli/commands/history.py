@@ -6,22 +6,23 @@ from typing import Annotated
 
 import typer
 
-from shim.cli.client import Client, with_client
+from shim.cli.client import Client
+from shim.cli.flags import namespace_flag, switch, with_flag_groups
 from shim.cli.output import Output, OutputFlag, as_yaml, changes, print_result
 from shim.cli.reports.page import history as render_history
-from shim.cli.subjects import WITH_HISTORY, SubjectNamespaceFlag, namespace_in, parse_subject
+from shim.cli.subjects import WITH_HISTORY, namespace_in, parse_subject
 from shim.cli.tables import Item
 from shim.util.errors import UserError
 
 FOLLOW_SECONDS = 0.5
 
 
-@with_client
+@with_flag_groups
 def history(
     client: Client,
     subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help="node/NAME, pod/NAME, app/ID or gang/NAME.")],
-    namespace: SubjectNamespaceFlag = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing state changes as they happen.")] = False,
+    namespace: str | None = namespace_flag("Namespace of the object."),
+    follow: bool = switch("Keep printing state changes as they happen.", "--follow", "-f"),
     output: OutputFlag = "text",
 ) -> None:
     """List an object's state changes, with the time and cause of each."""

@@ -8,10 +8,11 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from shim.cli.client import Client, with_client
+from shim.cli.client import Client
 from shim.cli.failures import Unavailable
-from shim.cli.output import ListingOutputFlag, Output, changes, print_result
-from shim.cli.tables import NONE, Item, Table, amount, amounts, listed, resource_label, resource_names
+from shim.cli.flags import FlagGroup, flag, namespace_flag, switch, with_flag_groups
+from shim.cli.output import Output, changes, print_result
+from shim.cli.tables import NONE, Item, amount, amounts, listed, render_table, resource_label, resource_names
 from shim.model.resources import MEMORY, PODS, VCORE
 from shim.util.text import shorten
 
@@ -25,18 +26,6 @@ _AGE_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 _QUEUE_HEADINGS = ("QUEUE", "STATE", "APPS", "PODS", "WAITING", "FAIR SHARE", "RECENT", "TURN")
 _RESOURCE_HEADINGS = ("RESOURCE", "USED", "RESERVED", "GUARANTEED", "MAX", "PENDING", "USAGE")
 
-WatchFlag = Annotated[bool, typer.Option("--watch", "-w", help="Print the list again whenever it changes.")]
-NamespaceFlag = Annotated[
-    str,
-    typer.Option(
-        "--namespace",
-        "-n",
-        metavar="NAME",
-        help="Only show what this namespace uses.",
-        show_default="all that you may see",
-    ),
-]
-UserFlag = Annotated[str, typer.Option(metavar="NAME", help="Only show what this user's pods use.")]
 PodSelectorFlag = Annotated[
     str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Label selector for pods, such as team=vision.")
 ]
@@ -46,111 +35,91 @@ NodeSelectorFlag = Annotated[
 QueueFlag = Annotated[
     str, typer.Option(metavar="QUEUE", help="Only show this queue and those below it. The end of its path is enough.")
 ]
-Tabulate = Callable[[list[Item], bool], Table]  # given the items, and whether the table is wide
+Tabulate = Callable[[list[Item], bool], str]  # given the items, and whether the table is wide
 
 
-@with_client
-def queues(
-    client: Client,
-    namespace: NamespaceFlag = "",
-    user: UserFlag = "",
-    selector: PodSelectorFlag = "",
-    output: ListingOutputFlag = "text",
-    watch: WatchFlag = False,
-) -> None:
+class Owner(FlagGroup, prefix=None):
+    namespace: str | None = namespace_flag("Only show what this namespace uses.", "all that you may see")
+    user: str = flag("", "Only show what this user's pods use.", "NAME")
+
+
+class Listing(Client, prefix=None):
+    output: Output = flag("text", "Output format; wide adds columns.", None, "--output", "-o")
+    watch: bool = switch("Print the list again whenever it changes.", "--watch", "-w")
+
+    def show(self, kind: str, tabulate: Tabulate, **filters: str) -> None:
+        def print_items(items: list[Item]) -> None:
+            if not given and kind != "queues":
+                self.warn_if_confined()
+            if self.output in ("json", "yaml") or items:
+                print_result({"items": items}, self.output, lambda _: tabulate(items, self.output == "wide"))
+                if kind == "nodes" and self.output in ("text", "wide") and (summary := _gpu_summary(items)):
+                    typer.echo(summary, err=True)
+            else:
+                typer.echo(f"No {kind} found.", err=True)
+
+        self.use_namespace(given := filters.get("namespace"))
+        fetch = partial(self.items, kind, filters)
+        if not self.watch:
+            print_items(fetch())
+            return
+        for number, items in enumerate(changes(fetch, WATCH_SECONDS, Unavailable)):
+            typer.echo(_separator(self.output, first=not number), nl=False)
+            print_items(items)
+
+
+@with_flag_groups
+def queues(listing: Listing, owner: Owner, selector: PodSelectorFlag = "") -> None:
     """Show the queue tree, with each queue's usage, guarantee and maximum."""
-    _show(client, "queues", _queue_table, output, watch, namespace=namespace, user=user, selector=selector)
+    listing.show("queues", _queue_table, **vars(owner), selector=selector)
 
 
-@with_client
-def nodes(
-    client: Client,
-    namespace: NamespaceFlag = "",
-    user: UserFlag = "",
-    selector: NodeSelectorFlag = "",
-    output: ListingOutputFlag = "text",
-    watch: WatchFlag = False,
-) -> None:
+@with_flag_groups
+def nodes(listing: Listing, owner: Owner, selector: NodeSelectorFlag = "") -> None:
     """List the nodes, with their state and resource usage."""
-    _show(client, "nodes", _node_table, output, watch, namespace=namespace, user=user, selector=selector)
+    listing.show("nodes", _node_table, **vars(owner), selector=selector)
 
 
-@with_client
+@with_flag_groups
 def apps(
-    client: Client,
-    namespace: NamespaceFlag = "",
-    user: UserFlag = "",
+    listing: Listing,
+    owner: Owner,
     selector: PodSelectorFlag = "",
     queue: QueueFlag = "",
-    ended: Annotated[
-        bool, typer.Option("--ended", help="Also show completed, failed and rejected applications.")
-    ] = False,
-    output: ListingOutputFlag = "text",
-    watch: WatchFlag = False,
+    ended: bool = switch("Also show completed, failed and rejected applications.", "--ended"),
 ) -> None:
     """List the applications. With -o wide, also show why their pods are waiting."""
-    filters = {"namespace": namespace, "user": user, "selector": selector, "queue": queue}
-    _show(client, "apps", _app_table, output, watch, **filters, ended="true" if ended else "")
+    listing.show("apps", _app_table, **vars(owner), selector=selector, queue=queue, ended="true" * ended)
 
 
-@with_client
+@with_flag_groups
 def pods(
-    client: Client,
-    namespace: NamespaceFlag = "",
-    user: UserFlag = "",
+    listing: Listing,
+    owner: Owner,
     selector: PodSelectorFlag = "",
     queue: QueueFlag = "",
-    node: Annotated[
-        str, typer.Option(metavar="NAME", help="Only show pods on this node, including other schedulers' pods.")
-    ] = "",
-    waiting: Annotated[bool, typer.Option("--waiting", help="Only show pods that have no node yet.")] = False,
-    output: ListingOutputFlag = "text",
-    watch: WatchFlag = False,
+    node: str = flag("", "Only show pods on this node, including other schedulers' pods.", "NAME"),
+    waiting: bool = switch("Only show pods that have no node yet.", "--waiting"),
 ) -> None:
     """List the scheduler's pods, with their queues and why they are waiting."""
-    filters = {"namespace": namespace, "user": user, "selector": selector, "queue": queue, "node": node}
-    _show(client, "pods", _pod_table, output, watch, **filters, waiting="true" if waiting else "")
+    listing.show("pods", _pod_table, **vars(owner), selector=selector, queue=queue, node=node, waiting="true" * waiting)
 
 
-@with_client
+@with_flag_groups
 def devices(
-    client: Client,
-    namespace: NamespaceFlag = "",
-    user: UserFlag = "",
+    listing: Listing,
+    owner: Owner,
     selector: NodeSelectorFlag = "",
-    node: Annotated[str, typer.Option(metavar="NAME", help="Only show devices that this node can use.")] = "",
-    output: ListingOutputFlag = "text",
-    watch: WatchFlag = False,
+    node: str = flag("", "Only show devices that this node can use.", "NAME"),
 ) -> None:
     """List the DRA devices, with the claims and pods that use them."""
-    _show(client, "devices", _device_table, output, watch, node=node, namespace=namespace, user=user, selector=selector)
+    listing.show("devices", _device_table, **vars(owner), selector=selector, node=node)
 
 
-@with_client
-def groups(client: Client, output: ListingOutputFlag = "text", watch: WatchFlag = False) -> None:
+@with_flag_groups
+def groups(listing: Listing) -> None:
     """List the node groups, with their sizes and latest scaling decision."""
-    _show(client, "groups", _group_table, output, watch)
-
-
-def _show(client: Client, kind: str, tabulate: Tabulate, output: Output, watch: bool, **filters: str) -> None:
-    def print_items(items: list[Item]) -> None:
-        if not given and kind != "queues":
-            client.warn_if_confined()
-        if items or output in ("json", "yaml"):
-            print_result({"items": items}, output, lambda _: tabulate(items, output == "wide").render())
-            if kind == "nodes" and output not in ("json", "yaml") and (summary := _gpu_summary(items)):
-                typer.echo(summary, err=True)
-        else:
-            typer.echo(f"No {kind} found.", err=True)
-
-    client.use_namespace(given := filters.get("namespace"))
-    fetch = partial(client.items, kind, filters)
-    if not watch:
-        print_items(fetch())
-        return
-    for number, items in enumerate(changes(fetch, WATCH_SECONDS, Unavailable)):
-        typer.echo(_separator(output, first=not number), nl=False)
-        print_items(items)
+    listing.show("groups", _group_table)
 
 
 def _separator(output: Output, *, first: bool) -> str:
@@ -172,12 +141,12 @@ class _Column(NamedTuple):
         return str(item[self.cell] if isinstance(self.cell, str) else self.cell(item)) or NONE
 
 
-def _table(items: list[Item], *columns: _Column) -> Table:
+def _table(items: list[Item], *columns: _Column) -> str:
     shown = [column for column in columns if column.shown]
-    return Table([column.heading for column in shown], [[column.of(item) for column in shown] for item in items])
+    return render_table([column.heading for column in shown], [[column.of(item) for column in shown] for item in items])
 
 
-def _node_table(items: list[Item], wide: bool) -> Table:
+def _node_table(items: list[Item], wide: bool) -> str:
     def usage(name: str, node: Item) -> str:
         taken = node["used"].get(name, 0) + node["occupied"].get(name, 0)
         return f"{amount(name, taken)}/{amount(name, node['capacity'][name])}" if name in node["capacity"] else NONE
@@ -218,7 +187,7 @@ def _gpu_summary(items: list[Item]) -> str:
     )
 
 
-def _app_table(items: list[Item], wide: bool) -> Table:
+def _app_table(items: list[Item], wide: bool) -> str:
     return _table(
         items,
         *(_Column(key.upper(), key) for key in ("id", "queue", "user", "state")),
@@ -258,7 +227,7 @@ def _any(items: list[Item], key: str) -> bool:
     return any(item.get(key) for item in items)
 
 
-def _pod_table(items: list[Item], wide: bool) -> Table:
+def _pod_table(items: list[Item], wide: bool) -> str:
     return _table(
         items,
         *(_Column(key.upper(), key) for key in ("name", "queue", "state", "node")),
@@ -270,7 +239,7 @@ def _pod_table(items: list[Item], wide: bool) -> Table:
     )
 
 
-def _device_table(items: list[Item], wide: bool) -> Table:
+def _device_table(items: list[Item], wide: bool) -> str:
     def some(names: list[str]) -> str:
         hidden = 0 if wide else len(names[MAX_NAMED:])
         return listed([*names[:MAX_NAMED], f"+{hidden}"] if hidden else names)
@@ -301,7 +270,7 @@ def _shares(device: Item) -> list[str]:
     return ["+".join(each["share"].values()) for each in device["holders"] if each["share"]]
 
 
-def _group_table(items: list[Item], wide: bool) -> Table:
+def _group_table(items: list[Item], wide: bool) -> str:
     return _table(
         items,
         _Column("NAME", "id"),
@@ -313,7 +282,7 @@ def _group_table(items: list[Item], wide: bool) -> Table:
     )
 
 
-def _queue_table(items: list[Item], wide: bool) -> Table:
+def _queue_table(items: list[Item], wide: bool) -> str:
     last_children = {queue["path"].rpartition(".")[0]: queue["path"] for queue in items}
     stems: dict[str, str] = {}  # by path: the lines that pass to the left of the queue's children
     rows: list[list[str]] = []
@@ -330,7 +299,7 @@ def _queue_table(items: list[Item], wide: bool) -> Table:
         unused = headings.index("RESERVED")
         for row in (headings, *rows):
             del row[unused]
-    return Table(headings, rows)
+    return render_table(headings, rows)
 
 
 def _queue_rows(queue: Item, title: str, below: str, wide: bool) -> Iterator[list[str]]:

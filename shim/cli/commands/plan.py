@@ -1,11 +1,12 @@
 """`ykshim plan`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from shim.cli.client import Client, with_client
+from shim.cli.client import Client
+from shim.cli.flags import flag, namespace_flag, switch, with_flag_groups
 from shim.cli.output import OutputFlag, complain, print_result
 from shim.cli.reports.plan import render
 from shim.util.errors import UserError
@@ -13,28 +14,14 @@ from shim.util.errors import UserError
 EXIT_NO, EXIT_ERROR, EXIT_UNKNOWN = 1, 2, 3
 
 
-@with_client
+@with_flag_groups
 def plan(
     client: Client,
-    files: Annotated[
-        list[str] | None,
-        typer.Option("--filename", "-f", metavar="FILE", help="Manifests to try; - for stdin. May be repeated."),
-    ] = None,
-    namespace: Annotated[
-        str | None,
-        typer.Option(
-            "--namespace",
-            "-n",
-            metavar="NAME",
-            help="Namespace for objects that do not set one.",
-            show_default="the context's, or default",
-        ),
-    ] = None,
-    queues: Annotated[Path | None, typer.Option(metavar="FILE", help="A new queue configuration to try.")] = None,
-    drain: Annotated[list[str] | None, typer.Option(metavar="NODE", help="A node to drain. May be repeated.")] = None,
-    consolidate: Annotated[
-        bool, typer.Option("--consolidate", help="List the fewest moves that would let a waiting or new job start.")
-    ] = False,
+    files: list[str] | None = flag(None, "Manifests to try; - for stdin. May be repeated.", "FILE", "--filename", "-f"),
+    namespace: str | None = namespace_flag("Namespace for objects that do not set one."),
+    queues: Path | None = flag(None, "A new queue configuration to try.", "FILE"),
+    drain: list[str] | None = flag(None, "A node to drain. May be repeated.", "NODE"),
+    consolidate: bool = switch("List the fewest moves that would let a waiting or new job start.", "--consolidate"),
     output: OutputFlag = "text",
 ) -> None:
     """Dry-run new workloads, a queue configuration, a node drain or consolidation against the live cluster.

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from shim.cli.flags import flag
 from shim.cli.output import OutputFlag, print_result
 from shim.cli.reports.explanation import render as render_explanation
 from shim.cli.reports.page import history as render_history
@@ -18,20 +19,11 @@ from shim.util.text import printable
 
 def replay(
     journal: Annotated[Path, typer.Argument(metavar="DIR", help="A journal directory, or one segment file.")],
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Stop at this time, such as 2026-03-01T03:00 (UTC by default).")
-    ] = None,
-    step: Annotated[int | None, typer.Option(metavar="N", min=0, help="Stop after this many inputs.")] = None,
-    history: Annotated[
-        str | None,
-        typer.Option(metavar="KIND/NAME", help="List this object's state changes up to where the replay stops."),
-    ] = None,
-    explain: Annotated[
-        str | None, typer.Option(metavar="KIND/NAME", help="Explain this object as it was where the replay stops.")
-    ] = None,
-    namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="Namespace of the object.")
-    ] = "default",
+    until: str | None = flag(None, "Stop at this time, such as 2026-03-01T03:00 (UTC by default).", "TIME"),
+    step: int | None = flag(None, "Stop after this many inputs.", "N", min=0),
+    history: str | None = flag(None, "List this object's state changes up to where the replay stops.", "KIND/NAME"),
+    explain: str | None = flag(None, "Explain this object as it was where the replay stops.", "KIND/NAME"),
+    namespace: str = flag("default", "Namespace of the object.", "NAME", "--namespace", "-n"),
     output: OutputFlag = "text",
 ) -> None:
     """Replay a recorded journal, without a cluster.

@@ -1,10 +1,10 @@
 """`ykshim sandbox`: a local cluster to play in."""
 
 import time
-from typing import Annotated
 
 import typer
 
+from shim.cli.flags import flag
 from shim.cli.signals import interruptible
 
 _MAX_NODES = 5000
@@ -12,19 +12,12 @@ _MAX_DEVICES_IN_SLICE = 128
 
 
 def sandbox(
-    cpu_nodes: Annotated[
-        int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Number of nodes with 8 CPUs and 32Gi.")
-    ] = 3,
-    gpu_nodes: Annotated[
-        int, typer.Option(metavar="N", min=0, max=_MAX_NODES, help="Number of nodes with 32 CPUs, 256Gi and GPUs.")
-    ] = 2,
-    gpus_per_node: Annotated[
-        int, typer.Option(metavar="N", min=1, max=_MAX_DEVICES_IN_SLICE, help="GPUs on each GPU node.")
-    ] = 4,
-    feature_gates: Annotated[
-        list[str] | None,
-        typer.Option(metavar="GATE,...", help="Kubernetes feature gates, each as Name or Name=false. May be repeated."),
-    ] = None,
+    cpu_nodes: int = flag(3, "Number of nodes with 8 CPUs and 32Gi.", "N", min=0, max=_MAX_NODES),
+    gpu_nodes: int = flag(2, "Number of nodes with 32 CPUs, 256Gi and GPUs.", "N", min=0, max=_MAX_NODES),
+    gpus_per_node: int = flag(4, "GPUs on each GPU node.", "N", min=1, max=_MAX_DEVICES_IN_SLICE),
+    feature_gates: list[str] | None = flag(
+        None, "Kubernetes feature gates, each as Name or Name=false. May be repeated.", "GATE,..."
+    ),
 ) -> None:
     """Run a local Kubernetes control plane with fake nodes, until interrupted."""
     try:

@@ -1,14 +1,14 @@
 """`ykshim simulate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING
 
 import typer
 
-from shim.cli.flags import DevicePlacement, DevicePlacementFlag, SchedulerNameFlag, duration_parser
-from shim.cli.group_flags import NodeGroupsFlag, NodesFlag
+from shim.cli.flags import Installation, duration_flag, flag
 from shim.cli.output import OutputFlag, complain, print_result
-from shim.cli.tables import Table
+from shim.cli.run_flags import DevicePlacement, NodeGroups, Scheduling
+from shim.cli.tables import render_table
 from shim.util.errors import UserError
 from shim.util.text import printable
 
@@ -16,37 +16,21 @@ if TYPE_CHECKING:
     from shim.simulate.results import Run
 
 
-_JOIN_TIME: Any = "3m"  # the parser reads it
-
-
-def _duration_option(help: str) -> object:
-    return typer.Option(metavar="DURATION", help=help, parser=duration_parser())
-
-
 def simulate(
-    files: Annotated[
-        list[Path],
-        typer.Option(
-            "--filename", "-f", metavar="FILE", help="Manifests or a kubectl dump; - for stdin. May be repeated."
-        ),
-    ],
-    queues: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A queue configuration. Give two to compare them.")
-    ] = None,
-    times: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="File with each workload's arrival and run time.")
-    ] = None,
-    duration: Annotated[
-        float | None, _duration_option("Default run time of bare pods and Job pods, such as 30m.")
-    ] = None,
-    until: Annotated[float | None, _duration_option("Stop at this virtual time.")] = None,
-    scheduler_name: SchedulerNameFlag = "yunikorn",
-    device_placement: DevicePlacementFlag = DevicePlacement.PACK,
-    nodes: NodesFlag = None,
-    node_groups: NodeGroupsFlag = None,
-    join_time: Annotated[float, _duration_option("How long a new node takes to join the cluster.")] = _JOIN_TIME,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML page with charts.")] = None,
-    pods: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a CSV with a row for each pod.")] = None,
+    files: list[Path] = flag(
+        ..., "Manifests or a kubectl dump; - for stdin. May be repeated.", "FILE", "--filename", "-f"
+    ),
+    queues: list[Path] | None = flag(None, "A queue configuration. Give two to compare them.", "FILE"),
+    times: Path | None = flag(None, "File with each workload's arrival and run time.", "FILE"),
+    duration: float | None = duration_flag(None, "Default run time of bare pods and Job pods, such as 30m."),
+    until: float | None = duration_flag(None, "Stop at this virtual time."),
+    scheduler_name: str = Installation.scheduler_name,
+    device_placement: DevicePlacement = Scheduling.device_placement,
+    nodes: list[str] | None = NodeGroups.nodes,
+    node_groups: Path | None = NodeGroups.node_groups,
+    join_time: float = duration_flag("3m", "How long a new node takes to join the cluster."),
+    html: Path | None = flag(None, "Also write an HTML page with charts.", "FILE"),
+    pods: Path | None = flag(None, "Also write a CSV with a row for each pod.", "FILE"),
     output: OutputFlag = "text",
 ) -> None:
     """Run the scheduler on manifests in virtual time, with no cluster."""
@@ -69,7 +53,7 @@ def simulate(
         complain(warning)
     if not nodes and all(kind != "Node" for kind, _ in scenario.objects):
         complain("the files hold no Node and there is no --nodes, so no pod can start")
-    spread = device_placement is DevicePlacement.SPREAD
+    spread = device_placement == "spread"
     runs, rows = simulate_each(
         scenario, queues or [], Setup(scheduler_name, spread, until, nodes or [], node_groups, join_time)
     )
@@ -90,7 +74,7 @@ def _write(path: Path, text: str) -> None:
 def _text(runs: list["Run"]) -> str:
     from shim.simulate import table
 
-    lines = [Table(table.headings(runs), table.rows(runs)).render()]
+    lines = [render_table(table.headings(runs), table.rows(runs))]
     for run in runs:
         lines += ["", printable(table.summary(run))]
         lines += [f"  never started: {printable(table.unplaced(entry))}" for entry in run.unplaced]

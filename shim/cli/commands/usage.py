@@ -1,12 +1,13 @@
 """`ykshim usage`."""
 
 import time
-from typing import Annotated, Literal
+from typing import Literal
 
 import typer
 
-from shim.cli.client import Client, with_client
-from shim.cli.commands.listings import NamespaceFlag, UserFlag
+from shim.cli.client import Client
+from shim.cli.commands.listings import Owner
+from shim.cli.flags import as_bad_parameter, flag, with_flag_groups
 from shim.cli.output import complain, print_result
 from shim.cli.reports.usage import as_csv, render
 from shim.model.times import parse_moment
@@ -15,42 +16,29 @@ _MOMENT = "a duration before now, such as 7d or 12h, or a date or time in UTC, s
 
 
 def _checked(text: str) -> str:
-    try:
-        if text:
+    if text:
+        with as_bad_parameter():
             parse_moment(text, time.time())
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
     return text
 
 
-@with_client
+@with_flag_groups
 def usage(
     client: Client,
-    since: Annotated[
-        str, typer.Option(metavar="WHEN", help=f"Start of the period: {_MOMENT}.", callback=_checked)
-    ] = "7d",
-    until: Annotated[
-        str,
-        typer.Option(
-            metavar="WHEN", help="End of the period, in the same form.", show_default="now", callback=_checked
-        ),
-    ] = "",
-    by: Annotated[
-        Literal["queue", "user", "namespace", "app"], typer.Option(help="What to group the usage by.")
-    ] = "queue",
-    namespace: NamespaceFlag = "",
-    user: UserFlag = "",
-    queue: Annotated[str, typer.Option(metavar="NAME", help="Only count usage in this queue or below it.")] = "",
-    output: Annotated[
-        Literal["text", "wide", "json", "yaml", "csv"],
-        typer.Option("--output", "-o", help="Output format; wide adds resources."),
-    ] = "text",
+    owner: Owner,
+    since: str = flag("7d", f"Start of the period: {_MOMENT}.", "WHEN", callback=_checked),
+    until: str = flag("", "End of the period, in the same form.", "WHEN", show_default="now", callback=_checked),
+    by: Literal["queue", "user", "namespace", "app"] = flag("queue", "What to group the usage by."),
+    queue: str = flag("", "Only count usage in this queue or below it.", "NAME"),
+    output: Literal["text", "wide", "json", "yaml", "csv"] = flag(
+        "text", "Output format; wide adds resources.", None, "--output", "-o"
+    ),
 ) -> None:
     """Show who has used how many resource-hours, and how long their pods waited."""
-    client.use_namespace(namespace)
-    asked = {"since": since, "until": until, "by": by, "namespace": namespace, "user": user, "queue": queue}
+    client.use_namespace(owner.namespace)
+    asked = {"since": since, "until": until, "by": by, "queue": queue, **vars(owner)}
     report = client.get("usage", asked, expect="items")
-    if not namespace:
+    if not owner.namespace:
         client.warn_if_confined()
     if report["notStored"]:
         complain(f"a restart of the scheduler would lose recent usage, as {report['notStored']}")

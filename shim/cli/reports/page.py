@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from shim.cli.output import styled
-from shim.cli.tables import Item, Table
+from shim.cli.tables import Item, render_table
 from shim.util.text import printable
 
 INDENT = "  "
@@ -24,12 +24,12 @@ def page(lead: str, sections: Iterable[Section]) -> str:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    return Table(headings, rows).render().split("\n") if rows else []
+    return render_table(headings, rows).split("\n") if rows else []
 
 
 def history(steps: Sequence[Item]) -> str:
     columns = ("time", "event", "from", "to", "cause")
-    return Table([column.upper() for column in columns], [[step[key] for key in columns] for step in steps]).render()
+    return render_table([column.upper() for column in columns], [[step[key] for key in columns] for step in steps])
 
 
 def some(names: Sequence[str], total: int = 0) -> str:

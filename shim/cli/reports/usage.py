@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shim.cli.tables import NONE, Item, Table, is_bytes, resource_label, resource_names
+from shim.cli.tables import NONE, Item, is_bytes, render_table, resource_label, resource_names
 from shim.model.durations import spell_time
 from shim.model.resources import VCORE, kubernetes_name
 from shim.util.text import csv_text, decimal
@@ -15,8 +15,8 @@ def render(report: Item, *, wide: bool) -> str:
     names = _resources(items, wide=wide)
     rows = [row for item in items for row in _rows(item, names, by)]
     headings = [*(["NAMESPACE"] if by == "app" else []), by.upper(), "PODS", "MEAN WAIT", "LONGEST WAIT"]
-    table = Table([*headings, "PREEMPTIONS", "RESOURCE", *(f"{state.upper()} HOURS" for state in _STATES)], rows)
-    return f"From {report['since']} to {report['until']}\n\n{table.render()}"
+    table = render_table([*headings, "PREEMPTIONS", "RESOURCE", *(f"{state.upper()} HOURS" for state in _STATES)], rows)
+    return f"From {report['since']} to {report['until']}\n\n{table}"
 
 
 def as_csv(report: Item) -> str:

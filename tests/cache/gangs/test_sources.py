@@ -9,7 +9,7 @@ from shim.dispatch.claims import patches
 from shim.kube import kinds
 from shim.model.devices import ClaimStatus, Consumer, DeviceGrant, ResourceClaim
 from shim.sandbox.manifests import node, pod
-from shim.scheduler.owners import look_for_owners
+from shim.scheduler.scheduler import look_for_owners
 from tests.support import pod_groups as make
 from tests.support.devices import claim, cluster, gpus
 from tests.support.gangs import Gang, finish, group, placed, reserved
