@@ -26,7 +26,9 @@ class Target:
         if state["file"]:
             raise UserError(f"the scheduler reads its queues from the file {state['file']}, so edit that instead")
         if not state["hotRefresh"]:
-            raise UserError("the scheduler would not take it, as service.enableConfigHotRefresh is off")
+            raise UserError(
+                "the scheduler would not load a new configuration, as service.enableConfigHotRefresh is off"
+            )
         self.is_scheduling = bool(state["checksum"])
         self._namespace, self._cluster = state["namespace"], client.cluster
         if client.transport is not client.cluster:
@@ -63,7 +65,7 @@ class Target:
         while not self.has(checksum):
             if time.monotonic() > deadline:
                 cause = f": {self._state['problem']}" if self._state["problem"] else ""
-                raise UserError(f"it is written, but the scheduler has not taken it after {seconds:g} s{cause}")
+                raise UserError(f"the ConfigMap is written, but is not loaded after {seconds:g} s{cause}")
             time.sleep(POLL_SECONDS)
             with suppress(Unavailable):
                 self._state = self._client.get("configuration", expect="checksum")

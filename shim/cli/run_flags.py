@@ -38,7 +38,7 @@ class Ports(FlagGroup):
     )
     visibility_service: str | None = flag(
         None,
-        "The Service that leads to --visibility-listen. With it, the replicas keep an APIService while they serve.",
+        "Name of the Service for --visibility-listen. If it is given, the scheduler manages its own APIService.",
         "NAME",
     )
 
@@ -64,7 +64,7 @@ class Scheduling(FlagGroup, heading="Scheduling"):
     )
     ignore_field: list[str] | None = flag(
         None,
-        "A field of a newer Kubernetes that should not keep pods waiting, without its path. May be repeated.",
+        "Name of a field from a newer Kubernetes to ignore, instead of keeping pods pending. May be repeated.",
         "NAME",
     )
     parameter_schemas: Path | None = flag(None, "File with JSON Schemas for DRA drivers' opaque parameters.", "FILE")
@@ -123,7 +123,7 @@ class NodeGroups(FlagGroup, heading="Node groups"):
     )
     deletion_format: DeletionFormat = flag(
         DeletionFormat.NAMES,
-        "Format of machine-controller-manager's deletion annotation: names needs v0.56, timestamped needs v0.61.3.",
+        "Format of machine-controller-manager's deletion annotation: names (since v0.56) or timestamped (v0.61.3).",
     )
 
     def config(self) -> "GroupsConfig":
@@ -163,7 +163,9 @@ class Security(FlagGroup, heading=SECURITY):
     tls_key: Path | None = pem_flag("Private key of --tls-cert.")
     visibility_tls_cert: Path | None = pem_flag("Certificate for --visibility-listen. It is reloaded when it changes.")
     visibility_tls_key: Path | None = pem_flag("Private key of --visibility-tls-cert.")
-    auth: Auth = flag("none", "With kubernetes, HTTP requests need a Kubernetes token and RBAC permissions.")
+    auth: Auth = flag(
+        "none", "How to authenticate HTTP requests. With kubernetes, they need a token and RBAC permissions."
+    )
     allow_origin: list[str] | None = flag(
         None, "A web origin that may call the HTTP port (CORS). May be repeated.", "ORIGIN"
     )

@@ -62,9 +62,9 @@ def apply(
     dry_run: bool = switch("Check it and show the plan, but write nothing.", "--dry-run"),
     timeout: float = duration_flag("1m", "How long to wait for the scheduler."),
 ) -> None:
-    """Check a queue configuration, show its effect, write it to the cluster, and wait until it is in force.
+    """Check a queue configuration, show its effect, write it to the cluster, and wait until it is loaded.
 
-    Only the queues in FILE are written, not any settings beside them.
+    Only the queues are written. Any other settings in FILE are ignored.
     """
     from shim.cli.commands.plan import encode_request
     from shim.cli.queue_configuration import Target

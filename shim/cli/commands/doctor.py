@@ -41,7 +41,7 @@ def doctor(
 ) -> None:
     """Check a cluster's version, APIs, permissions and configuration.
 
-    Give it the flags that `ykshim run` gets, and it checks the permissions that those need.
+    Some flags of `ykshim run` need more permissions. Give the same ones here to have those checked.
     The exit status is 1 if ykshim cannot work in the cluster.
     """
     import asyncio

@@ -8,7 +8,9 @@ from shim.cli.flags import flag
 
 
 def fsm(
-    machine: Annotated[Literal["node", "task", "application", "gang"], typer.Argument(help="The kind of object.")],
+    machine: Annotated[
+        Literal["node", "task", "application", "gang"], typer.Argument(help="The kind of object. A task is a pod.")
+    ],
     output: Literal["mermaid", "dot"] = flag("mermaid", "Diagram format.", None, "--output", "-o"),
 ) -> None:
     """Print the state diagram of a kind of object."""

@@ -33,7 +33,8 @@ NodeSelectorFlag = Annotated[
     str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Label selector for nodes, such as rack=1.")
 ]
 QueueFlag = Annotated[
-    str, typer.Option(metavar="QUEUE", help="Only show this queue and those below it. The end of its path is enough.")
+    str,
+    typer.Option(metavar="QUEUE", help="Only show this queue and its descendants, such as root.research or research."),
 ]
 Tabulate = Callable[[list[Item], bool], str]  # given the items, and whether the table is wide
 

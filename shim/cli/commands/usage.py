@@ -29,7 +29,7 @@ def usage(
     since: str = flag("7d", f"Start of the period: {_MOMENT}.", "WHEN", callback=_checked),
     until: str = flag("", "End of the period, in the same form.", "WHEN", show_default="now", callback=_checked),
     by: Literal["queue", "user", "namespace", "app"] = flag("queue", "What to group the usage by."),
-    queue: str = flag("", "Only count usage in this queue or below it.", "NAME"),
+    queue: str = flag("", "Only count usage in this queue and its descendants.", "NAME"),
     output: Literal["text", "wide", "json", "yaml", "csv"] = flag(
         "text", "Output format; wide adds resources.", None, "--output", "-o"
     ),
