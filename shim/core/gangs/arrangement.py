@@ -35,6 +35,7 @@ class Kind(NamedTuple):
     demand: tuple[int, ...]  # of each resource
     most: Counts  # on each node
     ties: tuple[int, ...] = ()  # in rising order
+    spreadings: tuple[int, ...] = ()  # those that count it
 
 
 class Tie(NamedTuple):
@@ -44,12 +45,22 @@ class Tie(NamedTuple):
     domains: Codes  # of each node; 0 is none
 
 
-def arrange(kinds: Sequence[Kind], ties: Sequence[Tie], free: Counts) -> Steps[Layout | None]:
-    """`free` has a row for each node. A tie comes before those that lie within it."""
+Pack = Callable[[list[Kind], Counts], Steps[Layout | None]]
+
+
+def arrange(kinds: Sequence[Kind], ties: Sequence[Tie], free: Counts, pack: Pack | None = None) -> Steps[Layout | None]:
+    """`free` has a row for each node. A tie comes before those that lie within it.
+
+    `pack` fills the nodes once the ties have their domains, if more than amounts must be heeded.
+    """
     kinds = [kind._replace(most=_fitting(kind, free)) for kind in kinds]
-    if (layout := (yield from _Packing(kinds, free).run())) is None or not ties:
+    if (layout := (yield from _pack(kinds, free))) is None or not (ties or pack):
         return layout
-    return (yield from _Tying(kinds, ties, free).run())
+    return (yield from _Tying(kinds, ties, free, pack or _pack).run())
+
+
+def _pack(kinds: list[Kind], free: Counts) -> Steps[Layout | None]:
+    return _Packing(kinds, free).run()
 
 
 def _fitting(kind: Kind, free: Counts) -> Counts:
@@ -57,7 +68,7 @@ def _fitting(kind: Kind, free: Counts) -> Counts:
     return np.asarray(np.min([kind.most, *bounds], axis=0).clip(0))
 
 
-def _depth_first(start: T, expand: Callable[[T], Iterator[T | int]], done: Callable[[T], bool]) -> Steps[T | None]:
+def depth_first(start: T, expand: Callable[[T], Iterator[T | int]], done: Callable[[T], bool]) -> Steps[T | None]:
     """`expand` gives the states that follow, and costs in between. It needs no recursion, as it may go deep."""
     stack: list[Iterator[T | int]] = [iter([start])]
     while stack:
@@ -75,8 +86,8 @@ def _depth_first(start: T, expand: Callable[[T], Iterator[T | int]], done: Calla
 class _Tying:
     """A state is the domains of the first ties. Alike ties are never permuted: each takes the last one's or a later."""
 
-    def __init__(self, kinds: list[Kind], ties: Sequence[Tie], free: Counts) -> None:
-        self._kinds, self._ties, self._free = kinds, ties, free
+    def __init__(self, kinds: list[Kind], ties: Sequence[Tie], free: Counts, pack: Pack) -> None:
+        self._kinds, self._ties, self._free, self._pack = kinds, ties, free, pack
         self._tied: list[list[int]] = [[] for _ in ties]
         for number, kind in enumerate(kinds):
             for tie in kind.ties:
@@ -86,12 +97,15 @@ class _Tying:
 
     def run(self) -> Steps[Layout | None]:
         start: tuple[int, ...] = ()
-        yield from _depth_first(start, self._expand, lambda _: self._layout is not None)
+        yield from depth_first(start, self._expand, lambda _: self._layout is not None)
         return self._layout
 
     def _alike_ties(self) -> list[list[int]]:
         numbers: dict[Hashable, int] = {}
-        base = [numbers.setdefault((it.members, it.demand, it.most.tobytes()), len(numbers)) for it in self._kinds]
+        base = [
+            numbers.setdefault((it.members, it.demand, it.most.tobytes(), it.spreadings), len(numbers))
+            for it in self._kinds
+        ]
         contents = [(tie.key, *sorted(base[it] for it in own)) for tie, own in zip(self._ties, self._tied, strict=True)]
         by_shape: dict[Hashable, list[int]] = {}
         likes = []
@@ -108,7 +122,7 @@ class _Tying:
     def _expand(self, chosen: tuple[int, ...]) -> Iterator[tuple[int, ...] | int]:
         tie = len(chosen)
         if tie == len(self._ties):
-            self._layout = yield from _Packing(self._confined(range(len(self._kinds)), chosen), self._free).run()
+            self._layout = yield from self._pack(self._confined(range(len(self._kinds)), chosen), self._free)
             yield from [chosen] if self._layout else []
             return
         holds = self._holds(tie, chosen)
@@ -125,7 +139,7 @@ class _Tying:
             left, further = left - holds[domain], (*chosen, domain)
             beside = (other for other, at in enumerate(further) if at == domain and self._ties[other].key == key)
             kinds = self._confined(dict.fromkeys(kind for other in beside for kind in self._tied[other]), further)
-            if holds[domain] and (yield from _Packing(kinds, self._free).run()):
+            if holds[domain] and (yield from _pack(kinds, self._free)):
                 yield further
 
     def _holds(self, tie: int, chosen: tuple[int, ...]) -> Counts:
@@ -200,7 +214,7 @@ class _Packing:
         self._node_kinds: list[int] = kind_of[order].tolist()
         tails = np.cumsum(carried[kind_of[order]][::-1], axis=0)[::-1]
         self._tails: NDArray[np.float64] = np.vstack([tails, np.zeros_like(tails[0])]) * _TOLERANCE
-        end = yield from _depth_first(_Filled(0, tuple(counts)), self._expand, lambda state: not any(state.left))
+        end = yield from depth_first(_Filled(0, tuple(counts)), self._expand, lambda state: not any(state.left))
         return end and self._layout(end, nodes[order].tolist())
 
     def _expand(self, state: _Filled) -> Iterator[_Filled | int]:

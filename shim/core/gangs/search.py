@@ -6,18 +6,20 @@ plugins then confirm each arrangement that it finds, and what they refuse is rul
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from shim.core.gangs.arrangement import Kind, Layout, Steps, Tie, arrange
+from shim.core.gangs.spreading import Spreading, nested, skew_bounds, spread
 from shim.core.partition import Partition
 from shim.core.plugins.candidates import Counts
 from shim.core.plugins.framework import ELSEWHERE
 from shim.core.plugins.plugin import Plugin
 from shim.core.plugins.pod_affinity import PodAffinity
 from shim.core.plugins.pod_index import term_query
-from shim.core.plugins.spread import Spread
+from shim.core.plugins.spread import Constraint, Spread
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Diagnosis
 from shim.core.state.nodes import Mask
@@ -31,7 +33,7 @@ from shim.model.selectors import HOSTNAME_LABEL
 # What one attempt may spend: about 50 ms.
 STEPS = 4000
 STEPS_PER_TRY = 10
-# Rules that amounts do not show, such as topology spread, may refuse every arrangement.
+# Rules that amounts do not show, such as constraints among devices, may refuse every arrangement.
 MAX_REFUSED = 64
 
 _NODE = ""  # the key of a tie to one node
@@ -62,25 +64,73 @@ class FitProblem:
         for number, (_, tied) in enumerate(ties):
             for kind in tied:
                 ties_of[kind].append(number)
+        self.spreadings: list[Spreading] = []
+        self.too_strict = False  # the spreadings may rule out an arrangement that the plugins would accept
+        spreadings_of: list[tuple[int, ...]] = [() for _ in self.members]
+        for spreading, counted in () if empty else (*self._spread_constraints(), *self._anti_affinities()):
+            for kind in counted:
+                spreadings_of[kind] += (len(self.spreadings),)
+            self.spreadings.append(spreading)
         needs, bounds = zip(*map(self._needs, self._samples), strict=True)
         names = list(dict.fromkeys(name for own in needs for name in own))
         self.free = np.array(list(map(self._column, names))).T
         self.kinds = [
-            Kind(len(own), tuple(need.get(name, 0) for name in names), mask * most, tuple(tied))
-            for own, need, mask, most, tied in zip(self.members, needs, self._masks, bounds, ties_of, strict=True)
+            Kind(len(own), tuple(need.get(name, 0) for name in names), mask * most, tuple(tied), counted)
+            for own, need, mask, most, tied, counted in zip(
+                self.members, needs, self._masks, bounds, ties_of, spreadings_of, strict=True
+            )
         ]
 
     @property
     def fingerprint(self) -> Hashable:
-        return self.version, self.free.tobytes(), *(kind.most.tobytes() for kind in self.kinds)
+        arrays = (self.free, *(kind.most for kind in self.kinds), *(each.pods for each in self.spreadings))
+        return self.version, *(each.tobytes() for each in arrays)
 
     def _usable(self, ask: Ask) -> Mask:
-        """The company that it needs may not be there yet, so pod affinity is left to the ties."""
+        """The company that it needs may not be there yet, so pod affinity and spread are not filtered by."""
         framework = self._partition.framework
         if self._empty:
             return framework.could_ever(ask)
-        skipped = (PodAffinity, Spread) if ask.rules.affinity.pod_affinity.required else ()
+        skipped = (Spread, PodAffinity) if ask.rules.affinity.pod_affinity.required else Spread
         return self._filtered(ask, [plugin for plugin in ask.plugins if not isinstance(plugin, skipped)])
+
+    def _spread_constraints(self) -> Iterator[tuple[Spreading, list[int]]]:
+        """Each with the kinds that both have it and count in it. Others that count in it are placed after those."""
+        partition, plugin = self._partition, self._partition.framework.plugin(Spread)
+        owners: dict[Hashable, tuple[Constraint, Counts, list[int]]] = {}
+        for kind, ask in enumerate(self._samples):
+            for constraint, around in plugin.pods_around(ask):
+                spec = constraint.spec
+                key = spec.topology_key, spec.max_skew, spec.min_domains, constraint.pod_set, around.tobytes()
+                owners.setdefault(key, (constraint, around, []))[2].append(kind)
+                self._masks[kind] = self._masks[kind] & (around >= 0)
+        includes = partition.context.pod_index.includes
+        for (spec, pod_set), around, kinds in owners.values():
+            domains = self._domains(spec.topology_key).copy()
+            selected = [kind for kind, ask in enumerate(self._samples) if includes(pod_set, ask)]
+            if not selected:  # so no member changes what it allows
+                fewest = 0 if len(set(domains[around >= 0])) < max(spec.min_domains, 1) else around[around >= 0].min()
+                for kind in kinds:
+                    self._masks[kind] &= around - fewest <= spec.max_skew
+            counted = [kind for kind in selected if kind in kinds]
+            self.too_strict |= counted != selected
+            pods = np.full(domains.max() + 1, -1)
+            np.maximum.at(pods, domains, around)
+            if members := sum(len(self.members[kind]) for kind in counted):
+                choices = list(skew_bounds(pods, members, spec.max_skew, spec.min_domains))
+                yield Spreading(spec.topology_key, domains, pods, choices), counted
+
+    def _anti_affinities(self) -> Iterator[tuple[Spreading, list[int]]]:
+        """Among members, over domains that are wider than a node. Each may get one, and a node in none any number."""
+        owners: dict[tuple[str, Hashable], list[int]] = {}
+        for kind, ask in enumerate(self._samples):
+            for term in ask.rules.affinity.pod_anti_affinity.required:
+                if term.topology_key != HOSTNAME_LABEL and _selects(term, ask, ask):
+                    owners.setdefault((term.topology_key, term_query([term], ask)), []).append(kind)
+        for (key, _), kinds in owners.items():
+            domains = self._domains(key).copy()
+            none = np.zeros(domains.max() + 1, np.int64)
+            yield Spreading(key, domains, none, [(none, np.r_[MAX_GANG_SIZE, none[1:] + 1])]), kinds
 
     def _filtered(self, ask: Ask, plugins: list[Plugin]) -> Mask:
         candidates = self._partition.framework.filter(ask, {}, plugins=plugins)
@@ -185,7 +235,7 @@ def _run(steps: Steps[object], budget: int) -> tuple[object, int]:
 class GangSearch:
     def __init__(self, partition: Partition, members: list[Ask], earlier: "GangSearch | None") -> None:
         self._partition, self._members, self._problem = partition, members, FitProblem(partition, members)
-        self._steps = self._arrangements()
+        self._steps = self._search()
         self._turns = 0
         # While the nodes keep changing, each search gets twice the turns of the last, so a long one ends too.
         self._promised: int = 2 * earlier._promised if earlier else 1
@@ -209,14 +259,18 @@ class GangSearch:
         self._turns, self.finished, self.tries = self._turns + 1, outcome is not ..., spent // STEPS_PER_TRY
         return outcome is True
 
-    def _arrangements(self) -> Steps[bool]:
+    def _search(self) -> Steps[bool]:
+        placed = yield from self._arrangements(self._problem.spreadings)
+        return placed or (self._problem.too_strict and (yield from self._arrangements([])))
+
+    def _arrangements(self, spreadings: list[Spreading]) -> Steps[bool]:
         """Where the plugins refuse what a node was given, any arrangement has less of one of those kinds there."""
-        problem = self._problem
+        problem, pack = self._problem, partial(spread, spreadings) if spreadings else None
         untried = [problem.kinds]
         for _ in range(MAX_REFUSED):
             kinds = untried.pop()
-            if layout := (yield from arrange(kinds, problem.ties, problem.free)):
-                if (refused := self._place(layout)) is None:
+            if layout := (yield from arrange(kinds, problem.ties, problem.free, pack)):
+                if (refused := self._place(layout, spreadings)) is None:
                     return True
                 yield STEPS_PER_TRY * len(self._members)
                 for kind, node, count in refused:
@@ -227,7 +281,7 @@ class GangSearch:
                 break
         return False
 
-    def _place(self, layout: Layout) -> Layout | None:
+    def _place(self, layout: Layout, spreadings: list[Spreading]) -> Layout | None:
         """Places all members, or gives what one node had when it refused the next. That is empty if none could do."""
         partition, problem = self._partition, self._problem
         app, transaction = self._members[0].app, partition.transaction
@@ -236,6 +290,10 @@ class GangSearch:
             return []
         members = list(map(iter, problem.members))
         places = [(next(members[kind]), kind, node) for kind, node, count in layout for _ in range(count)]
+        for number in reversed(nested(spreadings)):
+            counted = [place for place in places if number in problem.kinds[place[1]].spreadings]
+            others = [place for place in places if number not in problem.kinds[place[1]].spreadings]
+            places = _emptiest_first(spreadings[number], counted) + others
         places.sort(key=lambda place: bool(place[0].rules.affinity.pod_affinity.required))
         given: Counter[tuple[int, int]] = Counter()
         refused: Layout = []
@@ -258,3 +316,12 @@ class GangSearch:
                 transaction.allocate(ask, *found)
             checkpoint.commit()
         return None
+
+
+def _emptiest_first(spreading: Spreading, places: list[tuple[Ask, int, int]]) -> list[tuple[Ask, int, int]]:
+    """The plugin checks the skew after every pod, so each member must go to a domain that has the fewest by then."""
+    pods, turns = spreading.pods.copy(), {}
+    for ask, _, node in places:
+        turns[ask] = pods[spreading.domains[node]]
+        pods[spreading.domains[node]] += 1
+    return sorted(places, key=lambda place: turns[place[0]])

@@ -1,12 +1,12 @@
 """Topology spread constraints: `DoNotSchedule` bounds the skew, and `ScheduleAnyway` prefers emptier domains."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from shim.core.plugins.candidates import BEST, SPREAD_WEIGHT, Candidates, Scores, Tier
+from shim.core.plugins.candidates import BEST, SPREAD_WEIGHT, Candidates, Counts, Scores, Tier
 from shim.core.plugins.node_affinity import node_filters
 from shim.core.plugins.node_index import Codes, Grouping, NodeLabels, NodeMemo
 from shim.core.plugins.plugin import Context, Plugin
@@ -90,6 +90,13 @@ class Spread(Plugin):
                 text += f" (fewer than {spec.min_domains} domains exist)"
             cause = Cause("topology-spread", text, (pod_set.hint(SetChange.COUNT), *topology.hints))
             candidates.keep(allowed[topology.domains], cause)
+
+    def pods_around(self, ask: Ask) -> Iterator[tuple[Constraint, Counts]]:
+        """For each hard constraint: the pods in each node's domain, or -1 for a node that takes no part."""
+        hard = self._constraints[ask].hard if ask in self._constraints else []
+        for constraint, (domains, _, _) in zip(hard, self._topologies_of(ask.rules, hard), strict=True):
+            totals = self._pod_index.members(constraint.pod_set).totals(domains).astype(np.int64)
+            yield constraint, np.where(domains > 0, totals[domains], -1)
 
     def score(self, ask: Ask, candidates: Candidates) -> None:
         if not (soft := self._constraints[ask].soft):

@@ -1,6 +1,7 @@
 """Gangs that fit, though not with each member on its own best node."""
 
 import itertools
+import random
 from collections import Counter
 
 import pytest
@@ -110,3 +111,71 @@ def test_members_that_need_each_other_start_in_a_zone_that_holds_them_all():
     rig.apply(*(node(f"a{index}", cpu=1, labels={"zone": "a"}) for index in range(79)))
     rig.apply(node("b", cpu=80, labels={"zone": "b"}), *gang.pods(80, affinity=together))
     assert placed(rig, "g-") == {"b": 80}
+
+
+def spread_over(*keys, skew=1):
+    selector = {"matchLabels": {"applicationId": "g"}}
+    constraint = {"maxSkew": skew, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}
+    return {"topologySpreadConstraints": [constraint | {"topologyKey": key} for key in keys]}
+
+
+def apart_over(key):
+    term = {"labelSelector": {"matchLabels": {"applicationId": "g"}}, "topologyKey": key}
+    return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def zones_of(nodes, sizes, rules, residents=()):
+    """`nodes` are a zone and cores each, and `residents` the numbers of those with a pod that the rules select."""
+    rig, gang = Rig(), Gang("g", group(size=len(sizes)))
+    rig.apply(*(node(f"n{index}", cpu=cpu, labels={"zone": zone}) for index, (zone, cpu) in enumerate(nodes)))
+    resident = {"cpu": 0, "labels": {"applicationId": "g"}, "scheduler": "default-scheduler"}
+    rig.apply(*(pod(f"r{number}", nodeName=f"n{index}", **resident) for number, index in enumerate(residents)))
+    rig.apply(*(gang.pod(index, cpu=cpu, **rules) for index, cpu in enumerate(sizes)))
+    for _ in range(20):
+        rig.advance(10 if "not finished" in rig.reason("g-0") else 0)
+    assert "not finished" not in rig.reason("g-0")
+    return Counter(nodes[int(name[1:])][0] for name in placed(rig, "g-").elements())
+
+
+def can_spread(nodes, sizes, residents, skew):
+    zones = [zone for zone, _ in nodes]
+    for choice in itertools.product(range(len(nodes)), repeat=len(sizes)):
+        used = Counter(index for index, size in zip(choice, sizes, strict=True) for _ in range(size))
+        pods = Counter(zones[index] for index in (*choice, *residents))
+        fewest = min(pods[zone] for zone in zones)
+        if all(used[index] <= nodes[index][1] and pods[zones[index]] - fewest <= skew for index in choice):
+            return True
+    return False
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gang_with_a_topology_spread_is_admitted_exactly_if_it_has_an_arrangement(seed):
+    dice, outcomes = random.Random(seed), set()
+    for _ in range(25):
+        nodes = [(dice.choice("abc"), dice.randint(2, 8)) for _ in range(4)]
+        sizes, skew = [dice.randint(1, 4) for _ in range(dice.randint(3, 5))], dice.choice([1, 1, 2])
+        residents = dice.choices(range(4), k=dice.randint(0, 3))
+        outcomes.add(fits := can_spread(nodes, sizes, residents, skew))
+        assert zones_of(nodes, sizes, spread_over("zone", skew=skew), residents).total() == fits * len(sizes)
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("keys", [["zone"], ["kubernetes.io/hostname"], ["kubernetes.io/hostname", "zone"]])
+def test_a_large_gang_that_fills_its_nodes_exactly_is_spread_over_them(keys):
+    dice = random.Random(0)
+    pairs = [dice.choices([2, 3, 5], k=2) for _ in range(30)]
+    nodes = [("abc"[index % 3], sum(pair)) for index, pair in enumerate(pairs)]
+    sizes = [size for pair in pairs for size in pair]
+    assert zones_of(nodes, sizes, spread_over(*keys)) == {"a": 20, "b": 20, "c": 20}
+
+
+def test_members_that_keep_to_zones_of_their_own_leave_each_the_zone_that_it_needs():
+    rig, gang, apart = Rig(), Gang("g", group(size=2)), apart_over("zone")
+    rig.apply(*(node(zone, labels={"zone": zone}) for zone in "ab"), node("fast", labels={"zone": "a", "fast": "yes"}))
+    rig.apply(gang.pod(0, cpu=3, **apart), gang.pod(1, cpu=2, nodeSelector={"fast": "yes"}, **apart))
+    assert (rig.node_of("g-0"), rig.node_of("g-1")) == ("b", "fast")
+
+
+def test_a_gang_that_cannot_be_spread_ends_its_search():
+    nodes = [("a", 9)] * 20 + [("b", 3)] * 20 + [("c", 2)] * 18
+    assert not zones_of(nodes, [3] * 30 + [2] * 30, spread_over("zone"))
