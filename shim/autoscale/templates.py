@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shim.autoscale.objects import CloudNode, CloudNodeSpec, CloudNodeStatus, DaemonSet
 from shim.cache.pod_size import pod_size
 from shim.kube.objects import Condition, PodSpec, Quantities
-from shim.manifests.defaults import Surroundings
+from shim.manifests.defaults import Defaults
 from shim.model.devices import PoolSpec, ResourceSlice, SliceSpec
 from shim.model.meta import Metadata
 from shim.model.quantity import nanos, spell
@@ -79,7 +79,7 @@ def daemon_requests(daemon_sets: Iterable[DaemonSet], labels: Labels, taints: It
     for daemon_set in daemon_sets:
         template = daemon_set.spec.template
         # Only a pod gets its limits as default requests. With a priority, its classes are not looked up.
-        pod = Surroundings().admit_pod(replace(template, spec=replace(template.spec, priority=0)))
+        pod = Defaults().admit_pod(replace(template, spec=replace(template.spec, priority=0)))
         if _can_run(pod.spec, labels, barring):
             add_into(total, pod_size(pod))
     return {kubernetes_name(name): spell_amount(name, amount) for name, amount in total.items()}

@@ -34,7 +34,7 @@ class Inadmissible(Exception):
 
 
 @dataclass
-class Surroundings:
+class Defaults:
     """The objects, by key, that shape a new pod. Fill it from a cluster, from manifests or from both."""
 
     priority_classes: dict[str, PriorityClass] = field(default_factory=dict)

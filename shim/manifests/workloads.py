@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from shim.kube import workloads as groups
 from shim.kube.fields import with_unknown_field
 from shim.kube.objects import ClaimReference, Pod, PriorityClass
-from shim.manifests.defaults import Inadmissible, Surroundings
+from shim.manifests.defaults import Defaults, Inadmissible
 from shim.manifests.reading import Body, Manifest
 from shim.manifests.specs import (
     Controller,
@@ -62,16 +62,16 @@ class Workload:
     volume_templates: tuple[GivenVolumeClaim, ...] = ()
     active_deadline_seconds: int = 0  # of a Job as a whole; 0 is none
 
-    def replica(self, index: int, surroundings: Surroundings) -> Replica:
+    def replica(self, index: int, defaults: Defaults) -> Replica:
         """Names and UIDs follow from the workload's own. Raises UserError."""
         given = self.template if self.manifest.kind == "Pod" else self._from_template(self.first_ordinal + index)
         given = replace(given, metadata=with_uid("Pod", given.metadata))
         try:
-            pod = surroundings.admit_pod(given)
+            pod = defaults.admit_pod(given)
         except (Inadmissible, QuantityError) as error:
             raise self.manifest.error(str(error)) from None
-        volume_claims = [surroundings.admit_volume_claim(claim) for claim in self._volume_claims(given)]
-        claims = dict(_claims_from_templates(pod, surroundings))
+        volume_claims = [defaults.admit_volume_claim(claim) for claim in self._volume_claims(given)]
+        claims = dict(_claims_from_templates(pod, defaults))
         made = tuple(ClaimReference(name, claim.metadata.name) for name, claim in claims.items())
         status = replace(pod.status, resource_claim_statuses=pod.status.resource_claim_statuses + made)
         return Replica(replace(pod, status=status), list(claims.values()), volume_claims)
@@ -194,11 +194,11 @@ def _checked(manifest: Manifest, pod: GivenPod, body: Body, path: str) -> GivenP
     return with_unknown_field(pod, msgspec.json.encode(body), Pod)
 
 
-def _claims_from_templates(pod: Pod, surroundings: Surroundings) -> Iterator[tuple[str, ResourceClaim]]:
+def _claims_from_templates(pod: Pod, defaults: Defaults) -> Iterator[tuple[str, ResourceClaim]]:
     """A pod whose template is missing is left to wait for it."""
     made = {status.name for status in pod.status.resource_claim_statuses}
     for entry in pod.spec.resource_claims:
-        template = surroundings.claim_templates.get(f"{pod.metadata.namespace}/{entry.resource_claim_template_name}")
+        template = defaults.claim_templates.get(f"{pod.metadata.namespace}/{entry.resource_claim_template_name}")
         if template and entry.name not in made:
             metadata = _owned_by(pod, "ResourceClaim", f"{entry.name}-{pod.metadata.uid[:5]}")
             yield entry.name, ResourceClaim(metadata, template.spec.spec)

@@ -15,7 +15,7 @@ from shim.cache.cache import KINDS
 from shim.config.configmaps import CONFIGS_NAME, DEFAULTS_NAME, Settings, merge
 from shim.kube.objects import Condition, ConfigMap
 from shim.manifests import operators, reading, workloads
-from shim.manifests.defaults import Surroundings
+from shim.manifests.defaults import Defaults
 from shim.manifests.reading import Manifest
 from shim.manifests.specs import BudgetLimits, GivenBudget, GivenVolumeClaim
 from shim.manifests.workloads import Workload, with_uid
@@ -54,7 +54,7 @@ class Scenario:
     manifests: list[Manifest]
     objects: list[tuple[str, KubeObject]]
     workloads: list[Timed]
-    surroundings: Surroundings
+    defaults: Defaults
     settings: Settings  # from the scheduler's ConfigMaps, where the manifests have them
     warnings: list[str]
 
@@ -68,14 +68,14 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
     manifests = list({(manifest.kind, manifest.key): manifest for manifest in given}.values())
     times = _read_times(times_file) if times_file else {}
     warnings: list[str] = []
-    surroundings = Surroundings()
+    defaults = Defaults()
     found: list[Workload] = []
     sound: list[Manifest] = []
     for each in manifests:
-        _tolerating(warnings, partial(_read_with_parts, each, manifests, surroundings, found, sound))
-    objects = [(each.kind, _stored(each, surroundings)) for each in sound if each.kind in KINDS and each.kind != "Pod"]
+        _tolerating(warnings, partial(_read_with_parts, each, manifests, defaults, found, sound))
+    objects = [(each.kind, _stored(each, defaults)) for each in sound if each.kind in KINDS and each.kind != "Pod"]
     timed = [_timed(workload, times, default_duration) for workload in workloads.without_owners(found)]
-    timed = [each for each in timed if _tolerating(warnings, partial(each.workload.replica, 0, surroundings))]
+    timed = [each for each in timed if _tolerating(warnings, partial(each.workload.replica, 0, defaults))]
     if (pods := sum(each.workload.completions for each in timed)) > MAX_PODS:
         raise UserError(f"the workloads have {pods:,} pods, and the limit is {MAX_PODS:,}")
     if not timed:
@@ -87,9 +87,7 @@ def load_scenario(files: Sequence[Path], times_file: Path | None, default_durati
     warnings += [f"{times_file}: {pattern} matches no workload" for pattern in unused]
     warnings += _slices_without_a_node(objects) + _unread_kinds(sound)
     maps = {each.name: each.decode(ConfigMap) for each in sound if _is_configuration(each)}
-    return Scenario(
-        sound, objects, timed, surroundings, merge(maps.get(DEFAULTS_NAME), maps.get(CONFIGS_NAME)), warnings
-    )
+    return Scenario(sound, objects, timed, defaults, merge(maps.get(DEFAULTS_NAME), maps.get(CONFIGS_NAME)), warnings)
 
 
 def _unread_kinds(manifests: list[Manifest]) -> list[str]:
@@ -118,19 +116,19 @@ def _tolerating(warnings: list[str], check: Callable[[], object]) -> bool:
 
 
 def _read_with_parts(
-    manifest: Manifest, others: list[Manifest], surroundings: Surroundings, found: list[Workload], sound: list[Manifest]
+    manifest: Manifest, others: list[Manifest], defaults: Defaults, found: list[Workload], sound: list[Manifest]
 ) -> None:
     """Adds all of it to `found` and `sound`, or nothing."""
     whole = [manifest, *operators.parts(manifest, others)]
     own: list[Workload] = []
     for each in whole:
-        _read(each, surroundings, own)
+        _read(each, defaults, own)
     found += own
     sound += whole
 
 
-def _read(manifest: Manifest, surroundings: Surroundings, found: list[Workload]) -> None:
-    surroundings.learn([manifest])
+def _read(manifest: Manifest, defaults: Defaults, found: list[Workload]) -> None:
+    defaults.learn([manifest])
     if _is_configuration(manifest):
         manifest.decode(ConfigMap)
     elif manifest.kind in KINDS and manifest.kind != "Pod":
@@ -145,10 +143,10 @@ def _is_configuration(manifest: Manifest) -> bool:
     return manifest.kind == "ConfigMap" and manifest.name in (DEFAULTS_NAME, CONFIGS_NAME)
 
 
-def _stored(manifest: Manifest, surroundings: Surroundings) -> KubeObject:
+def _stored(manifest: Manifest, defaults: Defaults) -> KubeObject:
     stored: KubeObject
     if manifest.kind == "PersistentVolumeClaim":
-        stored = surroundings.admit_volume_claim(manifest.decode(GivenVolumeClaim))
+        stored = defaults.admit_volume_claim(manifest.decode(GivenVolumeClaim))
     elif manifest.kind == "Node":
         stored = _as_a_kubelet_would(manifest.decode(CloudNode))
     else:

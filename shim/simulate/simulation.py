@@ -172,7 +172,7 @@ class Simulation:
             self._end(self.cluster.cache.tasks.by_uid[uid], "deadline")
 
     def _create(self, owner: _Owner) -> None:
-        pod, claims, volume_claims = owner.timed.workload.replica(owner.made, self._scenario.surroundings)
+        pod, claims, volume_claims = owner.timed.workload.replica(owner.made, self._scenario.defaults)
         owner.made += 1
         if pod.status.phase in FINISHED_PHASES or pod.metadata.key in self.cluster.cache.tasks.by_key:
             return

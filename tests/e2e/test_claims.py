@@ -13,9 +13,9 @@ from tests.support.claims import (
     UNTOUCHED,
     allocated_claim,
     allocation,
+    claim_in_status,
     extended_claim,
-    is_note_erased,
-    noted_claim,
+    is_claim_status_cleared,
     report,
     state,
 )
@@ -69,7 +69,7 @@ def test_a_device_passes_from_a_shared_claim_to_a_template_to_an_extended_resour
     cluster.wait_pending("extended")
     cluster.delete("Pod", "templated", grace_seconds=0)
     cluster.wait_bound("extended")
-    assert state(cluster, noted_claim(cluster, "extended")) == (["n1/gpu-0"], ["extended"], True)
+    assert state(cluster, claim_in_status(cluster, "extended")) == (["n1/gpu-0"], ["extended"], True)
 
     add_claiming_pod(cluster, "last")
     cluster.wait_pending("last")
@@ -110,7 +110,7 @@ def test_pods_whose_second_claim_or_bind_is_refused_leak_nothing(cluster, proxy,
     cluster.wait_bound("wants-all")
     assert [state(cluster, name) for name in ("first", "second", "third")] == [UNTOUCHED] * 3
     assert len(cluster.list("ResourceClaim")) == 4
-    assert is_note_erased(cluster, "unbindable")
+    assert is_claim_status_cleared(cluster, "unbindable")
 
 
 def test_a_restart_completes_or_undoes_half_written_claims(cluster, ykshim):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shim.cache.pod_size import pod_size
-from shim.manifests.defaults import Surroundings
+from shim.manifests.defaults import Defaults
 from shim.manifests.reading import parse, read_file
 from shim.manifests.workloads import workloads
 from shim.util.errors import UserError
@@ -16,9 +16,9 @@ TEMPLATE = {"spec": {"containers": [{"name": "c"}]}}
 
 def replicas(text):
     manifests = parse(text, "f.yaml", "team")
-    surroundings = Surroundings()
-    surroundings.learn(manifests)
-    return [each.replica(index, surroundings) for each in workloads(manifests) for index in range(each.replicas)]
+    defaults = Defaults()
+    defaults.learn(manifests)
+    return [each.replica(index, defaults) for each in workloads(manifests) for index in range(each.replicas)]
 
 
 def controller(kind, metadata=None, **spec):

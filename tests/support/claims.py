@@ -58,10 +58,10 @@ def report(cluster, name, condition, message=""):
     cluster.patch_status("ResourceClaim", name, {"devices": [status]})
 
 
-def is_note_erased(cluster, pod):
+def is_claim_status_cleared(cluster, pod):
     """As far as it can be: Kubernetes 1.37 ignores a patch that removes it."""
-    return noted_claim(cluster, pod) is None or cluster.is_at_least(35)
+    return claim_in_status(cluster, pod) is None or cluster.is_at_least(35)
 
 
-def noted_claim(cluster, pod):
+def claim_in_status(cluster, pod):
     return cluster.pod(pod)["status"].get("extendedResourceClaimStatus", {}).get("resourceClaimName")

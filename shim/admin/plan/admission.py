@@ -21,7 +21,7 @@ from shim.manifests.specs import (
     LimitRange,
     ResourceQuota,
 )
-from shim.model.devices import IMPLICIT_RESOURCE_PREFIX, DeviceClass, ResourceClaim
+from shim.model.devices import IMPLICIT_RESOURCE_PREFIX, MAX_DEVICES_PER_CLAIM, DeviceClass, ResourceClaim
 from shim.model.quantity import NANO, nanos, spell
 from shim.model.resources import DEVICES_SUFFIX, PODS, VCORE, kubernetes_name
 from shim.model.selectors import Requirement
@@ -29,7 +29,6 @@ from shim.model.volumes import VolumeClaim
 
 Usage = Counter[str]  # in billionths, under the names that a ResourceQuota uses
 
-_ALL_DEVICES = 32  # what a quota is charged for a request of all matching devices
 _MUST_BE_STATED = ("cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory")
 # What the controller of each kind creates ahead of the pods.
 _ALSO_CREATED = {
@@ -124,7 +123,7 @@ class Admission:
         for request in claim.spec.devices.requests:
             most = Usage()
             for option in request.alternatives:
-                count = _ALL_DEVICES if option.allocation_mode == "All" else option.count
+                count = MAX_DEVICES_PER_CLAIM if option.allocation_mode == "All" else option.count
                 most |= self._device_usage(option.device_class_name, count * NANO)
             usage += most
         return usage

@@ -49,10 +49,9 @@ async def _planning(cache: Cache, client: KubeClient, body: bytes, namespace: st
 
 
 def _confined(request: "PlanRequest", namespace: str) -> "PlanRequest":
-    from shim.manifests.reading import objects_in
-
+    request = msgspec.structs.replace(request, namespace=namespace)
     if request.drain or request.consolidate or request.queues is not None:
         raise needs_cluster("planning a drain, a consolidation or a queue configuration")
-    if any(each.namespace not in ("", namespace) for each in objects_in(request.objects, "objects", namespace)):
+    if any(each.namespace not in ("", namespace) for each in request.manifests()):
         raise needs_cluster("planning work in another namespace")
-    return msgspec.structs.replace(request, namespace=namespace)
+    return request

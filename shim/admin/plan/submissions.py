@@ -23,7 +23,7 @@ from shim.config.load import InvalidConfiguration, load
 from shim.kube import kinds
 from shim.kube import workloads as groups
 from shim.kube.objects import Pod, PodStatus
-from shim.manifests.defaults import Inadmissible, Surroundings
+from shim.manifests.defaults import Defaults, Inadmissible
 from shim.manifests.kinds import API_KINDS, LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from shim.manifests.reading import Manifest
 from shim.manifests.relevance import relevant
@@ -56,12 +56,12 @@ class Submissions:
     ) -> None:
         self._cache, self._policies, self._dry_runs, self._queue_text = cache, policies, dry_runs, queue_text
         self._manifests, notes = relevant(policies.added_to(manifests))
-        self._surroundings = Surroundings(
+        self._defaults = Defaults(
             dict(cache.reader.priority_classes),
             self._live("StorageClass", StorageClass),
             self._live("ResourceClaimTemplate", ResourceClaimTemplate),
         )
-        self._surroundings.learn(self._manifests)
+        self._defaults.learn(self._manifests)
         self._namespaces = self._given("Namespace", KubeObject)
         self._claims = {
             key: ResourceClaim(with_uid("ResourceClaim", each.metadata), each.spec)
@@ -85,14 +85,14 @@ class Submissions:
         self._templates: dict[str, GivenPod] = {}  # by the key of each pod
         self.held: list[dict[str, str]] = []  # the outcomes of pods that the core would not hear of
         for claim in self._given("PersistentVolumeClaim", GivenVolumeClaim).values():
-            self._add_volume_claim(self._surroundings.admit_volume_claim(claim))
+            self._add_volume_claim(self._defaults.admit_volume_claim(claim))
         quotas = self._given("ResourceQuota", ResourceQuota)
         for key, quota in quotas.items():
             uncounted = quota.spec.hard.keys() - quota.status.used.keys()
             if uncounted and cache.reader.find("Namespace", quota.metadata.namespace):
                 self.unknown[f"ResourceQuota {key} has not counted its {listed(sorted(uncounted))} yet"] = None
         classes = self._live("DeviceClass", DeviceClass)
-        self._admission = Admission(self._surroundings.limit_ranges.values(), quotas.values(), classes.values())
+        self._admission = Admission(self._defaults.limit_ranges.values(), quotas.values(), classes.values())
         self._refusal = self._admit_objects()
         for workload in self._workloads():
             if workload.replicas:
@@ -144,7 +144,7 @@ class Submissions:
 
     def _find(self, kind: str, key: str) -> KubeObject | None:
         if kind == "PriorityClass":
-            return self._surroundings.priority_classes.get(key)
+            return self._defaults.priority_classes.get(key)
         return self._owners.get((kind, key)) or self._cache.reader.find(kind, key)
 
     def _live(self, kind: str, model: type[T]) -> dict[str, T]:
@@ -184,11 +184,11 @@ class Submissions:
 
     def _add_workload(self, workload: Workload) -> None:
         try:
-            template = self._surroundings.with_defaults(replace(workload.template, metadata=workload.metadata))
+            template = self._defaults.with_defaults(replace(workload.template, metadata=workload.metadata))
         except Inadmissible as error:
             raise workload.manifest.error(str(error)) from None
         runtime = template.spec.runtime_class_name if workload.template.spec.priority is None else ""
-        if runtime and runtime not in self._surroundings.runtime_classes and RUNTIME_CLASS not in self._policies.unread:
+        if runtime and runtime not in self._defaults.runtime_classes and RUNTIME_CLASS not in self._policies.unread:
             raise workload.manifest.error(f"spec.runtimeClassName: there is no RuntimeClass {runtime}")
         result = self._dry_runs.get(workload.manifest.title)
         self.unknown |= dict.fromkeys(self._doubts(workload, judged=result is not None))
@@ -227,7 +227,7 @@ class Submissions:
             return True
 
     def _add_replica(self, workload: Workload, index: int, template: GivenPod, refusal: str) -> None:
-        pod, claims, volume_claims = replica = workload.replica(index, self._surroundings)
+        pod, claims, volume_claims = replica = workload.replica(index, self._defaults)
         self._bytes += len(msgspec.json.encode(replica))
         if self._bytes > MAX_BYTES:
             raise workload.manifest.error(f"the pods come to more than the limit of {MAX_BYTES >> 20} MiB")
@@ -277,7 +277,7 @@ class Submissions:
     def _is_provisioned_at_once(self, pod: Pod, volume: PodVolume) -> bool:
         """Nobody can tell beforehand where such a volume will be."""
         claim = self._new_volume_claim(pod, volume)
-        storage_class = self._surroundings.storage_classes.get(claim.class_name) if claim else None
+        storage_class = self._defaults.storage_classes.get(claim.class_name) if claim else None
         if storage_class is None or storage_class.waits_for_consumer or not storage_class.provisions:
             return False
         self.unknown[f"new volumes of class {storage_class.metadata.name} may be out of a node's reach"] = None
@@ -299,7 +299,7 @@ class Submissions:
             self._definitions[gang] = gang.progress(app_id).SerializeToString()
             if gang.id.source.covers_application:
                 write_task_groups(gang.spec, self._applications[app_id])
-        priority_class = self._surroundings.priority_classes.get(pod.spec.priority_class_name, KubeObject())
+        priority_class = self._defaults.priority_classes.get(pod.spec.priority_class_name, KubeObject())
         facts = facts_of_member(pod_facts(pod, priority_class.metadata.annotations), found)
         self._asks[pod.metadata.uid] = write_ask(pod, facts, app_id).SerializeToString()
 

@@ -58,10 +58,10 @@ class FeatureGate:
             log.info("whether device classes can serve extended resources has changed", can=not off)
             self._mark(EXTENDED_RESOURCE_FEATURE, off=off)
 
-    async def note_claim(self, pod: Pod, name: str, mappings: Sequence[RequestMapping]) -> None:
+    async def write_claim_status(self, pod: Pod, name: str, mappings: Sequence[RequestMapping]) -> None:
         """Raises StaleDecision if the server turns out to lack a feature that the decision relies on."""
         try:
-            kept = await pods.note_claim(self._client, pod, name, mappings)
+            kept = await pods.write_claim_status(self._client, pod, name, mappings)
         except ApiError as error:
             several = len({(each.container_name, each.resource_name) for each in mappings}) < len(mappings)
             if not (several and "Duplicate value" in error.message):
@@ -81,7 +81,7 @@ class FeatureGate:
         while True:
             if (self.off or not tested) and self._mirror.all(DeviceClass.__name__, DeviceClass) and (pod := any_pod()):
                 try:
-                    self.learn(off=await pods.drops_notes(self._client, pod))
+                    self.learn(off=await pods.drops_claim_status(self._client, pod))
                     tested = True
                 except KubeError as error:
                     log.debug("cannot test the feature gate DRAExtendedResource", cause=str(error))
@@ -114,13 +114,13 @@ class ExtendedClaims:
         return ClaimGrant(name, claim.metadata.uid, grant.allocation, fresh=True)
 
     async def discard(self, pod: Pod, name: str) -> None:
-        """Delete the claim and the pod's note of it, unless the pod is bound and uses it."""
+        """Delete the claim and clear it from the pod's status, unless the pod is bound and uses it."""
         current = await pods.reread(self._client, pod)
-        if current and pods.noted_claim(current) == name:
+        if current and pods.claim_in_status(current) == name:
             if current.spec.node_name:
                 return
             # First, because after a crash only the claim would lead back to the pod.
-            await pods.erase_note(self._client, pod)
+            await pods.clear_claim_status(self._client, pod)
         claim = await self._claims.fetch(f"{pod.metadata.namespace}/{name}")
         if claim and claim.extended_for == pod.metadata.uid:
             await self._claims.edit(claim, lambda latest: patches.toward_released(latest, pod.metadata.uid))

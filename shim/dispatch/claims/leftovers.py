@@ -54,12 +54,12 @@ class Leftovers:
         """Leave the claim such that the next decision either completes it or finds it stranded."""
         owner = self._pod_by_uid(claim.extended_for) if claim.extended_for else None
         if owner is None:
-            await self._claims.edit(claim, lambda current: self._toward_thinned(current, is_ours))
+            await self._claims.edit(claim, lambda current: self._without_pending_pods(current, is_ours))
             await self.release_if_orphaned(claim)
-        elif is_ours(owner) and not (owner.spec.node_name and pods.noted_claim(owner) == claim.metadata.name):
+        elif is_ours(owner) and not (owner.spec.node_name and pods.claim_in_status(owner) == claim.metadata.name):
             await self._extended.discard(owner, claim.metadata.name)
 
-    def _toward_thinned(self, claim: ResourceClaim, is_ours: Callable[[Pod], bool]) -> Patch | None:
+    def _without_pending_pods(self, claim: ResourceClaim, is_ours: Callable[[Pod], bool]) -> Patch | None:
         """Pending pods that reserve one claim would each keep it from being released for the other."""
         reservers = (self._pod_by_uid(consumer.uid) for consumer in claim.status.reserved_for)
         pending = [pod.metadata.uid for pod in reservers if pod and not pod.spec.node_name and is_ours(pod)]

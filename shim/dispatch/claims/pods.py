@@ -28,29 +28,28 @@ async def is_bound(client: KubeClient, pod: Pod) -> bool:
     return bool(current and current.spec.node_name)
 
 
-def noted_claim(pod: Pod) -> str:
-    note = pod.status.extended_resource_claim_status
-    return note.resource_claim_name if note else ""
+def claim_in_status(pod: Pod) -> str:
+    status = pod.status.extended_resource_claim_status
+    return status.resource_claim_name if status else ""
 
 
-async def note_claim(client: KubeClient, pod: Pod, name: str, mappings: Sequence[RequestMapping]) -> bool:
-    """Tell the kubelet which claim serves the pod's extended resources. False if the server drops the note."""
-    note = {"resourceClaimName": name, "requestMappings": mappings}
-    reply = await _write_status(client, pod, {"extendedResourceClaimStatus": note})
+async def write_claim_status(client: KubeClient, pod: Pod, name: str, mappings: Sequence[RequestMapping]) -> bool:
+    """Tell the kubelet which claim serves the pod's extended resources. False if the server drops that."""
+    status = {"resourceClaimName": name, "requestMappings": mappings}
+    reply = await _write_status(client, pod, {"extendedResourceClaimStatus": status})
     if not reply:
         raise StaleDecision("the pod was deleted")
-    return noted_claim(msgspec.json.decode(reply, type=Pod)) == name
+    return claim_in_status(msgspec.json.decode(reply, type=Pod)) == name
 
 
-async def drops_notes(client: KubeClient, pod: Pod) -> bool:
-    """A server that keeps them refuses an empty one. Any pod will do, and it is not changed. Raises KubeError."""
+async def drops_claim_status(client: KubeClient, pod: Pod) -> bool:
+    """A server that keeps it refuses an empty one. Any pod will do, and it is not changed. Raises KubeError."""
     path = POD.path(pod.metadata.namespace, pod.metadata.name, "status") + "?dryRun=All"
-    note = {"resourceClaimName": "", "requestMappings": []}
-    body = {"status": {"extendedResourceClaimStatus": note}}
+    body = {"status": {"extendedResourceClaimStatus": {"resourceClaimName": "", "requestMappings": []}}}
     return await persist(lambda: client.patch(path, body), HTTPStatus.UNPROCESSABLE_ENTITY) is not None
 
 
-async def erase_note(client: KubeClient, pod: Pod) -> None:
+async def clear_claim_status(client: KubeClient, pod: Pod) -> None:
     await _write_status(client, pod, {"extendedResourceClaimStatus": None})
 
 

@@ -79,7 +79,7 @@ class ClaimStep:
             reservation = self._reservations.begin(pod, await self._extended.create(pod, name, granted.extended))
             attempt.reservations.append(reservation)
             await reservation.write()
-            await self.feature_gate.note_claim(pod, name, granted.extended.request_mappings)
+            await self.feature_gate.write_claim_status(pod, name, granted.extended.request_mappings)
         await pods.record_node_uses(self._client, pod, granted)
 
     async def settle(self, binding: Binding, grant: bytes) -> None:

@@ -11,7 +11,7 @@ from shim.kube.objects import Pod
 from shim.model.devices import DeviceClass
 from shim.model.meta import Metadata
 from shim.sandbox import manifests
-from tests.support.claims import MAPPINGS, allocation, is_note_erased, noted_claim
+from tests.support.claims import MAPPINGS, allocation, claim_in_status, is_claim_status_cleared
 
 GRANT = {"spec": manifests.gpu_claim("c")["spec"], "allocation": allocation("gpu-0"), "requestMappings": MAPPINGS}
 
@@ -19,7 +19,7 @@ GRANT = {"spec": manifests.gpu_claim("c")["spec"], "allocation": allocation("gpu
 @pytest.mark.parametrize("name", ["p", "p" * 34 + "." + "p" * 200])
 async def test_the_claim_is_made_for_the_pod_and_noted_in_its_status(bench, name):
     await bench.decide(name, extended=GRANT).carry_out()
-    pod, claim = bench.cluster.pod(name), noted_claim(bench.cluster, name)
+    pod, claim = bench.cluster.pod(name), claim_in_status(bench.cluster, name)
     assert pod["status"]["extendedResourceClaimStatus"]["requestMappings"] == MAPPINGS
     assert bench.state(claim) == (["n1/gpu-0"], [name], True)
     assert bench.known(claim).extended_for == pod["metadata"]["uid"]
@@ -30,7 +30,7 @@ async def test_a_lost_reply_makes_no_second_claim(bench):
     lost = bench.proxy.drop_reply("POST .*/resourceclaims")
     await bench.decide("p", extended=GRANT).carry_out()
     names = [claim["metadata"]["name"] for claim in bench.cluster.list("ResourceClaim")]
-    assert (lost.hits, names) == (1, [noted_claim(bench.cluster, "p")])
+    assert (lost.hits, names) == (1, [claim_in_status(bench.cluster, "p")])
 
 
 @pytest.mark.parametrize("write", ["POST", "PATCH .*/resourceclaims/", "PATCH .*/pods/"])
@@ -48,9 +48,9 @@ async def test_a_failed_bind_leaves_no_claim_and_the_next_attempt_starts_afresh(
     await decision.carry_out()
     await decision.undo()
     assert bench.cluster.list("ResourceClaim") == []
-    assert is_note_erased(bench.cluster, "p")
+    assert is_claim_status_cleared(bench.cluster, "p")
     await bench.decide("p", extended=GRANT).carry_out()
-    assert bench.state(noted_claim(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
+    assert bench.state(claim_in_status(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
 
 
 async def test_a_pod_that_turns_out_to_be_bound_keeps_its_claim(bench):
@@ -58,7 +58,7 @@ async def test_a_pod_that_turns_out_to_be_bound_keeps_its_claim(bench):
     await decision.carry_out()
     bench.bind("p")
     await decision.undo()
-    assert bench.state(noted_claim(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
+    assert bench.state(claim_in_status(bench.cluster, "p")) == (["n1/gpu-0"], ["p"], True)
 
 
 async def test_a_note_that_the_server_drops_leaves_no_claim_and_turns_the_feature_off_until_it_is_back(bench):

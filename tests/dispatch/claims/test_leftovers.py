@@ -12,7 +12,7 @@ from tests.support.claims import (
     allocation,
     consumer,
     extended_claim,
-    is_note_erased,
+    is_claim_status_cleared,
 )
 
 GPU_0 = allocation("gpu-0")
@@ -118,7 +118,7 @@ async def test_the_extended_claim_of_a_pending_pod_is_deleted(bench, noted):
         note(bench, "p", "c")
     await tidy(bench)
     assert bench.cluster.list("ResourceClaim") == []
-    assert is_note_erased(bench.cluster, "p")
+    assert is_claim_status_cleared(bench.cluster, "p")
 
 
 async def test_a_bound_pod_keeps_only_the_extended_claim_that_it_uses(bench):

@@ -12,7 +12,7 @@ from shim.core.plugins.devices.charges import (
     beyond_request,
     charge_of,
     charges_to_store,
-    is_anothers,
+    is_exclusive_to_another_pod,
     least_charge_of,
     quota_cause,
     quota_left,
@@ -102,7 +102,7 @@ class Allocator:
                 return
         # A claim that could be released comes last, so that it is blamed only for nodes that nothing else rules out.
         for entry, claim in sorted(requests.allocated.items(), key=lambda item: item[1].strands(ask)):
-            if is_anothers(claim, ask, self._inventory):
+            if is_exclusive_to_another_pod(claim, ask, self._inventory):
                 text = (
                     "is in use by another pod, and its devices are CPU or memory of the node, which pods cannot share"
                 )

@@ -139,7 +139,7 @@ def _total(claims: Iterable[Claim], inventory: Inventory) -> dict[str, int]:
     return total
 
 
-def is_anothers(claim: Claim, ask: Ask, inventory: Inventory) -> bool:
+def is_exclusive_to_another_pod(claim: Claim, ask: Ask, inventory: Inventory) -> bool:
     """Devices that are the node's own CPU or memory belong to one pod."""
     return bool(claim.placed or any(uid != ask.key for uid in claim.reserved)) and any(
         use.mapping

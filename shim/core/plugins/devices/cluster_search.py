@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shim.core.plugins.candidates import Counts
-from shim.core.plugins.devices.classes import Steps
+from shim.core.plugins.devices.classes import Steps, finish
 from shim.core.plugins.devices.explain import explain
 from shim.core.plugins.devices.node_states import NodeStates
 from shim.core.plugins.devices.pools import union
-from shim.core.plugins.devices.problem import Caps, NodeDevices, Offer, Pick, Problem, offers_of, scan
+from shim.core.plugins.devices.problem import Caps, NodeDevices, Offer, Pick, Problem, scan
 from shim.core.plugins.devices.requests import Demand, Refusal
 from shim.core.plugins.devices.search import Search, waste
 from shim.core.state.nodes import Mask, Node, NodeTable
@@ -191,7 +191,7 @@ class ClusterSearch:
         offered = {}
         for device_list, signature in self._node_states.device_lists(node, self.demand.literals).items():
             if signature not in self._offers:
-                self._offers[signature] = offers_of(self.demand, device_list)
+                self._offers[signature] = finish(scan(self.demand, device_list))
             if offers := self._offers[signature]:
                 barred = device_list.barred_on(node)
                 offered[device_list] = tuple([offer.without(barred) for offer in offers]) if barred else offers

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from shim.cel import SelectorError
-from shim.core.plugins.devices.classes import Steps, finish
+from shim.core.plugins.devices.classes import Steps
 from shim.core.plugins.devices.index import DeviceList
 from shim.core.plugins.devices.pools import Compatibility, Counter, Device, Pool, PoolState, mask_of, positions
 from shim.core.plugins.devices.requests import AttributeConstraint, Demand, Option
@@ -34,12 +34,8 @@ class Offer(NamedTuple):
         return self._replace(adequate=self.adequate & ~barred, unusable=self.unusable or LACKS_FEATURE)
 
 
-def offers_of(demand: Demand, device_list: DeviceList) -> tuple[Offer, ...]:
-    """One for each option, or none at all if the device list does not bear on the demand."""
-    return finish(scan(demand, device_list))
-
-
 def scan(demand: Demand, device_list: DeviceList) -> Steps[tuple[Offer, ...]]:
+    """One offer for each option, or none at all if the device list does not bear on the demand."""
     offers = []
     for option in demand.options:
         offers.append((yield from _offer(demand, option, device_list)))

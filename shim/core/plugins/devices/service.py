@@ -58,7 +58,10 @@ class ClaimService:
             if len(held) == len(claims) and not name:
                 node = next(self._filter(ask, list(self._nodes.by_name)).best_first(fullest_first=False), None)
                 return node.name if node else "", held
-            node, grant = self._on(ask, name) if name else self._anywhere(ask)
+            candidates = self._on(ask, name) if name else self._anywhere(ask)
+            node = next(candidates.best_first(fullest_first=False))
+            grant = self._devices.choose(ask, node, candidates)
+        assert isinstance(grant, DeviceGrant)
         for claim, granted in zip(known, grant.claims, strict=True):
             status = replace(claim.status, allocation=granted.allocation)
             self._devices.apply(claim.metadata.key, _KIND, replace(claim, status=status))
@@ -69,13 +72,13 @@ class ClaimService:
         if known and known.metadata.uid == uid:
             self._devices.apply(key, _KIND, None)
 
-    def _on(self, ask: Ask, name: str) -> tuple[Node, DeviceGrant]:
+    def _on(self, ask: Ask, name: str) -> Candidates:
         candidates = self._filter(ask, [name])
         if reason := self._reasons(ask, candidates, [name]).get(name):
             raise NoAllocationError(f"node {name}: {reason}")
-        return self._grant(ask, self._nodes.by_name[name], candidates)
+        return candidates
 
-    def _anywhere(self, ask: Ask) -> tuple[Node, DeviceGrant]:
+    def _anywhere(self, ask: Ask) -> Candidates:
         candidates = Candidates(self._nodes, {})
         candidates.keep(
             np.array([node is not None and node.takes_pods for node in self._nodes.slots]), _NOT_A_CANDIDATE
@@ -85,12 +88,7 @@ class ClaimService:
             diagnosis = candidates.diagnosis()
             self._devices.retry_later(diagnosis.causes)
             raise NoAllocationError(diagnosis.describe(ask))
-        return self._grant(ask, next(candidates.best_first(fullest_first=False)), candidates)
-
-    def _grant(self, ask: Ask, node: Node, candidates: Candidates) -> tuple[Node, DeviceGrant]:
-        grant = self._devices.choose(ask, node, candidates)
-        assert isinstance(grant, DeviceGrant)
-        return node, grant
+        return candidates
 
     def _filter(self, ask: Ask, names: Sequence[str]) -> _ExplainedCandidates:
         named = np.zeros_like(self._nodes.present)
