@@ -153,7 +153,7 @@ def _reader_of(of: Scalar | Message | Repeated) -> Read:
     if isinstance(of.of, Scalar):
         return lambda values: of.gather(map(read_one, values))
     read_all = lru_cache(REMEMBERED)(lambda values: of.gather(map(read_one, values)))
-    return lambda values: read_all(tuple(values))
+    return lambda values: read_all(tuple(values[:]))  # a slice is made in one call
 
 
 def _message_class(message: Message, *, deep: bool) -> Any:
