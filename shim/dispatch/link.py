@@ -11,6 +11,7 @@ import grpc
 import structlog
 
 from shim.cache.cache import Cache
+from shim.kube.client import RateLimiter
 from shim.model.capabilities import capabilities
 from shim.model.wire import MAX_MESSAGE_BYTES, Response
 from shim.util.backoff import Backoff
@@ -24,9 +25,9 @@ log = structlog.get_logger()
 
 REGISTER_SECONDS = 60.0
 MAX_NAMED = 10
-# A message costs far more than an item in it, so changes that follow closely on a batch wait for company.
-# They can wait longer while the binder has a queue of decisions to work through.
-BATCH_PAUSE, BACKED_UP_PAUSE = 0.005, 0.05
+# A message costs far more than an item in it, so changes that keep coming wait for company. A few do not wait.
+BATCHES_PER_SECOND, BATCHES_AT_ONCE = 200, 4
+BACKED_UP_PAUSE = 0.05  # while the binder has a queue of decisions to work through
 
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -112,6 +113,7 @@ class Link:
         log.info("registered with the core", registration=reply.registration)
 
     async def _send(self, streams: dict[type, Stream]) -> None:
+        limiter = RateLimiter(BATCHES_PER_SECOND, BATCHES_AT_ONCE)
         while not self._restart_cause:
             self._changed.clear()
             requests = self._cache.differences()
@@ -121,7 +123,7 @@ class Link:
                 except asyncio.InvalidStateError:
                     raise LinkLost(await streams[type(request)].details()) from None
             if requests:
-                await asyncio.sleep(BACKED_UP_PAUSE if self._cache.decisions.backed_up else BATCH_PAUSE)
+                await (asyncio.sleep(BACKED_UP_PAUSE) if self._cache.decisions.backed_up else limiter.acquire())
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._cache.idle_time()):
                     await self._changed.wait()
