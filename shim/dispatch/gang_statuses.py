@@ -85,11 +85,10 @@ class GangStatuses:
 
     async def _write(self, write: Write) -> bool:
         """False if it should be tried again."""
-        namespace, _, name = write.key.partition("/")
         try:
             for kind in write.kind.versions():
                 request = partial(
-                    self._client.patch, kind.path(namespace, name, write.subresource), write.body, write.patch
+                    self._client.patch, kind.path_of(write.key, write.subresource), write.body, write.patch
                 )
                 async with self._slots:
                     if await persist(request, HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT) is not None:

@@ -29,7 +29,7 @@ _UNSCHEDULABLE = {
     "type": "PodScheduled",
     "status": "False",
     "reason": "Unschedulable",
-    "message": "the nodes lack room for its gang",
+    "message": "the nodes lack the capacity for its gang",
 }
 
 

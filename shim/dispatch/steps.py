@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from shim.kube.objects import Pod
+from shim.util.index import Index
 
 
 class BindFailure(Exception):
@@ -31,23 +32,21 @@ class Waiters:
     """Lets a step wait until one of some objects has changed."""
 
     def __init__(self) -> None:
-        self._events: dict[Hashable, set[asyncio.Event]] = {}
+        self._events: Index[Hashable, asyncio.Event] = Index()
 
     @contextmanager
     def watching(self, keys: Set[Hashable]) -> Iterator[asyncio.Event]:
         changed = asyncio.Event()
         for key in keys:
-            self._events.setdefault(key, set()).add(changed)
+            self._events.add(key, changed)
         try:
             yield changed
         finally:
             for key in keys:
-                self._events[key].remove(changed)
-                if not self._events[key]:
-                    del self._events[key]
+                self._events.remove(key, changed)
 
     def notify(self, key: Hashable) -> None:
-        for changed in self._events.get(key, ()):
+        for changed in self._events[key]:
             changed.set()
 
 

@@ -185,7 +185,7 @@ class VolumeStep:
             key = edit.target.metadata.key
             metadata = {"resourceVersion": edit.target.metadata.resource_version, "annotations": edit.annotations}
             try:
-                self._show(kind, await self._client.patch(_path(kind, key), {"metadata": metadata, "spec": edit.spec}))
+                self._show(kind, await self._client.patch(kind.path_of(key), {"metadata": metadata, "spec": edit.spec}))
             except KubeError as error:
                 overtaken = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
                 if not (overtaken or error.transient):
@@ -199,7 +199,7 @@ class VolumeStep:
     async def _read(self, kind: Kind, key: str) -> bool:
         """Bring the mirror up to date. False if the object is gone."""
         try:
-            self._show(kind, await self._client.get(_path(kind, key)))
+            self._show(kind, await self._client.get(kind.path_of(key)))
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
@@ -212,11 +212,6 @@ class VolumeStep:
 
 def _choices(grant: bytes) -> tuple[VolumeChoice, ...]:
     return msgspec.json.decode(grant, type=VolumeGrant).choices
-
-
-def _path(kind: Kind, key: str) -> str:
-    namespace, _, name = key.rpartition("/")
-    return kind.path(namespace, name)
 
 
 def _about(choice: VolumeChoice, text: str) -> str:

@@ -36,6 +36,10 @@ class Kind:
             path += f"/{quote(name, safe='')}"
         return f"{path}/{subresource}" if subresource else path
 
+    def path_of(self, key: str, subresource: str = "") -> str:
+        namespace, _, name = key.rpartition("/")
+        return self.path(namespace, name, subresource)
+
     def versions(self) -> tuple["Kind", ...]:
         """This kind at each of its group versions, in order of preference."""
         return (self, *(replace(self, group_version=version, fallbacks=()) for version in self.fallbacks))

@@ -35,7 +35,7 @@ class ClaimClient:
 
     async def fetch(self, key: str) -> ResourceClaim | None:
         """Whichever claim has that name now."""
-        reply = await persist(lambda: self._client.get(_path(key)), HTTPStatus.NOT_FOUND)
+        reply = await persist(lambda: self._client.get(RESOURCE_CLAIM.path_of(key)), HTTPStatus.NOT_FOUND)
         return _decode(reply) if reply else None
 
     async def refresh(self, key: str, uid: str) -> ResourceClaim | None:
@@ -70,7 +70,7 @@ class ClaimClient:
         return claim
 
     async def delete(self, claim: ResourceClaim) -> None:
-        path, options = _path(claim.metadata.key), {"preconditions": {"uid": claim.metadata.uid}}
+        path, options = RESOURCE_CLAIM.path_of(claim.metadata.key), {"preconditions": {"uid": claim.metadata.uid}}
         await persist(lambda: self._client.delete(path, options), HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
     async def _write(self, claim: ResourceClaim, patch: Patch) -> ResourceClaim | None:
@@ -82,7 +82,7 @@ class ClaimClient:
         return written
 
     async def _send(self, claim: ResourceClaim, patch: Patch) -> bytes:
-        path = _path(claim.metadata.key, "" if isinstance(patch, SetFinalizers) else "status")
+        path = RESOURCE_CLAIM.path_of(claim.metadata.key, "" if isinstance(patch, SetFinalizers) else "status")
         try:
             return await self._client.patch(path, _as_json_patch(claim.metadata, patch), "json")
         except ApiError as error:
@@ -90,7 +90,7 @@ class ClaimClient:
                 raise
             # The server compares opaque parameters byte for byte, yet respells them on any trip through JSON. If their
             # author left so much as a space, it takes a patch for a change of the immutable spec or allocation.
-            encoded = await self._client.get_protobuf(_path(claim.metadata.key))
+            encoded = await self._client.get_protobuf(RESOURCE_CLAIM.path_of(claim.metadata.key))
             return await self._client.put_protobuf(path, patched_protobuf(encoded, claim.metadata, patch))
 
 
@@ -106,8 +106,3 @@ def _as_json_patch(guard: Metadata, patch: Patch) -> list[dict[str, object]]:
         case SetAllocation(allocation, consumers):
             values["/status"] = {"allocation": allocation, "reservedFor": consumers}
     return [{"op": "add", "path": pointer, "value": value} for pointer, value in values.items()]
-
-
-def _path(key: str, subresource: str = "") -> str:
-    namespace, _, name = key.partition("/")
-    return RESOURCE_CLAIM.path(namespace, name, subresource)
