@@ -103,7 +103,8 @@ class Fitting:
         if len(levels) > 2 or levels[-1].inner or len(levels[-1].members) < len(members):
             return True
         unlike = len(set(map(self._partition.framework.signature, members))) > 1
-        return bool(misfit.placed and (unlike or rules.volumes or shared_claims(members)))
+        spreads = [each for each in rules.topology_spread_constraints if each.when_unsatisfiable == "DoNotSchedule"]
+        return bool(misfit.placed and (unlike or len(spreads) > 1 or rules.volumes or shared_claims(members)))
 
     def _search(self, gang: Gang, misfit: Misfit) -> Misfit | None:
         """A dry run cannot come back later, so it has a search of its own and a larger budget."""

@@ -179,3 +179,13 @@ def test_members_that_keep_to_zones_of_their_own_leave_each_the_zone_that_it_nee
 def test_a_gang_that_cannot_be_spread_ends_its_search():
     nodes = [("a", 9)] * 20 + [("b", 3)] * 20 + [("c", 2)] * 18
     assert not zones_of(nodes, [3] * 30 + [2] * 30, spread_over("zone"))
+
+
+def test_alike_members_with_two_spread_constraints_are_arranged_when_the_best_nodes_lead_nowhere():
+    rules = spread_over("zone", "kubernetes.io/hostname")
+    rules["topologySpreadConstraints"][1]["maxSkew"] = 2
+    rig = Rig()
+    rig.apply(*(node(name, cpu=8, labels={"zone": name[0]}) for name in ("a1", "a2", "a3", "b1")))
+    rig.apply(pod("on-a2", cpu=6, nodeName="a2"), pod("on-a3", cpu=6, nodeName="a3"))
+    rig.apply(*Gang("g", group(size=6)).pods(6, **rules))
+    assert placed(rig, "g-").total() == 6
