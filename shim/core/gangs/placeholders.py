@@ -18,7 +18,6 @@ from shim.model.gangs import TaskGroup, placeholder_prefix
 from shim.model.resources import PODS
 from shim.model.rules import Affinity, ExtendedRequest, PodClaim, PodRules
 from shim.model.volumes import PodVolume
-from shim.model.wire import APP_NAMESPACE_TAG
 
 # Pods that are created together arrive one by one. For so long, the rest are taken to have the rules of the first.
 ARRIVAL_SECONDS = 1.0
@@ -167,7 +166,7 @@ class Placeholders:
             key=f"{app.id}/{spec.name}/{arrival}",
             resources=template.resources,
             app=app,
-            namespace=first.namespace or app.tags.get(APP_NAMESPACE_TAG, ""),
+            namespace=first.namespace or app.namespace,
             name=f"{placeholder_prefix(app.id, spec.name)}{leaf.made}",
             labels=template.labels,
             rules=rules,

@@ -77,12 +77,12 @@ def _arrange_on(nodes: Codes, limits: list[_Limit], kinds: list[Kind], free: Cou
     return layout and [(numbers[kind], int(nodes[node]), members) for kind, node, members in layout]
 
 
-class _State(NamedTuple):
+class _Partial(NamedTuple):
     domain: int  # how many have their members
     left: tuple[int, ...]  # members of each kind, for this domain and the later ones
     taken: tuple[int, ...] = ()  # for this domain, of the first kinds
     layout: Layout | None = None  # of the domain before
-    before: "_State | None" = None
+    before: "_Partial | None" = None
 
 
 class _Split:
@@ -111,7 +111,7 @@ class _Split:
         yield 8 + len(self._nodes) // 4
         if (self._least > self._most).any():
             return None
-        start = _State(0, tuple(kind.members for kind in self._kinds))
+        start = _Partial(0, tuple(kind.members for kind in self._kinds))
         state = yield from depth_first(start, self._expand, lambda state: state.domain == len(self._nodes))
         if state is None:
             return None
@@ -121,7 +121,7 @@ class _Split:
             state = state.before
         return layout
 
-    def _expand(self, state: _State) -> Iterator[_State | int]:
+    def _expand(self, state: _Partial) -> Iterator[_Partial | int]:
         yield 2 + len(state.left) // 16
         if len(state.taken) < len(state.left):
             yield from (state._replace(taken=(*state.taken, members)) for members in self._counts(state))
@@ -136,9 +136,9 @@ class _Split:
             self._layouts[key] = yield from _arrange_on(self._nodes[domain], self._inner, kinds, self._free)
         if (layout := self._layouts[key]) is not None:
             self._seen.add((domain, left))
-            yield _State(domain + 1, left, (), layout, state)
+            yield _Partial(domain + 1, left, (), layout, state)
 
-    def _counts(self, state: _State) -> list[int]:
+    def _counts(self, state: _Partial) -> list[int]:
         """How many of the next kind the domain could get. The nearest to its share of the places come first."""
         domain, kind, left = state.domain, len(state.taken), np.array(state.left)
         places, later = self._places[domain], self._places_after[domain]

@@ -11,7 +11,6 @@ from shim.core.state.events import AppEnded, PodEnded, ReservationChanged, Sched
 from shim.core.state.reservations import Reason, Reservation, used
 from shim.model.resources import add_into
 from shim.model.usage import Reading, add_scaled
-from shim.model.wire import APP_NAMESPACE_TAG
 
 # If the shim collects nothing for long, the oldest are dropped.
 MAX_READINGS = 200_000
@@ -63,7 +62,7 @@ class Meter:
 
     def _blank(self, app: Application) -> Reading:
         now = self._partition.timers.now
-        return Reading(app.queue.path, app.tags.get(APP_NAMESPACE_TAG, ""), app.user, app.id, now, now)
+        return Reading(app.queue.path, app.namespace, app.user, app.id, now, now)
 
     def _advance(self, app: Application) -> _Open:
         entry = self._open.get(app)

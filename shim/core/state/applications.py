@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from shim.core.state.asks import Ask
+from shim.model.wire import APP_NAMESPACE_TAG
 
 if TYPE_CHECKING:
     from shim.core.state.accounts import Account
@@ -56,6 +57,10 @@ class Application:
     @property
     def running(self) -> bool:
         return self.state is AppState.RUNNING
+
+    @property
+    def namespace(self) -> str:
+        return self.tags.get(APP_NAMESPACE_TAG, "")
 
     @property
     def parts(self) -> list[object]:

@@ -127,7 +127,7 @@ class Lifecycle:
                 app.submitted,
                 log,
                 app.peak,
-                app.tags.get(APP_NAMESPACE_TAG, ""),
+                app.namespace,
                 history=app.history,
             )
         )

@@ -12,7 +12,6 @@ from shim.core.state.asks import Ask
 from shim.model.gangs import DEFAULT_TIMEOUT_SECONDS, HARD_STYLE, GangSpec, GangState, TaskGroup
 from shim.model.resources import Resources
 from shim.model.rules import PodClaim, PodRules
-from shim.model.wire import APP_NAMESPACE_TAG
 
 if TYPE_CHECKING:
     from shim.core.state.applications import Application
@@ -162,7 +161,7 @@ class Gang(PodGroup):
     @property
     def id(self) -> str:
         """NAMESPACE/NAME, without the kind that a client may put before its name."""
-        return f"{self.app.tags.get(APP_NAMESPACE_TAG, '')}/{self.name.rpartition(' ')[2] or self.app.id}"
+        return f"{self.app.namespace}/{self.name.rpartition(' ')[2] or self.app.id}"
 
     @property
     def top(self) -> Gang:

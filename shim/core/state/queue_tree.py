@@ -81,7 +81,7 @@ class QueueTree:
         """Unless the namespace has an application there: only those bring a change. True if that changed it."""
         if queue.managed or namespace not in queue.namespace_tags:
             return False
-        if any(app.tags.get(APP_NAMESPACE_TAG, "") == namespace for app in reversed(queue.apps.values())):
+        if any(app.namespace == namespace for app in reversed(queue.apps.values())):
             return False
         del queue.namespace_tags[namespace]
         return _derive_allowance(queue)

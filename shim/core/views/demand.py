@@ -13,13 +13,13 @@ from shim.model.resources import Resources
 
 
 @dataclass
-class Demand:
+class PodTotals:
     placed: int = 0  # pods, and so no placeholders
     waiting: int = 0
     pending: Counter[str] = field(default_factory=Counter)
     preempting: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "Demand") -> None:
+    def add(self, other: "PodTotals") -> None:
         self.placed += other.placed
         self.waiting += other.waiting
         self.pending.update(other.pending)
@@ -37,8 +37,8 @@ def size_of(partition: Partition, ask: Ask) -> Resources:
     return Counter(ask.resources) + Counter(devices) if devices else ask.resources
 
 
-def app_demand(partition: Partition, app: Application) -> Work[Demand]:
-    demand = Demand()
+def app_demand(partition: Partition, app: Application) -> Work[PodTotals]:
+    demand = PodTotals()
     for ask in live_asks(partition, app.asks.values()):
         if ask.node is None:
             demand.waiting += not ask.reservation
@@ -60,11 +60,11 @@ def backfill_reservations(partition: Partition, wanted: Callable[[Application], 
     return total
 
 
-def queue_demands(partition: Partition, top: Queue) -> Work[defaultdict[Queue, Demand]]:
+def queue_demands(partition: Partition, top: Queue) -> Work[defaultdict[Queue, PodTotals]]:
     """Of `top` and each queue below it."""
-    demands: defaultdict[Queue, Demand] = defaultdict(Demand)
+    demands: defaultdict[Queue, PodTotals] = defaultdict(PodTotals)
     for queue in subtree(top):
-        own = Demand()
+        own = PodTotals()
         for app in list(queue.apps.values()):
             own.add((yield from app_demand(partition, app)))
         for above in queue.lineage:

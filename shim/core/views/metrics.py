@@ -10,7 +10,7 @@ from shim.core.plugins.devices.reports import device_states
 from shim.core.simulation.query import Records
 from shim.core.state.applications import AppState
 from shim.core.state.queues import Queue
-from shim.core.views.demand import Demand, queue_demands, subtree
+from shim.core.views.demand import PodTotals, queue_demands, subtree
 from shim.core.views.fragmentation import gpus_by_node
 from shim.core.views.nodes import schedulable, usage_buckets
 from shim.core.views.queues import own_max, reserved_in
@@ -81,7 +81,7 @@ def _events(partition: Partition) -> Iterator[Sample]:
         yield f"yunikorn_event_total_{stage}", {}, 0
 
 
-def _queue(queue: Queue, demand: Demand, cluster: Resources) -> list[Sample]:
+def _queue(queue: Queue, demand: PodTotals, cluster: Resources) -> list[Sample]:
     amounts = {
         "guaranteed": queue.guaranteed,
         "max": own_max(queue, cluster),

@@ -11,7 +11,7 @@ from shim.core.simulation.explain.subjects import fair_share_records
 from shim.core.simulation.query import Invalid, NotFound, Record, Records, Work
 from shim.core.state.queues import INT32_MIN, Queue
 from shim.core.state.reservations import used
-from shim.core.views.demand import Demand, backfill_reservations, queue_demands, subtree
+from shim.core.views.demand import PodTotals, backfill_reservations, queue_demands, subtree
 from shim.core.views.devices import extra_shares
 from shim.core.views.spelling import go_duration, omit_empty, percentages
 from shim.core.views.view import encoded, named_partition
@@ -79,7 +79,7 @@ def queue_paths(core: Core) -> Records:
 
 
 def _tree(
-    partition: Partition, queue: Queue, demands: Mapping[Queue, Demand], cluster: Resources, *, deep: bool
+    partition: Partition, queue: Queue, demands: Mapping[Queue, PodTotals], cluster: Resources, *, deep: bool
 ) -> Work[Record]:
     children = []
     for _, child in sorted(queue.children.items()) if deep else ():
@@ -88,7 +88,7 @@ def _tree(
     return _usage(partition, queue, demands[queue], cluster) | _policies(queue) | omit_empty(children=children)
 
 
-def _usage(partition: Partition, queue: Queue, demand: Demand, cluster: Resources) -> Record:
+def _usage(partition: Partition, queue: Queue, demand: PodTotals, cluster: Resources) -> Record:
     account, priority = queue.account, partition.backlog.priority(queue)
     return {
         "queuename": queue.path,

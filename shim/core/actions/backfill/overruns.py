@@ -5,7 +5,7 @@ from functools import partial
 from shim.core.actions.action import Action
 from shim.core.actions.backfill.timeline import GRACE_SECONDS
 from shim.core.actions.reclaim.evictions import Evictions
-from shim.core.actions.reclaim.rules import Demand, disabled_in
+from shim.core.actions.reclaim.rules import PreemptorDemand, disabled_in
 from shim.core.actions.reclaim.victims import Resort, Selection, Terms
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask
@@ -48,7 +48,7 @@ class Overruns(Action):
         if ask is None or lenders.isdisjoint(self._lenders(ask)):
             return
         self._evict_after(RETRY_SECONDS, key, lenders)
-        victims = Selection(partition, Terms(_protectors, Demand({})), Resort.WHOLE_GANG).take(ask)
+        victims = Selection(partition, Terms(_protectors, PreemptorDemand({})), Resort.WHOLE_GANG).take(ask)
         if not isinstance(victims, str):
             message = f"preempted because pod {ask!r} is past its time limit, on capacity reserved for an earlier job"
             Evictions(partition).evict(victims, message)

@@ -11,7 +11,7 @@ from shim.core.actions.reclaim.objections import bar_to_preemption, delay_left
 from shim.core.actions.reclaim.policies import policy_for
 from shim.core.actions.reclaim.quota import QuotaPreemption
 from shim.core.actions.reclaim.resize import ResizePreemption
-from shim.core.actions.reclaim.search import Memo, Search, Steps
+from shim.core.actions.reclaim.search import Memo, Steps, VictimSearch
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
 from shim.core.state.asks import Ask
@@ -33,7 +33,7 @@ REST_PER_STEP = 0.05
 @dataclass(slots=True)
 class _Running:
     eclass: EquivalenceClass
-    search: Search
+    search: VictimSearch
     steps: Steps
 
 
@@ -114,7 +114,7 @@ class Reclaim(Action):
             self._rest(eclass)
             return
         reservation = partition.reservations.open(ask, Reason.PREEMPTION, partition.timers.now)
-        search = Search(partition, self._memo, policy, reservation)
+        search = VictimSearch(partition, self._memo, policy, reservation)
         self._running = _Running(eclass, search, search.run())
 
     def _finish(self, running: _Running, *, found: bool) -> None:

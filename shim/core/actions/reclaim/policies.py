@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from shim.core.actions.reclaim.for_quota import victims_for_quota
-from shim.core.actions.reclaim.rules import Demand, VictimRules, exceeded_max
+from shim.core.actions.reclaim.rules import PreemptorDemand, VictimRules, exceeded_max
 from shim.core.actions.reclaim.victims import Bundle, Resort, Selection, Terms, pods_of
 from shim.core.partition import Partition
 from shim.core.state.accounts import over_quota
@@ -97,7 +97,7 @@ class Guarantee(Policy):
         super().__init__(partition, group)
         amounts, lineage = partition.amounts.least_demand(self.members), self.app.queue.lineage
         guaranteed = tuple(name for name in amounts if any(name in queue.guaranteed for queue in lineage))
-        self._demand = Demand(amounts, (), guaranteed)
+        self._demand = PreemptorDemand(amounts, (), guaranteed)
         self._rules = VictimRules(self.app.queue, self._priority, self._demand)
         self.grounds = self._rules.entitlement.words if self._rules.entitlement else ""
         if not self.objection():
@@ -199,7 +199,7 @@ class RequiredNode(Policy):
 
     @property
     def terms(self) -> Terms:
-        return Terms(self._protectors, Demand({}), honours_min_runtime=False)
+        return Terms(self._protectors, PreemptorDemand({}), honours_min_runtime=False)
 
     def _protectors(self, victim: Ask) -> Side | str:
         return () if victim.priority <= self._priority else "of higher priority"

@@ -4,7 +4,7 @@ from functools import partial
 
 from shim.core.actions.reclaim.evictions import Evictions
 from shim.core.actions.reclaim.for_quota import victims_for_quota
-from shim.core.actions.reclaim.rules import Demand, disabled_in, exceeded_max
+from shim.core.actions.reclaim.rules import PreemptorDemand, disabled_in, exceeded_max
 from shim.core.actions.reclaim.victims import Selection, Terms, pods_of
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask
@@ -35,7 +35,7 @@ class QuotaPreemption:
 
     def _shrink(self, queue: Queue) -> None:
         excess = self._excess(queue)
-        selection = Selection(self._partition, Terms(partial(_protectors, queue), Demand(excess)))
+        selection = Selection(self._partition, Terms(partial(_protectors, queue), PreemptorDemand(excess)))
         if victims := pods_of(victims_for_quota(queue, excess, selection, self._partition.terminating)):
             caps = ", ".join(f"{spell_amount(name, queue.account.max[name])} {name}" for name in excess)
             self._evictions.evict(victims, f"preempted because queue {queue.path} is above its maximum of {caps}")

@@ -3,7 +3,7 @@
 from functools import partial
 
 from shim.core.actions.reclaim.evictions import Evictions
-from shim.core.actions.reclaim.rules import Demand, VictimRules
+from shim.core.actions.reclaim.rules import PreemptorDemand, VictimRules
 from shim.core.actions.reclaim.victims import Bundle, Resort, Selection, Terms, pods_of, relief
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask, total_size
@@ -40,7 +40,7 @@ class ResizePreemption:
         partition.timers.set(("resize", key), RETRY_SECONDS, partial(self._preempt, key))
         if not (ask.may_preempt and partition.queues.spec.preemption) or node.facts.no_resize_preemption:
             return
-        demand = Demand(dict.fromkeys(ask.deferred_growth, 0))  # its queue is charged for the growth already
+        demand = PreemptorDemand(dict.fromkeys(ask.deferred_growth, 0))  # its queue is charged for the growth already
         rules = VictimRules(ask.app.queue, ask.priority, demand)
         selection = Selection(partition, Terms(rules.protectors, demand, ask), Resort.PLAIN)
         if rules.entitlement and (victims := _victims(node, self._shortfall(ask, node), selection)):

@@ -7,7 +7,7 @@ from shim.core.state.queues import Queue, Side, leaves_in_use, priority_lead, pr
 from shim.model.resources import Resources, spell_amount
 
 
-class Demand(NamedTuple):
+class PreemptorDemand(NamedTuple):
     amounts: Resources
     lacking: tuple[str, ...] = ()  # the names that no node, or no quota, has enough of
     guaranteed: tuple[str, ...] = ()  # the names that the asker's queues are guaranteed
@@ -42,7 +42,7 @@ def exceeded_max(queue: Queue, demand: Resources) -> dict[str, int]:
     return {name: amount for name, amount in excess.items() if amount > 0}
 
 
-def spares(queue: Queue, taken: Resources, amounts: Resources, demand: Demand) -> bool:
+def spares(queue: Queue, taken: Resources, amounts: Resources, demand: PreemptorDemand) -> bool:
     """Whether a queue that has given up `taken` stays at its guarantee without `amounts` too.
 
     It must be above its guarantee, if possible in something that the victim uses, and may fall below it in nothing.
@@ -56,7 +56,9 @@ def spares(queue: Queue, taken: Resources, amounts: Resources, demand: Demand) -
     return any(surplus[name] > 0 for name in used or surplus)
 
 
-def has_borrowed(queue: Queue, taken: Resources, amounts: Resources, demand: Demand, *, whole_gang: bool) -> bool:
+def has_borrowed(
+    queue: Queue, taken: Resources, amounts: Resources, demand: PreemptorDemand, *, whole_gang: bool
+) -> bool:
     """Whether `amounts` hold something that the asker lacks, and that the queue has beyond its own guarantee of it.
 
     Its guarantees of other things then give way, if the asker has no quarrel with them or they are worth less.
@@ -90,7 +92,7 @@ def _is_device(resource: str) -> bool:
 class VictimRules:
     """For one pod or gang. Its own queues are read once, so that what a search reserves does not count twice."""
 
-    def __init__(self, leaf: Queue, priority: int, wanted: Demand) -> None:
+    def __init__(self, leaf: Queue, priority: int, wanted: PreemptorDemand) -> None:
         self._leaf, self._priority, self._demand, demand = leaf, priority, wanted, wanted.amounts
         lineage = leaf.lineage
         self.fence = next((queue for queue in lineage if _fences(queue, demand)), lineage[-1])

@@ -55,7 +55,7 @@ class Memo:
             known.pop(node, None)
 
 
-class Search:
+class VictimSearch:
     def __init__(self, partition: Partition, memo: Memo, policy: Policy, reservation: Reservation) -> None:
         self._partition, self._memo, self._arrival = partition, memo, partition.next_arrival()
         self.policy, self.reservation = policy, reservation

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from shim.core.actions.reclaim.rules import Demand, has_borrowed, spares
+from shim.core.actions.reclaim.rules import PreemptorDemand, has_borrowed, spares
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask, footprint, is_driver
 from shim.core.state.pod_groups import Subgroup, gang_of, subgroup_of
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
     """What all the selections of one search have in common."""
 
     protectors: Protectors
-    demand: Demand
+    demand: PreemptorDemand
     asker: Ask | None = None
     honours_min_runtime: bool = True
 
