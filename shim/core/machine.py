@@ -62,7 +62,7 @@ class Core:
         self._set_extra_config(dict(request.extraConfig))
         self._allocations = AllocationIntake(self.partition)
         self._nodes = NodeIntake(self.partition, self._allocations)
-        self._applications = ApplicationIntake(self.partition, self._allocations)
+        self._applications = ApplicationIntake(self.partition, self._allocations, self.cycle.gangs)
         self.synced = not request.options.hold_until_synced
         self.checksums: dict[tuple[str, str], int] = {}  # of the objects that the plugins were given, by kind and key
         self.meter: Meter | None = None  # only for a client that collects usage

@@ -21,27 +21,6 @@ from shim.core.state.reservations import Holder
 from shim.model.gangs import GangEvent, GangSpec, GangState
 
 
-class GangDefined(NamedTuple):
-    """An event: the client has created the gang or may have changed it."""
-
-    app: Application
-    name: str
-    spec: GangSpec
-    saved: bytes
-
-
-class GangCounted(NamedTuple):
-    """An event: the client has counted the members that ended, by task group."""
-
-    gang: Gang
-    succeeded: Mapping[str, int]
-    failed: Mapping[str, int]
-
-
-class GangRemoved(NamedTuple):
-    gang: Gang
-
-
 class GangRefused(NamedTuple):
     """An event: the gang did not fit, or one of its pods that goes by itself did not."""
 
@@ -64,9 +43,6 @@ class GangController:
         self._transitions = Transitions(partition, self._placeholders)
         self._timeouts = Timeouts(partition, self._transitions, self._review_later)
         bus = partition.bus
-        bus.on(GangDefined, self._defined)
-        bus.on(GangCounted, self._counted)
-        bus.on(GangRemoved, self._removed)
         bus.on(AskAdded, self._added)
         bus.on(AskLeaving, self._leaving)
         bus.on(GangChanged, self._changed)
@@ -92,8 +68,8 @@ class GangController:
             for gang in app.gangs.values():
                 self._review_later(gang, gang.subgroups.values())
 
-    def _defined(self, event: GangDefined) -> None:
-        app, name, spec, saved = event
+    def define(self, app: Application, name: str, spec: GangSpec, saved: bytes = b"") -> None:
+        """The client has created the gang, or may have changed it."""
         gang = app.gangs.get(name)
         fresh = gang is None or (gang.waiting and not gang.pods)
         if gang is None or gang.spec != spec:
@@ -115,16 +91,17 @@ class GangController:
         if fresh and saved and restore(gang, saved, self._partition.timers.now):
             self._transitions.fire(gang, GangEvent.DISSOLVE, "it had timed out before the scheduler restarted")
 
-    def _counted(self, event: GangCounted) -> None:
-        for name, leaf in event.gang.subgroups.items():
-            counts = event.succeeded.get(name, 0), event.failed.get(name, 0)
+    def count_ended(self, gang: Gang, succeeded: Mapping[str, int], failed: Mapping[str, int]) -> None:
+        """The client counts the members that ended, by task group."""
+        for name, leaf in gang.subgroups.items():
+            counts = succeeded.get(name, 0), failed.get(name, 0)
             if counts != (leaf.succeeded, leaf.failed):
                 leaf.succeeded, leaf.failed = counts
                 self._partition.hints.announce(leaf.gang)
                 self._review_later(leaf.gang, [leaf])
 
-    def _removed(self, event: GangRemoved) -> None:
-        gang, partition = event.gang, self._partition
+    def remove(self, gang: Gang) -> None:
+        partition = self._partition
         self._take_apart(gang, gang.subgroups.values())
         self._retire(gang)
         self._transitions.move(gang, GangEvent.REMOVE, "it has no pods left, or is made anew")

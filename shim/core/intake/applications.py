@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from shim.core.gangs.controller import GangDefined, GangRemoved
+from shim.core.gangs.controller import GangController
 from shim.core.intake.allocations import AllocationIntake
 from shim.core.intake.gangs import apply_progress, check_admission, read_client_gang, read_flat_gang
 from shim.core.partition import Partition
@@ -16,8 +16,8 @@ from si_proto.si_pb2 import EventRecord
 
 
 class ApplicationIntake:
-    def __init__(self, partition: Partition, allocations: AllocationIntake) -> None:
-        self._partition, self._allocations = partition, allocations
+    def __init__(self, partition: Partition, allocations: AllocationIntake, gangs: GangController) -> None:
+        self._partition, self._allocations, self._gangs = partition, allocations, gangs
 
     def apply(self, request: si_pb2.ApplicationRequest) -> None:
         sequence = request.order.sequence
@@ -27,7 +27,7 @@ class ApplicationIntake:
             except Rejection as rejection:
                 self._partition.apps.reject(addition, sequence, str(rejection))
         for progress in request.progress:
-            apply_progress(self._partition, progress)
+            apply_progress(self._partition, self._gangs, progress)
         for removal in request.remove:
             if app := self._partition.apps.active.get(removal.applicationID):
                 self._remove(app)
@@ -62,11 +62,11 @@ class ApplicationIntake:
         app.client_gang = read_client_gang(request)
         partition.apps.accept(app, passed_over)
         if gang:
-            partition.bus.emit(GangDefined(app, "", gang, b""))
+            self._gangs.define(app, "", gang)
 
     def _remove(self, app: Application) -> None:
         for gang in list(app.gangs.values()):
-            self._partition.bus.emit(GangRemoved(gang))
+            self._gangs.remove(gang)
         for ask in list(app.asks.values()):
             self._allocations.drop(ask, EventRecord.ALLOC_CANCEL, f"application {app.id} was removed")
         if app.id in self._partition.apps.active:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from shim.core.gangs.controller import GangCounted, GangDefined, GangRemoved
+from shim.core.gangs.controller import GangController
 from shim.core.partition import Partition
 from shim.core.state.client_gangs import ClientGang
 from shim.core.state.placement_rules import Rejection
@@ -25,22 +25,22 @@ from si_proto.extensions_pb2 import GangProgress
 ROOT = "/"
 
 
-def apply_progress(partition: Partition, progress: GangProgress) -> None:
+def apply_progress(partition: Partition, gangs: GangController, progress: GangProgress) -> None:
     app, name = partition.apps.active.get(progress.application_id), progress.gang
     if app is None:
         return
     partition.transaction.preserve(app)
     if progress.removed:
         if name in app.gangs:
-            partition.bus.emit(GangRemoved(app.gangs[name]))
+            gangs.remove(app.gangs[name])
         return
     if progress.definition:
         try:
-            partition.bus.emit(GangDefined(app, name, _read_spec(progress.definition), progress.saved))
+            gangs.define(app, name, _read_spec(progress.definition), progress.saved)
         except Rejection as error:
             partition.outbox.refuse(f"gang {name or app.id} of application {app.id} stays as it was: {error}")
     if name in app.gangs:
-        partition.bus.emit(GangCounted(app.gangs[name], progress.succeeded, progress.failed))
+        gangs.count_ended(app.gangs[name], progress.succeeded, progress.failed)
 
 
 def read_flat_gang(request: si_pb2.AddApplicationRequest) -> GangSpec | None:

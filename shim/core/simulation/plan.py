@@ -49,7 +49,7 @@ def plan(core: Core, encoded: str) -> Records:
             record = {"queueChanges": queue_changes(before, partition.queues), "untried": pending - len(waiting)}
         drained, refusals = _drain(partition, proposal.drains)
         broken = _broken_gangs(drained, refusals)
-        new, rejected = _submit(partition, proposal.work)
+        new, rejected = _submit(run, proposal.work)
         run.run([*new, *drained, *(waiting if document else ())])
         refusals |= _place_foreign(partition, drained)
         outcomes = _Outcomes(run, refusals)
@@ -102,8 +102,8 @@ def _prepare_selectors(partition: Partition, work: Work) -> Iterator[None]:
     """Ahead of the dry run, which cannot pause. The results are kept by what the claims ask for."""
     if not any(message.facts.claims for message in map(si_pb2.Allocation.FromString, work.asks)):
         return
-    with dry_run(partition):
-        preparation = partition.framework.devices.preparation(_submit(partition, work)[0])
+    with dry_run(partition) as run:
+        preparation = partition.framework.devices.preparation(_submit(run, work)[0])
     yield from preparation
 
 
@@ -158,10 +158,11 @@ def _place_foreign(partition: Partition, drained: list[Ask]) -> dict[Ask, str]:
     return refusals
 
 
-def _submit(partition: Partition, work: Work) -> tuple[list[Ask], list[Record]]:
+def _submit(run: DryRun, work: Work) -> tuple[list[Ask], list[Record]]:
     """The new asks, and the outcomes of those whose application is rejected."""
+    partition = run.partition
     _create_objects(partition, work)
-    rejections = _add_applications(partition, work)
+    rejections = _add_applications(run, work)
     asks: list[Ask] = []
     rejected: list[Record] = []
     for message in map(si_pb2.Allocation.FromString, work.asks):
@@ -190,8 +191,9 @@ def _create_objects(partition: Partition, work: Work) -> None:
             partition.transaction.create(volumes, volume_claim, "PersistentVolumeClaim")
 
 
-def _add_applications(partition: Partition, work: Work) -> dict[str, str]:
+def _add_applications(run: DryRun, work: Work) -> dict[str, str]:
     """New pods join an application that has pods, and replace one that has none. Gives the rejections."""
+    partition = run.partition
     requests = [si_pb2.AddApplicationRequest.FromString(each) for each in work.applications]
     for request in requests:
         if (app := partition.apps.active.get(request.applicationID)) and not app.asks:
@@ -200,9 +202,8 @@ def _add_applications(partition: Partition, work: Work) -> dict[str, str]:
     new = [request for request in requests if request.applicationID not in partition.apps.active]
     named = [GangProgress.FromString(each) for each in work.gangs]
     progress = [each for each in named if not _gang(partition, each.application_id, each.gang)]
-    ApplicationIntake(partition, AllocationIntake(partition)).apply(
-        si_pb2.ApplicationRequest(new=new, progress=progress)
-    )
+    intake = ApplicationIntake(partition, AllocationIntake(partition), run.cycle.gangs)
+    intake.apply(si_pb2.ApplicationRequest(new=new, progress=progress))
     names = [*((each.applicationID, "") for each in new), *((each.application_id, each.gang) for each in progress)]
     gangs = filter(None, (_gang(partition, *name) for name in dict.fromkeys(names)))
     if (members := sum(group.size for gang in gangs for group in gang.subgroups.values())) > MAX_PODS:
