@@ -80,7 +80,7 @@ class Planning:
         if self._has_work and not all(pod["name"] in helped for pod in found["pods"]):
             parts.append(_of_work([pod for pod in found["pods"] if pod["name"] not in helped]))
         fits = all(good for good, _ in parts)
-        unknown = list(self._submissions.unknown) if fits else []
+        unknown = list(self._submissions.unknowns.reasons) if fits else []
         clauses = [clause for _, clause in parts]
         clauses += [f"the drain would break {listed(map(_broken, gangs))}"] if (gangs := found["brokenGangs"]) else []
         clauses += [f"{plural(len(found['victims']), 'pod')} would be preempted"] if found["victims"] else []

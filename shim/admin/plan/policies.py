@@ -7,7 +7,6 @@ from http import HTTPStatus
 
 import msgspec
 
-from shim.config.spec import PartitionSpec, QueueSpec, RuleSpec
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError
 from shim.kube.kinds import Kind
@@ -76,7 +75,7 @@ class Policies:
             merged.append(replace(each, body=each.body | {"status": old.body.get("status")}) if old else each)
         return merged + list(live.values())
 
-    def judges(self, kinds: Collection[Kind], namespace_labels: Mapping[str, str], *, by_user: bool) -> Iterator[str]:
+    def applying(self, kinds: Collection[Kind], namespace_labels: Mapping[str, str], *, by_user: bool) -> Iterator[str]:
         """What may refuse or change such objects in ways that only a dry run shows. Our webhook only adds the user."""
         if namespace_labels.get(POD_SECURITY_LABEL, "privileged") != "privileged":
             yield "Pod Security"
@@ -84,20 +83,6 @@ class Policies:
             if (by_user or not hook.name.endswith(_OUR_WEBHOOKS)) and hook.applies(kinds, namespace_labels):
                 yield title
         yield from (f"{kind.plural} that the scheduler cannot read" for kind in _HOOK_KINDS if kind in self.unread)
-
-
-def depends_on_users(partition: PartitionSpec) -> bool:
-    """Whether the queue or the limits of a pod can depend on who submits it."""
-
-    def is_limited(queue: QueueSpec) -> bool:
-        return bool(queue.limits) or any(map(is_limited, queue.children))
-
-    def is_personal(rule: RuleSpec | None) -> bool:
-        return rule is not None and (rule.name == "user" or rule.filter is not None or is_personal(rule.parent))
-
-    root = partition.root
-    is_open = root.submit_acl.everyone or root.admin_acl.everyone
-    return not is_open or is_limited(root) or any(map(is_personal, partition.rules))
 
 
 async def read_policies(client: KubeClient, namespaces: Iterable[str]) -> Policies:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
-from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -11,20 +10,19 @@ from msgspec.structs import replace
 
 from shim.admin.explain.inquiry import Record
 from shim.admin.plan.admission import Admission
-from shim.admin.plan.policies import POD_SECURITY_LABEL, Policies, depends_on_users
+from shim.admin.plan.policies import Policies
+from shim.admin.plan.unknowns import Unknowns
 from shim.cache.cache import Cache
 from shim.cache.gangs.gang import Gang, Standing
 from shim.cache.gangs.membership import facts_of_member, membership
 from shim.cache.gangs.source import GangId, Membership, Objects
 from shim.cache.gangs.task_groups import write_task_groups
 from shim.cache.pod_facts import pod_facts, write_ask
-from shim.cache.submission import USER_INFO, AppKey, submission
-from shim.config.load import InvalidConfiguration, load
-from shim.kube import kinds
+from shim.cache.submission import AppKey, submission
 from shim.kube import workloads as groups
 from shim.kube.objects import Pod, PodStatus
 from shim.manifests.defaults import Defaults, Inadmissible
-from shim.manifests.kinds import API_KINDS, LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
+from shim.manifests.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from shim.manifests.reading import Manifest
 from shim.manifests.relevance import relevant
 from shim.manifests.specs import GivenPod, GivenVolumeClaim, ResourceQuota
@@ -34,13 +32,12 @@ from shim.model.meta import KubeObject
 from shim.model.plans import MAX_PODS, DryRunResult, Work
 from shim.model.volumes import Phase, PodVolume, StorageClass, VolumeClaim
 from shim.util.errors import UserError
-from shim.util.text import listed
 from si_proto.si_pb2 import AddApplicationRequest
 
 T = TypeVar("T", bound=KubeObject)
 
 MAX_BYTES = 8 << 20  # of all the pods and claims, once they are made from their templates
-_POLICY_KINDS = (RESOURCE_QUOTA.name, LIMIT_RANGE.name)
+_CHARGED_OTHERWISE = (*KINDS, RESOURCE_QUOTA.name, LIMIT_RANGE.name)  # with their pods, or not at all
 
 
 class Submissions:
@@ -54,7 +51,7 @@ class Submissions:
         dry_runs: Mapping[str, DryRunResult],
         queue_text: str,
     ) -> None:
-        self._cache, self._policies, self._dry_runs, self._queue_text = cache, policies, dry_runs, queue_text
+        self._cache, self._policies, self._dry_runs = cache, policies, dry_runs
         self._manifests, notes = relevant(policies.added_to(manifests))
         self._defaults = Defaults(
             dict(cache.reader.priority_classes),
@@ -81,16 +78,14 @@ class Submissions:
         self._asks: dict[str, bytes] = {}
         self._bytes = 0
         self.notes = dict.fromkeys(notes)
-        self.unknown: dict[str, None] = {}  # what keeps the answer from being yes
+        self.unknowns = Unknowns(cache.reader, self._manifests, policies, queue_text)
         self._templates: dict[str, GivenPod] = {}  # by the key of each pod
         self.held: list[dict[str, str]] = []  # the outcomes of pods that the core would not hear of
         for claim in self._given("PersistentVolumeClaim", GivenVolumeClaim).values():
             self._add_volume_claim(self._defaults.admit_volume_claim(claim))
         quotas = self._given("ResourceQuota", ResourceQuota)
-        for key, quota in quotas.items():
-            uncounted = quota.spec.hard.keys() - quota.status.used.keys()
-            if uncounted and cache.reader.find("Namespace", quota.metadata.namespace):
-                self.unknown[f"ResourceQuota {key} has not counted its {listed(sorted(uncounted))} yet"] = None
+        for quota in quotas.values():
+            self.unknowns.check_quota(quota)
         classes = self._live("DeviceClass", DeviceClass)
         self._admission = Admission(self._defaults.limit_ranges.values(), quotas.values(), classes.values())
         self._refusal = self._admit_objects()
@@ -128,11 +123,7 @@ class Submissions:
         claims: dict[str, Mapping[str, ResourceClaim | VolumeClaim]]
         claims = {"ResourceClaim": self._claims, "PersistentVolumeClaim": self._volume_claims}
         for each in self._manifests:
-            if (
-                not each.namespace
-                or each.kind in (*KINDS, *_POLICY_KINDS)
-                or self._cache.reader.find(each.kind, each.key)
-            ):
+            if not each.namespace or each.kind in _CHARGED_OTHERWISE or self._cache.reader.find(each.kind, each.key):
                 continue
             if each.kind in claims:
                 refusal = self._admission.admit_claim(claims[each.kind][each.key])
@@ -174,12 +165,8 @@ class Submissions:
     def _as_admitted(self, given: Workload) -> Workload:
         result = self._dry_runs.get(given.manifest.title)
         admitted = given.admitted_as(result.pod) if result and result.pod else given
-        # Our webhook names whoever submits the pod or its built-in workload, which for an operator's is not the user.
-        before, after = (each.template.metadata.annotations.get(USER_INFO) for each in (given, admitted))
-        if (whole := given.manifest.whole) and before != after and self._users_matter:
-            self.unknown[f"the pods of {whole.key} would belong to its operator, and the queues depend on the user"] = (
-                None
-            )
+        if given.replicas:
+            self.unknowns.check_workload(given, admitted if result else None)
         return admitted
 
     def _add_workload(self, workload: Workload) -> None:
@@ -191,40 +178,10 @@ class Submissions:
         if runtime and runtime not in self._defaults.runtime_classes and RUNTIME_CLASS not in self._policies.unread:
             raise workload.manifest.error(f"spec.runtimeClassName: there is no RuntimeClass {runtime}")
         result = self._dry_runs.get(workload.manifest.title)
-        self.unknown |= dict.fromkeys(self._doubts(workload, judged=result is not None))
         refusal = (result and result.refusal) or self._refusal
         refusal = refusal or self._admission.admit_workload(workload.manifest, template)
         for index in range(workload.replicas):
             self._add_replica(workload, index, template, refusal)
-
-    def _doubts(self, workload: Workload, *, judged: bool) -> Iterator[str]:
-        """Why the API server might yet refuse or change its pods. `judged` is whether it has seen one in a dry run."""
-        pod, name, unread = workload.template, workload.manifest.namespace, self._policies.unread
-        for kind in (RESOURCE_QUOTA, LIMIT_RANGE, RUNTIME_CLASS):
-            if kind in unread and (kind is not RUNTIME_CLASS or pod.spec.runtime_class_name):
-                yield f"the scheduler cannot read the {kind.plural}: {unread[kind]}"
-        live, given = self._cache.reader.find("Namespace", name), self._namespaces.get(name)
-        if not (live or given):
-            yield f"namespace {name} does not exist"
-        before, added = (each.metadata.labels if each else {} for each in (live, given))
-        labels = before | added | {"kubernetes.io/metadata.name": name}
-        if not judged or labels.get(POD_SECURITY_LABEL) != before.get(POD_SECURITY_LABEL):
-            by_user = USER_INFO not in pod.metadata.annotations and self._users_matter
-            if judges := list(self._policies.judges(self._kinds, labels, by_user=by_user)):
-                yield f"no dry run was possible, and {listed(judges)} may refuse or change work in namespace {name}"
-
-    @cached_property
-    def _kinds(self) -> set[kinds.Kind]:
-        """Of all that may be created."""
-        given = (API_KINDS[each.kind] for each in self._manifests if each not in self._policies.objects)
-        return {kinds.POD, *given}
-
-    @cached_property
-    def _users_matter(self) -> bool:
-        try:
-            return depends_on_users(load(self._queue_text).partition)
-        except InvalidConfiguration:
-            return True
 
     def _add_replica(self, workload: Workload, index: int, template: GivenPod, refusal: str) -> None:
         pod, claims, volume_claims = replica = workload.replica(index, self._defaults)
@@ -280,7 +237,7 @@ class Submissions:
         storage_class = self._defaults.storage_classes.get(claim.class_name) if claim else None
         if storage_class is None or storage_class.waits_for_consumer or not storage_class.provisions:
             return False
-        self.unknown[f"new volumes of class {storage_class.metadata.name} may be out of a node's reach"] = None
+        self.unknowns.add(f"new volumes of class {storage_class.metadata.name} may be out of a node's reach")
         return True
 
     def _add_ask(self, pod: Pod, found: Membership) -> None:
