@@ -94,6 +94,11 @@ def test_a_bad_amount_is_named(rig, bad):
         plan(rig, job(), bad)
 
 
+def test_no_pod_is_left_out_because_another_has_its_name(rig):
+    with pytest.raises(UserError, match="Deployment j: a plan calls two pods j-0"):
+        plan(rig, job(), job() | {"kind": "Deployment"})
+
+
 def test_the_claim_for_an_extended_resource_counts_only_where_one_is_made(rig):
     rig.apply(gpu_class(extendedResourceName="example.com/gpu"))
     two = job({"limits": {"example.com/gpu": 2}})

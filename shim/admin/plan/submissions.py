@@ -191,6 +191,8 @@ class Submissions:
         self._claims |= {claim.metadata.key: claim for claim in claims}
         for claim in volume_claims:
             self._add_volume_claim(claim)
+        if pod.metadata.key in self._templates:
+            raise workload.manifest.error(f"a plan calls two pods {pod.metadata.name}, so give it another name")
         about, self._templates[pod.metadata.key] = workload.manifest.title, template
         if not self._cache.reader.is_ours(pod):
             self._note(f"{about} names the scheduler {pod.spec.scheduler_name}, and is planned as if it named this one")
