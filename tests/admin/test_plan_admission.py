@@ -134,6 +134,7 @@ JUDGED = {"dryRuns": {"Job default/j": {}}}
         ({"resourcequotas": [quota({"cpu": 4}, {"cpu": 2})]}, {}, "No: 1 of 3"),
         ({"resourcequotas": [quota({"cpu": 9}, {"cpu": 2})]}, {"objects": [job(), quota({"cpu": 3})]}, "No: 2 of 3"),
         ({}, {"objects": [job(), quota({"cpu": 9}) | {"status": {}}]}, "has not counted its cpu yet"),
+        ({}, {"objects": [job(), quota({"count/secrets": 9}) | {"status": {}}]}, "Yes"),
         ({"limitranges": [limit_range(default={"cpu": 9})]}, {"objects": [job({})]}, "No: 2 of 3"),
         ({"runtimeclasses": [KATA]}, {"objects": [job(runtimeClassName="kata")]}, "No: 1 of 3"),
         ({}, {"objects": [job(runtimeClassName="kata")]}, "there is no RuntimeClass kata"),

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from msgspec.structs import replace
 
+from shim.admin.plan.unknowns import Unknowns
 from shim.cache.pod_size import pod_size
 from shim.kube.kinds import RESOURCE_CLAIM
 from shim.kube.objects import Container, Pod, PodSpec, Quantities, Requirements
@@ -43,9 +44,13 @@ class Admission:
     """What it admits counts against what comes later. Its methods give why not, or else an empty text."""
 
     def __init__(
-        self, ranges: Iterable[LimitRange], quotas: Iterable[ResourceQuota], classes: Iterable[DeviceClass]
+        self,
+        ranges: Iterable[LimitRange],
+        quotas: Iterable[ResourceQuota],
+        classes: Iterable[DeviceClass],
+        unknowns: Unknowns,
     ) -> None:
-        self._ranges = list(ranges)
+        self._ranges, self._unknowns = list(ranges), unknowns
         self._quotas = [(quota, Usage(_exact(quota.status.used))) for quota in quotas]
         self._extended_names = {each.metadata.name: each.spec.extended_resource_name for each in classes}
         self._charged: set[tuple[type, str]] = set()
@@ -92,7 +97,10 @@ class Admission:
         quotas = self._applying(namespace, pod)
         for quota, used in quotas:
             for name, hard in quota.spec.hard.items():
-                if usage[name] and used[name] + usage[name] > nanos(hard):
+                if not usage[name]:
+                    continue
+                self._unknowns.check_quota(quota, name)
+                if used[name] + usage[name] > nanos(hard):
                     amounts = f"{spell(usage[name])} more is needed, and {spell(used[name])} of {hard} would be in use"
                     lacking = f"few {name.removeprefix('count/')}" if name.startswith("count/") else f"little {name}"
                     return f"ResourceQuota {quota.metadata.name} has too {lacking}: {amounts}"

@@ -84,10 +84,10 @@ class Submissions:
         for claim in self._given("PersistentVolumeClaim", GivenVolumeClaim).values():
             self._add_volume_claim(self._defaults.admit_volume_claim(claim))
         quotas = self._given("ResourceQuota", ResourceQuota)
-        for quota in quotas.values():
-            self.unknowns.check_quota(quota)
         classes = self._live("DeviceClass", DeviceClass)
-        self._admission = Admission(self._defaults.limit_ranges.values(), quotas.values(), classes.values())
+        self._admission = Admission(
+            self._defaults.limit_ranges.values(), quotas.values(), classes.values(), self.unknowns
+        )
         self._refusal = self._admit_objects()
         for workload in self._workloads():
             if workload.replicas:

@@ -27,11 +27,10 @@ class Unknowns:
     def add(self, reason: str) -> None:
         self.reasons[reason] = None
 
-    def check_quota(self, quota: ResourceQuota) -> None:
-        """In a new namespace nothing is in use."""
-        uncounted = sorted(quota.spec.hard.keys() - quota.status.used.keys())
-        if uncounted and self._reader.find("Namespace", quota.metadata.namespace):
-            self.add(f"ResourceQuota {quota.metadata.key} has not counted its {listed(uncounted)} yet")
+    def check_quota(self, quota: ResourceQuota, name: str) -> None:
+        """The plan needs some of that resource. In a new namespace nothing is in use."""
+        if name not in quota.status.used and self._reader.find("Namespace", quota.metadata.namespace):
+            self.add(f"ResourceQuota {quota.metadata.key} has not counted its {name.removeprefix('count/')} yet")
 
     def check_workload(self, given: Workload, admitted: Workload | None) -> None:
         """`admitted` is what a dry run made of it, if there was one."""
