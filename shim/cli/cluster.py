@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from shim.cli.failures import RequestError, Unavailable, failure
 from shim.kube.client import connect
@@ -16,10 +17,14 @@ from shim.model.visibility import API_SERVICE, GROUP, ROOT, resource_of
 T = TypeVar("T")
 
 DISCOVERY_SECONDS = 10.0
-# While replicas are replaced, a request can reach one that is leaving.
-RETRY_PAUSES = (0.2, 0.5, 1.0)
 # The API server's own words, while the APIService is unavailable and once it is deleted.
 _NO_REPLICA = ("service unavailable", "error trying to reach service", "404 page not found")
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, ApiError) and (
+        error.status == HTTPStatus.SERVICE_UNAVAILABLE or error.message.startswith(_NO_REPLICA)
+    )
 
 
 class Cluster:
@@ -65,21 +70,18 @@ class Cluster:
         return self.call(self._request(target, body))
 
     async def _request(self, target: str, body: bytes | None) -> bytes:
-        for pause in RETRY_PAUSES:
-            try:
-                return await self._within_permissions(target, body)
-            except ApiError as error:
-                if error.status != HTTPStatus.SERVICE_UNAVAILABLE and not error.message.startswith(_NO_REPLICA):
-                    raise
-                last = error
-            await asyncio.sleep(pause)
-        if last.message.startswith(_NO_REPLICA):
+        try:
+            return await self._within_permissions(target, body)
+        except ApiError as error:
+            if not error.message.startswith(_NO_REPLICA):
+                raise
             raise Unavailable(
-                f"the API server reaches no ready replica of the scheduler ({last.message}); "
+                f"the API server reaches no ready replica of the scheduler ({error.message}); "
                 f"see their logs, and `kubectl describe apiservice {API_SERVICE}`"
-            )
-        raise last
+            ) from None
 
+    # While replicas are replaced, a request can reach one that is leaving.
+    @retry(retry=retry_if_exception(_may_pass), stop=stop_after_attempt(3), wait=wait_exponential(0.25), reraise=True)
     async def _within_permissions(self, target: str, body: bytes | None) -> bytes:
         resource = resource_of(target, "GET" if body is None else "POST")
         if not self.confined:

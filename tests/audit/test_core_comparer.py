@@ -62,7 +62,7 @@ def lose_requests(rig):
         rig.core.receive(type(request)(order=request.order), rig.now)
 
 
-async def test_waiting_pods_writes_in_flight_and_kept_room_are_no_drift(rig, auditor):
+async def test_waiting_pods_writes_in_flight_and_reservations_are_no_drift(rig, auditor):
     rig.apply(Gang("team").pod(0), manifests.pod("gated", schedulingGates=[{"name": "hold"}]))
     assert reserved(rig)
     assert rig.in_flight()

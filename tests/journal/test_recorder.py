@@ -32,7 +32,7 @@ def end_segment(tape):
 
 
 @pytest.mark.parametrize("remote_core", [False, True])
-def test_no_secret_is_written_and_verdicts_stay_the_same(tmp_path, remote_core):
+def test_no_secret_is_written_and_decisions_stay_the_same(tmp_path, remote_core):
     leaky = manifests.pod("good", claims=["good"], annotations=APPLIED)
     leaky["spec"]["containers"][0] |= {"env": [{"name": "KEY", "value": SECRET}], "args": [SECRET]}
     leaky["status"] = {"conditions": [{"type": "Ready", "status": "False", "message": SECRET}]}
