@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 from shim.kube.objects import Pod
-from shim.model.durations import parse_time
+from shim.model.times import parse_time
 
 TIME_LIMIT = "ykshim.io/time-limit"
 

@@ -106,7 +106,7 @@ def duration_flag(default: str | None, help: str, least: float = 0, most: float 
     """It takes `90`, `90s` and `1m30s` alike, and gives seconds."""
 
     def parse(text: str) -> float:
-        from shim.model.durations import parse_time
+        from shim.model.times import parse_time
 
         with as_bad_parameter():
             if not least <= (seconds := parse_time(text)) <= most:

@@ -3,7 +3,7 @@
 import re
 
 from shim.config.problems import quote
-from shim.model.durations import parse_duration
+from shim.model.times import parse_duration
 
 INT32 = range(-(2**31), 2**31)
 UINT64 = range(2**64)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from html import escape
 
-from shim.model.durations import spell_time
 from shim.model.resources import MEMORY, VCORE
+from shim.model.times import spell_time
 from shim.simulate import table
 from shim.simulate.results import GPU, Run, Sample
 

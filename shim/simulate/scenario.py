@@ -21,8 +21,8 @@ from shim.manifests.specs import BudgetLimits, GivenBudget, GivenVolumeClaim
 from shim.manifests.workloads import Workload, with_uid
 from shim.model import yamltext
 from shim.model.devices import ResourceSlice
-from shim.model.durations import parse_time
 from shim.model.meta import KubeObject, Metadata
+from shim.model.times import parse_time
 from shim.util.errors import UserError
 from shim.util.text import shorten
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 
-from shim.model.durations import spell_time
 from shim.model.resources import MEMORY, VCORE
+from shim.model.times import spell_time
 from shim.simulate.results import GPU, PodRow, QueueResult, Run, Unplaced
 from shim.util.text import csv_text, decimal
 

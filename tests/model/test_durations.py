@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.model.durations import parse_duration
+from shim.model.times import parse_duration
 
 
 @pytest.mark.parametrize(

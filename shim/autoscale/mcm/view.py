@@ -10,7 +10,7 @@ from shim.autoscale.mcm.deletions import listed_machines
 from shim.autoscale.mcm.inventory import PLACEHOLDER_PREFIX, Inventory
 from shim.autoscale.mcm.objects import Machine, MachineDeployment, MachineSet
 from shim.autoscale.objects import is_protected
-from shim.model.durations import parse_duration
+from shim.model.times import parse_duration
 from shim.util.text import natural_number, printable, shorten
 
 _OPTION_PREFIX = "autoscaler.gardener.cloud/"

@@ -12,11 +12,11 @@ from shim.cache.pod_facts import created_at
 from shim.kube import kinds
 from shim.kube.objects import Pod, Quantities
 from shim.model.devices import ResourceSlice, SliceSpec
-from shim.model.durations import parse_duration
 from shim.model.meta import KubeObject
 from shim.model.quantity import nanos
 from shim.model.resources import MEMORY, VCORE, from_quantities
 from shim.model.scaling import Emptying, EmptyingQuestion, Growth, GrowthQuestion, plugin_gpus
+from shim.model.times import parse_duration
 
 
 class Cluster(Protocol):

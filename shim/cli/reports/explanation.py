@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from shim.cli.reports.page import INDENT, Section, page, some, table
 from shim.cli.tables import NONE, Item, amount, amounts, resource_label, resource_names
-from shim.model.durations import spell_time
+from shim.model.times import spell_time
 
 
 def render(explanation: Item) -> str:

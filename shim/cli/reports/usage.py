@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from shim.cli.tables import NONE, Item, is_bytes, render_table, resource_label, resource_names
-from shim.model.durations import spell_time
 from shim.model.resources import VCORE, kubernetes_name
+from shim.model.times import spell_time
 from shim.util.text import csv_text, decimal
 
 _STATES = ("used", "reserved", "preempted")

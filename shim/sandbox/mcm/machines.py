@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
-from shim.model.durations import parse_duration
+from shim.model.times import parse_duration
 from shim.sandbox import manifests
 from shim.sandbox.api import AdminError
 from shim.sandbox.manifests import Manifest
