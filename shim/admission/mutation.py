@@ -14,6 +14,7 @@ from shim.cache.submission import (
     USER_INFO,
     UserInfo,
     application_id,
+    group_queue,
     named_app_ids,
 )
 from shim.config.problems import quote
@@ -29,6 +30,8 @@ _TEMPLATE_PATHS = {
 
 class _Spec(Slim, frozen=True):
     scheduler_name: str = ""
+    containers: tuple[object, ...] = ()
+    init_containers: tuple[object, ...] = ()
     template: "_Object | None" = None
     job_template: "_Object | None" = None
 
@@ -41,6 +44,11 @@ class _Object(KubeObject, frozen=True):
     @property
     def stamp(self) -> str | None:
         return self.metadata.annotations.get(USER_INFO)
+
+    @property
+    def work(self) -> object:
+        """What its pods run, and in which queue."""
+        return self.spec.containers, self.spec.init_containers, group_queue(self.metadata)
 
     @property
     def pod_template(self) -> "_Object | None":
@@ -119,9 +127,11 @@ class Mutation:
         return _stamp_of(self.request.user_info) if is_ours else None
 
     def _updated_stamp(self, old: _Object, new: _Object) -> str | None:
-        """A new stamp would restart the pods, so an update gets one only if it moves them to this scheduler anyway."""
+        """A new stamp would restart the pods, so an update gets one only if it changes them anyway."""
         if self.policy.bypass_auth:
             return None
+        if old.stamp and old.work != new.work and not self.policy.trusts(self.request.user_info):
+            return _stamp_of(self.request.user_info)  # or an editor could run anything as the creator
         if new.stamp is not None:
             if new.stamp != old.stamp:
                 _check_stamp(new.stamp, self.request.user_info, self.policy)

@@ -17,9 +17,9 @@ CONTROLLER = "system:serviceaccount:kube-system:deployment-controller"
 WORKLOADS = ("Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
 
 
-def make(kind="Pod", annotations=None, labels=None, scheduler="default-scheduler"):
+def make(kind="Pod", annotations=None, labels=None, scheduler="default-scheduler", image="app"):
     metadata = {name: value for name, value in (("annotations", annotations), ("labels", labels)) if value}
-    made = {"metadata": metadata, "spec": {"schedulerName": scheduler}}
+    made = {"metadata": metadata, "spec": {"schedulerName": scheduler, "containers": [{"image": image}]}}
     if kind != "Pod":
         made = {"metadata": {}, "spec": {"template": made}}
     if kind == "CronJob":
@@ -163,6 +163,15 @@ def test_a_template_is_stamped_at_creation_and_no_update_restarts_it(kind):
     assert admit(make(kind, ADA), make(kind, BOB)) == make(kind, ADA)
     with pytest.raises(Denied):
         admit(make(kind, BOB), make(kind, ADA))
+
+
+@pytest.mark.parametrize("kind", WORKLOADS)
+@pytest.mark.parametrize("change", [{"image": "miner"}, {"labels": {QUEUE: "root.ops"}}])
+def test_whoever_changes_what_runs_or_its_queue_becomes_the_user_unless_trusted(kind, change):
+    edited = make(kind, BOB, **change)
+    assert admit(edited, make(kind, BOB)) == make(kind, ADA, **change)
+    assert admit(edited, make(kind, BOB), settings={"externalUsers": "^ada$"}) == edited
+    assert admit(make(kind, **change), make(kind)) == make(kind, **change)
 
 
 def test_a_deployments_replica_set_is_never_changed():

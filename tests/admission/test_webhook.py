@@ -174,6 +174,14 @@ def test_by_default_our_pods_carry_their_real_user_and_other_pods_are_left_alone
     ada.create(workload("Deployment", "web"))
     moved = ada.patch("Deployment", "web", {"spec": {"template": {"spec": {"schedulerName": "yunikorn"}}}})
     assert user_of(moved["spec"]["template"]) == ADA
+    bob = account("bob")
+    for editor, name, change in (
+        (bob, "ada", {"metadata": {"annotations": {"restartedAt": "now"}}}),
+        (bob, "bob", {"spec": {"containers": [{"name": "main", "image": "another"}]}}),
+        (ada, "ada", {"metadata": {"labels": {"queue": "root.another"}}}),
+    ):
+        edited = editor.patch("Deployment", "web", {"spec": {"template": change}})
+        assert user_of(edited["spec"]["template"]) == f"system:serviceaccount:default:{name}"
 
     binding = {"metadata": {"name": "ours", "annotations": FORGED}, "target": {"name": "n1"}}
     for forge in (

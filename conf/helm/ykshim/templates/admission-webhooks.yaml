@@ -2,6 +2,7 @@
 {{- $name := printf "%s-admission" .Release.Name }}
 {{- $namespace := .Release.Namespace }}
 {{- $issuer := .Values.admission.issuerRef }}
+{{- $queueKeys := list "yunikorn.apache.org/queue" "queue" "kueue.x-k8s.io/queue-name" "scheduling.volcano.sh/queue-name" "volcano.sh/queue-name" | toJson }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -10,8 +11,8 @@ metadata:
   annotations: {cert-manager.io/inject-ca-from: {{ $namespace }}/{{ $name }}}
   {{- end }}
 webhooks:
-  # Sees only what sets or changes user.info, or newly names this scheduler. It fails closed, so that an outage lets in
-  # neither a forged user nor a pod without one.
+  # Sees only what sets or changes user.info, newly names this scheduler, or changes the containers or the queue of a
+  # workload that has a user. It fails closed, so that an outage lets in neither a forged user nor a pod without one.
   - name: user-info.admission.ykshim.io
     failurePolicy: Fail
     timeoutSeconds: 5
@@ -41,7 +42,12 @@ webhooks:
             ? optional.of(o) : o.spec.?jobTemplate.orValue(o).spec.?template)
           ].all(pods,
             [pods.map(p, p.?metadata.?annotations[?'yunikorn.apache.org/user.info'].orValue(''))].all(s, s[0] != s[1])
-            || pods.map(p, p.?spec.?schedulerName.orValue('') == {{ .Values.schedulerName | squote }}) == [true, false])
+            || pods.map(p, p.?spec.?schedulerName.orValue('') == {{ .Values.schedulerName | squote }}) == [true, false]
+            || request.kind.kind != 'Pod'
+              && pods.all(p, p.?metadata.?annotations[?'yunikorn.apache.org/user.info'].hasValue())
+              && ([pods.map(p, [p.?spec.?containers.orValue([]), p.?spec.?initContainers.orValue([])])].all(c, c[0] != c[1])
+                || {{ $queueKeys }}.exists(key,
+                  [pods.map(p, [p.?metadata.?labels[?key].orValue(''), p.?metadata.?annotations[?key].orValue('')])].all(q, q[0] != q[1]))))
   {{- if .Values.admission.enabled }}
   # Sees every new pod and workload, and fails open, so an outage stops none of them.
   - name: route.admission.ykshim.io
