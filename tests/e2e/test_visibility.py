@@ -163,6 +163,11 @@ def test_an_admin_and_a_user_need_only_their_kubeconfigs(sandbox, cluster, repli
         with pytest.raises(UserError, match=r"cannot (get|create) resource|whole cluster"):
             ykshim(*command, **as_ada)
 
+    cluster.eventually(lambda: "rivals" in ykshim("usage", "--since", "7d", "--by", "namespace"))
+    assert "rivals" not in ykshim("usage", "--by", "namespace", "--context", "mine", **as_ada)
+    with pytest.raises(UserError, match=f"127.0.0.1:{(unused := free_port())}"):
+        ykshim("queues", "--server", f"http://127.0.0.1:{unused}")
+
     file = tmp_path / "queues.yaml"
     file.write_text(QUEUES % 1)
     with pytest.raises(UserError, match="nothing was written, as it conflicts with running work"):
