@@ -66,7 +66,7 @@ function queue({ path, application, user, position, waiting }, { requests, node,
     ["User", user],
     ["Place in line", position && `${number(position)} of ${number(waiting)}`],
     ["Asks for", requests && amounts(requests).join(", ")],
-    ["Placed", placedAt && ["on ", link("node", node), `, ${clock(placedAt)}`]],
+    ["Placed", placedAt && ["on ", link("node", node), ", ", h("time", { datetime: placedAt, title: placedAt }, clock(placedAt))]],
   ];
   return factList(facts);
 }

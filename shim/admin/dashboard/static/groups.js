@@ -21,7 +21,7 @@ const COLUMNS = [
 const IDLE_COLUMNS = [
   ["Node", (row) => link("node", row.node), "name"],
   ["Group", (row) => row.group],
-  ["Standing", (row) => row.standing, "prose"],
+  ["Status", (row) => row.status, "prose"],
 ];
 
 export async function groupsPage(get) {
@@ -46,7 +46,7 @@ function size({ target, min, max }) {
 }
 
 function idleNodes(group) {
-  const row = (node, standing) => ({ node, standing, group: group.id });
+  const row = (node, status) => ({ node, status, group: group.id });
   return [
     ...group.draining.map((node) => row(node, "being drained")),
     ...Object.entries(group.unneeded).map(([node, time]) => row(node, `unneeded for ${age(time)}`)),
