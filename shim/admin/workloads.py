@@ -81,7 +81,7 @@ async def applications(cache: Cache, queries: Queries, wanted: Filter) -> AsyncG
     async with aclosing(queries.batches("apps", queue=queue, ended=wanted.ended)) as batches:
         async for lines in batches:
             apps = [
-                app
+                app | {"message": _failure(cache, app["id"])} if app["state"] in ("Failing", "Failed") else app
                 for app in map(msgspec.json.decode, lines)
                 if wanted.namespace in ("", app["namespace"])
                 and wanted.user in ("", app["user"])
@@ -139,6 +139,13 @@ def reason_of(task: Task) -> str:
     if task.pod.spec.scheduling_gates:
         return "held by its scheduling gates"
     return task.refusal.message if task.refusal else "in line to be tried"
+
+
+def _failure(cache: Cache, name: str) -> str:
+    if (app := cache.tasks.apps.by_id.get(name)) and app.failure:
+        return app.failure.message
+    step = cache.history.ended["application"].get(name)
+    return step.cause if step and step.target == "Failed" else ""
 
 
 def _user(task: Task) -> str:

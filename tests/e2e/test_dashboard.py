@@ -244,6 +244,7 @@ async def test_what_was_removed_rejected_or_failed_is_counted_and_listed_with_it
         await link(page, name).click()
         await expect(page.get_by_role("main")).to_contain_text(story)
         await expect(card(page, "Timeline")).to_contain_text(state)
+    await visit(page, "apps?state=Failed", "did not fit as a whole")
 
 
 async def test_a_preempted_pod_and_a_node_that_is_not_ready_say_why(page, scene):
