@@ -1,11 +1,13 @@
 """Puts the questions of `ykshim explain` to a replay's cache and core."""
 
 from functools import partial
+from http import HTTPStatus
 
 import msgspec
 
+from shim.admin.errors import Refusal
 from shim.admin.explain import subjects
-from shim.admin.explain.inquiry import Inquiry, Record, Unanswered, Unknown
+from shim.admin.explain.inquiry import Inquiry, Record
 from shim.cache.cache import Cache
 from shim.core.machine import Core
 from shim.core.simulation.query import Invalid, NotFound
@@ -20,7 +22,7 @@ def explain(cache: Cache, core: Core, kind: str, name: str, namespace: str) -> R
     except StopIteration as end:
         record: Record = end.value
         return record
-    except (Unknown, Unanswered) as error:
+    except Refusal as error:
         raise UserError(str(error)) from None
     raise AssertionError("an offline explanation waited")
 
@@ -29,5 +31,5 @@ async def _ask(core: Core, name: str, arguments: Record) -> Record:
     try:
         (record,) = [msgspec.json.encode(each) for each in query(core, name, arguments) if each is not None]
     except (NotFound, Invalid) as trouble:
-        raise Unanswered(trouble) from None
+        raise Refusal(HTTPStatus.NOT_FOUND, str(trouble)) from None
     return msgspec.json.decode(record, type=Record)

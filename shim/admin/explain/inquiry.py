@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
 from heapq import nlargest
+from http import HTTPStatus
 from operator import eq
 from typing import Any
 
+from shim.admin.errors import Refusal
 from shim.admin.namespaces import needs_cluster
 from shim.cache.cache import Cache
 from shim.config.problems import quote
@@ -18,18 +20,10 @@ MAX_COMPARED = 300
 MAX_NEAR = 3
 
 
-class Unanswered(Exception):
-    """The core is away, or has no such object."""
-
-
-# Given a query's name and arguments, it gives the core's record or raises Unanswered.
-Ask = Callable[[str, Record], Awaitable[Record]]
-
-
 @dataclass(frozen=True)
 class Inquiry:
     cache: Cache
-    ask: Ask
+    query: Callable[[str, Record], Awaitable[Record]]  # of the core, by name and arguments; it may raise Refusal
     namespace: str
     confined: bool = False  # the user may see no other namespace
 
@@ -51,18 +45,19 @@ class Inquiry:
         summary = f"{lead} {name} {clause} at {rfc3339(step.time)}: {step.cause.removesuffix('.')}."
         return {"name": name, "state": step.target, "summary": summary}
 
-    async def core_part(self, query: str, /, **arguments: object) -> Record:
+    async def core_part(self, name: str, /, **arguments: object) -> Record:
         """Without an answer, the cache's part must do."""
         try:
-            return await self.ask(query, arguments)
-        except Unanswered as trouble:
+            return await self.query(name, arguments)
+        except Refusal as trouble:
             return {"incomplete": str(trouble)}
 
 
-class Unknown(Exception):
+class Unknown(Refusal):
     def __init__(self, kind: str, name: str, known: Collection[str], note: str = "") -> None:
         near = ", ".join(_near(name, known))
-        super().__init__(f"there is no {kind} {quote(name)}{note}" + (f"; did you mean {near}?" if near else ""))
+        hint = f"; did you mean {near}?" if near else ""
+        super().__init__(HTTPStatus.NOT_FOUND, f"there is no {kind} {quote(name)}{note}{hint}")
 
 
 def plural(count: int, noun: str) -> str:

@@ -11,7 +11,7 @@ from shim.model.devices import ResourceClaim, deletion
 
 
 async def explain(inquiry: Inquiry, kind: str, name: str) -> Record:
-    """Any kind that is not in `KINDS` is that of an owner of pods. Raises Unknown, Unanswered and Refusal."""
+    """Any kind that is not in `KINDS` is that of an owner of pods. Raises Refusal."""
     if inquiry.confined and kind in ("node", "device"):
         raise needs_cluster(f"a {kind}")
     record = await (KINDS[kind](inquiry, name) if kind in KINDS else owners.owner(inquiry, kind, name))
@@ -92,7 +92,7 @@ async def _claim(inquiry: Inquiry, name: str) -> Record:
 
 
 async def _device(inquiry: Inquiry, name: str) -> Record:
-    record = await inquiry.ask("explain-device", {"name": name})
+    record = await inquiry.query("explain-device", {"name": name})
     holders, taints = record["holders"], ", ".join(record["taints"])
     clause = {
         "free": "is free",
@@ -108,9 +108,9 @@ async def _device(inquiry: Inquiry, name: str) -> Record:
 
 
 async def _queue(inquiry: Inquiry, name: str) -> Record:
-    record = await inquiry.ask("explain-queue", {"name": name})
+    record = await inquiry.query("explain-queue", {"name": name})
     if inquiry.confined:
-        record |= await inquiry.ask("namespace-reasons", {"queue": record["name"], "namespace": inquiry.namespace})
+        record |= await inquiry.query("namespace-reasons", {"queue": record["name"], "namespace": inquiry.namespace})
     status = "is draining, and takes no new applications" if record["state"] == "Draining" else "is active"
     own = f" In namespace {inquiry.namespace}:" if inquiry.confined else ""
     return record | {"summary": f"Queue {record['name']} {status}.{own}{_demand(record)}"}
