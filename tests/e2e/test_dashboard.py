@@ -271,7 +271,7 @@ async def test_every_page_has_an_address_and_breaks_no_word_on_a_phone_or_a_lapt
         "states/task": "TaskBound",
         "waiting": "finetune",
         "apps": "finetune",
-        "usage": "Usage",
+        "usage": "root.misc",
         "groups": "added 1 node",
         "elsewhere": "No such page",
     }.items():
@@ -279,9 +279,6 @@ async def test_every_page_has_an_address_and_breaks_no_word_on_a_phone_or_a_lapt
         await expect(page.get_by_role("main")).to_contain_text(text)
         for width in (375, 1280):
             await page.set_viewport_size({"width": width, "height": 700})
-            await page.screenshot(
-                path=f"/tmp/op-shots/{re.sub('[^a-z0-9]', '_', address)}-{width}.png", full_page=True
-            )  # SHOT
             assert await page.evaluate("document.documentElement.scrollWidth") == width, address
             assert await page.evaluate(BROKEN_WORDS) == [], address
 

@@ -1,8 +1,16 @@
 // Builds elements, and brings those on screen in line with them. A string only ever becomes a text node.
 
+const PROSE = ["p", "li", "div"];
+const LONG_NAME = /\S{24}/;
+
 export function h(tag, attributes, ...children) {
-  return fill(document.createElement(tag), attributes, children);
+  const wrapped = (child) => (typeof child === "string" && LONG_NAME.test(child) ? breakable(child) : child);
+  return fill(document.createElement(tag), attributes, PROSE.includes(tag) ? children.flat(Infinity).map(wrapped) : children);
 }
+
+// A long name may wrap after a dot or a slash, as it does after a hyphen.
+export const breakable = (text) =>
+  text.split(/(?<=[./])(?=[^\d\s])/).map((part, index) => [index > 0 && h("wbr", {}), part]);
 
 export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);

@@ -1,12 +1,12 @@
 // The page of one pod, application, node, claim, queue or device: its explanation, and its timeline.
 
 import { appsOf } from "./apps.js";
-import { h } from "./dom.js";
+import { breakable, h } from "./dom.js";
 import { evidence } from "./evidence.js";
 import { clock, sentence } from "./format.js";
 import { podsOf } from "./pods.js";
 import { usage } from "./queues.js";
-import { badge, breakable, card, heading, muted, table, tags } from "./widgets.js";
+import { badge, card, heading, muted, table, tags } from "./widgets.js";
 
 const KINDS = { pod: "Pod", app: "Application", node: "Node", claim: "Claim", queue: "Queue", device: "Device" };
 const WITH_HISTORY = ["pod", "app", "node"];

@@ -1,7 +1,7 @@
 // The pieces that the pages share.
 
 import { addressOf, here, hereWith } from "./address.js";
-import { h, svg } from "./dom.js";
+import { breakable, h, svg } from "./dom.js";
 import { amount, number, resourceLabel, sentence } from "./format.js";
 
 const TONES = {
@@ -17,8 +17,6 @@ export const badge = (state, text = state) => h("span", { class: `badge ${tone(s
 export const muted = (...text) => h("span", { class: "muted" }, text);
 export const empty = (text) => h("p", { class: "empty" }, text);
 export const nothing = ({ mistake }, text) => empty(mistake ? sentence(mistake) : text);
-// A long name may wrap after a dot or a slash, as it does after a hyphen.
-export const breakable = (text) => text.split(/(?<=[./])(?=.)/).map((part, index) => [index > 0 && h("wbr", {}), part]);
 // What belongs to a namespace that the user may not see has no name, and no page.
 export const link = (kind, name, text = name) =>
   name === HIDDEN ? muted(name) : h("a", { href: addressOf(kind, name) }, breakable(text));
