@@ -54,7 +54,7 @@ FAMILIES = {
     "ykshim_device_pools": ("gauge", "Device pools by state."),
     "ykshim_gpus": ("gauge", "GPUs and other accelerators, of DRA drivers and of device plugins."),
     "ykshim_queue_reserved": ("gauge", "What is reserved for the pods of a queue that wait or are still to come."),
-    "ykshim_free_gpus": ("gauge", "GPUs that are neither used nor reserved, on nodes that take pods."),
+    "ykshim_free_gpus": ("gauge", "GPUs that are not used, reserved or tainted, on nodes that take pods."),
     "ykshim_stranded_gpus": ("gauge", "Free GPUs that none of the usual pods could use."),
     "ykshim_whole_free_gpu_nodes": ("gauge", "Nodes on which every GPU is free."),
     "ykshim_largest_job_gpus_per_pod": ("gauge", "The most GPUs that one pod could get now."),

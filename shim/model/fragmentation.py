@@ -8,7 +8,7 @@ FRAGMENTATION_QUERY = "fragmentation"
 
 
 class NodeGpus(Slim, frozen=True, omit_defaults=False):
-    """In GPUs. One that is reserved, or on a node that takes no pods, is not free."""
+    """In GPUs. One that is reserved, tainted or on a node that takes no pods, is not free."""
 
     total: int
     free: float = 0.0  # with the unused parts of shared and partitioned ones

@@ -128,6 +128,8 @@ def test_each_kind_of_idle_device_has_its_own_state_everywhere():
         labels["state"]: count for name, labels, count in view(rig, "metrics") if name == "ykshim_devices"
     } == expected
     assert view(rig, "node-devices")[0]["free"] == {f"gpu{DEVICES_SUFFIX}": 1}
+    ((_, on_node),) = view(rig, "fragmentation")
+    assert (on_node["free"], on_node["stranded"], on_node["largestPod"]) == (1, 0, 1)
     said = {each["state"]: explain(rig, f"device/n/{each['name']}")["summary"] for each in view(rig, "devices")}
     assert said["reserved"].endswith("is reserved for application train.")
     assert "tolerate ecc=errors:NoSchedule" in said["tainted"]

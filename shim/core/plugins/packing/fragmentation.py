@@ -19,7 +19,13 @@ def node_gpus(packing: Packing, nodes: list[Node]) -> dict[str, NodeGpus]:
     supply.follow()
     nodes = [node for node in nodes if supply.total[node.index]]
     indexes = np.array([node.index for node in nodes], np.intp)
-    counted = supply.accelerators[indexes] > 0
+    counted, idle = supply.accelerators[indexes] > 0, supply.idle[indexes]
+    for row, node in enumerate(nodes):
+        resources, _, units = supply.hardware[node.index]
+        for column, unit in enumerate(units, len(resources)):
+            if counted[row, column] and all(device.taints for device in unit.devices):
+                counted[row, column] = False
+                idle[row] -= supply.left[node.index, column] // ONE
     left = usable = supply.left[indexes] * counted
     fed = np.full(len(nodes), np.inf)
     if nodes and packing.workload.shapes:
@@ -28,10 +34,10 @@ def node_gpus(packing: Packing, nodes: list[Node]) -> dict[str, NodeGpus]:
         usable, fed = scorer.measure.reach(scorer.node_rows(indexes), capacity, counted)
     amounts = np.round(np.array([left.sum(axis=1), (left - usable).sum(axis=1), fed]).T / ONE, _DIGITS).tolist()
     found = {}
-    for node, (free, stranded, most) in zip(nodes, amounts, strict=True):
-        total, idle = int(supply.total[node.index]), int(supply.idle[node.index])
+    for node, (free, stranded, most), whole in zip(nodes, amounts, idle.tolist(), strict=True):
+        total = int(supply.total[node.index])
         if node.takes_pods:
-            found[node.name] = NodeGpus(total, free, stranded, math.floor(min(idle, most)), idle == total)
+            found[node.name] = NodeGpus(total, free, stranded, math.floor(min(whole, most)), whole == total)
         else:
             found[node.name] = NodeGpus(total)
     return found
