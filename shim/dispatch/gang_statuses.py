@@ -12,7 +12,7 @@ import structlog
 
 from shim.cache.cache import Cache
 from shim.cache.gangs import pod_groups, trees
-from shim.cache.gangs.gang import STATE, STAYING, Gang, Standing
+from shim.cache.gangs.gang import STATE, STAYING, Gang, MemberState
 from shim.cache.records import Task
 from shim.dispatch.retries import persist
 from shim.kube import kinds
@@ -116,15 +116,15 @@ class GangStatuses:
             yield write
 
     def _reason(self, gang: Gang) -> str:
-        tasks = (self._cache.tasks.by_uid.get(each.pod.metadata.uid) for each in gang.with_standing(Standing.WAITING))
+        tasks = (self._cache.tasks.by_uid.get(each.pod.metadata.uid) for each in gang.in_state(MemberState.WAITING))
         return next((task.refusal.message for task in tasks if task and task.refusal), "")
 
     def _conditions(self, gang: Gang) -> Iterator[Write]:
         if gang.definition is None:
             return
-        bound, reason = gang.count(Standing.BOUND), self._reason(gang)
+        bound, reason = gang.count(MemberState.BOUND), self._reason(gang)
         preempted = self._preempted.get(gang) if gang.disrupted else None
-        started = bound + gang.count(Standing.SUCCEEDED)
+        started = bound + gang.count(MemberState.SUCCEEDED)
         for part in trees.walk(gang.definition.root):
             kind = kinds.COMPOSITE_POD_GROUP if part.name.endswith("/") else kinds.POD_GROUP
             group = self._cache.mirror.get(kind.name, f"{gang.id.namespace}/{part.name.rstrip('/')}", PodGroup)
@@ -158,9 +158,7 @@ class GangStatuses:
 def _state_annotations(gang: Gang) -> Iterator[Write]:
     if gang.restore_due:  # what the last leader stored has not been read yet
         return
-    pods = sorted(
-        (each.pod for each in gang.with_standing(*STAYING)), key=lambda pod: STATE not in pod.metadata.annotations
-    )
+    pods = sorted((each.pod for each in gang.in_state(*STAYING)), key=lambda pod: STATE not in pod.metadata.annotations)
     for place, pod in enumerate(pods):
         meta = pod.metadata
         if place >= CARRIERS and STATE not in meta.annotations:
@@ -214,7 +212,7 @@ def _coscheduling_status(gang: Gang, group: CoschedulingPodGroup) -> Write | Non
 
 def _volcano_status(gang: Gang, group: VolcanoPodGroup, reason: str) -> Write | None:
     """Never Pending, as that would stop its controller from making pods. Its status is no subresource."""
-    counts, bound = _counts(gang), gang.count(Standing.BOUND).total()
+    counts, bound = _counts(gang), gang.count(MemberState.BOUND).total()
     shown = next(iter(group.status.conditions), Condition())
     if not gang.members and group.status.phase == "Completed":
         return None

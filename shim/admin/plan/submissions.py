@@ -13,7 +13,7 @@ from shim.admin.plan.admission import Admission
 from shim.admin.plan.policies import Policies
 from shim.admin.plan.unknowns import Unknowns
 from shim.cache.cache import Cache
-from shim.cache.gangs.gang import Gang, Standing
+from shim.cache.gangs.gang import Gang, MemberState
 from shim.cache.gangs.membership import facts_of_member, membership
 from shim.cache.gangs.source import GangId, Membership, Objects
 from shim.cache.gangs.task_groups import write_task_groups
@@ -223,7 +223,7 @@ class Submissions:
         found = membership(pod, objects, gangs=not self._cache.reader.settings.disable_gang_scheduling)
         self._pods.append((pod, found))
         if found.gang:
-            self._gangs.setdefault(found.gang, Gang(found.gang)).observe(pod, found, Standing.WAITING)
+            self._gangs.setdefault(found.gang, Gang(found.gang)).observe(pod, found, MemberState.WAITING)
 
     def _add_volume_claim(self, claim: VolumeClaim) -> None:
         metadata = with_uid("PersistentVolumeClaim", claim.metadata)

@@ -34,7 +34,7 @@ class StoredState(msgspec.Struct, omit_defaults=True):
     failed: _Counts = {}
 
 
-class Standing(Enum):
+class MemberState(Enum):
     WAITING = auto()
     GATED = auto()
     ALLOCATED = auto()
@@ -44,14 +44,14 @@ class Standing(Enum):
     FAILED = auto()
 
 
-PLACED = (Standing.ALLOCATED, Standing.BOUND)
-STAYING = (Standing.WAITING, Standing.GATED, *PLACED)
+PLACED = (MemberState.ALLOCATED, MemberState.BOUND)
+STAYING = (MemberState.WAITING, MemberState.GATED, *PLACED)
 
 
 class Member(NamedTuple):
     pod: Pod
     task_group: str
-    standing: Standing
+    state: MemberState
 
 
 class Gang:
@@ -74,8 +74,8 @@ class Gang:
         self._style: Style = ""
         self._timeout = 0
         self._incomplete: frozenset[str] = frozenset()  # task groups with too few pods, which the gang can do without
-        self._counts: dict[Standing, Counter[str]] = {standing: Counter() for standing in Standing}
-        self._totals: Counter[Standing] = Counter()
+        self._counts: dict[MemberState, Counter[str]] = {state: Counter() for state in MemberState}
+        self._totals: Counter[MemberState] = Counter()
         self._task_groups: dict[str, None] = {}
         self._run = Run()
         self._found: dict[str, None] = {}  # members that had ended when they were first seen
@@ -83,11 +83,11 @@ class Gang:
 
     @property
     def running(self) -> bool:
-        return any(self._totals[standing] for standing in PLACED)
+        return any(self._totals[state] for state in PLACED)
 
     @property
     def staying(self) -> int:
-        return sum(self._totals[standing] for standing in STAYING)
+        return sum(self._totals[state] for state in STAYING)
 
     @property
     def holds(self) -> tuple[str, frozenset[str]]:
@@ -98,11 +98,11 @@ class Gang:
     def has_successes(self) -> bool:
         return bool(self._run.succeeded)
 
-    def count(self, *standings: Standing) -> Counter[str]:
-        return sum((self._counts[standing] for standing in standings), Counter())
+    def count(self, *states: MemberState) -> Counter[str]:
+        return sum((self._counts[state] for state in states), Counter())
 
-    def with_standing(self, *standings: Standing) -> Iterator[Member]:
-        return (member for member in self.members.values() if member.standing in standings)
+    def in_state(self, *states: MemberState) -> Iterator[Member]:
+        return (member for member in self.members.values() if member.state in states)
 
     def hold(self, task_group: str) -> str:
         """Why the pods of that task group are kept from the core, if they are."""
@@ -113,21 +113,21 @@ class Gang:
     def leaf(self, name: str) -> TaskGroup | None:
         return next((leaf for leaf in self.spec.root.leaves() if leaf.name == name), None) if self.spec else None
 
-    def observe(self, pod: Pod, membership: Membership, standing: Standing) -> bool:
+    def observe(self, pod: Pod, membership: Membership, state: MemberState) -> bool:
         """Whether the gang needs a review."""
         uid, task_group = pod.metadata.uid, membership.task_group
         before = self.members.get(uid)
         if before:
             self._tally(before, -1)
-        elif standing in STAYING:
+        elif state in STAYING:
             self._join(pod, membership)
-        elif standing is not Standing.LEAVING:
+        elif state is not MemberState.LEAVING:
             self._found[uid] = None
-        self.members[uid] = member = Member(pod, task_group, standing)
+        self.members[uid] = member = Member(pod, task_group, state)
         self._tally(member, 1)
         if task_group not in self._task_groups:
             self._task_groups[task_group], self._outdated = None, True
-        if before and before.standing in STAYING and standing not in STAYING:
+        if before and before.state in STAYING and state not in STAYING:
             self._ended(before, member)
         edited = bool(before and self._defines_it(pod) and before.pod.metadata.annotations != pod.metadata.annotations)
         self._outdated |= edited
@@ -137,8 +137,8 @@ class Gang:
         member = self.members.pop(uid)
         self._tally(member, -1)
         self._found.pop(uid, None)
-        if member.standing in STAYING:
-            self._ended(member, member._replace(standing=Standing.LEAVING))
+        if member.state in STAYING:
+            self._ended(member, member._replace(state=MemberState.LEAVING))
 
     def invalidate(self) -> None:
         """An object that the definition was read from has changed."""
@@ -181,8 +181,8 @@ class Gang:
         return msgspec.json.encode(state).decode()
 
     def _tally(self, member: Member, change: int) -> None:
-        self._counts[member.standing][member.task_group] += change
-        self._totals[member.standing] += change
+        self._counts[member.state][member.task_group] += change
+        self._totals[member.state] += change
         self.phases[member.pod.status.phase] += change
 
     def _defines_it(self, pod: Pod) -> bool:
@@ -208,10 +208,10 @@ class Gang:
         """A pod that is deleted on purpose has neither succeeded nor failed, however it then exits."""
         self._outdated |= self._defines_it(now.pod)
         evicted = (now.pod.condition("DisruptionTarget") or Condition()).status == "True"
-        if now.standing is Standing.SUCCEEDED and not evicted:
+        if now.state is MemberState.SUCCEEDED and not evicted:
             self._run.succeed(now.pod, now.task_group)
-        elif before.standing in PLACED:
-            failed = now.standing is Standing.FAILED and not now.pod.metadata.deletion_timestamp
+        elif before.state in PLACED:
+            failed = now.state is MemberState.FAILED and not now.pod.metadata.deletion_timestamp
             self._run.failed[now.task_group] += evicted or failed
             self.disrupted = evicted and not self.running
 
@@ -237,7 +237,7 @@ class Gang:
     def _next_defining_pod(self) -> Pod | None:
         """At first the oldest member. It keeps that role for as long as it stays."""
         last = self.members.get(self.defining_pod.metadata.uid) if self.defining_pod else None
-        members = (each for each in chain([last] if last else [], self.members.values()) if each.standing in STAYING)
+        members = (each for each in chain([last] if last else [], self.members.values()) if each.state in STAYING)
         covers = self.id.source.covers_application
         pods = (each.pod for each in members if not covers or each.pod.metadata.annotations.get(TASK_GROUPS))
         return next(pods, None) if self.defining_pod else min(pods, key=created_at, default=None)
@@ -247,20 +247,20 @@ class Gang:
             return
         found = [self.members[uid] for uid in self._found]
         self._found.clear()
-        since = min((created_at(member.pod) for member in self.with_standing(*PLACED)), default=None)
-        successes = sum(member.standing is Standing.SUCCEEDED for member in found)
+        since = min((created_at(member.pod) for member in self.in_state(*PLACED)), default=None)
+        successes = sum(member.state is MemberState.SUCCEEDED for member in found)
         retried = since is None and self._unfinished(successes) and self._run.retries([each.pod for each in found])
         newest = {member.task_group: created_at(member.pod) for member in sorted(self.members.values(), key=_age)}
-        for pod, task_group, standing in found:
+        for pod, task_group, state in found:
             if pod.metadata.deletion_timestamp or not (retried or self._run.includes(pod, since)):
                 continue
-            if standing is Standing.SUCCEEDED:
+            if state is MemberState.SUCCEEDED:
                 self._run.succeed(pod, task_group)
             elif started_at(pod) >= newest[task_group]:  # no replacement has come since
                 self._run.failed[task_group] += 1
 
     def _restore(self) -> None:
-        for member in self.with_standing(*STAYING):
+        for member in self.in_state(*STAYING):
             if text := member.pod.metadata.annotations.get(STATE):
                 with suppress(msgspec.DecodeError, RecursionError):
                     state = msgspec.json.decode(text, type=StoredState)
@@ -271,7 +271,7 @@ class Gang:
 
     def _fit(self, definition: Definition) -> None:
         running, leaves = self.running, list(definition.root.leaves())
-        waiting, placed = self.count(Standing.WAITING), self.count(*PLACED)
+        waiting, placed = self.count(MemberState.WAITING), self.count(*PLACED)
         self.succeeded = self._needless(definition, leaves, waiting)
         present = waiting + placed + self.succeeded
         root = trees.complete_part(definition.root, present, placed)

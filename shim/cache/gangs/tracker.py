@@ -7,7 +7,7 @@ from typing import Protocol
 
 from shim.cache.batch import Batch
 from shim.cache.gangs.controllers import LATE_OWNER
-from shim.cache.gangs.gang import STAYING, Gang, Standing
+from shim.cache.gangs.gang import STAYING, Gang, MemberState
 from shim.cache.gangs.membership import membership
 from shim.cache.gangs.source import GangId, Membership, Objects
 from shim.cache.gangs.task_groups import TASK_GROUPS, TASK_GROUPS_ERROR, WITHOUT_ID
@@ -99,7 +99,7 @@ class Gangs:
 
     def observe(self, task: Task) -> None:
         if task.gang and not (task.gone and task.uid not in task.gang.members):
-            self._observe(self._records[task.gang.id], task.pod, task.membership, _standing(task))
+            self._observe(self._records[task.gang.id], task.pod, task.membership, _member_state(task))
 
     def leave(self, task: Task) -> None:
         self._depend(task, {})
@@ -207,7 +207,7 @@ class Gangs:
             return found.gang
         for gang_id, record in reversed(self._records.items()):
             if gang_id.source is WITHOUT_ID and gang_id.namespace == pod.metadata.namespace:
-                definers = (member.pod.metadata for member in record.gang.with_standing(*STAYING))
+                definers = (member.pod.metadata for member in record.gang.in_state(*STAYING))
                 definer = next((meta for meta in definers if TASK_GROUPS in meta.annotations), None)
                 named = (
                     definer and not definer.controller and f'"{found.task_group}"' in definer.annotations[TASK_GROUPS]
@@ -216,8 +216,8 @@ class Gangs:
                     return gang_id
         return found.gang
 
-    def _observe(self, record: _Record, pod: Pod, found: Membership, standing: Standing) -> None:
-        if record.gang.observe(pod, found, standing):
+    def _observe(self, record: _Record, pod: Pod, found: Membership, state: MemberState) -> None:
+        if record.gang.observe(pod, found, state):
             self._mark(record)
         self.on_change(record.gang)
 
@@ -288,15 +288,15 @@ class Gangs:
         record.sent, record.sent_to = wanted, target
 
 
-def _standing(task: Task) -> Standing:
+def _member_state(task: Task) -> MemberState:
     if task.gone and task.pod.status.phase in ("Succeeded", "Failed"):
         return _ending(task.pod)
     if task.gone or task.facts.terminating or task.state == TaskState.REJECTED:
-        return Standing.LEAVING
+        return MemberState.LEAVING
     if task.node:
-        return Standing.BOUND if task.state == TaskState.BOUND else Standing.ALLOCATED
-    return Standing.GATED if task.pod.spec.scheduling_gates else Standing.WAITING
+        return MemberState.BOUND if task.state == TaskState.BOUND else MemberState.ALLOCATED
+    return MemberState.GATED if task.pod.spec.scheduling_gates else MemberState.WAITING
 
 
-def _ending(pod: Pod) -> Standing:
-    return Standing.SUCCEEDED if pod.status.phase == "Succeeded" else Standing.FAILED
+def _ending(pod: Pod) -> MemberState:
+    return MemberState.SUCCEEDED if pod.status.phase == "Succeeded" else MemberState.FAILED
