@@ -215,3 +215,16 @@ async def test_a_plugin_that_hangs_is_stopped(clock, write_kubeconfig, tmp_path)
         await attempt
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid_file.read_text()), 0)
+
+
+def test_the_packages_loader_works_in_a_command_that_imports_it_in_parts(write_kubeconfig):
+    path = write_kubeconfig({"server": "https://127.0.0.1:1"}, {"username": "ada", "password": "secret"})
+    program = f"""
+import asyncio, sys
+from shim.cli.main import _import_kubernetes_in_parts
+_import_kubernetes_in_parts()
+from shim.kube.credentials import load_credentials
+print(*asyncio.run(load_credentials({str(path)!r})).headers[0], "kubernetes.client" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed == "Authorization Basic YWRhOnNlY3JldA== False\n"
