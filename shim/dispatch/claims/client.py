@@ -6,9 +6,9 @@ from http import HTTPStatus
 import msgspec
 
 from shim.cache.mirror import Mirror
-from shim.dispatch.claims.patches import Patch, SetAllocation, SetFinalizers, patched_protobuf
+from shim.dispatch.claims.patches import Patch, SetAllocation, SetConsumers, SetFinalizers, patched_protobuf
 from shim.dispatch.retries import persist
-from shim.kube.client import KubeClient, PatchKind
+from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError
 from shim.kube.kinds import RESOURCE_CLAIM
 from shim.model.devices import CHARGES_ANNOTATION, ResourceClaim
@@ -84,7 +84,7 @@ class ClaimClient:
     async def _send(self, claim: ResourceClaim, patch: Patch) -> bytes:
         path = RESOURCE_CLAIM.path_of(claim.metadata.key, "" if isinstance(patch, SetFinalizers) else "status")
         try:
-            return await self._client.patch(path, *_as_request(claim.metadata, patch))
+            return await self._client.patch(path, _as_json_patch(claim.metadata, patch), "json")
         except ApiError as error:
             if error.status != HTTPStatus.UNPROCESSABLE_ENTITY or isinstance(patch, SetAllocation):
                 raise
@@ -94,16 +94,15 @@ class ClaimClient:
             return await self._client.put_protobuf(path, patched_protobuf(encoded, claim.metadata, patch))
 
 
-def _as_request(guard: Metadata, patch: Patch) -> tuple[object, PatchKind]:
-    """A merge patch costs the server a sixth less than a JSON patch, but drops the nulls of opaque parameters."""
-    metadata: dict[str, object] = {"uid": guard.uid, "resourceVersion": guard.resource_version}
-    if isinstance(patch, SetFinalizers):
-        charges = {"annotations": {CHARGES_ANNOTATION: patch.charges}} if patch.charges else {}
-        return {"metadata": {**metadata, "finalizers": patch.names, **charges}}, "merge"
-    status: dict[str, object] = {"reservedFor": patch.consumers}
-    if isinstance(patch, SetAllocation):
-        status |= {"allocation": patch.allocation, "devices": None}
-        if patch.allocation and patch.allocation.devices.config:
-            values = {f"/metadata/{name}": value for name, value in metadata.items()} | {"/status": status}
-            return [{"op": "add", "path": pointer, "value": value} for pointer, value in values.items()], "json"
-    return {"metadata": metadata, "status": status}, "merge"
+def _as_json_patch(guard: Metadata, patch: Patch) -> list[dict[str, object]]:
+    values: dict[str, object] = {"/metadata/uid": guard.uid, "/metadata/resourceVersion": guard.resource_version}
+    match patch:
+        case SetFinalizers(names, charges):
+            values["/metadata/finalizers"] = names
+            if charges:
+                values["/metadata/annotations"] = guard.annotations | {CHARGES_ANNOTATION: charges}
+        case SetConsumers(consumers):
+            values["/status/reservedFor"] = consumers
+        case SetAllocation(allocation, consumers):
+            values["/status"] = {"allocation": allocation, "reservedFor": consumers}
+    return [{"op": "add", "path": pointer, "value": value} for pointer, value in values.items()]
