@@ -22,7 +22,7 @@ from shim.util.backoff import Backoff
 
 log = structlog.get_logger()
 
-WRITES_IN_FLIGHT = 32
+WRITES_IN_FLIGHT = 64
 BIND_ATTEMPTS = 4
 FIRST_LOOK = 0.02  # seconds until a pod that lets another scheduler go first looks again; later looks are rarer
 NOMINATE_AFTER = 0.5  # seconds of waiting for a volume or device; a shorter wait is not worth a write
