@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from functools import partialmethod
 from typing import Any, cast
 
@@ -22,8 +21,8 @@ from si_proto.extensions_pb2 import Options
 
 log = structlog.get_logger()
 
-
 REGISTER_SECONDS = 60.0
+CHECK_SECONDS, FINISH_SECONDS = 0.5, 5.0  # for a channel that fails and may need new certificates
 MAX_NAMED = 10
 # A message costs far more than an item in it, so changes that keep coming wait for company. A few do not wait.
 BATCHES_PER_SECOND, BATCHES_AT_ONCE = 200, 4
@@ -44,12 +43,6 @@ Stream = grpc.aio.StreamStreamCall[Any, Any]
 
 class LinkLost(Exception):
     pass
-
-
-def open_channel(address: str, tls: TlsFiles | None = None) -> contextlib.AbstractAsyncContextManager[grpc.aio.Channel]:
-    if tls:
-        return secure_channel(address, tls, _CHANNEL_OPTIONS)
-    return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
 
 
 class Link:
@@ -148,26 +141,24 @@ def _require_capable(core: si_pb2.RegisterResourceManagerResponse) -> None:
         raise UserError(f"the core does not support {names}; upgrade the core first")
 
 
-CHECK_SECONDS = 0.5
-_FINISH_SECONDS = 5.0
-
-
-@asynccontextmanager
-async def secure_channel(
-    address: str, files: TlsFiles, options: Sequence[tuple[str, int]]
-) -> AsyncIterator[grpc.aio.Channel]:
-    """A working connection is kept. The files are read again when none can be made."""
-    rotation = Rotation(files)
+@contextlib.asynccontextmanager
+async def open_channel(address: str, tls: TlsFiles | None = None) -> AsyncIterator[grpc.aio.Channel]:
+    """A working connection is kept. The TLS files are read again when none can be made."""
+    if tls is None:
+        async with grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS) as channel:
+            yield channel
+        return
+    rotation = Rotation(tls)
 
     def connect() -> grpc.aio.Channel:
-        return grpc.aio.secure_channel(address, rotation.channel_credentials(), options)
+        return grpc.aio.secure_channel(address, rotation.channel_credentials(), _CHANNEL_OPTIONS)
 
     async def follow() -> None:
         while True:
             await asyncio.sleep(CHECK_SECONDS)
             if switch.current.get_state() is grpc.ChannelConnectivity.TRANSIENT_FAILURE and rotation.advance():
                 failed, switch.current = switch.current, connect()
-                await failed.close(_FINISH_SECONDS)
+                await failed.close(FINISH_SECONDS)
 
     switch = _Switch(connect())
     follower = asyncio.create_task(follow())

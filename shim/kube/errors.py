@@ -19,12 +19,7 @@ class KubeError(Exception):
 
     transient = False
     status = 0  # of the server's refusal, if there was one
-    retry_after: float | None = None
-
-    @property
-    def pause(self) -> float:
-        """How long the server asked to be left alone."""
-        return self.retry_after or 0.0
+    pause = 0.0  # how long the server asked to be left alone
 
     def __str__(self) -> str:
         return shorten(printable(super().__str__()), MAX_MESSAGE_LENGTH)
@@ -43,11 +38,11 @@ class UpgradeError(KubeError):
 class ApiError(KubeError):
     """The server answered with a refusal."""
 
-    def __init__(self, status: int, reason: str = "", message: str = "", retry_after: float | None = None) -> None:
+    def __init__(self, status: int, reason: str = "", message: str = "", pause: float = 0.0) -> None:
         self.status = status
         self.reason = reason or responses.get(status, "Unknown").replace(" ", "")
         self.message = message
-        self.retry_after = retry_after
+        self.pause = pause
         self.transient = status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
         super().__init__(f"{status} {self.reason}: {message}" if message else f"{status} {self.reason}")
 
@@ -69,21 +64,21 @@ def refusal(body: bytes, status: int = 0, retry_after: str | None = None) -> Api
         said = msgspec.json.decode(body, type=_Status)
     except (ValueError, RecursionError):
         said = _Status(message=" ".join(body[:MAX_MESSAGE_LENGTH].decode(errors="replace").split()))
-    pause = _header_seconds(retry_after) if retry_after else said.details.retry_after_seconds or None
+    pause = _header_seconds(retry_after) if retry_after else said.details.retry_after_seconds
     return ApiError(
         status or said.code or HTTPStatus.INTERNAL_SERVER_ERROR.value,
         said.reason,
         said.message,
-        None if pause is None else max(0.0, min(pause, MAX_RETRY_AFTER)),
+        max(0.0, min(pause, MAX_RETRY_AFTER)),
     )
 
 
-def _header_seconds(header: str) -> float | None:
+def _header_seconds(header: str) -> float:
     """Retry-After holds either seconds or a date."""
     if header.isdecimal():
         return float(header)
     try:
         date = parsedate_tz(header)
-        return mktime_tz(date) - time.time() if date else None
+        return mktime_tz(date) - time.time() if date else 0.0
     except (ValueError, OverflowError):
-        return None
+        return 0.0

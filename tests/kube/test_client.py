@@ -56,7 +56,7 @@ async def test_an_overloaded_server_is_asked_only_once(client, proxy, status):
     proxy.answer("GET", status, retry_after=3)
     with pytest.raises(ApiError) as raised:
         await client.get(MAPS)
-    assert (raised.value.status, raised.value.retry_after, raised.value.transient) == (status, 3, True)
+    assert (raised.value.status, raised.value.pause, raised.value.transient) == (status, 3, True)
     assert len(proxy.requests) == 1
 
 

@@ -8,7 +8,7 @@ from shim.kube.errors import MAX_MESSAGE_LENGTH, MAX_RETRY_AFTER, refusal
 
 def test_a_status_in_a_watch_carries_its_own_code_and_pause():
     error = refusal(b'{"code": 429, "message": "slow down", "details": {"retryAfterSeconds": 4}}')
-    assert (error.status, error.retry_after, error.transient) == (429, 4, True)
+    assert (error.status, error.pause, error.transient) == (429, 4, True)
     assert str(error) == "429 TooManyRequests: slow down"
 
 
@@ -28,9 +28,9 @@ def test_any_body_gives_one_short_line(body):
         ("9" * 400, MAX_RETRY_AFTER),
         ("Tue, 01 Jan 2030 00:00:30 GMT", 30),
         ("Mon, 01 Jan 2029 00:00:00 GMT", 0),
-        ("soon", None),
-        (None, None),
+        ("soon", 0),
+        (None, 0),
     ],
 )
 def test_retry_after(header, seconds):
-    assert refusal(b"", 429, header).retry_after == seconds
+    assert refusal(b"", 429, header).pause == seconds
