@@ -37,6 +37,7 @@ class Transaction:
         self._nodes, self._hints, self._terminating, self._bus = nodes, hints, terminating, bus
         self._checkpoints: list[Checkpoint] = []
         self._preserved: set[object] = set()
+        self._cleaned_up: set[Ask] = set()
         self.dry = False
 
     @contextmanager
@@ -149,9 +150,15 @@ class Transaction:
             self._checkpoints[-1].undo_log.append(action)
 
     def _set_cleaned_up(self, ask: Ask, gone: bool) -> None:
+        # A drained pod stands for its own replacement, which may be evicted in its turn.
+        if gone != (ask in self._cleaned_up):
+            self._toggle_cleaned_up(ask)
+            self.on_undo(partial(self._toggle_cleaned_up, ask))
+
+    def _toggle_cleaned_up(self, ask: Ask) -> None:
+        self._cleaned_up ^= {ask}
         for plugin in ask.plugins:
-            plugin.set_cleaned_up(ask, gone)
-            self.on_undo(partial(plugin.set_cleaned_up, ask, not gone))
+            plugin.set_cleaned_up(ask, ask in self._cleaned_up)
 
     def _allocate(self, ask: Ask, node: Node, grants: Grants) -> None:
         ask.node, ask.grants = node, grants

@@ -169,6 +169,15 @@ def test_a_drain_moves_pods_with_their_devices_and_leaves_daemons():
     ]
 
 
+def test_work_that_waits_for_a_drained_pod_to_end_leaves_no_trace():
+    rig = Rig(QUEUES)
+    rig.apply(node("a"), gpu_class(), gpu_slice("a", 1), gpu_claim("c"))
+    rig.apply(owned(member("gpu", claims=["c"], activeDeadlineSeconds=600)))
+    rig.apply(node("b"), gpu_slice("b", 1))
+    answer = dry(rig, gpu_claim("d"), member("next", app="next", claims=["d"]), drain="a")
+    assert ([each["node"] for each in answer["drained"]], answer["yes"]) == (["b"], False)
+
+
 @pytest.mark.parametrize("name", ["a", "b"])
 def test_a_drain_of_a_gangs_node_leaves_no_trace(name):
     assert dry(cluster(), drain=name)["drained"]
