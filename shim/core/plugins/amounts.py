@@ -92,7 +92,8 @@ class Amounts:
         if not name.endswith(DEVICES_SUFFIX):
             return node.free(name)
         reserved = sum([held(ask, name) for ask in node.asks.values() if ask.reservation]) if node.reserved else 0
-        return self.idle(node, name) - reserved
+        # A placeholder has particular devices, which may be those that pods still use and not the idle ones.
+        return min(self.idle(node, name), self.size(node, name) - reserved)
 
     def has_idle(self, node: Node, needs: Needs) -> bool:
         return all(self.idle(node, name) >= amount for name, amount in needs.on(node).items())

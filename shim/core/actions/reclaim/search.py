@@ -270,11 +270,12 @@ class VictimSearch:
         """Whether amounts alone show that a member needs these victims to go. It saves placing all members again."""
         amounts = self._partition.amounts
         for node in filter(None, dict.fromkeys(ask.node for ask in staying)):
-            going = [ask for ask in self.policy.going(node) if ask not in staying]
+            going = [ask for ask in self.policy.going(node) if ask not in staying and not ask.reservation]
             own = [ask for ask in node.asks.values() if ask.reservation is self.reservation]
-            wanted = {name for ask in own for name in amounts.needs(ask).on(node)}
-            if any(amounts.free(node, name) + sum(held(ask, name) for ask in going) < 0 for name in wanted):
-                return True
+            for name in {name for ask in own for name in amounts.needs(ask).on(node)}:
+                cleared = amounts.idle(node, name) + sum(held(ask, name) for ask in going)
+                if sum(held(ask, name) for ask in own) > cleared:
+                    return True
         return False
 
     def _grant_again(self) -> None:
