@@ -1,4 +1,4 @@
-"""Tests of our parsers. FUZZ=N runs N times their examples, from FUZZ_SEED or else a new seed."""
+"""Tests with generated input. FUZZ=N runs N times their examples, from FUZZ_SEED or else a new seed."""
 
 import os
 import secrets
