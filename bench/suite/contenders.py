@@ -12,7 +12,7 @@ from shim.sandbox import manifests
 from shim.sandbox.control_plane import free_port
 
 YKSHIM, KUBE_SCHEDULER, CEILING = CONTENDERS = ("ykshim", "kube-scheduler", "ceiling")
-WRITERS = 32
+WRITERS = 64  # as many as ykshim has pods in flight
 QUIET_SHARE, QUIET_SECONDS = 0.05, 1.0
 
 
