@@ -1,14 +1,18 @@
 """Our pods that have ended and still exist, so that a new core can charge those that no core saw end."""
 
+from itertools import accumulate
+
+import msgspec
+
 from shim.cache.pod_size import pod_size
 from shim.cache.reader import PodReader
 from shim.cache.run_times import bound_at
 from shim.cache.tasks import FINISHED_PHASES, Tasks
 from shim.kube.objects import Pod
 from shim.model.usage import EndedPod
+from shim.model.wire import MAX_MESSAGE_BYTES
 
-# So that they fit one message. Kubernetes deletes ended pods beyond 12,500.
-MAX_SENT = 15_000
+MAX_SENT_BYTES = MAX_MESSAGE_BYTES // 2  # they go in one message, without which the core never decides
 
 
 class EndedPods:
@@ -23,9 +27,11 @@ class EndedPods:
             self._pods.pop(key, None)
 
     def since(self, time: float) -> list[EndedPod]:
-        """With the part of each one's run that came after that time."""
+        """With the part of each one's run that came after that time. Of too many, the longest are left out."""
         ran = [pod for pod in self._pods.values() if bound_at(pod) and _ended_at(pod) > max(time, bound_at(pod))]
-        return [self._describe(pod, time) for pod in ran[:MAX_SENT]]
+        described = sorted((self._describe(pod, time) for pod in ran), key=_length)
+        totals = accumulate(map(_length, described))
+        return [each for each, total in zip(described, totals, strict=True) if total <= MAX_SENT_BYTES]
 
     def _describe(self, pod: Pod, since: float) -> EndedPod:
         membership, _ = self._tasks.gangs.read(pod, None)
@@ -42,6 +48,10 @@ class EndedPods:
             since=max(since, bound_at(pod)),
             until=_ended_at(pod),
         )
+
+
+def _length(pod: EndedPod) -> int:
+    return len(msgspec.json.encode(pod))
 
 
 def _ended_at(pod: Pod) -> float:
