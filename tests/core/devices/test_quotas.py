@@ -194,6 +194,18 @@ def test_an_edit_of_the_stored_charges_cannot_lower_that_of_the_requested_class(
     assert charged(rig, "frugal") == (1, 0)
 
 
+def test_an_edit_of_the_stored_charges_cannot_make_a_device_count_as_many(rig):
+    rig.apply(*job("p", labels=FRUGAL))
+    carry_out(rig, "p")
+    (stored,) = (each for (kind, _), each in rig.manifests.items() if kind == "ResourceClaim")
+    annotations = stored["metadata"]["annotations"]
+    annotations[CHARGES_ANNOTATION] = annotations[CHARGES_ANNOTATION].replace('/devices":1', f'/devices":{2**63 - 1}')
+    rig.apply(stored)
+    rig.delete("ResourceSlice", "n1")
+    rig.restart_core()
+    assert charged(rig, "frugal") == (1, 1)
+
+
 def test_capacity_and_the_least_charge_count_every_covering_class(rig):
     rig.apply(*job("sure", want(5, of="h100"), labels=FREE), *job("either", [want(6, of="h100"), want(5)], labels=FREE))
     partition = rig.core.partition

@@ -27,7 +27,7 @@ from shim.model.devices import (
 )
 from shim.model.meta import Int64
 from shim.model.quantity import spell
-from shim.model.resources import Resources, add_into, from_nanos, kubernetes_name
+from shim.model.resources import DEVICE_CLASS_DOMAIN, DEVICES_SUFFIX, Resources, add_into, from_nanos, kubernetes_name
 
 
 class _StoredCharges(msgspec.Struct):
@@ -62,12 +62,15 @@ def charges_to_store(allocation: Allocation, inventory: Inventory) -> str:
 
 
 def _recalled(claim: Claim, result: DeviceResult, inventory: Inventory) -> Resources:
-    """The claim's owner can edit what is stored, so that only ever adds to the class that was requested."""
+    """The claim's owner can edit what is stored, so that only adds to the requested class, and one device is one."""
     charge = inventory.classes.charge(_requested_class(claim.spec, result.request), consumed_by(result))
     text = claim.current.metadata.annotations.get(CHARGES_ANNOTATION, "") if claim.current else ""
     with suppress(msgspec.DecodeError, RecursionError):
         stored = msgspec.json.decode(text, type=_StoredCharges).devices.get(_key(result), {})
-        charge |= {name: amount for name, amount in stored.items() if "/" in name and amount > charge.get(name, 0)}
+        for name, amount in stored.items():
+            if "/" in name and amount > charge.get(name, 0):
+                is_capacity = DEVICE_CLASS_DOMAIN in name and not name.endswith(DEVICES_SUFFIX)
+                charge[name] = amount if is_capacity else 1
     return charge
 
 
