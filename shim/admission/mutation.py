@@ -30,8 +30,8 @@ _TEMPLATE_PATHS = {
 
 class _Spec(Slim, frozen=True):
     scheduler_name: str = ""
-    containers: tuple[object, ...] = ()
-    init_containers: tuple[object, ...] = ()
+    containers: tuple[dict[str, object], ...] = ()
+    init_containers: tuple[dict[str, object], ...] = ()
     template: "_Object | None" = None
     job_template: "_Object | None" = None
 
@@ -47,8 +47,9 @@ class _Object(KubeObject, frozen=True):
 
     @property
     def work(self) -> object:
-        """What its pods run, and in which queue."""
-        return self.spec.containers, self.spec.init_containers, group_queue(self.metadata)
+        """What its pods run, and in which queue. Resizing is like scaling, and controllers do it for others."""
+        lists = (self.spec.containers, self.spec.init_containers)
+        return [[each | {"resources": None} for each in listed] for listed in lists], group_queue(self.metadata)
 
     @property
     def pod_template(self) -> "_Object | None":

@@ -190,3 +190,11 @@ def test_what_has_no_pod_template_passes(kind):
 def test_an_unreadable_object_is_refused():
     with pytest.raises(Denied, match=r"the Pod cannot be read.*labels"):
         admit(make(labels={"a": 1}))
+
+
+@pytest.mark.parametrize("kind", ["Job", "Deployment"])
+def test_a_controller_that_only_resizes_a_workload_does_not_become_its_user(kind):
+    old = make(kind, annotations={USER_INFO: '{"user":"creator"}'})
+    new = copy.deepcopy(old)
+    new["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "2"}}
+    assert admit(new, old) == new
