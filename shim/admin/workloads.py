@@ -15,8 +15,7 @@ from shim.admin.queries import Queries, Record
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.config.problems import quote, suggestion
-from shim.model.selector_text import parse_selector
-from shim.model.selectors import LabelSelector
+from shim.model.selectors import LabelSelector, parse_selector
 
 PODS_PER_TURN = 2000
 

@@ -75,7 +75,7 @@ class Scheduling(FlagGroup, heading="Scheduling"):
     def core_options(self) -> "Options":
         import msgspec
 
-        from shim.model.selector_text import parse_selector
+        from shim.model.selectors import parse_selector
         from shim.parameter_schemas import read_parameter_schemas
         from si_proto.extensions_pb2 import Options
 

@@ -11,7 +11,7 @@ import msgspec
 from shim.cache.mirror import Mirror
 from shim.dispatch.steps import BindFailure, Binding, StaleDecision, Waiters
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 from shim.kube.kinds import PERSISTENT_VOLUME, VOLUME_CLAIM, Kind
 from shim.model.volumes import (
     BOUND_BY_CONTROLLER,
@@ -198,13 +198,9 @@ class VolumeStep:
 
     async def _read(self, kind: Kind, key: str) -> bool:
         """Bring the mirror up to date. False if the object is gone."""
-        try:
-            self._show(kind, await self._client.get(kind.path_of(key)))
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return False
-        return True
+        if (reply := await self._client.find(kind.path_of(key))) is not None:
+            self._show(kind, reply)
+        return reply is not None
 
     def _show(self, kind: Kind, reply: bytes) -> None:
         self._mirror.replied(kind.name, msgspec.json.decode(reply, type=KINDS[kind.name]))

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
 
@@ -17,7 +16,7 @@ from shim.config.quota_names import unoffered_quotas
 from shim.doctor.permissions import ALWAYS, Permission, group_permissions, permissions_by_flag, spell
 from shim.kube import kinds, workloads
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 from shim.kube.objects import ConfigMap, Node
 from shim.kube.paging import Page, json_page, pages
 from shim.model.devices import DeviceClass
@@ -189,12 +188,8 @@ class Doctor:
         return next((msgspec.convert(item, ConfigMap) for item in listing.get("items") or ()), None)
 
     async def _get(self, path: str) -> dict[str, Any] | None:
-        try:
-            return msgspec.json.decode(await self.client.get(path), type=dict[str, Any])
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
+        reply = await self.client.find(path)
+        return None if reply is None else msgspec.json.decode(reply, type=dict[str, Any])
 
 
 async def _guarded(name: str, run: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:

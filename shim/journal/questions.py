@@ -7,7 +7,8 @@ import msgspec
 
 from shim.admin.errors import Refusal
 from shim.admin.explain import subjects
-from shim.admin.explain.inquiry import Inquiry, Record
+from shim.admin.explain.inquiry import Inquiry
+from shim.admin.queries import Record
 from shim.cache.cache import Cache
 from shim.core.machine import Core
 from shim.core.simulation.query import Invalid, NotFound

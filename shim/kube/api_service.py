@@ -124,12 +124,8 @@ async def delete_when_unavailable(client: KubeClient) -> None:
 
 
 async def _read(client: KubeClient) -> _ApiService | None:
-    try:
-        return msgspec.json.decode(await client.get(_PATH), type=_ApiService)
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return None
+    reply = await client.find(_PATH)
+    return None if reply is None else msgspec.json.decode(reply, type=_ApiService)
 
 
 async def _delete_if_overdue(client: KubeClient, found: _ApiService) -> None:

@@ -111,6 +111,15 @@ class KubeClient:
     async def get(self, path: str) -> bytes:
         return await self._request("GET", path, READ_DEADLINE)
 
+    async def find(self, path: str) -> bytes | None:
+        """Like `get`, but None if there is nothing at that path."""
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
     async def list_metadata(self, path: str) -> bytes:
         return await self._request("GET", path, READ_DEADLINE, content_type=_METADATA_LIST)
 

@@ -291,24 +291,23 @@ class Informer(Generic[T]):
         self.last_contact = time.monotonic()
 
     async def _recover(self, verb: str, error: KubeError) -> None:
-        status = error.status
         if self.served and not self._has_watched:
-            self._raise_if_misconfigured(verb, status, error)
+            self._raise_if_misconfigured(verb, error)
         if not _is_resumable(error):
             self._version = ""
         pause = error.pause + self._backoff.next()
-        report = log.debug if status == HTTPStatus.GONE or not self.served else log.warning
+        report = log.debug if error.status == HTTPStatus.GONE or not self.served else log.warning
         report(f"cannot {verb}; will retry", resource=self.kind.resource, cause=str(error), pause=round(pause, 1))
         await asyncio.sleep(pause)
 
-    def _raise_if_misconfigured(self, verb: str, status: int, error: KubeError) -> None:
+    def _raise_if_misconfigured(self, verb: str, error: KubeError) -> None:
         scope = f"in namespace {self._namespace}" if self._namespace else "cluster-wide"
         failure = f"cannot {verb} {self.kind.resource} {scope}"
-        if status == HTTPStatus.FORBIDDEN:
+        if error.status == HTTPStatus.FORBIDDEN:
             raise UserError(f"{failure}: the user lacks the RBAC permission to {verb} {self.kind.plural} ({error})")
-        if status == HTTPStatus.UNAUTHORIZED:
+        if error.status == HTTPStatus.UNAUTHORIZED:
             raise UserError(f"{failure}: the server refused the credentials ({error})")
-        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND) and verb == "list":
+        if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND) and verb == "list":
             raise UserError(f"{failure}: {error}")
 
     def _path(self, kind: Kind, query: dict[str, str]) -> str:

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from http import HTTPStatus
 
 import msgspec
 
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError
 from shim.kube.kinds import LEASE
 from shim.model.meta import KubeObject, Slim
 
@@ -24,12 +22,8 @@ class Lease(KubeObject, frozen=True):
 
 
 async def read_lease(client: KubeClient, namespace: str, name: str) -> Lease | None:
-    try:
-        return msgspec.json.decode(await client.get(LEASE.path(namespace, name)), type=Lease)
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return None
+    reply = await client.find(LEASE.path(namespace, name))
+    return None if reply is None else msgspec.json.decode(reply, type=Lease)
 
 
 async def write_lease(

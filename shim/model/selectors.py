@@ -15,6 +15,14 @@ BARRING_EFFECTS = ("NoSchedule", "NoExecute")
 DRAINING_TAINT = "ToBeDeletedByClusterAutoscaler"
 READINESS_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
+_KEY = r"(?P<key>(?:[a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9][-\w.]{0,62})"
+_VALUE = r"[-\w.]{0,63}"
+_ITEM = rf"\s*+{_VALUE}\s*+"
+_PRESENCE = re.compile(rf"(?P<operator>!?)\s*{_KEY}", re.ASCII)
+_EQUALITY = re.compile(rf"{_KEY}\s*(?P<operator>==?|!=)\s*(?P<values>{_VALUE})", re.ASCII)
+_MEMBERSHIP = re.compile(rf"{_KEY}\s+(?P<operator>in|notin)\s*\((?!\))(?P<values>{_ITEM}(?:,{_ITEM})*)\)", re.ASCII)
+_OPERATORS = {"": "Exists", "!": "DoesNotExist", "=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
+
 
 def _int64(text: str) -> int | None:
     return int(text) if _INTEGER.fullmatch(text) and -INT64_MAX - 1 <= int(text) <= INT64_MAX else None
@@ -59,6 +67,19 @@ class LabelSelector(Slim, frozen=True):
         return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
             requirement.matches(labels) for requirement in self.match_expressions
         )
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """From kubectl's spelling: `pool=gpu,zone in (a,b),!spot`. Raises ValueError."""
+    return LabelSelector(match_expressions=tuple(map(_requirement, re.split(r",(?![^()]*\))", text))))
+
+
+def _requirement(text: str) -> Requirement:
+    for form in (_PRESENCE, _EQUALITY, _MEMBERSHIP):
+        if match := form.fullmatch(text.strip()):
+            values = () if form is _PRESENCE else tuple(value.strip() for value in match["values"].split(","))
+            return Requirement(match["key"], _OPERATORS[match["operator"]], values)
+    raise ValueError(f"{text.strip()!r} is not a label requirement such as pool=gpu, zone in (a,b) or !spot")
 
 
 class NodeSelectorTerm(Slim, frozen=True):

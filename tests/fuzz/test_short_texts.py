@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from shim.admin.exposure import parse_origin
 from shim.autoscale.specs import MAX_SIZE, GroupSpec, parse_specs
 from shim.model.quantity import INT64_MAX, NANO, QuantityError, nanos, whole
-from shim.model.selector_text import parse_selector
+from shim.model.selectors import parse_selector
 from shim.model.times import parse_duration
 from shim.util.addresses import Address, is_loopback, parse_address
 from shim.util.errors import UserError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.model.selector_text import parse_selector
+from shim.model.selectors import parse_selector
 
 LABELS = {"pool": "gpu", "example.com/zone": "a", "empty": ""}
 

@@ -6,15 +6,13 @@ from difflib import get_close_matches
 from heapq import nlargest
 from http import HTTPStatus
 from operator import eq
-from typing import Any
 
 from shim.admin.errors import Refusal
 from shim.admin.namespaces import needs_cluster
+from shim.admin.queries import Record
 from shim.cache.cache import Cache
 from shim.config.problems import quote
 from shim.model.times import rfc3339
-
-Record = dict[str, Any]
 
 MAX_COMPARED = 300
 MAX_NEAR = 3

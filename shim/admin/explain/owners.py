@@ -4,7 +4,8 @@ import re
 from collections import Counter
 
 from shim.admin.explain import pods
-from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
+from shim.admin.explain.inquiry import Inquiry, Unknown, commonest, plural
+from shim.admin.queries import Record
 from shim.cache.records import Task
 
 MAX_REASONS = 10

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
+from shim.admin.explain.inquiry import Inquiry, Unknown, commonest, plural
+from shim.admin.queries import Record
 from shim.cache.cache import Cache
 from shim.cache.records import Task
 from shim.cache.states import TaskState

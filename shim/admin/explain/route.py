@@ -5,9 +5,9 @@ from aiohttp import web
 from shim.admin import groups
 from shim.admin.concurrency import ConcurrencyLimit
 from shim.admin.explain import subjects
-from shim.admin.explain.inquiry import Inquiry, Record
+from shim.admin.explain.inquiry import Inquiry
 from shim.admin.namespaces import scope
-from shim.admin.queries import Queries
+from shim.admin.queries import Queries, Record
 from shim.admin.replies import json_reply
 from shim.admin.sources import Scheduler
 

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from shim.admin.explain import owners, pods
-from shim.admin.explain.inquiry import Inquiry, Record, Unknown, commonest, plural
+from shim.admin.explain.inquiry import Inquiry, Unknown, commonest, plural
 from shim.admin.namespaces import needs_cluster
+from shim.admin.queries import Record
 from shim.cache.nodes import NodeRecord
 from shim.cache.states import OPEN_STATES, NodeState
 from shim.model.devices import ResourceClaim, deletion

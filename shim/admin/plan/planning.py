@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from shim.admin.explain.inquiry import Record, Unknown, plural
+from shim.admin.explain.inquiry import Unknown, plural
 from shim.admin.plan.policies import Policies, read_policies
 from shim.admin.plan.submissions import Submissions
+from shim.admin.queries import Record
 from shim.cache.cache import Cache
 from shim.kube.client import KubeClient
 from shim.manifests.reading import Manifest, objects_in

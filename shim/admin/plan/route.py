@@ -8,9 +8,8 @@ from aiohttp import web
 
 from shim.admin.concurrency import ConcurrencyLimit
 from shim.admin.errors import Refusal
-from shim.admin.explain.inquiry import Record, Unknown
 from shim.admin.namespaces import needs_cluster, scope
-from shim.admin.queries import Queries
+from shim.admin.queries import Queries, Record
 from shim.admin.replies import json_reply
 from shim.cache.cache import Cache
 from shim.kube.client import KubeClient
@@ -44,8 +43,6 @@ async def _planning(cache: Cache, client: KubeClient, body: bytes, namespace: st
         raise Refusal(HTTPStatus.BAD_REQUEST, "the request is nested too deeply") from None
     except UserError as error:
         raise Refusal(HTTPStatus.BAD_REQUEST, str(error)) from None
-    except Unknown as error:
-        raise Refusal(HTTPStatus.NOT_FOUND, str(error)) from None
 
 
 def _confined(request: "PlanRequest", namespace: str) -> "PlanRequest":

@@ -8,10 +8,10 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from shim.admin.explain.inquiry import Record
 from shim.admin.plan.admission import Admission
 from shim.admin.plan.policies import Policies
 from shim.admin.plan.unknowns import Unknowns
+from shim.admin.queries import Record
 from shim.cache.cache import Cache
 from shim.cache.gangs.gang import Gang, MemberState
 from shim.cache.gangs.membership import facts_of_member, membership

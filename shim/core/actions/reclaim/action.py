@@ -14,6 +14,7 @@ from shim.core.actions.reclaim.resize import ResizePreemption
 from shim.core.actions.reclaim.search import Memo, Steps, VictimSearch
 from shim.core.partition import Partition
 from shim.core.queueing.classes import ClassClosed, EquivalenceClass
+from shim.core.queueing.order import ask_rank
 from shim.core.state.asks import Ask
 from shim.core.state.events import AskGone, AskLeaving, Configured, NodeLeaving, ReservationChanged
 from shim.core.state.pod_groups import pod_group_of
@@ -94,8 +95,7 @@ class Reclaim(Action):
     def _look_again(self, eclass: EquivalenceClass, ask: Ask, at_the_soonest: float) -> None:
         if not self._may_preempt(eclass, ask):
             return
-        # Higher priorities go first, and then the older asks.
-        make_due = partial(self._due.set, eclass, (-ask.priority, ask.created, ask.arrival))
+        make_due = partial(self._due.set, eclass, ask_rank(ask))
         if (delay := max(at_the_soonest, delay_left(self.partition, ask))) > 0:
             self.partition.timers.set(_timer(eclass), delay, make_due)
         else:
