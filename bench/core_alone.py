@@ -22,13 +22,13 @@ from tests.support.core import CoreProcess
 QUEUES, PODS_PER_APPLICATION, TIMEOUT = 10, 100, 120
 
 
-def stock(message):
+def plain(message):
     """As a client of plain si.v1 asks. It is sent every tag back."""
     message.ClearField("facts")
     return message
 
 
-CLIENTS = {"ykshim": lambda message: message, "stock": stock}
+CLIENTS = {"ykshim": lambda message: message, "si.v1": plain}
 
 
 def cpu_seconds(pid):
@@ -52,7 +52,7 @@ def measure(nodes, asks, log):
     with CoreProcess(log) as core, grpc.insecure_channel(core.address) as channel:
         stub = si_pb2_grpc.SchedulerStub(channel)
         stub.RegisterResourceManager(
-            si_pb2.RegisterResourceManagerRequest(rmID=messages.RM, config=messages.queue_document(QUEUES))
+            si_pb2.RegisterResourceManagerRequest(rmID=messages.RM, config=messages.queue_configuration(QUEUES))
         )
         list(stub.UpdateNode(iter(messages.node_requests(map(messages.node_info, range(nodes))))))
         additions = (messages.application(app, app % QUEUES) for app in apps)

@@ -25,7 +25,7 @@ FRESH = 10**6  # the index of the first pod that comes after the set-up
 
 class Driver:
     def __init__(self, nodes=NODES, apps=APPS, queues=1, **queue_fields):
-        document = messages.queue_document(queues, **queue_fields)
+        document = messages.queue_configuration(queues, **queue_fields)
         self.now, self.placed = START, 0
         self.core = Core(si_pb2.RegisterResourceManagerRequest(rmID=messages.RM, config=document), "", self.now)
         self.send(node_requests(map(node_info, range(nodes))))
@@ -179,7 +179,7 @@ def behind_unschedulable(kind, waiting):
 
 
 def herd(capped, waiting):
-    """For each pod that ends in a full cluster or queue, and so makes room for any one of those that wait."""
+    """For each pod that ends in a full cluster or queue, and so frees the capacity for any one of those that wait."""
     whole = messages.NODE_SIZE["vcore"]
     limits = {"resources": {"max": {"vcore": EVENTS * whole // 1000}}} if capped else {}
     driver = Driver(NODES if capped else EVENTS, **limits)

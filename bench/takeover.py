@@ -17,7 +17,7 @@ from tests.support.scheduler import Scheduler
 
 GPU_NODES, GPUS_PER_NODE, GPU_PODS = 50, 8, 440
 KILLS, BINDINGS_PER_LIFE = 5, 25
-LEASE_SECONDS, TRIALS = 5, 3
+LEASE_SECONDS, REPEATS = 5, 3
 PODS_PER_NODE = 2
 PATIENCE_SECONDS = 120
 
@@ -60,9 +60,9 @@ def takeovers(sandbox, nodes):
     cluster.wait_bound(cluster.create(manifests.pod("first")))
     for stop in ("terminate", "kill"):
         seconds = []
-        for trial in range(TRIALS):
+        for repeat in range(REPEATS):
             standby = replica(sandbox)
-            seconds.append(take_over(cluster, getattr(leader, stop), f"{stop}-{trial}"))
+            seconds.append(take_over(cluster, getattr(leader, stop), f"{stop}-{repeat}"))
             leader = standby
         print(f"{nodes} nodes, lease {LEASE_SECONDS} s, {stop}:", *(f"{it:.2f} s" for it in seconds), flush=True)
 

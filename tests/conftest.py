@@ -89,7 +89,7 @@ def proxy(sandbox, tmp_path):
 
 @pytest.fixture
 def ykshim(sandbox, cluster):
-    """Starts `ykshim run` processes with only the chart's rights. They are stopped before the cluster is wiped."""
+    """Starts `ykshim run` processes with only the chart's permissions. They are stopped before the cluster is wiped."""
     from tests.support.helm import ACCOUNT
     from tests.support.scheduler import Scheduler
 

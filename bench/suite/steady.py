@@ -97,7 +97,7 @@ async def _churn(arena, total):
     for number in count():
         old, new = kinds.NODE.path(name=f"node-{number % total}"), f"joiner-{number}"
         await turn()
-        # It has no room for pods, which nothing here would clear away after it has left.
+        # It is too small for the pods, which nothing here would clear away after it has left.
         await arena.create(manifests.node(new, cpu="400m", labels={ZONE: "zone-0", "rack": "0"}))
         await turn()
         await client.patch(old, {"metadata": {"labels": {"patched": str(number)}}})

@@ -22,8 +22,8 @@ from shim.admin.standby import Forwarder, advertise
 from shim.admin.visibility import server as visibility
 from shim.admin.yunikorn import dumps, health, state
 from shim.admin.yunikorn.config import Config
-from shim.admin.yunikorn.events import Events
-from shim.admin.yunikorn.history import History
+from shim.admin.yunikorn.events import EventRoutes
+from shim.admin.yunikorn.history import TotalsHistory
 from shim.kube.client import KubeClient
 from shim.util.addresses import Address
 from shim.util.http_server import PROBE_PATHS, listening, probes
@@ -65,7 +65,7 @@ async def serving(
 def application(scheduler: Scheduler) -> web.Application:
     cache, link = scheduler.dispatcher.cache, scheduler.dispatcher.link
     queries = Queries(scheduler.channel, lambda: cache.rm_id, lambda: link.trouble and scheduler.not_ready())
-    config, history, events, limit = Config(queries), History(queries), Events(queries), ConcurrencyLimit()
+    config, history, events, limit = Config(queries), TotalsHistory(queries), EventRoutes(queries), ConcurrencyLimit()
 
     async def record_history(_: web.Application) -> AsyncIterator[None]:
         recorder = asyncio.create_task(history.record())

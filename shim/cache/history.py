@@ -32,7 +32,7 @@ PASSING: dict[str, dict[str, float]] = {
 _ENDS = (NodeState.REMOVED.value, AppState.COMPLETED.value, TaskState.COMPLETED.value)
 
 
-class Step(msgspec.Struct, frozen=True, gc=False):
+class HistoryEntry(msgspec.Struct, frozen=True, gc=False):
     time: float
     event: str
     source: str
@@ -59,13 +59,13 @@ class History:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         # The object that has been still for longest comes first, and is the first to go.
-        self._steps: dict[str, OrderedDict[str, list[Step]]] = {kind: OrderedDict() for kind in PASSING}
-        self._passing: dict[str, dict[str, Step]] = {kind: {} for kind in PASSING}
-        self.ended: dict[str, dict[str, Step]] = {kind: {} for kind in PASSING}  # how each ended, by machine and name
+        self._steps: dict[str, OrderedDict[str, list[HistoryEntry]]] = {kind: OrderedDict() for kind in PASSING}
+        self._passing: dict[str, dict[str, HistoryEntry]] = {kind: {} for kind in PASSING}
+        self.ended: dict[str, dict[str, HistoryEntry]] = {kind: {} for kind in PASSING}  # how, by machine and name
 
     def record(self, transition: Transition) -> None:
         kind, name, event, source, target, cause = transition
-        step = Step(self._clock(), event, source, target, shorten(cause, MAX_CAUSE))
+        step = HistoryEntry(self._clock(), event, source, target, shorten(cause, MAX_CAUSE))
         objects = self._steps[kind]
         if steps := objects.get(name):
             steps.append(step)
@@ -87,7 +87,7 @@ class History:
         else:
             self._passing[kind].pop(name, None)
 
-    def of(self, kind: str, name: str) -> list[Step]:
+    def of(self, kind: str, name: str) -> list[HistoryEntry]:
         """Oldest first. Objects that had the same name one after another share a history. Raises NoHistory."""
         objects = self._steps[MACHINES[kind]]
         if name not in objects:

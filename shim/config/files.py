@@ -116,7 +116,7 @@ def _from_manifests(documents: list[Node], findings: Findings) -> list[_Source]:
     if ours:
         return [_from_manifest(Section(node, findings)) for node in ours]
     # A generator may still rename it, so any ConfigMap with a queue configuration is worth checking.
-    sources = [_from_manifest(Section(node, findings)) for node in nodes if _has_queue_document(node)]
+    sources = [_from_manifest(Section(node, findings)) for node in nodes if _has_queue_configuration(node)]
     if not sources:
         raise YamlError(f"no ConfigMap here is named {CONFIGS_NAME} or {DEFAULTS_NAME}, or has a queues.yaml")
     for source in sources:
@@ -125,7 +125,7 @@ def _from_manifests(documents: list[Node], findings: Findings) -> list[_Source]:
     return sources
 
 
-def _has_queue_document(node: Map) -> bool:
+def _has_queue_configuration(node: Map) -> bool:
     key = Settings().queue_key
     return bool(_at(node, "data", key) or _at(node, "binaryData", f"{key}.gz"))
 

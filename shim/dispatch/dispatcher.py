@@ -14,7 +14,7 @@ from shim.dispatch.events import Events
 from shim.dispatch.evictor import Evictor
 from shim.dispatch.gang_statuses import GangStatuses
 from shim.dispatch.link import Link
-from shim.dispatch.nominations import Nominations
+from shim.dispatch.nominations import NominationWriter
 from shim.dispatch.placeholder_pods import PlaceholderPods
 from shim.dispatch.statuses import Statuses
 from shim.dispatch.volumes import VolumeStep
@@ -47,7 +47,7 @@ class Dispatcher:
         self.binder = Binder(client, cache.decisions, (volumes, self._claims), self._make_way, self.nominate)
         self.events = Events(client, scheduler_name, self.binder.quiet)
         self._statuses = Statuses(client, self.events)
-        self._nominations = Nominations(client)
+        self._nominations = NominationWriter(client)
         self._evictor = Evictor(client, cache.decisions, self.events, self._nominations, delete=options.delete_victims)
         self._placeholders = PlaceholderPods(client, cache, self.events)
         self._gangs = GangStatuses(client, cache)

@@ -12,7 +12,7 @@ from shim.cache.decisions import Decisions
 from shim.cache.device_clashes import DeviceClashes
 from shim.cache.records import Task
 from shim.dispatch.events import Events
-from shim.dispatch.nominations import Nominations
+from shim.dispatch.nominations import NominationWriter
 from shim.dispatch.retries import persist
 from shim.kube import kinds
 from shim.kube.client import KubeClient
@@ -29,7 +29,7 @@ CLASH_POLL_SECONDS = 1.0
 
 class Evictor:
     def __init__(
-        self, client: KubeClient, decisions: Decisions, events: Events, nominations: Nominations, *, delete: bool
+        self, client: KubeClient, decisions: Decisions, events: Events, nominations: NominationWriter, *, delete: bool
     ) -> None:
         self._client, self._decisions, self._events, self._delete = client, decisions, events, delete
         self._nominations = nominations

@@ -49,14 +49,14 @@ class GangStatuses:
         self._client, self._cache = client, cache
         self._due: dict[Gang, None] = {}
         self._podless: dict[str, float] = {}  # Volcano's PodGroups that nobody has marked, and since when
-        self._wake = asyncio.Event()
+        self._has_work = asyncio.Event()
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)
         self._preempted: WeakKeyDictionary[Gang, str] = WeakKeyDictionary()
         self._written: WeakKeyDictionary[Gang, Write] = WeakKeyDictionary()
 
     def review(self, gang: Gang) -> None:
         self._due[gang] = None
-        self._wake.set()
+        self._has_work.set()
 
     def evicting(self, victims: list[Task], message: str) -> None:
         self._preempted.update({task.gang: message for task in victims if task.gang})
@@ -70,12 +70,12 @@ class GangStatuses:
         for group in mirror.all(kinds.VOLCANO_POD_GROUP.name, VolcanoPodGroup):
             self._note_podless(group.metadata.key)
         while True:
-            self._wake.clear()
+            self._has_work.clear()
             due, self._due = self._due, {}
             writes = [self._write_for(gang, write) for gang in due for write in self.writes(gang)]
             await asyncio.gather(*writes, *map(self._write, self._admissions()))
             if not self._podless:
-                await self._wake.wait()
+                await self._has_work.wait()
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _write_for(self, gang: Gang, write: Write) -> None:
@@ -139,7 +139,7 @@ class GangStatuses:
         group = self._cache.mirror.get(kinds.VOLCANO_POD_GROUP.name, key, VolcanoPodGroup)
         if group and group.status.phase in ("", "Pending") and not group.status.conditions:
             self._podless.setdefault(key, time.monotonic())
-            self._wake.set()
+            self._has_work.set()
         else:
             self._podless.pop(key, None)
 

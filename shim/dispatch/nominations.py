@@ -18,7 +18,7 @@ log = structlog.get_logger()
 WRITES_IN_FLIGHT = 16
 
 
-class Nominations:
+class NominationWriter:
     def __init__(self, client: KubeClient) -> None:
         self._client = client
         self._slots = asyncio.Semaphore(WRITES_IN_FLIGHT)

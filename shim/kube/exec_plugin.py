@@ -13,7 +13,7 @@ from datetime import datetime
 
 import msgspec
 
-from shim.kube.kubeconfig import Cluster, Plugin
+from shim.kube.kubeconfig import Cluster, ExecPlugin
 from shim.model.meta import Slim
 from shim.util.errors import UserError
 from shim.util.text import shorten
@@ -35,7 +35,7 @@ class _ExecCredential(Slim, frozen=True):
     status: Issued
 
 
-async def run_plugin(plugin: Plugin, cluster: Cluster) -> Issued:
+async def run_plugin(plugin: ExecPlugin, cluster: Cluster) -> Issued:
     name = f"credential plugin {plugin.command}"
     try:
         reply = msgspec.json.decode(await _output(name, plugin, cluster), type=_ExecCredential)
@@ -48,7 +48,7 @@ async def run_plugin(plugin: Plugin, cluster: Cluster) -> Issued:
     return reply.status
 
 
-async def _output(name: str, plugin: Plugin, cluster: Cluster) -> bytes:
+async def _output(name: str, plugin: ExecPlugin, cluster: Cluster) -> bytes:
     interactive = plugin.interactive_mode != "Never" and os.isatty(0) and os.isatty(2)
     deadline = LOGIN_DEADLINE if interactive else PLUGIN_DEADLINE
     try:
@@ -79,7 +79,7 @@ async def _output(name: str, plugin: Plugin, cluster: Cluster) -> bytes:
     return output
 
 
-def _environment(plugin: Plugin, cluster: Cluster, interactive: bool) -> dict[str, str]:
+def _environment(plugin: ExecPlugin, cluster: Cluster, interactive: bool) -> dict[str, str]:
     spec: dict[str, object] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         config = next((one.extension for one in cluster.extensions if one.name == _PLUGIN_EXTENSION), None)

@@ -34,13 +34,13 @@ class _List(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-class Event(msgspec.Struct, gc=False):
+class WatchEvent(msgspec.Struct, gc=False):
     type: str
     object: msgspec.Raw
 
 
 _LISTS = msgspec.json.Decoder(_List)
-_EVENTS = msgspec.json.Decoder(Event)
+_EVENTS = msgspec.json.Decoder(WatchEvent)
 
 
 def split_list(reply: bytes) -> tuple[ListMetadata, list[msgspec.Raw]]:
@@ -54,7 +54,7 @@ class EventSplitter:
     def __init__(self) -> None:
         self._unfinished = bytearray()
 
-    def feed(self, piece: bytes) -> list[Event]:
+    def feed(self, piece: bytes) -> list[WatchEvent]:
         lines, newline, rest = piece.rpartition(b"\n")
         if newline and self._unfinished:
             lines = bytes(self._unfinished) + lines

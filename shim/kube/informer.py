@@ -15,7 +15,7 @@ import structlog
 
 from shim.kube.client import KubeClient
 from shim.kube.errors import ApiError, KubeError, TransportError, UpgradeError, refusal
-from shim.kube.framing import Event, EventSplitter
+from shim.kube.framing import EventSplitter, WatchEvent
 from shim.kube.kinds import Kind
 from shim.kube.objects import Pod
 from shim.kube.paging import Page, UnknownFieldError, json_page, pages, pod_page
@@ -274,7 +274,7 @@ class Informer(Generic[T]):
             raise TransportError("the watch ended as soon as it began")
         self._alive_at = time.monotonic()
 
-    async def _apply_all(self, events: list[Event]) -> None:
+    async def _apply_all(self, events: list[WatchEvent]) -> None:
         for count, event in enumerate(events, 1):
             # A copy, so that an object with raw fields does not keep its whole piece of the stream alive.
             self._apply(event.type, bytes(event.object))

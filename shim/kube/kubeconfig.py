@@ -30,7 +30,7 @@ class Variable(_Section, frozen=True):
     value: str = ""
 
 
-class Plugin(_Section, rename="camel", frozen=True):
+class ExecPlugin(_Section, rename="camel", frozen=True):
     command: str
     api_version: str
     args: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class User(_Section, frozen=True):
     client_key_data: str = ""
     username: str = ""
     password: str = ""
-    exec: Plugin | None = None
+    exec: ExecPlugin | None = None
     auth_provider: dict[str, Any] | None = None
     act_as: str = msgspec.field(default="", name="as")
     as_uid: str = ""

@@ -90,7 +90,7 @@ class RuntimeClass(KubeObject, frozen=True):
     scheduling: RuntimeScheduling = RuntimeScheduling()
 
 
-class Limit(Slim, frozen=True):
+class LimitRangeItem(Slim, frozen=True):
     type: str = ""
     max: Quantities = {}
     min: Quantities = {}
@@ -100,7 +100,7 @@ class Limit(Slim, frozen=True):
 
 
 class LimitRangeSpec(Slim, frozen=True):
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[LimitRangeItem, ...] = ()
 
 
 class LimitRange(KubeObject, frozen=True):

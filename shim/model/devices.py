@@ -39,7 +39,7 @@ class Opaque(Slim, frozen=True):
         msgspec.structs.force_setattr(self, "parameters", self.parameters.copy())
 
 
-class Configuration(Slim, frozen=True):
+class DeviceConfiguration(Slim, frozen=True):
     """Of a class, a claim or an allocation. Only the last has a `source`."""
 
     source: str = ""
@@ -49,7 +49,7 @@ class Configuration(Slim, frozen=True):
 
 class ClassSpec(Slim, frozen=True):
     selectors: tuple[DeviceSelector, ...] = ()
-    config: tuple[Configuration, ...] = ()
+    config: tuple[DeviceConfiguration, ...] = ()
     extended_resource_name: str = ""
 
 
@@ -223,7 +223,7 @@ class DeviceClaim(Slim, frozen=True):
     # The API server spells this list as null when it is empty.
     listed: tuple[DeviceRequest, ...] | None = msgspec.field(default=None, name="requests")
     constraints: tuple[Constraint, ...] = ()
-    config: tuple[Configuration, ...] = ()
+    config: tuple[DeviceConfiguration, ...] = ()
 
     @property
     def requests(self) -> tuple[DeviceRequest, ...]:
@@ -250,7 +250,7 @@ class DeviceResult(Slim, frozen=True):
 
 class AllocatedDevices(Slim, frozen=True):
     results: tuple[DeviceResult, ...] = ()
-    config: tuple[Configuration, ...] = ()
+    config: tuple[DeviceConfiguration, ...] = ()
 
 
 class Allocation(Slim, frozen=True):

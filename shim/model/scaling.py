@@ -1,5 +1,7 @@
 """The node planner's queries to the core, their answers, and its report. Pods are named by their UIDs."""
 
+from msgspec import field
+
 from shim.model.devices import SliceSpec
 from shim.model.meta import Slim
 from shim.model.resources import Resources
@@ -21,8 +23,8 @@ class Offer(Slim, frozen=True):
     allocatable: dict[str, int] = {}
     slices: tuple[SliceSpec, ...] = ()
     upcoming: int = 0  # nodes that have been requested and are not ready yet
-    room: int = 0  # how many more may be requested
-    obstacle: str = ""  # what limits `room`
+    headroom: int = field(default=0, name="room")  # how many more may be requested
+    obstacle: str = ""  # what limits `headroom`
     counts_as: dict[str, int] = {}  # what one node counts against the cluster's limits
     features: frozenset[str] | None = None  # what its nodes declare; if unknown, whatever any node of the cluster does
 
@@ -47,7 +49,7 @@ class NodeRemoval(Slim, frozen=True):
 
 
 class EmptyingQuestion(Slim, frozen=True):
-    departures: tuple[NodeRemoval, ...]  # each is tried by itself
+    removals: tuple[NodeRemoval, ...] = field(name="departures")  # each is tried by itself
     leaving: tuple[str, ...] = ()  # nodes that can take no pods
 
 

@@ -25,7 +25,7 @@ _LONGEST_RUN_SECONDS = 365 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Step:
+class PhaseChange:
     """Move a pod to `phase` after `delay` seconds, or delete it if there is no phase."""
 
     uid: str
@@ -42,9 +42,9 @@ class FakeKubelet:
         self._nodes: set[str] = set()
         self._pods: dict[str, Pod] = {}
         self._pods_by_node: Index[str, str] = Index()
-        self._steps: dict[str, Step] = {}
+        self._steps: dict[str, PhaseChange] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._due: asyncio.Queue[tuple[str, Step]] = asyncio.Queue()
+        self._due: asyncio.Queue[tuple[str, PhaseChange]] = asyncio.Queue()
 
     async def run(self) -> None:
         await asyncio.gather(
@@ -93,7 +93,7 @@ class FakeKubelet:
                     await asyncio.sleep(_RETRY_SECONDS)
                     self._due.put_nowait((key, step))
 
-    async def _take(self, step: Step, pod: Pod) -> None:
+    async def _take(self, step: PhaseChange, pod: Pod) -> None:
         namespace, name = pod.metadata.namespace, pod.metadata.name
         if step.phase is None:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": step.uid}}
@@ -105,16 +105,16 @@ class FakeKubelet:
         await self._client.patch(POD.path(namespace, name, "status"), patch, "strategic")
 
 
-def _next_step(pod: Pod) -> Step | None:
+def _next_step(pod: Pod) -> PhaseChange | None:
     meta, phase = pod.metadata, pod.status.phase
     if meta.deletion_timestamp:
         if SLOW_EXIT in meta.annotations:
             return None
-        return Step(meta.uid, None if phase in ("Succeeded", "Failed") else "Failed")
+        return PhaseChange(meta.uid, None if phase in ("Succeeded", "Failed") else "Failed")
     if phase == "Pending":  # The version keeps us from overwriting a status that someone has just written.
-        return Step(meta.uid, "Running", only_at_version=meta.resource_version)
+        return PhaseChange(meta.uid, "Running", only_at_version=meta.resource_version)
     if phase == "Running" and (seconds := _run_seconds(pod)) is not None:
-        return Step(meta.uid, "Succeeded", seconds)
+        return PhaseChange(meta.uid, "Succeeded", seconds)
     return None
 
 

@@ -116,9 +116,9 @@ async def test_validation_answers_200_either_way(http):
         assert (await validate(f"{QUEUES}checksum: {stated}".encode()))["checksumMatch"] is matches
     assert (await validate(b" " * (MAX_SIZE // 2)))["allowed"]
     for body, reason in ((b"partitons: []", "partitons"), (b"\xff", "UTF"), (b" " * (MAX_SIZE + 1), "3 MiB")):
-        verdict = await validate(body)
-        assert not verdict["allowed"]
-        assert reason in verdict["reason"]
+        outcome = await validate(body)
+        assert not outcome["allowed"]
+        assert reason in outcome["reason"]
 
 
 async def test_the_event_settings_are_honoured(http, rig):

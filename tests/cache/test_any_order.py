@@ -114,7 +114,7 @@ class AnyOrder(RuleBasedStateMachine):
         self.check_against_the_server()
 
     def delete_starved_pods(self):
-        """The room that is kept for a pod which has waited long is no part of a fresh start."""
+        """What is reserved for a pod which has waited long is no part of a fresh start."""
         while holders := list(self.rig.core.partition.reservations.by_holder):
             (name,) = [name for name, pod in self.pods.items() if pod["metadata"]["uid"] == holders[0]]
             self.rig.remove("Pod", name)

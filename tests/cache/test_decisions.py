@@ -56,7 +56,7 @@ def test_a_decision_is_checked_against_the_newest_cache(rig, change, expected):
     assert objection(rig) == expected
 
 
-def test_a_decision_of_a_lost_core_is_dropped_but_holds_its_room_until_then(rig):
+def test_a_decision_of_a_lost_core_is_dropped_but_holds_its_resources_until_then(rig):
     rig.restart_core()
     rig.apply(pod("rival", cpu=3))
     assert objection(rig) == "the core that decided it is gone"
@@ -73,7 +73,7 @@ def test_a_new_core_has_seen_the_pods_that_arrived_under_the_old_one():
     assert objection(rig) == ""
 
 
-def test_a_failed_binding_frees_the_room_and_backs_off(rig):
+def test_a_failed_binding_frees_the_resources_and_backs_off(rig):
     for ceiling in (0.5, 1, 2, 4, 8, 16, 30, 30):
         rig.cache.decisions.not_bound(rig.task("job"), "a webhook said no", stale=False)
         rig.settle()

@@ -24,7 +24,7 @@ def mirror():
     return mirror
 
 
-def test_a_new_version_alone_is_not_told(mirror):
+def test_a_new_version_alone_is_not_sent(mirror):
     mirror.watched(KIND, "x", version(6, label="5"))
     assert sent(mirror) == []
 
@@ -48,6 +48,6 @@ def test_versions_may_fall_when_the_server_is_restored(mirror):
     assert mirror.get(KIND, "x", KubeObject) == version(2)
 
 
-def test_a_new_core_is_told_all_again(mirror):
+def test_a_new_core_is_sent_all_again(mirror):
     mirror.forget_sent()
     assert sent(mirror) == [("x", True)]

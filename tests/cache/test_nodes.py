@@ -70,7 +70,7 @@ def test_a_node_opens_only_after_its_pods_are_counted(shim):
     assert shim.states == ["Recovering", "Accepted", "Healthy"]
 
 
-def test_a_large_cluster_is_told_in_parts_and_opens_after_the_last(shim, monkeypatch):
+def test_a_large_cluster_is_sent_in_parts_and_opens_after_the_last(shim, monkeypatch):
     monkeypatch.setattr(cache, "PODS_PER_BATCH", 2)
     for uid in "abcde":
         shim.see(manifests.pod(uid, scheduler="other", nodeName="n1"), uid=uid)
@@ -81,7 +81,7 @@ def test_a_large_cluster_is_told_in_parts_and_opens_after_the_last(shim, monkeyp
     assert shim.sent() == ["f", "g", "h"]
 
 
-def test_a_cordon_during_registration_is_told_before_the_node_opens(shim):
+def test_a_cordon_during_registration_is_sent_before_the_node_opens(shim):
     shim.see(manifests.node("n1", unschedulable=True))
     shim.accept()
     assert shim.sent() == ["UPDATE", "DRAIN_TO_SCHEDULABLE", "synced"]
@@ -147,7 +147,7 @@ def test_a_deleted_node_leaves_no_deadline_behind(shim, answer):
     assert (shim.states[-1], shim.cache.idle_time()) == ("Removed", None)
 
 
-def test_a_lost_core_is_told_everything_again(shim):
+def test_a_lost_core_is_sent_everything_again(shim):
     shim.see(manifests.pod("tenant", scheduler="other", nodeName="n1"), uid="tenant")
     shim.accept()
     shim.sent()
@@ -178,7 +178,7 @@ def test_a_new_core_inherits_no_deadline_and_no_removal(shim):
     assert shim.cache.idle_time() is None
 
 
-def test_the_pods_of_a_replaced_node_went_with_it_and_are_told_again(shim):
+def test_the_pods_of_a_replaced_node_went_with_it_and_are_sent_again(shim):
     shim.see(manifests.pod("tenant", scheduler="other", nodeName="n1"), uid="tenant")
     shim.accept()
     shim.sent()

@@ -1,4 +1,4 @@
-"""What the core is told of how long a pod will run."""
+"""What the core is sent of how long a pod will run."""
 
 import msgspec
 import pytest
@@ -18,7 +18,7 @@ def pod(name="p", *, owner=None, image="trainer:1", annotations=None, conditions
     return with_shared_parts(msgspec.convert(body | {"status": {"conditions": conditions}}, Pod))
 
 
-def told(given):
+def sent(given):
     return write_ask(given, pod_facts(given, {}), "app").facts
 
 
@@ -28,13 +28,13 @@ def told(given):
 )
 def test_the_time_limit_is_the_smaller_of_those_stated(deadline, annotation, limit):
     given = pod(activeDeadlineSeconds=deadline, annotations=annotation and {TIME_LIMIT: annotation})
-    assert (told(given).time_limit, time_limit_mistake(given)) == (limit, "")
+    assert (sent(given).time_limit, time_limit_mistake(given)) == (limit, "")
 
 
 @pytest.mark.parametrize("text", ["", "soon", "-5m", "0", "nan", "1e99", "2 days"])
 def test_a_limit_that_cannot_be_read_is_no_limit_and_is_named(text):
     given = pod(annotations={TIME_LIMIT: text})
-    assert told(given).time_limit == 0
+    assert sent(given).time_limit == 0
     rig = Rig()
     rig.apply(manifests.pod("p", annotations={TIME_LIMIT: text}))
     assert [repr(text) in message for _, reason, message in rig.events if reason == "TimeLimitIgnored"] == [True]
@@ -44,12 +44,12 @@ def test_a_limit_that_cannot_be_read_is_no_limit_and_is_named(text):
 def test_a_pod_started_when_it_was_bound(status, node, started):
     ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2027-02-01T00:00:00Z"}
     scheduled = {"type": "PodScheduled", "status": status, "lastTransitionTime": "2027-01-15T08:00:00Z"}
-    assert told(pod(nodeName=node, conditions=[ready, scheduled])).started == started
+    assert sent(pod(nodeName=node, conditions=[ready, scheduled])).started == started
 
 
 def test_only_the_pods_of_services_are_endless():
     owners = [("ReplicaSet", "a"), ("StatefulSet", "a"), ("DaemonSet", "a"), ("Job", "a"), None]
-    assert [told(pod(owner=owner, restartPolicy="Always")).endless for owner in owners] == [True] * 3 + [False] * 2
+    assert [sent(pod(owner=owner, restartPolicy="Always")).endless for owner in owners] == [True] * 3 + [False] * 2
 
 
 def test_runs_of_one_workload_are_of_one_kind():
@@ -62,6 +62,6 @@ def test_runs_of_one_workload_are_of_one_kind():
         [pod("pi-8f3a1c92d04be771-driver")],
         [pod("sweep-1"), pod("sweep-22")],
     ]
-    kinds = [{told(each).workload_kind for each in alike} for alike in runs]
+    kinds = [{sent(each).workload_kind for each in alike} for alike in runs]
     assert [len(each) for each in kinds] == [1] * len(runs)
     assert len(set().union(*kinds)) == len(runs)

@@ -1,4 +1,4 @@
-"""Finding and checking the queue document in a file."""
+"""Finding and checking the queue configuration in a file."""
 
 import base64
 import gzip

@@ -1,4 +1,4 @@
-"""Loading a queue document."""
+"""Loading a queue configuration."""
 
 import hashlib
 import json

@@ -28,7 +28,7 @@ def cordoned(name):
     return node(name, cpu=1) | {"spec": {"unschedulable": True}}
 
 
-def test_a_new_cause_is_told_to_a_few_at_a_time(rig):
+def test_a_new_cause_is_reported_to_a_few_at_a_time(rig):
     rig.apply(cordoned("n1"))
     for turn in range(ROUND + 1):
         assert reported(rig, "cordoned") == turn * reporter.RESENT_AT_ONCE
@@ -53,7 +53,7 @@ def test_all_end_with_the_latest_cause_when_it_comes_back_midway(rig):
     assert reported(rig, "cordoned") == len(NAMES)
 
 
-def test_quota_is_told_to_all_at_once(rig):
+def test_quota_is_reported_to_all_at_once(rig):
     rig.configure(document(queue("a", max={"vcore": 1})))
     assert reported(rig, "waiting for quota") == len(NAMES)
 

@@ -8,7 +8,7 @@ import pytest
 from shim.cache.pod_facts import pod_facts
 from shim.cache.records import Task
 from shim.dispatch.evictor import Evictor
-from shim.dispatch.nominations import Nominations
+from shim.dispatch.nominations import NominationWriter
 from shim.kube.client import connect
 from shim.kube.objects import Pod
 from shim.sandbox import manifests
@@ -23,7 +23,7 @@ async def stays(proxy):
 
         async def evict(manifest, delete=False):
             pod, decisions = msgspec.convert(manifest, Pod), Mock()
-            evictor = Evictor(client, decisions, Mock(), Nominations(client), delete=delete)
+            evictor = Evictor(client, decisions, Mock(), NominationWriter(client), delete=delete)
             await evictor.evict([Task(pod, pod_facts(pod, {}), None)], "why")
             return decisions.victims_stay.called
 

@@ -30,7 +30,7 @@ def test_lost_and_refused_writes(cluster, ykshim, proxy, subtests):
         assert cluster.wait_bound("unheard") == "n1"
         assert states(scheduler, "unheard").count("Allocated") == 1
 
-    with subtests.test("a denied binding frees its room and is tried again"):
+    with subtests.test("a denied binding frees its resources and is tried again"):
         proxy.answer(binding("denied"), 403, times=ALWAYS)
         cluster.create(manifests.pod("denied", cpu=3))
         assert cluster.wait_pending("denied", "403 Forbidden")["reason"] == "SchedulerError"
@@ -61,7 +61,7 @@ def test_decisions_that_are_overtaken(cluster, ykshim, proxy, subtests):
         cluster.eventually(lambda: "Completed" in states(scheduler, "twin"))
         cluster.wait_pending("twin", "insufficient cpu")
 
-    with subtests.test("another scheduler's pod takes the room"):
+    with subtests.test("another scheduler's pod takes the capacity"):
         proxy.answer(binding("slow"), 503)
         held = proxy.stall("GET .*/pods/slow")
         cluster.create(manifests.pod("slow", cpu=3))

@@ -5,10 +5,10 @@ from collections import Counter
 
 from shim.cache.cache import KINDS
 from tests.support.differential import scene
+from tests.support.differential.core_answers import QUEUES, refusals
 from tests.support.differential.dice import REQUIRED
 from tests.support.differential.oracle import affinity, name_of, selects
 from tests.support.differential.reference import ask_kube_scheduler
-from tests.support.differential.survey import QUEUES, refusals
 from tests.support.rig import Rig
 
 CLUSTERS = int(os.environ.get("YKSHIM_DIFFERENTIAL_CLUSTERS", "2"))

@@ -44,7 +44,7 @@ def test_the_examples_run_in_the_sandbox(cluster, ykshim):
     cluster.eventually(lambda: cluster.list("Event", fields="reason=GangScheduling"))
 
 
-def test_a_placeholder_goes_before_its_room_is_used_whatever_is_refused(sandbox, cluster, ykshim, tmp_path):
+def test_a_placeholder_goes_before_its_capacity_is_used_whatever_is_refused(sandbox, cluster, ykshim, tmp_path):
     cluster.create(manifests.node("n1"))
     good = Gang("good", group(size=2))
     with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
@@ -63,7 +63,7 @@ def test_a_placeholder_goes_before_its_room_is_used_whatever_is_refused(sandbox,
     assert not nodes_of(cluster, "tg-")
 
 
-def test_placeholder_pods_follow_the_kept_room_and_are_always_removed(cluster, ykshim):
+def test_placeholder_pods_follow_the_reservations_and_are_always_removed(cluster, ykshim):
     spread = {"topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     rules = {"topologySpreadConstraints": [spread], "tolerations": [{"operator": "Exists"}], "labels": {"role": "w"}}
     gang = Gang("job", group("driver", 1), group("Work_ers", 3, **rules))

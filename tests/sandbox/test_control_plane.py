@@ -38,7 +38,7 @@ def test_a_bad_feature_gate_is_named(gate, complaint):
         pass
 
 
-def test_a_service_account_has_only_the_rights_it_is_given(sandbox, cluster):
+def test_a_service_account_has_only_the_permissions_it_is_given(sandbox, cluster):
     cluster.create({"kind": "ServiceAccount", "metadata": {"name": "reader"}})
     reader = client_for(sandbox.kubeconfig_for("reader"))
 

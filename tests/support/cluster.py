@@ -36,7 +36,7 @@ def paused(process):
 
 
 def has_ended(pod):
-    """Its room is free from then on, though a kubelet removes a deleted pod only afterwards."""
+    """Its resources are free from then on, though a kubelet removes a deleted pod only afterwards."""
     return pod is None or pod["status"]["phase"] in FINISHED_PHASES
 
 

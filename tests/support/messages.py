@@ -23,7 +23,7 @@ DEFAULT_TOLERATIONS = [
 ]
 
 
-def queue_document(leaves, **fields):
+def queue_configuration(leaves, **fields):
     root = {"name": "root", "submitacl": "*", "queues": [{"name": f"q{index}", **fields} for index in range(leaves)]}
     return json.dumps({"partitions": [{"name": "default", "queues": [root]}]})
 

@@ -23,7 +23,7 @@ from tests.support.views import GPUS
 QUEUES = document(queue("a", guaranteed={"vcore": 4}), queue("b", guaranteed={"vcore": 4}))
 
 
-class Books:
+class Accounting:
     """What the accountant does, without its I/O."""
 
     def __init__(self, queues=QUEUES):
@@ -66,8 +66,8 @@ def items(kept, now, since=0, **question):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_usage_adds_up_to_what_the_pods_ran(seed):
-    dice, books = random.Random(seed), Books(document(queue("a"), queue("b")))
-    rig, pods, ran, stored_since_an_end = books.rig, {}, Counter(), True
+    dice, accounting = random.Random(seed), Accounting(document(queue("a"), queue("b")))
+    rig, pods, ran, stored_since_an_end = accounting.rig, {}, Counter(), True
     rig.apply(node("n1", cpu=16))
     for step in range(150):
         roll = dice.random()
@@ -81,16 +81,16 @@ def test_usage_adds_up_to_what_the_pods_ran(seed):
             rig.delete("Pod", name)
             stored_since_an_end = False
         elif roll < 0.6:
-            books.ask()  # the reply is lost
+            accounting.ask()  # the reply is lost
         elif roll < 0.8:
             arrives = dice.random() < 0.8
-            books.save(arrives=arrives, answered=dice.random() < 0.7)
+            accounting.save(arrives=arrives, answered=dice.random() < 0.7)
             stored_since_an_end |= arrives
         elif roll < 0.85:
-            books.collect()
+            accounting.collect()
             rig.restart_core()
         elif stored_since_an_end:  # a crash loses only the last moments of the pods that ended
-            books.restart()
+            accounting.restart()
         for task in rig.in_flight():
             bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": rfc3339(rig.now)}
             pod = rig.get("Pod", task.name)
@@ -98,28 +98,28 @@ def test_usage_adds_up_to_what_the_pods_ran(seed):
         if step == 0:
             rig.apply(queued("first", "a", user="ada", cpu=0, memory="1Mi", nodeName="n1"))
             rig.advance(1)
-            books.save()
+            accounting.save()
             ran.update({name: cpu / HOUR for pod, (names, cpu) in pods.items() for name in names})
         seconds = dice.choice([1, 40, 2000, 3 * HOUR, 2 * DAY if step % 10 == 0 else 5])
         for pod, (names, cpu) in pods.items():
             ran.update({name: cpu * seconds / HOUR for name in names if rig.node_of(pod)})
         rig.advance(seconds)
-    found = {name: item for by in ("queue", "user", "app", "namespace") for name, item in books.by(by).items()}
+    found = {name: item for by in ("queue", "user", "app", "namespace") for name, item in accounting.by(by).items()}
     hours = {name: item["usedHours"]["cpu"] for name, item in found.items() if "cpu" in item["usedHours"]}
     assert hours == pytest.approx(dict(ran), rel=1e-5, abs=1e-5)
 
 
 def test_recent_usage_outlasts_a_restart():
-    books = Books()
-    rig = books.rig
+    accounting = Accounting()
+    rig = accounting.rig
     rig.apply(node("n1", cpu=8), queued("old", "a", cpu=8))
     rig.bind()
     rig.advance(HOUR)
     rig.delete("Pod", "old")
-    books.save()
+    accounting.save()
     rig.apply(node("n1", cpu=8, unschedulable=True), queued("b", "b", cpu=8))
     rig.apply(*(queued(f"a-{n}", "a", cpu=8) for n in range(3)))
-    books.restart()
+    accounting.restart()
     rig.apply(node("n1", cpu=8))
     assert rig.decided == ["old", "b"]
 
@@ -131,8 +131,8 @@ def test_a_pod_that_ends_while_no_core_runs_is_charged_up_to_its_end_and_only_on
         status = {"phase": "Succeeded", "conditions": [scheduled], "containerStatuses": [container]}
         rig.watch(rig.get("Pod", name) | {"status": status})
 
-    books = Books()
-    rig = books.rig
+    accounting = Accounting()
+    rig = accounting.rig
     template = {"kind": "ResourceClaimTemplate", "metadata": {"name": "two"}}
     rig.apply(node("n1", cpu=8), gpu_class(), template | {"spec": {"spec": gpu_claim("-", 2)["spec"]}})
     claims = [{"name": "gpus", "resourceClaimTemplateName": "two"}]
@@ -142,23 +142,23 @@ def test_a_pod_that_ends_while_no_core_runs_is_charged_up_to_its_end_and_only_on
     rig.advance(HOUR)
     finish("seen")
     rig.settle()
-    books.save()
+    accounting.save()
     rig.now += 2 * HOUR
     finish("unseen")
     rig.now += HOUR
     for _ in range(2):
-        books.restart()
-        hours = {name: item["usedHours"] for name, item in books.by("queue").items()}
+        accounting.restart()
+        hours = {name: item["usedHours"] for name, item in accounting.by("queue").items()}
         assert (hours["root.a"]["cpu"], hours["root.b"]["cpu"], hours["root.b"][GPUS]) == (1, 12, 4)
-        books.save()
+        accounting.save()
     partition = rig.core.partition
     recent = [partition.recent_usage.amounts(partition.queues.by_path[path])["vcore"] for path in ("root.a", "root.b")]
     assert recent[1] / recent[0] == pytest.approx(12, rel=0.01)
 
 
 def test_waits_and_reserved_and_preempted_time_are_apart():
-    books = Books()
-    rig = books.rig
+    accounting = Accounting()
+    rig = accounting.rig
     rig.apply(node("n1", cpu=8), *(queued(f"a-{n}", "a", cpu=4) for n in range(2)))
     rig.bind()
     rig.advance(HOUR - 30)
@@ -167,31 +167,31 @@ def test_waits_and_reserved_and_preempted_time_are_apart():
     (victim,) = rig.evicted
     rig.advance(HOUR / 10)
     rig.delete("Pod", victim)
-    found = books.by("queue")
+    found = accounting.by("queue")
     a, b = found["root.a"], found["root.b"]
     assert (a["usedHours"]["cpu"], a["preemptedHours"]["cpu"], a["preemptions"]) == (8.8, 4.4, 1)
     assert (b["usedHours"], b["reservedHours"]["cpu"], b["pods"], b["longestWaitSeconds"]) == ({}, 0.4, 1, 390)
 
 
 def test_a_gang_s_missing_members_are_reserved_time():
-    books = Books()
-    books.rig.apply(node("n1", cpu=8), Gang("g", group(size=3), queue="root.a").pod(0))
-    books.rig.bind()
-    books.rig.advance(60)
-    item = books.by("app")["g"]
+    accounting = Accounting()
+    accounting.rig.apply(node("n1", cpu=8), Gang("g", group(size=3), queue="root.a").pod(0))
+    accounting.rig.bind()
+    accounting.rig.advance(60)
+    item = accounting.by("app")["g"]
     assert (item["usedHours"]["cpu"], item["reservedHours"]["cpu"]) == pytest.approx((1 / 60, 2 / 60), abs=1e-6)
 
 
 def test_an_ended_application_has_yunikorn_s_summary_with_its_devices():
-    books = Books()
-    rig = books.rig
+    accounting = Accounting()
+    rig = accounting.rig
     rig.apply(node("n1"), gpu_class(), gpu_slice("n1", 2), gpu_claim("two", 2))
     rig.apply(queued("p", "a", app="train", user="ada", claims=["two"]))
     rig.advance(100)
     rig.delete("Pod", "p")
     rig.advance(60)
-    assert books.by("user")["ada"]["usedHours"][GPUS] == round(200 / HOUR, 6)
-    (line,) = books.summaries
+    assert accounting.by("user")["ada"]["usedHours"][GPUS] == round(200 / HOUR, 6)
+    (line,) = accounting.summaries
     assert line.startswith(f"YK_APP_SUMMARY: {{ApplicationID: train, SubmissionTime: {START * 1000:.0f}, StartTime: ")
     assert "User: ada, Queue: root.a, State: Completed, RmID: " in line
     assert "UNKNOWN:vcore=100000" in line

@@ -18,8 +18,8 @@ from shim.manifests.specs import (
     GivenPod,
     GivenPodSpec,
     GivenRequirements,
-    Limit,
     LimitRange,
+    LimitRangeItem,
     ResourceQuota,
 )
 from shim.model.devices import IMPLICIT_RESOURCE_PREFIX, MAX_DEVICES_PER_CLAIM, DeviceClass, ResourceClaim
@@ -188,14 +188,14 @@ def _volume_usage(claim: VolumeClaim) -> Usage:
     return Usage(own | of_class | {"count/persistentvolumeclaims": NANO})
 
 
-def _subjects(limit: Limit, pod: GivenPodSpec) -> Iterator[tuple[str, dict[str, int], dict[str, int]]]:
+def _subjects(limit: LimitRangeItem, pod: GivenPodSpec) -> Iterator[tuple[str, dict[str, int], dict[str, int]]]:
     if limit.type == "Pod":
         yield "the pod", *_totals(replace(pod, overhead={}))
     for each in pod.containers + pod.init_containers if limit.type == "Container" else ():
         yield f"container {each.name}", _exact(each.resources.requests), _exact(each.resources.limits)
 
 
-def _out_of_range(limit: Limit, requests: Mapping[str, int], limits: Mapping[str, int]) -> Iterator[str]:
+def _out_of_range(limit: LimitRangeItem, requests: Mapping[str, int], limits: Mapping[str, int]) -> Iterator[str]:
     for name, least in limit.min.items():
         if requests.get(name, 0) < nanos(least):
             yield f"a {name} request of at least {least}"

@@ -12,13 +12,15 @@ from aiohttp import web
 from shim.admin.queries import Batches, Queries
 from shim.admin.replies import Parts, array, reply, streamed_reply
 from shim.admin.yunikorn.config import Config
-from shim.admin.yunikorn.events import Events
-from shim.admin.yunikorn.history import History
+from shim.admin.yunikorn.events import EventRoutes
+from shim.admin.yunikorn.history import TotalsHistory
 from shim.cache.cache import Cache
 from shim.util import logs
 
 
-def routes(queries: Queries, cache: Cache, config: Config, history: History, events: Events) -> list[web.RouteDef]:
+def routes(
+    queries: Queries, cache: Cache, config: Config, history: TotalsHistory, events: EventRoutes
+) -> list[web.RouteDef]:
     async def state(request: web.Request) -> web.StreamResponse:
         return await streamed_reply(request, _state(queries, cache, config, history, events))
 
@@ -45,7 +47,7 @@ def _awaits(coroutine: object) -> Iterator[str]:
         coroutine = coroutine.cr_await
 
 
-async def _state(queries: Queries, cache: Cache, config: Config, history: History, events: Events) -> Parts:
+async def _state(queries: Queries, cache: Cache, config: Config, history: TotalsHistory, events: EventRoutes) -> Parts:
     (cluster,) = await queries.all("yunikorn.clusters", dict[str, object])
     partition = cluster["partition"]
     small = {

@@ -39,7 +39,7 @@ class _Batch(msgspec.Struct):
     EventRecords: list[msgspec.Raw] | None
 
 
-class Events:
+class EventRoutes:
     def __init__(self, queries: Queries) -> None:
         self._queries = queries
         self.streams: list[dict[str, str]] = []  # those that are open, as the state dump shows them

@@ -21,7 +21,7 @@ class _Totals(msgspec.Struct):
     containers: int
 
 
-class History:
+class TotalsHistory:
     """It is kept on this side, so that it outlasts the core."""
 
     def __init__(self, queries: Queries) -> None:

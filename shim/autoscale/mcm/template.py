@@ -21,7 +21,7 @@ GPU_RESOURCE = "nvidia.com/gpu"
 DEFAULT_PODS = "110"
 SAMPLE = "ykshim.io/node-sample"
 MAX_SAMPLE_BYTES = 8 * 2**20
-# Taints that a node sheds once it has started, or bears only for a while.
+# Taints that a node loses once it has started, or bears only for a while.
 _TEMPORARY_TAINTS = tuple(f"{it}-taint.cluster-autoscaler.kubernetes.io/" for it in ("startup", "ignore", "status"))
 
 

@@ -57,7 +57,7 @@ class ScaleDown:
         for tracker in self._trackers.values():
             async for node in self._little_used(tracker, safeguards):
                 name = node.metadata.name
-                wanted = "waiting pods count on its room" if name in relied_on else ""
+                wanted = "waiting pods count on its free resources" if name in relied_on else ""
                 if obstacle := self._group_obstacle(tracker) or wanted or safeguards.obstacle(node):
                     kept[name] = obstacle
                 else:

@@ -137,7 +137,7 @@ class GroupTracker:
             slices=template.slice_specs,
             features=None if template.features is None else frozenset(template.features),
             upcoming=self.upcoming,
-            room=0 if self.growth_obstacle else max(0, most - self.status.target_size),
+            headroom=0 if self.growth_obstacle else max(0, most - self.status.target_size),
             obstacle=self.growth_obstacle or f"its maximum size is {most}",
             counts_as=counts_as(template.capacity, template.slice_specs),
         )

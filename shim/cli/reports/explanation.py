@@ -94,13 +94,13 @@ def _quotas(quotas: list[Item]) -> list[str]:
     return table(["QUOTA", "RESOURCE", "USED", "MAX"], rows)
 
 
-def _filtered_nodes(funnel: Item) -> list[str]:
-    width = len(str(funnel["nodes"])) + 1
-    lines = [f"{funnel['nodes']:>{width}}  in the cluster"]
-    for row in funnel["removed"]:
+def _filtered_nodes(candidates: Item) -> list[str]:
+    width = len(str(candidates["nodes"])) + 1
+    lines = [f"{candidates['nodes']:>{width}}  in the cluster"]
+    for row in candidates["removed"]:
         examples = [*row["examples"], *["..."] * (row["nodes"] > len(row["examples"]))] if row["examples"] else []
         lines.append(f"{-row['nodes']:>{width}}  {row['text']}" + (f" ({', '.join(examples)})" if examples else ""))
-    return [*lines, f"{funnel['left']:>{width}}  left"]
+    return [*lines, f"{candidates['left']:>{width}}  left"]
 
 
 def _devices(item: Item) -> Iterator[str]:

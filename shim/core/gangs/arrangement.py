@@ -30,7 +30,7 @@ TILT, MAX_TILTED = 0.1, 8
 _TOLERANCE = 1 + 1e-9
 
 
-class Kind(NamedTuple):
+class MemberKind(NamedTuple):
     members: int
     demand: tuple[int, ...]  # of each resource
     most: Counts  # on each node
@@ -45,10 +45,12 @@ class Tie(NamedTuple):
     domains: Codes  # of each node; 0 is none
 
 
-Pack = Callable[[list[Kind], Counts], Steps[Layout | None]]
+Pack = Callable[[list[MemberKind], Counts], Steps[Layout | None]]
 
 
-def arrange(kinds: Sequence[Kind], ties: Sequence[Tie], free: Counts, pack: Pack | None = None) -> Steps[Layout | None]:
+def arrange(
+    kinds: Sequence[MemberKind], ties: Sequence[Tie], free: Counts, pack: Pack | None = None
+) -> Steps[Layout | None]:
     """`free` has a row for each node. A tie comes before those that lie within it.
 
     `pack` fills the nodes once the ties have their domains, if more than amounts must be heeded.
@@ -59,11 +61,11 @@ def arrange(kinds: Sequence[Kind], ties: Sequence[Tie], free: Counts, pack: Pack
     return (yield from _Tying(kinds, ties, free, pack or _pack).run())
 
 
-def _pack(kinds: list[Kind], free: Counts) -> Steps[Layout | None]:
+def _pack(kinds: list[MemberKind], free: Counts) -> Steps[Layout | None]:
     return _Packing(kinds, free).run()
 
 
-def _fitting(kind: Kind, free: Counts) -> Counts:
+def _fitting(kind: MemberKind, free: Counts) -> Counts:
     bounds = (free[:, number] // amount for number, amount in enumerate(kind.demand) if amount)
     return np.asarray(np.min([kind.most, *bounds], axis=0).clip(0))
 
@@ -86,7 +88,7 @@ def depth_first(start: T, expand: Callable[[T], Iterator[T | int]], done: Callab
 class _Tying:
     """A state is the domains of the first ties. Alike ties are never permuted: each takes the last one's or a later."""
 
-    def __init__(self, kinds: list[Kind], ties: Sequence[Tie], free: Counts, pack: Pack) -> None:
+    def __init__(self, kinds: list[MemberKind], ties: Sequence[Tie], free: Counts, pack: Pack) -> None:
         self._kinds, self._ties, self._free, self._pack = kinds, ties, free, pack
         self._tied: list[list[int]] = [[] for _ in ties]
         for number, kind in enumerate(kinds):
@@ -157,7 +159,7 @@ class _Tying:
         holds[0] = 0
         return np.asarray(holds, np.int64)
 
-    def _confined(self, numbers: Iterable[int], chosen: tuple[int, ...]) -> list[Kind]:
+    def _confined(self, numbers: Iterable[int], chosen: tuple[int, ...]) -> list[MemberKind]:
         kinds = []
         for kind in map(self._kinds.__getitem__, numbers):
             inside = [self._ties[tie].domains == chosen[tie] for tie in kind.ties if tie < len(chosen)]
@@ -165,14 +167,14 @@ class _Tying:
         return kinds
 
 
-def _merged(kinds: Sequence[Kind]) -> tuple[list[Kind], list[list[int]]]:
+def _merged(kinds: Sequence[MemberKind]) -> tuple[list[MemberKind], list[list[int]]]:
     """Kinds that need the same and may use the same nodes as one, and the numbers of those that each stands for."""
     alike: dict[Hashable, list[int]] = {}
     for number, kind in enumerate(kinds):
         alike.setdefault((kind.demand, kind.members, kind.most.tobytes()), []).append(number)
     parts = list(alike.values())
     return [
-        Kind(kinds[it[0]].members * len(it), kinds[it[0]].demand, kinds[it[0]].most * len(it)) for it in parts
+        MemberKind(kinds[it[0]].members * len(it), kinds[it[0]].demand, kinds[it[0]].most * len(it)) for it in parts
     ], parts
 
 
@@ -185,7 +187,7 @@ class _Filled(NamedTuple):
 class _Packing:
     """Bounds prune it: the members that are left may weigh no more than the nodes that are left can carry."""
 
-    def __init__(self, kinds: Sequence[Kind], free: Counts) -> None:
+    def __init__(self, kinds: Sequence[MemberKind], free: Counts) -> None:
         self._given, self._free = kinds, free
         self._kinds, self._parts = _merged(kinds)
         self._dead_ends: dict[tuple[int, ...], int] = {}  # by all of a state but its last kind: the fewest that failed

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shim.core.gangs.arrangement import Kind, Tie
+from shim.core.gangs.arrangement import MemberKind, Tie
 from shim.core.gangs.spreading import Spreading, skew_bounds
 from shim.core.partition import Partition
 from shim.core.plugins.candidates import Counts
@@ -62,7 +62,7 @@ class FitProblem:
         names = list(dict.fromkeys(name for own in needs for name in own))
         self.free = np.array(list(map(self._column, names))).T
         self.kinds = [
-            Kind(len(own), tuple(need.get(name, 0) for name in names), mask * most, tuple(tied), counted)
+            MemberKind(len(own), tuple(need.get(name, 0) for name in names), mask * most, tuple(tied), counted)
             for own, need, mask, most, tied, counted in zip(
                 self.members, needs, self._masks, bounds, ties_of, spreadings_of, strict=True
             )

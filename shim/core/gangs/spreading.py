@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shim.core.gangs.arrangement import MAX_DEAD_ENDS, Kind, Layout, Steps, arrange, depth_first
+from shim.core.gangs.arrangement import MAX_DEAD_ENDS, Layout, MemberKind, Steps, arrange, depth_first
 from shim.core.plugins.candidates import Counts
 from shim.core.plugins.node_index import Codes
 
@@ -18,7 +18,7 @@ Bounds = tuple[Counts, Counts]  # by domain: the fewest members that it must get
 
 
 class Spreading(NamedTuple):
-    """A topology spread constraint, or anti-affinity among members. `Kind.spreadings` says whom it counts."""
+    """A topology spread constraint, or anti-affinity among members. `MemberKind.spreadings` says whom it counts."""
 
     key: str
     domains: Codes  # of each node; 0 is none
@@ -51,7 +51,7 @@ def nested(spreadings: Sequence[Spreading]) -> list[int]:
     return numbers
 
 
-def spread(spreadings: Sequence[Spreading], kinds: list[Kind], free: Counts) -> Steps[Layout | None]:
+def spread(spreadings: Sequence[Spreading], kinds: list[MemberKind], free: Counts) -> Steps[Layout | None]:
     numbers = nested(spreadings)
     counted = [np.array([number in kind.spreadings for kind in kinds]) for number in numbers]
     for choice in product(*(spreadings[number].choices for number in numbers)):
@@ -68,7 +68,7 @@ class _Limit(NamedTuple):
     most: Counts
 
 
-def _arrange_on(nodes: Codes, limits: list[_Limit], kinds: list[Kind], free: Counts) -> Steps[Layout | None]:
+def _arrange_on(nodes: Codes, limits: list[_Limit], kinds: list[MemberKind], free: Counts) -> Steps[Layout | None]:
     if limits:
         return (yield from _Split(nodes, limits, kinds, free).run())
     numbers = [number for number, kind in enumerate(kinds) if kind.members]
@@ -88,7 +88,7 @@ class _Partial(NamedTuple):
 class _Split:
     """Splits the members among the domains of the first limit's key. The limits of other keys apply within each."""
 
-    def __init__(self, nodes: Codes, limits: list[_Limit], kinds: list[Kind], free: Counts) -> None:
+    def __init__(self, nodes: Codes, limits: list[_Limit], kinds: list[MemberKind], free: Counts) -> None:
         self._kinds, self._free, first = kinds, free, limits[0].spreading
         own = [limit for limit in limits if limit.spreading.key == first.key]
         self._inner = [limit for limit in limits if limit.spreading.key != first.key]

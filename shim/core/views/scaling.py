@@ -21,7 +21,7 @@ def emptying(core: Core, question: EmptyingQuestion, after: int = 0) -> Records:
     if core.sequence < after:
         return
     obstacles = {}
-    for removal in question.departures:
+    for removal in question.removals:
         obstacles[removal.node] = obstacle(core.partition, removal, question.leaving)
         yield None
     yield Emptying(obstacles)

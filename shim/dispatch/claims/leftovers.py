@@ -9,7 +9,7 @@ from shim.dispatch.claims import patches, pods
 from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.claims.extended import ExtendedClaims
 from shim.dispatch.claims.patches import Patch, consumers
-from shim.dispatch.claims.reservations import Shared
+from shim.dispatch.claims.reservations import SharedClaim
 from shim.kube.client import KubeClient
 from shim.kube.objects import Pod
 from shim.model.devices import ResourceClaim
@@ -25,7 +25,7 @@ class Leftovers:
         self._pod_by_uid = pod_by_uid
         self._extended = ExtendedClaims(client, claims)
 
-    async def release(self, claim: ResourceClaim, shared: Shared, pod: Pod) -> None:
+    async def release(self, claim: ResourceClaim, shared: SharedClaim, pod: Pod) -> None:
         """Clear the allocation if nobody but the pod, which must be pending, has reserved it or is about to."""
 
         def toward_released(current: ResourceClaim) -> Patch | None:

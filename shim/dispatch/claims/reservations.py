@@ -79,7 +79,7 @@ def _exclusive_devices(allocation: Allocation) -> tuple[str, ...]:
 
 
 @dataclass
-class Shared:
+class SharedClaim:
     """Common to all our bindings in flight that use one claim."""
 
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -95,23 +95,23 @@ class Shared:
             self.releasable = bool(claim.status.reserved_for) and CLAIM_FINALIZER in claim.metadata.finalizers
 
 
-class Reservations:
+class ClaimReservations:
     def __init__(self, claims: ClaimClient, clashes: Clashes) -> None:
         self._claims = claims
         self._clashes = clashes
-        self._shared: WeakValueDictionary[str, Shared] = WeakValueDictionary()
+        self._shared: WeakValueDictionary[str, SharedClaim] = WeakValueDictionary()
 
-    def shared(self, claim_uid: str) -> Shared:
+    def shared(self, claim_uid: str) -> SharedClaim:
         """Lasts for as long as anybody holds it."""
-        return self._shared.setdefault(claim_uid, Shared())
+        return self._shared.setdefault(claim_uid, SharedClaim())
 
-    def begin(self, pod: Pod, grant: ClaimGrant) -> "Reservation":
+    def begin(self, pod: Pod, grant: ClaimGrant) -> "ClaimReservation":
         """Announce that the pod is about to reserve the claim."""
-        return Reservation(self._claims, self._clashes, self.shared(grant.uid), pod, grant)
+        return ClaimReservation(self._claims, self._clashes, self.shared(grant.uid), pod, grant)
 
 
-class Reservation:
-    def __init__(self, claims: ClaimClient, clashes: Clashes, shared: Shared, pod: Pod, grant: ClaimGrant) -> None:
+class ClaimReservation:
+    def __init__(self, claims: ClaimClient, clashes: Clashes, shared: SharedClaim, pod: Pod, grant: ClaimGrant) -> None:
         self.key = f"{pod.metadata.namespace}/{grant.name}"
         self._claims = claims
         self._clashes = clashes

@@ -15,7 +15,7 @@ from shim.cache.mirror import Mirror
 from shim.dispatch.claims import extended, pods
 from shim.dispatch.claims.client import ClaimClient
 from shim.dispatch.claims.leftovers import Leftovers
-from shim.dispatch.claims.reservations import Clashes, Reservation, Reservations
+from shim.dispatch.claims.reservations import ClaimReservation, ClaimReservations, Clashes
 from shim.dispatch.retries import FIRST_PAUSE, LONGEST_PAUSE
 from shim.dispatch.steps import BindFailure, Binding, Waiters
 from shim.kube.client import KubeClient
@@ -35,7 +35,7 @@ _decode = msgspec.json.Decoder(DeviceGrant).decode
 
 @dataclass
 class _Attempt:
-    reservations: list[Reservation]
+    reservations: list[ClaimReservation]
     extended_claim: str = ""
 
 
@@ -55,7 +55,7 @@ class ClaimStep:
         self._pod_by_uid = pod_by_uid
         self._claims = ClaimClient(client, mirror)
         self._clashes = Clashes()
-        self._reservations = Reservations(self._claims, self._clashes)
+        self._reservations = ClaimReservations(self._claims, self._clashes)
         self._extended = extended.ExtendedClaims(client, self._claims)
         self.feature_gate = extended.FeatureGate(client, mirror)
         self._leftovers = Leftovers(client, self._claims, pod_by_uid)
@@ -163,14 +163,14 @@ class ClaimStep:
         if failures:
             raise max(failures, key=lambda error: error.transient)
 
-    async def _await_late_writes(self, reservations: Sequence[Reservation]) -> None:
+    async def _await_late_writes(self, reservations: Sequence[ClaimReservation]) -> None:
         """kube-scheduler never looks again once it has chosen, so await what it chose before it saw our claims."""
         while True:
             await asyncio.sleep(LATE_WRITE_SECONDS)
             if not any(self._mirror.is_ahead(RESOURCE_CLAIM.name, it.key) for it in reservations):
                 return
 
-    async def _await_devices(self, reservations: Sequence[Reservation]) -> None:
+    async def _await_devices(self, reservations: Sequence[ClaimReservation]) -> None:
         clock = asyncio.get_running_loop().time
         began = clock()
         with self._waiters.watching({reservation.key for reservation in reservations}) as changed:
@@ -180,7 +180,7 @@ class ClaimStep:
                     async with asyncio.timeout(time_left):
                         await changed.wait()
 
-    def _time_left(self, reservations: Sequence[Reservation], waited: float) -> float | None:
+    def _time_left(self, reservations: Sequence[ClaimReservation], waited: float) -> float | None:
         """None if the pod may be bound now. Raises BindFailure if there is no point in waiting."""
         times_left = []
         for reservation in reservations:

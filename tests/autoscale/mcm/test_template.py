@@ -27,7 +27,7 @@ def gpu_slice(driver, generation, count):
     return msgspec.convert(manifest, ResourceSlice)
 
 
-def test_room_is_left_for_reservations_and_the_daemon_sets_that_would_land():
+def test_capacity_is_left_for_reservations_and_the_daemon_sets_that_would_land():
     tolerant = {"tolerations": [{"key": "gpu", "operator": "Exists"}]}
     daemon_sets = [daemon_set(**tolerant), daemon_set(), daemon_set(nodeSelector={"pool": "b"}, **tolerant)]
     node = build_template(DEPLOYMENT, CLASS, None, GroupSettings({"cpu": "1"}), daemon_sets).node("new")

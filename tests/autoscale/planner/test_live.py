@@ -31,7 +31,7 @@ def report(scheduler, name):
     return next(each for each in scheduler.get("/api/v1/groups").json()["items"] if each["id"] == f"default.{name}")
 
 
-def wait_told(scheduler, subject, text):
+def wait_explained(scheduler, subject, text):
     def explanation():
         return scheduler.get(f"/api/v1/explain/{subject}").json().get("nodeGroups", "")
 
@@ -40,7 +40,7 @@ def wait_told(scheduler, subject, text):
 
 def wait_for_a_round(cluster, scheduler):
     cluster.create(manifests.pod("probe", cpu=999))
-    wait_told(scheduler, "pod/probe", "no node group's nodes could hold it")
+    wait_explained(scheduler, "pod/probe", "no node group's nodes could hold it")
 
 
 def replica_set(name, node):
@@ -67,8 +67,8 @@ def test_a_dra_gang_grows_a_group_from_zero_once_and_within_quota(cluster, mcm, 
     create(cluster, manifests.gpu_class(), config_map(document(queue("default"), queue("poor", max={"vcore": 1}))))
     create(cluster, *gpu_pods(Gang("job", group(size=4)).pod, "m", 3, 2), queued("over", "poor", cpu=8))
     scheduler = ykshim("--nodes=0:9:default.gpu", f"--node-groups={tmp_path}/groups.yaml")
-    wait_told(scheduler, "pod/job-m-0", "nodes of group default.gpu are on their way")
-    wait_told(scheduler, "pod/over", "no node will be added: waiting for quota")
+    wait_explained(scheduler, "pod/job-m-0", "nodes of group default.gpu are on their way")
+    wait_explained(scheduler, "pod/over", "no node will be added: waiting for quota")
     eventually(lambda: replicas(cluster, "gpu") == 2)
 
     mcm.settle()
@@ -93,7 +93,7 @@ def test_a_stock_out_or_an_error_is_given_back_and_another_group_serves(cluster,
     create(cluster, *pods("p", 2, cpu=8))
     with mcm:
         scheduler = ykshim("--nodes=0:9:default.best", "--nodes=0:9:default.next", "--nodes=0:9:default.broken")
-        wait_told(scheduler, "pod/picky", "could not be created: image not found")
+        wait_explained(scheduler, "pod/picky", "could not be created: image not found")
         assert sorted(cluster.wait_bound(f"p-{index}")[:4] for index in range(2)) == ["best", "next"]
         eventually(lambda: len(names(cluster, "Machine")) == 2)
     assert (replicas(cluster, "best"), replicas(cluster, "next")) == (1, 1)
@@ -140,8 +140,8 @@ def test_the_right_machine_goes_once_no_budget_or_rollout_holds_it(cluster, mcm,
 
     with mcm:
         scheduler = ykshim("--nodes=0:9:default.pool", "--nodes=0:9:default.rolls", *EAGER)
-        wait_told(scheduler, f"node/{middle}", "the disruption budget web, which has nothing to spare")
-        wait_told(scheduler, f"node/{idle}", "a rolling update is in progress")
+        wait_explained(scheduler, f"node/{middle}", "the disruption budget web, which has nothing to spare")
+        wait_explained(scheduler, f"node/{idle}", "a rolling update is in progress")
         cluster.delete("PodDisruptionBudget", "web")
         cluster.wait_gone("Node", middle)
     eventually(lambda: nodes_of(cluster, "web") in ([first], [last]))

@@ -117,11 +117,11 @@ async def test_what_does_not(objects):
     assert world.evictions == ["p"]
 
 
-async def test_room_that_a_gang_keeps_or_counts_on_stays():
+async def test_capacity_that_a_gang_reserves_or_counts_on_stays():
     world, pool = one_node({"unneeded_time": 10, "delay_after_add": 0})
     world.apply(*Gang("waits", group(size=2, cpu=16)).pods(2, cpu=16))
     await world.run(0, 20)
-    assert (pool.writes, world.report(pool).kept) == ([1], {NODE: "waiting pods count on its room"})
+    assert (pool.writes, world.report(pool).kept) == ([1], {NODE: "waiting pods count on its free resources"})
     world.delete("Pod", "waits-1")
     world.join(pool)
     await world.run(5, 20)

@@ -24,7 +24,7 @@ SOLD_OUT = CreationError("ResourceExhausted", "none left")
 WEB = {"app": "web"}
 GPU_QUOTA = "gpu.example.com.deviceclass.resource.k8s.io/devices"
 DYNAMIC = volumes.storage_class("c", volumes.DRIVER)
-ROOM_FOR_THREE = volumes.capacity("anywhere", "c", capacity="3Gi") | {"nodeTopology": {}}
+CAPACITY_FOR_THREE = volumes.capacity("anywhere", "c", capacity="3Gi") | {"nodeTopology": {}}
 
 
 def zones(names="abc", **shape):
@@ -148,7 +148,7 @@ async def test_a_gang_gets_all_its_nodes_or_none(most, cap):
     assert world.outlook("second-0").startswith("no node will be added")
 
 
-async def test_gangs_share_existing_room_only_once_and_new_nodes_as_far_as_they_go():
+async def test_gangs_share_existing_capacity_only_once_and_new_nodes_as_far_as_they_go():
     world = World(pool := Group("pool"))
     world.apply(manifests.node("old", cpu=4))
     for name in "abc":
@@ -184,7 +184,7 @@ async def test_a_gang_moves_on_from_a_group_whose_nodes_lack_its_topology_label(
     assert "new nodes would not help" in world.outlook("odd-0")
 
 
-async def test_a_starved_pod_gets_a_node_although_room_is_kept_for_it():
+async def test_a_starved_pod_gets_a_node_although_capacity_is_reserved_for_it():
     world = World(pool := Group("pool", max=0), queues=document(queue("a", max={"vcore": 10}), queue("b")))
     world.apply(manifests.node("old"), queued("busy", "b", cpu=4, nodeName="old"), queued("starved", "a", cpu=8))
     world.apply(queued("younger", "b"))
@@ -231,7 +231,7 @@ async def test_pods_that_share_a_claim_get_one_node():
     assert gpu.writes == [1]
 
 
-async def test_no_node_comes_for_a_pod_for_which_room_is_being_made():
+async def test_no_node_comes_for_a_pod_for_which_victims_are_leaving():
     world = World(pool := Group("pool"), queues=document(queue("a", guaranteed={"vcore": 8}), queue("b")))
     world.apply(manifests.node("old"), queued("victim", "b", cpu=8, nodeName="old"), queued("owed", "a", cpu=8))
     await world.run(31)
@@ -418,7 +418,7 @@ def test_the_core_may_go_on_at_every_pause_of_a_plan():
     world = World()
     world.apply(*(pod(f"p-{index}", cpu=f"{1000 + index}m") for index in range(150)))
     world.apply(*Gang("job", group(size=3, cpu=8)).pods(3, cpu=8))
-    offer = Offer("pool", allocatable={"vcore": 16_000, "memory": 1 << 40, "pods": 110}, room=100)
+    offer = Offer("pool", allocatable={"vcore": 16_000, "memory": 1 << 40, "pods": 110}, headroom=100)
     for number, record in enumerate(world.records(GROWTH_QUERY, GrowthQuestion((offer,)))):
         assert not any("#" in name for name in world.core.partition.nodes.by_name)
         if record is None and number % 2:
@@ -487,7 +487,7 @@ async def test_gangs_and_single_pods_do_not_count_on_the_same_devices():
     ("supply", "claims", "nodes"),
     [
         ([volumes.storage_class("c"), volumes.seen_volume("a", "c"), volumes.seen_volume("b", "c")], "wxyz", 2),
-        ([DYNAMIC, volumes.csi_driver(reports_capacity=True), ROOM_FOR_THREE], "wxyz", 3),
+        ([DYNAMIC, volumes.csi_driver(reports_capacity=True), CAPACITY_FOR_THREE], "wxyz", 3),
         ([DYNAMIC], "wxyz", 4),
         ([DYNAMIC], "xxxx", 1),
     ],

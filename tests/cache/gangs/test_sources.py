@@ -245,7 +245,7 @@ def test_the_last_wave_of_a_job_is_as_small_as_its_remaining_completions():
             finish(rig, name)
 
 
-def test_replicated_jobs_that_follow_others_have_room_reserved_or_are_a_later_gang():
+def test_replicated_jobs_that_follow_others_have_capacity_reserved_or_are_a_later_gang():
     parts = [
         make.replicated_job("data", 1, 1),
         make.replicated_job("nodes", 1, 2, dependsOn=[{"name": "data", "status": "Complete"}]),
@@ -278,7 +278,7 @@ def test_each_group_of_a_leader_worker_set_is_a_gang_of_its_own():
     ("spec", "annotations"),
     [({"startupPolicy": "LeaderReady"}, {}), ({}, {LWS + "exclusive-topology": "kubernetes.io/hostname"})],
 )
-def test_a_leader_whose_workers_come_later_starts_only_with_room_for_them(spec, annotations):
+def test_a_leader_whose_workers_come_later_starts_only_with_capacity_for_them(spec, annotations):
     spec = spec | {"leaderWorkerTemplate": {"workerTemplate": make.template(cpu=2)}}
     rig = rig_with(cpu=4)
     rig.apply(

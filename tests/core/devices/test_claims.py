@@ -68,7 +68,7 @@ def opaque(requests=(), **parameters):
         (claim("c", [want(3), want(1, "false")]), "r0/a0: fewer than 3 devices match class gpu; request r0/a1: no"),
     ],
 )
-def test_the_reason_names_the_claim_and_the_request_until_the_claim_is_mended(rig, wanted, reason):
+def test_the_reason_names_the_claim_and_the_request_until_the_claim_is_fixed(rig, wanted, reason):
     rig.apply(wanted, pod("p", claims=["c"]))
     assert reason in rig.reason("p")
     rig.apply(claim("c", uid="successor"))

@@ -285,7 +285,7 @@ def codes_in(path):
         yield from (text for text in texts if re.fullmatch(r"[a-z]+(-[a-z]+)*", str(text)))
 
 
-MAKERS = {"Cause": 0, "Refusal": 0, "UnmeetableError": 0, "claim_cause": 0, "_cause": 1, "_driver_cause": 0}
+MAKERS = {"Cause": 0, "ClaimRefusal": 0, "UnmeetableError": 0, "claim_cause": 0, "_cause": 1, "_driver_cause": 0}
 
 
 def test_every_code_of_the_core_has_a_case():

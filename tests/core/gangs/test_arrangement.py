@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from shim.core.gangs.arrangement import Kind, Tie, arrange
+from shim.core.gangs.arrangement import MemberKind, Tie, arrange
 from shim.core.gangs.search import STEPS
 
 
@@ -59,7 +59,7 @@ def random_problem(dice):
         if replica is None or dice.random() < 0.4:
             most = np.array([dice.choice([0, 1, 9, 9, 9]) for _ in free])
             sizes = dice.choice([[1], [2], [1, 1]])
-            replica = [Kind(size, (dice.randint(1, 4), dice.randint(0, 3)), most) for size in sizes]
+            replica = [MemberKind(size, (dice.randint(1, 4), dice.randint(0, 3)), most) for size in sizes]
         inner = (len(ties),) if dice.random() < 0.6 else ()
         ties += [Tie("rack", racks)] * len(inner)
         kinds += [kind._replace(ties=outer + inner) for kind in replica]
@@ -84,7 +84,7 @@ def test_large_gangs_that_fill_their_nodes_exactly_are_found_within_a_few_attemp
         own = dice.choices(sizes, k=dice.randint(2, 5))
         counts.update(own)
         free.append([sum(own)])
-    kinds = [Kind(counts[size], (size,), np.full(len(free), 99)) for size in sizes]
+    kinds = [MemberKind(counts[size], (size,), np.full(len(free), 99)) for size in sizes]
     layout, spent = solve(kinds, [], free)
     assert is_valid(kinds, [], free, layout)
     assert spent < 12 * STEPS
@@ -94,7 +94,7 @@ def test_large_gangs_that_fill_their_nodes_exactly_are_found_within_a_few_attemp
 def test_alike_replicas_are_counted_and_not_permuted(replicas, fits):
     nodes = np.arange(200)
     ties = [Tie("block", nodes // 100 + 1), *[Tie("rack", nodes // 5 + 1)] * replicas]
-    kinds = [Kind(2, (8,), np.ones_like(nodes), (0, 1 + number)) for number in range(replicas)]
+    kinds = [MemberKind(2, (8,), np.ones_like(nodes), (0, 1 + number)) for number in range(replicas)]
     layout, spent = solve(kinds, ties, [[8]] * 200)
     assert bool(layout) == fits
     assert spent < STEPS

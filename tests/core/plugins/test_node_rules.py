@@ -172,7 +172,7 @@ def test_host_ports_clash_on_one_protocol_and_overlapping_addresses(rig, held, w
     assert rig.node_of("p") == (None if clash else "n1")
 
 
-def test_only_its_own_port_wakes_a_pod(rig):
+def test_only_its_own_port_requeues_a_pod(rig):
     rig.apply(node("n1"), listening("holder", 80), listening("bystander", 81))
     rig.apply(listening("p", 80))
     assert "1 with host port 80/TCP in use" in rig.reason("p")

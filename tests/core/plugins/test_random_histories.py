@@ -9,9 +9,9 @@ from shim.core.plugins.candidates import Tier
 from shim.core.plugins.node_index import NodeCounts, NodeMemo
 from shim.core.plugins.pod_index import PodSet
 from shim.core.state.asks import Ask
+from tests.support.differential.core_answers import HELD, QUEUES, ask_of
 from tests.support.differential.dice import NAMESPACES, NODE_NAMES, POD_LABELS, Dice
 from tests.support.differential.oracle import Oracle, name_of
-from tests.support.differential.survey import HELD, QUEUES, ask_of
 from tests.support.rig import Rig
 
 SEEDS = range(12)

@@ -105,7 +105,7 @@ class World:
         assert sum(self.pods[name].guarded for name in self.leaving) <= self.allowed
 
     def _alone(self, asker):
-        """With no other room being made, the model knows all that the search saw."""
+        """With no other preemption under way, the model knows all that the search saw."""
         return not self.leaving and all(self.arena.node_of(name) for name in self.placed if name != asker)
 
     def _check_plan(self, asker, on, victims, exact):

@@ -1,10 +1,10 @@
 """Fills the sandbox with one seeded random cluster: nodes, other schedulers' pods, and pods that wait."""
 
 from shim.sandbox.manifests import SLOW_EXIT
+from tests.support.differential.core_answers import HELD
 from tests.support.differential.devices import claim, devices
 from tests.support.differential.dice import NAMESPACES, NODE_NAMES, Dice
 from tests.support.differential.storage import mount, storage, storage_settled
-from tests.support.differential.survey import HELD
 
 RESIDENTS = 14
 PROBES = 120

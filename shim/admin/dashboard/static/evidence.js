@@ -16,7 +16,7 @@ const PARTS = [
   ["attributes", "Device", device],
   ["holders", "Holders", (holders) => h("div", { class: "lines" }, holders.map(holderLine))],
   ["quotas", "Quotas", quotas],
-  ["funnel", "Nodes", funnel],
+  ["funnel", "Nodes", filteredNodes],
   ["devices", "Devices asked for", (requests, { name }) => requests.map((each) => deviceRequest(each, name))],
   ["allocated", "Devices held", allocated],
   ["gang", "Gang", (first, { gangs = [first] }) => gangs.map(gang)],
@@ -111,7 +111,7 @@ function quotas(accounts) {
   ]);
 }
 
-function funnel({ nodes, removed, left }) {
+function filteredNodes({ nodes, removed, left }) {
   let remaining = nodes;
   const rows = [
     { count: number(nodes), text: "in the cluster", remaining },

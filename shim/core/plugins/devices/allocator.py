@@ -26,11 +26,11 @@ from shim.core.plugins.devices.parameters import ParameterSchemas
 from shim.core.plugins.devices.pools import Device
 from shim.core.plugins.devices.problem import LACKS_FEATURE, Caps, Pick
 from shim.core.plugins.devices.requests import (
+    ClaimRefusal,
     Demand,
     ExtendedClaim,
     Option,
     PodRequests,
-    Refusal,
     Served,
     UnmeetableError,
 )
@@ -49,7 +49,7 @@ from shim.model.devices import (
     Allocation,
     ClaimGrant,
     ClaimSpec,
-    Configuration,
+    DeviceConfiguration,
     DeviceGrant,
     DeviceResult,
     ExtendedGrant,
@@ -81,7 +81,7 @@ class Allocator:
     ) -> None:
         self._store = store
         self._nodes, self._inventory, self._schemas, self._spread = nodes, inventory, schemas, spread
-        self._searches: dict[Hashable, ClusterSearch | Refusal] = {}  # the least recently used first
+        self._searches: dict[Hashable, ClusterSearch | ClaimRefusal] = {}  # the least recently used first
         self._preparations: LRU[Hashable, Steps[None]] = LRU(_MAX_SEARCHES)  # unfinished
         self._states_by_projection: LRU[Projection, NodeStates] = LRU(_MAX_PROJECTIONS)
         self._can_skip = Column(nodes, np.bool_, lambda node: OPTIONAL_OPERATIONS_FEATURE in node.facts.features)
@@ -90,7 +90,7 @@ class Allocator:
     def filter(self, ask: Ask, requests: PodRequests, candidates: Candidates) -> None:
         """Also scores the nodes, as that falls out of the same search."""
         own = self.search(ask, requests, ())
-        if isinstance(own, Refusal):
+        if isinstance(own, ClaimRefusal):
             candidates.block(cause_of(requests, own, (DEVICES_CHANGED,)))
             return
         left = self._quota_left(ask, requests, candidates.headroom)
@@ -134,7 +134,7 @@ class Allocator:
         if not (requests.open or served):
             return DeviceGrant(tuple(grants.values())) if grants else None
         search = self.search(ask, requests, served)
-        if isinstance(search, Refusal):
+        if isinstance(search, ClaimRefusal):
             return cause_of(requests, search, (DEVICES_CHANGED,))
         caps = self._caps(ask, search, served, self._quota_left(ask, requests, headroom))
         if (picks := search.picks(node, caps)) is None:
@@ -165,7 +165,7 @@ class Allocator:
             add_into(total, beyond_request(charge, ask, dict(served)))
         return total
 
-    def search(self, ask: Ask, requests: PodRequests, served: Served) -> ClusterSearch | Refusal:
+    def search(self, ask: Ask, requests: PodRequests, served: Served) -> ClusterSearch | ClaimRefusal:
         """Of the open claims, followed by the claim for the `served` extended resources."""
         claims = _claims_to_allocate(ask, requests, served)
         key = tuple([claim.spec_json for claim in claims])
@@ -202,8 +202,8 @@ class Allocator:
         if isinstance(search, ClusterSearch):
             yield from search.prepare()
 
-    def _new_search(self, key: Hashable, claims: list[Claim | ExtendedClaim]) -> Steps[ClusterSearch | Refusal]:
-        search: ClusterSearch | Refusal
+    def _new_search(self, key: Hashable, claims: list[Claim | ExtendedClaim]) -> Steps[ClusterSearch | ClaimRefusal]:
+        search: ClusterSearch | ClaimRefusal
         try:
             demand = Demand([claim.spec for claim in claims if claim.spec], self._inventory.classes, self._schemas)
             yield from demand.compile()
@@ -218,7 +218,7 @@ class Allocator:
     def class_changed(self, name: str) -> None:
         self._preparations.clear()
         for key, search in list(self._searches.items()):
-            if isinstance(search, Refusal) or name in search.demand.class_names:
+            if isinstance(search, ClaimRefusal) or name in search.demand.class_names:
                 del self._searches[key]
 
     def resume(self) -> None:
@@ -236,7 +236,7 @@ class Allocator:
         self, ask: Ask, requests: PodRequests, served: Served, left: Resources, among: Mask, candidates: Candidates
     ) -> None:
         search = self.search(ask, requests, served)
-        if isinstance(search, Refusal):
+        if isinstance(search, ClaimRefusal):
             candidates.keep(~among, cause_of(requests, search, (DEVICES_CHANGED, CAPACITY_FREED)))
             return
         caps = self._caps(ask, search, served, left)
@@ -295,7 +295,7 @@ SEARCH_AGAIN: Hint = "search for devices again"
 class Causes:
     def __init__(self, requests: PodRequests, search: ClusterSearch, caps: Caps, labels: tuple[Hint, ...]) -> None:
         self._requests, self._search, self._caps, self._labels = requests, search, caps, labels
-        self._made: dict[Refusal, Cause] = {}
+        self._made: dict[ClaimRefusal, Cause] = {}
 
     def at(self, node: Node) -> Cause:
         refusal = self._refusal(node)
@@ -319,23 +319,23 @@ class Causes:
         for cause in sorted(numbers, key=lambda cause: (cause.code != "no-device", cause.text)):
             yield cause, by_node == numbers[cause]
 
-    def _refusal(self, node: Node) -> Refusal:
+    def _refusal(self, node: Node) -> ClaimRefusal:
         search, caps = self._search, self._caps
         if not caps or search.picks(node, ()) is None:
             return search.refusal(node)
         if search.gave_up(node, caps):
             return OUT_OF_STEPS
         binding = next((cap for cap in caps if search.picks(node, (cap,)) is None), min(caps, key=lambda cap: cap[1]))
-        return Refusal(DEVICE_QUOTA, binding[0])
+        return ClaimRefusal(DEVICE_QUOTA, binding[0])
 
-    def _waits(self, refusal: Refusal) -> Iterator[Hint]:
+    def _waits(self, refusal: ClaimRefusal) -> Iterator[Hint]:
         yield from (DEVICES_CHANGED, CAPACITY_FREED, *self._labels, *map(freed, self._search.demand.class_names))
         yield from (claim.hint for claim in self._requests.allocated.values())
         if refusal == OUT_OF_STEPS:
             yield SEARCH_AGAIN
 
 
-def cause_of(requests: PodRequests, refusal: Refusal, hints: tuple[Hint, ...]) -> Cause:
+def cause_of(requests: PodRequests, refusal: ClaimRefusal, hints: tuple[Hint, ...]) -> Cause:
     entries = list(requests.open)
     if refusal.claim < len(entries):
         return Cause(refusal.code, refusal.text, hints, entries[refusal.claim])
@@ -372,15 +372,15 @@ def _result(option: Option, device: Device, identity: str) -> DeviceResult:
     )
 
 
-def _config(spec: ClaimSpec, chosen: list[Option]) -> Iterator[Configuration]:
+def _config(spec: ClaimSpec, chosen: list[Option]) -> Iterator[DeviceConfiguration]:
     """The classes' and then the claim's, without what concerns only alternatives that were not chosen."""
     for name, device_class in {option.spec.device_class_name: option.device_class for option in chosen}.items():
         for entry in device_class.spec.config:
             requests = tuple(option.name for option in chosen if option.spec.device_class_name == name)
-            yield Configuration("FromClass", requests, entry.opaque)
+            yield DeviceConfiguration("FromClass", requests, entry.opaque)
     for entry in spec.devices.config:
         if not entry.requests or any(name in entry.requests for each in chosen for name in (each.name, each.request)):
-            yield Configuration("FromClaim", entry.requests, entry.opaque)
+            yield DeviceConfiguration("FromClaim", entry.requests, entry.opaque)
 
 
 def _node_selector(devices: list[Device], node: str) -> NodeSelector | None:

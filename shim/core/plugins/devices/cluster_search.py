@@ -16,8 +16,8 @@ from shim.core.plugins.devices.classes import Steps, finish
 from shim.core.plugins.devices.explain import explain
 from shim.core.plugins.devices.node_states import NodeStates
 from shim.core.plugins.devices.pools import union
-from shim.core.plugins.devices.problem import Caps, NodeDevices, Offer, Pick, Problem, scan
-from shim.core.plugins.devices.requests import Demand, Refusal
+from shim.core.plugins.devices.problem import Availability, Caps, NodeDevices, Pick, Problem, scan
+from shim.core.plugins.devices.requests import ClaimRefusal, Demand
 from shim.core.plugins.devices.search import Search, waste
 from shim.core.state.nodes import Mask, Node, NodeTable
 from shim.model.gangs import MAX_GANG_SIZE
@@ -32,7 +32,7 @@ _NODE_COST = 100  # about the microseconds that it takes to find its state, or i
 
 S = TypeVar("S", bound=np.generic)
 
-OUT_OF_STEPS = Refusal("search-budget", "the search for devices ran out of steps, and will be tried again")
+OUT_OF_STEPS = ClaimRefusal("search-budget", "the search for devices ran out of steps, and will be tried again")
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +42,7 @@ class _Outcome:
     rank: int = 0
     waste: int = 0
     paused: Search | None = None  # it ran out of steps
-    refusal: Refusal | None = None
+    refusal: ClaimRefusal | None = None
 
 
 class _OutcomeTable:
@@ -95,7 +95,7 @@ class ClusterSearch:
         self._serials = count()
         self._steps_left = _STEPS_PER_READ
         self._generation = node_states.generation
-        self._offers: dict[int, tuple[Offer, ...]] = {}  # by the signature of a device list
+        self._offers: dict[int, tuple[Availability, ...]] = {}  # by the signature of a device list
         self._tables: dict[Caps, _OutcomeTable] = {}
         self._prepared_for: Hashable = None
 
@@ -150,7 +150,7 @@ class ClusterSearch:
     def gave_up(self, node: Node, caps: Caps) -> bool:
         return self._at(node, caps).paused is not None
 
-    def refusal(self, node: Node) -> Refusal:
+    def refusal(self, node: Node) -> ClaimRefusal:
         """Why the node would not do even without quotas."""
         outcome = self._at(node, ())
         if outcome.paused:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from shim.core.plugins.devices.pools import positions
 from shim.core.plugins.devices.problem import LimitGroup, LimitKind, Problem
-from shim.core.plugins.devices.requests import AttributeConstraint, Option, Refusal
+from shim.core.plugins.devices.requests import AttributeConstraint, ClaimRefusal, Option
 from shim.core.plugins.devices.search import Request, Search, affordable
 from shim.model.devices import MAX_DEVICES_PER_CLAIM
 from shim.model.selectors import tolerated
@@ -31,7 +31,7 @@ class _Probe:
         return search.finished and search.picks is None
 
 
-def explain(problem: Problem) -> Refusal:
+def explain(problem: Problem) -> ClaimRefusal:
     """The first request that fails alone, or else the first that fails beside those before it."""
     requests = problem.demand.requests
     for request in requests:
@@ -42,7 +42,7 @@ def explain(problem: Problem) -> Refusal:
     return _together(probe, requests[: last + 1])
 
 
-def _alone(problem: Problem, request: Request) -> Refusal | None:
+def _alone(problem: Problem, request: Request) -> ClaimRefusal | None:
     reasons = []
     for option in request:
         reason = next(_obstacles(problem, option), None)
@@ -51,7 +51,7 @@ def _alone(problem: Problem, request: Request) -> Refusal | None:
         reasons.append((reason[0], f"request {option.name}: {reason[1]}"))
         if problem.offers[option].error and not problem.offers[option].selected:
             break
-    return Refusal(reasons[-1][0], "; ".join(text for _, text in reasons), request[0].claim)
+    return ClaimRefusal(reasons[-1][0], "; ".join(text for _, text in reasons), request[0].claim)
 
 
 def _obstacles(problem: Problem, option: Option) -> Iterator[tuple[str, str]]:
@@ -94,7 +94,7 @@ def _shortage(limit_group: LimitGroup) -> tuple[str, str]:
     return code, f"too little is left of the {noun} {limit_group.name}"
 
 
-def _together(probe: _Probe, requests: Sequence[Request]) -> Refusal:
+def _together(probe: _Probe, requests: Sequence[Request]) -> ClaimRefusal:
     problem, last = probe.problem, requests[-1]
     options = [option for request in requests for option in request]
     constraints = list(dict.fromkeys(constraint for option in reversed(options) for constraint in option.constraints))
@@ -105,7 +105,9 @@ def _together(probe: _Probe, requests: Sequence[Request]) -> Refusal:
         if not probe.fails(requests, constraints[dropped:]):
             wanted = "distinct values" if constraint.distinct else "the same value"
             text = f"too few free devices have {wanted} of {constraint.attribute}"
-            return Refusal("constraint", (about if constraint.claim == last[0].claim else "") + text, constraint.claim)
+            return ClaimRefusal(
+                "constraint", (about if constraint.claim == last[0].claim else "") + text, constraint.claim
+            )
     problem.waive(LimitGroup(LimitKind.COUNTER_SET))
     for limit_group in dict.fromkeys(
         limit_group for limit_group in problem.limit_groups if limit_group.kind in _SHORTAGES
@@ -113,9 +115,13 @@ def _together(probe: _Probe, requests: Sequence[Request]) -> Refusal:
         problem.waive(limit_group)
         if not probe.fails(requests, ()):
             code, text = _shortage(limit_group)
-            return Refusal(code, about + text, last[0].claim)
+            return ClaimRefusal(code, about + text, last[0].claim)
     if problem.grouped:
         problem.grouped = 0
         if not probe.fails(requests, ()):
-            return Refusal("counter-spent", f"{about}too few free devices share a compatibility group", last[0].claim)
-    return Refusal("devices-held", f"{about}too few devices are left beside the pod's other requests", last[0].claim)
+            return ClaimRefusal(
+                "counter-spent", f"{about}too few free devices share a compatibility group", last[0].claim
+            )
+    return ClaimRefusal(
+        "devices-held", f"{about}too few devices are left beside the pod's other requests", last[0].claim
+    )

@@ -62,7 +62,7 @@ class DeviceId(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Counter:
+class SharedCounter:
     """Something that overlapping partitions draw on."""
 
     group: tuple[str, str, str]  # the driver, the pool and the counter set
@@ -111,7 +111,7 @@ class Device:
         # Logarithms let amounts in different units add up, and a device that is larger in all of them stays larger.
         self.size = sum(math.log2(1 + max(0, amount) / NANO) for amount in (*self.capacity.values(), *drawn))
 
-        self.draws: dict[Counter, int] = {}
+        self.draws: dict[SharedCounter, int] = {}
         self.groups: dict[Compatibility, frozenset[str]] = {}  # only on the counter sets where any device names one
         self.taints: tuple[Taint, ...] = ()  # those that bar allocation, its own and those from rules
         self.classes: tuple[str, ...] = ()
@@ -369,12 +369,12 @@ class Pool:
     def _link_counters(self) -> Iterator[str]:
         """Joins the devices to their counter sets, and yields what is wrong with those."""
         parts = [part for part in self.current if part.partitioned]
-        sets: dict[str, dict[str, Counter]] = {}
+        sets: dict[str, dict[str, SharedCounter]] = {}
         for group, limits in (entry for part in parts for entry in part.limits):
             if group in sets:
                 yield f"the counter set {group} is defined twice"
             sets[group] = {
-                name: Counter((self.driver, self.name, group), name, limit) for name, limit in limits.items()
+                name: SharedCounter((self.driver, self.name, group), name, limit) for name, limit in limits.items()
             }
         devices = [device for part in parts for device in part.devices]
         entries = (entry for device in devices for entry in device.spec.consumes_counters)
@@ -383,7 +383,7 @@ class Pool:
             yield from _link(device, sets, rules)
 
 
-def _link(device: Device, sets: dict[str, dict[str, Counter]], rules: dict[str, Compatibility]) -> Iterator[str]:
+def _link(device: Device, sets: dict[str, dict[str, SharedCounter]], rules: dict[str, Compatibility]) -> Iterator[str]:
     device.draws, device.groups = {}, {}
     for entry in device.spec.consumes_counters:
         if (counters := sets.get(entry.counter_set)) is None:

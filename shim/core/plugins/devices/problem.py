@@ -3,7 +3,7 @@
 A limit is anything of which a pick uses up an amount: a counter, a capacity, a quota, a value that must be distinct.
 """
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shim.cel import SelectorError
 from shim.core.plugins.devices.classes import Steps
 from shim.core.plugins.devices.index import DeviceList
-from shim.core.plugins.devices.pools import Compatibility, Counter, Device, Pool, PoolState, mask_of, positions
+from shim.core.plugins.devices.pools import Compatibility, Device, Pool, PoolState, SharedCounter, mask_of, positions
 from shim.core.plugins.devices.requests import AttributeConstraint, Demand, Option
 from shim.model.devices import OPTIONAL_OPERATIONS_FEATURE
 from shim.model.selectors import tolerated
@@ -19,7 +19,7 @@ from shim.model.selectors import tolerated
 LACKS_FEATURE = f"its devices need the node feature {OPTIONAL_OPERATIONS_FEATURE}"
 
 
-class Offer(NamedTuple):
+class Availability(NamedTuple):
     """What there is for one option."""
 
     selected: int = 0  # the devices that its class and selectors match
@@ -28,13 +28,13 @@ class Offer(NamedTuple):
     unusable: str = ""  # with a pool that could hold more matches
     derived: tuple[tuple[int, str, tuple[Hashable, ...]], ...] = ()  # positions, attributes and their values
 
-    def without(self, barred: int) -> "Offer":
+    def without(self, barred: int) -> "Availability":
         if not self.adequate & barred:
             return self
         return self._replace(adequate=self.adequate & ~barred, unusable=self.unusable or LACKS_FEATURE)
 
 
-def scan(demand: Demand, device_list: DeviceList) -> Steps[tuple[Offer, ...]]:
+def scan(demand: Demand, device_list: DeviceList) -> Steps[tuple[Availability, ...]]:
     """One offer for each option, or none at all if the device list does not bear on the demand."""
     offers = []
     for option in demand.options:
@@ -42,7 +42,7 @@ def scan(demand: Demand, device_list: DeviceList) -> Steps[tuple[Offer, ...]]:
     return tuple(offers) if any(map(any, offers)) else ()
 
 
-def _offer(demand: Demand, option: Option, device_list: DeviceList) -> Steps[Offer]:
+def _offer(demand: Demand, option: Option, device_list: DeviceList) -> Steps[Availability]:
     device_class, evaluate = option.spec.device_class_name, option.selectors.evaluate
     attributes = [constraint.attribute for constraint in option.constraints if constraint.derived]
     selected = adequate = 0
@@ -63,7 +63,7 @@ def _offer(demand: Demand, option: Option, device_list: DeviceList) -> Steps[Off
             error = error or outcome
         yield 1
     unusable = [_describe(pool) for pool, shown in device_list.unusable_pools.items() if _may_hold(shown, device_class)]
-    return Offer(selected, adequate, error, unusable[0] if unusable else "", tuple(derived))
+    return Availability(selected, adequate, error, unusable[0] if unusable else "", tuple(derived))
 
 
 def _may_hold(shown: list[Device], device_class: str) -> bool:
@@ -80,7 +80,7 @@ class NodeDevices:
 
     __slots__ = ("device_lists", "offers")
 
-    def __init__(self, offered: dict[DeviceList, tuple[Offer, ...]]) -> None:
+    def __init__(self, offered: dict[DeviceList, tuple[Availability, ...]]) -> None:
         self.device_lists = tuple(offered)
         self.offers = tuple(offered.values())
 
@@ -96,12 +96,12 @@ class NodeDevices:
     def devices(self) -> list[Device]:
         return [device for device_list in self.device_lists for device in device_list.devices]
 
-    def offer(self, number: int) -> Offer:
+    def offer(self, number: int) -> Availability:
         """For the demand's option of that number."""
-        total, start = Offer(), 0
+        total, start = Availability(), 0
         for device_list, offers in zip(self.device_lists, self.offers, strict=True):
             selected, adequate, error, unusable, derived = offers[number]
-            total = Offer(
+            total = Availability(
                 total.selected | selected << start,
                 total.adequate | adequate << start,
                 total.error or error,
@@ -264,7 +264,7 @@ class Problem:
         """Whether each limit belongs to one device alone."""
         tables = (*self.costs.values(), self.opening)
         uses = {(limit, position): None for table in tables for position, costs in table.items() for limit, _ in costs}
-        users = Tally(limit for limit, _ in uses)
+        users = Counter(limit for limit, _ in uses)
         return [users[limit] == 1 for limit in range(len(self.left))]
 
     def _preference(self, position: int) -> tuple[object, ...]:
@@ -329,8 +329,8 @@ class Problem:
                 left = sum(-(-counter.left * _SET_UNITS // max(1, counter.limit)) for counter in self._sets[group])
                 yield self._limit(LimitGroup(LimitKind.COUNTER_SET), group, left), share
 
-    def _counter_sets(self) -> dict[Hashable, dict[Counter, None]]:
-        sets: dict[Hashable, dict[Counter, None]] = {}
+    def _counter_sets(self) -> dict[Hashable, dict[SharedCounter, None]]:
+        sets: dict[Hashable, dict[SharedCounter, None]] = {}
         for device in self.devices:
             for counter in device.draws:
                 sets.setdefault(counter.group, {})[counter] = None

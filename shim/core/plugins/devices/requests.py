@@ -23,9 +23,9 @@ from shim.model.devices import (
     SEVERAL_MAPPINGS_FEATURE,
     Alternative,
     ClaimSpec,
-    Configuration,
     DeviceClaim,
     DeviceClass,
+    DeviceConfiguration,
     DeviceRequest,
     RequestMapping,
 )
@@ -174,7 +174,7 @@ def _obstacle(ask: Ask, entry: int, claim: Claim) -> tuple[str, str] | None:
     return None
 
 
-class Refusal(NamedTuple):
+class ClaimRefusal(NamedTuple):
     code: str
     text: str
     claim: int = 0  # among the demand's claims
@@ -184,7 +184,7 @@ class UnmeetableError(Exception):
     """No node could serve the demand, whatever its devices."""
 
     def __init__(self, code: str, text: str, claim: int) -> None:
-        self.refusal = Refusal(code, text, claim)
+        self.refusal = ClaimRefusal(code, text, claim)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -333,7 +333,7 @@ class Demand:
         self._check_parameters(claim, self._classes.by_name[name].spec.config, f"{about}: ")
         return self._classes.by_name[name]
 
-    def _check_parameters(self, claim: int, config: Iterable[Configuration], about: str) -> None:
+    def _check_parameters(self, claim: int, config: Iterable[DeviceConfiguration], about: str) -> None:
         for opaque in (entry.opaque for entry in config if entry.opaque):
             if problem := self._schemas.problem(opaque.driver, bytes(opaque.parameters)):
                 raise UnmeetableError("parameters-invalid", about + problem, claim)

@@ -16,7 +16,7 @@ from shim.cel import Evaluator
 from shim.core.plugins.devices.classes import Selectors
 from shim.core.plugins.devices.index import DeviceIndex, DeviceList
 from shim.core.plugins.devices.node_states import Projection
-from shim.core.plugins.devices.pools import Counter, Device
+from shim.core.plugins.devices.pools import Device, SharedCounter
 from shim.core.plugins.devices.problem import relations
 from shim.core.plugins.packing.requests import Request, is_accelerator_driver, is_accelerator_resource
 from shim.core.state.columns import Column
@@ -50,7 +50,7 @@ class _Unit(NamedTuple):
     """A physical device: one that is published, or the partitions of one set of counters."""
 
     devices: list[Device]
-    counters: list[Counter]
+    counters: list[SharedCounter]
 
     def left(self) -> int:
         if self.counters:

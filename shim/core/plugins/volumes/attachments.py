@@ -7,7 +7,7 @@ import numpy as np
 
 from shim.core.plugins.candidates import Candidates
 from shim.core.plugins.volumes import hints
-from shim.core.plugins.volumes.topology import Disk, Topology
+from shim.core.plugins.volumes.topology import Disk, VolumeTopology
 from shim.core.state.asks import Ask
 from shim.core.state.columns import Column, Shared
 from shim.core.state.diagnosis import Cause
@@ -127,7 +127,7 @@ class Attachments:
 class DiskConflicts:
     """Two pods on a node may share a disk from their own specs only to read it, if at all."""
 
-    def __init__(self, topology: Topology, hints: RequeueHints) -> None:
+    def __init__(self, topology: VolumeTopology, hints: RequeueHints) -> None:
         self._topology, self._hints = topology, hints
         self._nodes: Index[tuple[str, bool], str] = Index()  # by disk, and whether it is only read
 

@@ -10,7 +10,14 @@ from shim.core.plugins.volumes import hints
 from shim.core.plugins.volumes.attachments import DiskConflicts
 from shim.core.plugins.volumes.hints import claim_cause
 from shim.core.plugins.volumes.storage import Storage
-from shim.core.plugins.volumes.topology import Disk, Topology, in_tree_disk, label_hints, migrated_reach, zone_reach
+from shim.core.plugins.volumes.topology import (
+    Disk,
+    VolumeTopology,
+    in_tree_disk,
+    label_hints,
+    migrated_reach,
+    zone_reach,
+)
 from shim.core.plugins.volumes.unbound import UnboundClaims
 from shim.core.state.asks import Ask
 from shim.core.state.diagnosis import Cause
@@ -27,7 +34,7 @@ class Volumes(Plugin):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._topology = Topology(context.nodes)
+        self._topology = VolumeTopology(context.nodes)
         self._storage = Storage(self._topology, context.hints)
         self._unbound = UnboundClaims(self._storage, self._topology)
         self._conflicts = DiskConflicts(self._topology, context.hints)

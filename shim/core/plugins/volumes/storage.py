@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from shim.core.plugins.volumes import hints
 from shim.core.plugins.volumes.attachments import Attachments
 from shim.core.plugins.volumes.supply import Capacities, ClaimKind, FreeVolumes
-from shim.core.plugins.volumes.topology import Disk, Topology, disk_of, future_disk
+from shim.core.plugins.volumes.topology import Disk, VolumeTopology, disk_of, future_disk
 from shim.core.state.asks import Ask
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import Node
@@ -48,7 +48,7 @@ class _Use:
 class Storage:
     """Objects and pods may come in any order: whatever is derived from one is worked out again when it changes."""
 
-    def __init__(self, topology: Topology, hints: RequeueHints) -> None:
+    def __init__(self, topology: VolumeTopology, hints: RequeueHints) -> None:
         self._hints = hints
         self.claims: dict[str, VolumeClaim] = {}
         self.volumes: dict[str, PersistentVolume] = {}

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from shim.core.plugins.volumes import hints
-from shim.core.plugins.volumes.topology import Topology, label_keys
+from shim.core.plugins.volumes.topology import VolumeTopology, label_keys
 from shim.core.state.columns import Column
 from shim.core.state.hints import Hint, RequeueHints, node_label
 from shim.core.state.nodes import ChangeLog, Mask, Node
@@ -31,7 +31,7 @@ _Address = tuple[tuple[str, ...], tuple[str | None, ...]]  # some label keys, an
 class SizeIndex:
     """Sized pieces of storage, indexed so that neither finding the nodes with one nor choosing one visits them all."""
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: VolumeTopology) -> None:
         self._topology = topology
         self._entries: dict[str, tuple[int, Reach]] = {}
         self._groups: dict[Reach, list[tuple[int, str]]] = {}  # sizes and names, in rising order
@@ -170,7 +170,7 @@ class ClaimKind(NamedTuple):
 class FreeVolumes:
     """The volumes that no claim has, indexed for the kinds of claim that were matched most recently."""
 
-    def __init__(self, topology: Topology, hints: RequeueHints) -> None:
+    def __init__(self, topology: VolumeTopology, hints: RequeueHints) -> None:
         self._topology, self._hints = topology, hints
         self._volumes: dict[str, PersistentVolume] = {}
         self._by_class: Index[str, str] = Index()
@@ -224,7 +224,7 @@ class FreeVolumes:
 class Capacities:
     """What drivers say they can still provision, less the claims that we have assumed since."""
 
-    def __init__(self, topology: Topology, hints: RequeueHints) -> None:
+    def __init__(self, topology: VolumeTopology, hints: RequeueHints) -> None:
         self._topology, self._hints = topology, hints
         self._reports: dict[str, StorageCapacity] = {}
         self._assumed: dict[str, int] = {}

@@ -22,7 +22,7 @@ _ZONE_LABELS = (ZONE, REGION, *_SUCCESSORS)
 _IN_NO_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS)
 
 
-class Topology:
+class VolumeTopology:
     def __init__(self, nodes: NodeTable) -> None:
         self.nodes = nodes
         self._labels = NodeLabels(nodes)

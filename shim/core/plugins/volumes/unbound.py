@@ -9,7 +9,7 @@ from shim.core.plugins.volumes import hints
 from shim.core.plugins.volumes.hints import claim_cause
 from shim.core.plugins.volumes.storage import Storage
 from shim.core.plugins.volumes.supply import ClaimKind, SizeIndex
-from shim.core.plugins.volumes.topology import Topology, label_hints
+from shim.core.plugins.volumes.topology import VolumeTopology, label_hints
 from shim.core.state.diagnosis import Cause
 from shim.core.state.hints import Hint
 from shim.core.state.nodes import Mask, Node
@@ -20,7 +20,7 @@ GROWTH_FACTORS = (2, 4, 8)
 
 
 class UnboundClaims:
-    def __init__(self, storage: Storage, topology: Topology) -> None:
+    def __init__(self, storage: Storage, topology: VolumeTopology) -> None:
         self._storage, self._topology = storage, topology
 
     def filter(self, claims: list[VolumeClaim], candidates: Candidates) -> None:

@@ -27,7 +27,7 @@ class NodeSupply:
 
     def left(self, offer: Offer) -> int:
         allowed = (left // offer.counts_as[name] for name, left in self.allowance.items() if offer.counts_as.get(name))
-        return self.upcoming(offer) + min([offer.room - self.new(offer), *allowed])
+        return self.upcoming(offer) + min([offer.headroom - self.new(offer), *allowed])
 
     def take(self, offer: Offer) -> None:
         if not self.upcoming(offer):
@@ -45,7 +45,7 @@ class NodeSupply:
 
     def _obstacle(self, offer: Offer) -> str:
         spent = [name for name, left in self.allowance.items() if left < offer.counts_as.get(name, 0)]
-        if spent and self.new(offer) < offer.room:
+        if spent and self.new(offer) < offer.headroom:
             return f"the cluster would exceed its limit on {spent[0]}"
         return offer.obstacle
 

@@ -52,7 +52,7 @@ def change_something(dice, rig):
 def refusals(rig):
     partition = rig.core.partition
     found = {ask: partition.find(ask.app, ask) for ask in partition.asks.values() if not ask.node}
-    assert all(isinstance(diagnosis, Diagnosis) for diagnosis in found.values()), "a pod was not woken"
+    assert all(isinstance(diagnosis, Diagnosis) for diagnosis in found.values()), "a pod was not requeued"
     return {ask.name: diagnosis.describe(ask) for ask, diagnosis in found.items()}
 
 

@@ -32,7 +32,7 @@ def test_a_pod_waits_until_its_claim_is_usable(rig, objects, reason):
     assert (rig.node_of("reader"), rig.grants("reader")) == ("n2", {})
 
 
-def test_a_class_that_comes_late_wakes_the_pod(rig):
+def test_a_class_that_comes_late_requeues_the_pod(rig):
     rig.apply(claim("data", "late"), pod("reader", "data"))
     rig.apply(storage_class("late", "some.driver"))
     assert rig.node_of("reader")
@@ -47,7 +47,7 @@ def test_an_ephemeral_claim_serves_only_the_pod_that_owns_it(rig):
     assert rig.node_of("b")
 
 
-def test_a_node_that_gains_the_volumes_label_wakes_the_pod(rig):
+def test_a_node_that_gains_the_volumes_label_requeues_the_pod(rig):
     rig.apply(*seen_pair("data", on={"rack": "r1"}), pod("reader", "data"))
     assert (
         rig.reason("reader")

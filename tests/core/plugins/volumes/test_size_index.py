@@ -5,7 +5,7 @@ import random
 import pytest
 
 from shim.core.plugins.volumes.supply import SizeIndex
-from shim.core.plugins.volumes.topology import Topology
+from shim.core.plugins.volumes.topology import VolumeTopology
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import NodeFacts, NodeTable
 from shim.model.selectors import Requirement
@@ -34,7 +34,7 @@ def change_a_node(dice, nodes):
 @pytest.mark.parametrize("most", [4, 25, 80])
 def test_answers_are_those_of_a_full_search(most):
     dice, nodes, known = random.Random(most), NodeTable(RequeueHints()), {}
-    index = SizeIndex(Topology(nodes))
+    index = SizeIndex(VolumeTopology(nodes))
     for _ in range(600):
         name = f"v{dice.randrange(most)}"
         index.discard(name)
