@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from typer import BadParameter
 from typer.core import TyperCommand, TyperGroup
 
 from shim.cli.commands import SECTIONS, SERVERS
@@ -32,7 +33,11 @@ class Command(TyperCommand):
                     ctx.fail(f"{flag.opts[0]} takes one value, but was given {count} times.")
                 # Appending to a Deployment's arguments is the usual way to override one.
                 complain(f"{flag.opts[0]} was given {count} times; the last value is used")
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except BadParameter as error:
+            error.message = error.message.removeprefix("Value error, ")  # Typer passes on pydantic's prefix.
+            raise
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: defaultdict[str, Rows] = defaultdict(list, Arguments=[], Options=[])

@@ -39,5 +39,10 @@ def test_a_flag_that_takes_one_value_is_refused_when_repeated(flags):
     assert (result.exit_code, "takes one value, but was given 2 times" in result.output) == (2, True)
 
 
+def test_a_bad_choice_is_refused_in_a_plain_sentence():
+    result = CliRunner().invoke(app, ["queues", "-o", "xml"])
+    assert (result.exit_code, "'-o': 'xml' is not one of 'text', 'wide'" in result.output) == (2, True)
+
+
 def test_the_version_is_that_of_the_installed_package():
     assert CliRunner().invoke(app, ["--version"]).output == f"ykshim {importlib.metadata.version('ykshim')}\n"
