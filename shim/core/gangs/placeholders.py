@@ -101,7 +101,7 @@ class Placeholders:
             return Template(spec.min_resource or {PODS: 1}, own, spec.rules, spec.labels), 0
         sizes = Counter(tuple(ask.resources.items()) for ask in members)
         model = min(members, key=lambda ask: (-sizes[tuple(ask.resources.items())], ask.arrival))
-        template, alone = _like(model, gang.top.shared), len(members) == 1 and not (leaf.failed or leaf.succeeded)
+        template, alone = _like(model, gang.top.shared), not (leaf.had_several or leaf.failed or leaf.succeeded)
         unsure = time_left(model.created, ALONE_SECONDS, now) if alone and (model.claims or model.rules.volumes) else 0
         # The pods of one template name the same claims, and only pods that are made one by one name their own.
         named = [entry for entry in model.claims if alone and not (entry.template or entry in template.claims)]

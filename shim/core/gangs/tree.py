@@ -48,6 +48,7 @@ def file(gang: Gang, ask: Ask) -> Subgroup | None:
     leaf = top.subgroups.get(ask.task_group)
     for group in leaf.lineage if leaf else [top.root]:
         group.members[key] = ask
+        group.had_several |= len(group.members) > 1
         (group.live.add if ask.stays else group.live.discard)(key)
         (group.running.add if ask.stays and ask.node else group.running.discard)(key)
     if leaf and ask.node:

@@ -43,6 +43,7 @@ class Subgroup:
     spare: Gang | None = None  # beyond its parent's minimum, it is a gang of its own once the rest have started
     passed_over: float = 0.0  # when it last gave way to a sibling, as it did not fit
     members: dict[str, Ask] = field(default_factory=dict)  # all the pods below it
+    had_several: bool = False  # members at once, which showed what they share
     live: set[str] = field(default_factory=set)  # those that are not on their way out
     running: set[str] = field(default_factory=set)  # the live ones that have a node
 

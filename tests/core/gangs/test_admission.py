@@ -36,6 +36,15 @@ def test_members_to_come_are_assumed_to_need_claims_like_the_first():
     assert (rig.node_of("g-0"), rig.node_of("other")) == ("n1", None)
 
 
+def test_a_member_whose_sibling_is_deleted_is_not_assumed_to_share_its_claim():
+    rig, gang = Rig(), Gang("g", group(size=2))
+    rig.apply(*cluster(n1=gpus(1)), claim("c0"), claim("c1"), *(gang.pod(i, claims=[f"c{i}"]) for i in range(2)))
+    rig.advance(60)
+    rig.delete("Pod", "g-1")
+    rig.advance(60)
+    assert placed(rig, "g-") == {}
+
+
 def test_a_claim_that_two_members_share_is_needed_once():
     rig, gang = Rig(), Gang("g")
     rig.apply(*cluster(n1=gpus(2)), claim("shared", want(2)), gang.pod(0, claims=["shared"]))
