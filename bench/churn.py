@@ -11,8 +11,8 @@ import sys
 import time
 from collections import deque
 from itertools import count
-from pathlib import Path
 
+from bench.processes import resident_mib
 from shim.sandbox import Sandbox, manifests
 from tests.chaos.state import CPU, GPU
 from tests.chaos.workload import claim_template, gang, queues, with_gpu
@@ -27,11 +27,6 @@ shim.cache.history.OBJECTS_PER_MACHINE = shim.core.state.lifecycle.MAX_ENDED = 5
 shim.core.state.event_log.DEFAULT_CAPACITY = shim.dispatch.events.MAX_REMEMBERED = 500
 runpy.run_module("shim", run_name="__main__")
 """
-
-
-def resident_mib(pid):
-    (line,) = [line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmRSS")]
-    return int(line.split()[1]) / 1024
 
 
 def jobs(name):

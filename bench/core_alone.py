@@ -5,7 +5,6 @@ The client sends messages that were encoded beforehand, and decodes the answers'
 
 import argparse
 import json
-import os
 import statistics
 import tempfile
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import grpc
 
+from bench.processes import cpu_seconds
 from shim.model.wire import read_resources
 from si_proto import si_pb2, si_pb2_grpc
 from tests.support import messages
@@ -29,11 +29,6 @@ def plain(message):
 
 
 CLIENTS = {"ykshim": lambda message: message, "si.v1": plain}
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def check_no_node_is_overfull(asks, placed):

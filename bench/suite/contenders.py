@@ -1,11 +1,10 @@
 """Who binds the pods: a scheduler's process, or the ceiling."""
 
 import asyncio
-import os
 import sys
 from itertools import cycle
-from pathlib import Path
 
+from bench.processes import cpu_seconds, resident_mib
 from shim.kube import kinds
 from shim.model.devices import CLAIM_FINALIZER
 from shim.sandbox import manifests
@@ -31,12 +30,10 @@ class Scheduler:
 
     def cpu_seconds(self):
         self.process.check()
-        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.process.pid)
 
     def peak_mib(self):
-        status = dict(line.split(":", 1) for line in Path(f"/proc/{self.process.pid}/status").read_text().splitlines())
-        return int(status["VmHWM"].split()[0]) / 1024
+        return resident_mib(self.process.pid, peak=True)
 
     async def until_quiet(self):
         while True:

@@ -18,9 +18,9 @@ Listener = Callable[[str], None]
 class Mirror:
     """Fed by watches and by the replies to our own writes. Of the two, the newer version of an object stays."""
 
-    def __init__(self, changed: Callable[[], None], enter: Callable[[ObjectChanged], object] | None = None) -> None:
-        """In a cache, `enter` is the cache's entrance, which hands the change back to `apply`."""
-        self._changed, self._enter = changed, enter or self.apply
+    def __init__(self, changed: Callable[[], None], enter: Callable[[ObjectChanged], object]) -> None:
+        """`enter` is the cache's entrance, which hands the change back to `apply`."""
+        self._changed, self._enter = changed, enter
         self._objects: defaultdict[str, dict[str, KubeObject]] = defaultdict(dict)
         self._listeners: defaultdict[str, dict[Listener, None]] = defaultdict(dict)
         self._unsent: dict[tuple[str, str], None] = {}

@@ -18,7 +18,7 @@ def sent(mirror):
 
 @pytest.fixture
 def mirror():
-    mirror = Mirror(lambda: None)
+    mirror = Mirror(lambda: None, lambda change: mirror.apply(change))
     mirror.watched(KIND, "x", version(5))
     assert sent(mirror) == [("x", True)]
     return mirror

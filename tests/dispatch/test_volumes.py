@@ -28,7 +28,7 @@ class Bench:
         self.cluster, self.proxy = cluster, proxy
         self.timeout = 600
         self.stepped_aside = asyncio.Event()
-        self.mirror = Mirror(lambda: None)
+        self.mirror = Mirror(lambda: None, lambda change: self.mirror.apply(change))
         self.step = VolumeStep(client, self.mirror, lambda: self.timeout, lambda node: {HOSTNAME: node})
 
     def watch(self):

@@ -45,7 +45,7 @@ class Bench:
 
     def __init__(self, cluster, proxy, client):
         self.cluster, self.proxy = cluster, proxy
-        self.mirror = Mirror(lambda: None)
+        self.mirror = Mirror(lambda: None, lambda change: self.mirror.apply(change))
         self.contested = False
         self._client = client
         self._pods = {}
