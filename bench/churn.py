@@ -15,7 +15,8 @@ from itertools import count
 from bench.processes import resident_mib
 from shim.sandbox import Sandbox, manifests
 from tests.chaos.state import CPU, GPU
-from tests.chaos.workload import claim_template, gang, queues, with_gpu
+from tests.chaos.workload import claim_template, queues, with_gpu
+from tests.support.gangs import Gang, group
 from tests.support.queues import config_map, queued
 
 ROUND_SECONDS = 1.0
@@ -36,7 +37,7 @@ def jobs(name):
         with_gpu(queued(f"{name}-templated", "capped")),
         manifests.gpu_claim(name),
         queued(f"{name}-claimed", "open", claims=[name]),
-        *gang(f"{name}-gang", "open", 2),
+        *Gang(f"{name}-gang", group(size=2), queue="root.open").pods(2),
     ]
 
 
