@@ -5,7 +5,18 @@ from datetime import datetime
 from msgspec.structs import asdict, replace
 
 from shim.kube import kinds
-from shim.kube.objects import ClaimReference, Condition, Container, Pod, PodSpec, Requirements
+from shim.kube.objects import (
+    ClaimReference,
+    Condition,
+    Container,
+    Pod,
+    PodSecurityContext,
+    PodSpec,
+    Requirements,
+    RestartRule,
+    SecurityContext,
+    VolumeMount,
+)
 from shim.model.meta import KubeObject, Slim
 from shim.model.rules import Affinity, SpreadConstraint
 from shim.model.selectors import LabelSelector, Toleration
@@ -134,10 +145,14 @@ class TemplateResources(Slim, frozen=True):
 class TemplateContainer(Slim, frozen=True):
     resources: TemplateResources = TemplateResources()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+    security_context: SecurityContext | None = None
+    host_cgroup_namespace: bool | None = None
 
     def container(self) -> Container:
         requests = {name: str(amount) for name, amount in (self.resources.limits | self.resources.requests).items()}
-        return Container(resources=Requirements(requests), restart_policy=self.restart_policy)
+        return replace(Container(**asdict(self)), resources=Requirements(requests))
 
 
 class TemplateSpec(Slim, frozen=True):
@@ -148,6 +163,10 @@ class TemplateSpec(Slim, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     resource_claims: tuple[ClaimReference, ...] = ()
+    host_network: bool = False
+    host_users: bool = True
+    pod_network: str = ""
+    security_context: PodSecurityContext | None = None
 
 
 class PodTemplate(KubeObject, frozen=True):

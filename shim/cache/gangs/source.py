@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from shim.cache.node_features import needed_features
 from shim.cache.pod_size import pod_size
 from shim.kube.kinds import Kind
 from shim.kube.objects import Pod
@@ -119,6 +120,12 @@ def reserved_group(pod: Pod, name: str, size: int, topology: Topology | None = N
         resources = {name: min(amount, INT64_MAX) for name, amount in pod_size(pod).items() if amount > 0}
     except QuantityError as error:
         raise Unusable(f"the pod template of {name} cannot be read: {error}") from None
-    rules = PodRules(spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints)
+    rules = PodRules(
+        spec.node_selector,
+        spec.affinity,
+        spec.tolerations,
+        spec.topology_spread_constraints,
+        node_features=needed_features(spec),
+    )
     template = next((each.resource_claim_template_name for each in spec.resource_claims), "")
     return TaskGroup(name, size, resources, pod.metadata.labels, {}, rules, template, topology)

@@ -289,6 +289,18 @@ def test_a_leader_whose_workers_come_later_starts_only_with_capacity_for_them(sp
     assert (placed(rig, "g-"), reserved(rig)) == ({"n1": 1}, {"n1": 2})
 
 
+def test_workers_that_come_later_get_room_only_on_nodes_with_the_features_that_they_need():
+    workers = make.template(cpu=2)
+    workers["spec"]["containers"][0]["restartPolicyRules"] = [{"action": "RestartAllContainers"}]
+    spec = {"startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"workerTemplate": workers}}
+    rig, able = rig_with(cpu=8), node("n2", cpu=4)
+    rig.apply(thing(kinds.LEADER_WORKER_SET, "g", spec), make.in_leader_worker_set("g", 0, 0, 3))
+    assert not placed(rig, "g-")
+    able["status"]["declaredFeatures"] = ["RestartAllContainersOnContainerExits"]
+    rig.apply(able)
+    assert reserved(rig) == {"n2": 2}
+
+
 def test_a_pod_groups_claim_is_reserved_for_the_group_once_it_has_too_many_pods():
     entry = {"name": "gpu", "resourceClaimTemplateName": "gpu"}
     status = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "of-group"}]}
