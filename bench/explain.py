@@ -79,7 +79,11 @@ def main(size):
     for subject in (*(f"pod/{name}" for name in pods), "node/node-0", "app/wide", "queue/batch", "claim/four"):
         report(f"explain {subject}", lambda subject=subject: explain(rig, subject))
     for count in (1, 1000):
-        job = {"kind": "Job", "metadata": {"name": "new"}, "spec": {"parallelism": count, "template": member("new")}}
+        job = {
+            "kind": "Job",
+            "metadata": {"name": "new"},
+            "spec": {"parallelism": count, "template": member("new", restartPolicy="Never")},
+        }
         report(f"plan {count} pod(s)", lambda job=job: plan(rig, job))
     report("plan --drain", lambda: plan(rig, drain="node-0"))
     report("plan --queues", lambda: plan(rig, queues=QUEUES.replace("vcore: 1}", "vcore: 2}")))

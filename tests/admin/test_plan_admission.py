@@ -12,6 +12,7 @@ from shim.util.errors import UserError
 from tests.support.insight import plan
 from tests.support.rig import Rig
 
+MAIN = {"name": "main", "image": "app"}
 SIZED = {"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}
 
 
@@ -36,7 +37,12 @@ def limit_range(type="Container", **limit):
 
 
 def job(resources=SIZED, **spec):
-    spec = {"schedulerName": "yunikorn", "containers": [{"name": "main", "resources": resources}], **spec}
+    spec = {
+        "schedulerName": "yunikorn",
+        "restartPolicy": "Never",
+        "containers": [MAIN | {"resources": resources}],
+        **spec,
+    }
     return thing("Job", "j", spec={"parallelism": 3, "template": {"spec": spec}})
 
 
@@ -92,6 +98,24 @@ def test_quotas_and_limit_ranges_refuse_pods(rig, objects, refused, words):
 def test_a_bad_amount_is_named(rig, bad):
     with pytest.raises(UserError, match=r"spec\..*cpu: 'lots' is not a quantity"):
         plan(rig, job(), bad)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (job(containers=[{"name": "main"}]), "container main needs an image"),
+        (job(containers=[{"image": "app"}]), "the container name '' must be"),
+        (job(initContainers=[MAIN]), "two containers are called main"),
+        (job() | thing("Job", "My_Job"), "the name 'My_Job' must be"),
+        (job() | thing("Job", "j" * 64), "at most 63"),
+        (job(restartPolicy=None), "restartPolicy Never or OnFailure"),
+        (pod("p", cpu=1, labels={"team": "a b"}), "the label 'team' with the value 'a b'"),
+    ],
+)
+def test_common_mistakes_are_refused_without_a_dry_run(rig, given, words):
+    answer = plan(rig, given)
+    assert not answer["yes"]
+    assert words in answer["pods"][0]["reason"]
 
 
 def test_no_pod_is_left_out_because_another_has_its_name(rig):

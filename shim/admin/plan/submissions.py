@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from shim.admin.plan.admission import Admission
 from shim.admin.plan.policies import Policies
 from shim.admin.plan.unknowns import Unknowns
+from shim.admin.plan.validation import mistakes
 from shim.admin.queries import Record
 from shim.cache.cache import Cache
 from shim.cache.gangs.gang import Gang, MemberState
@@ -178,7 +179,7 @@ class Submissions:
         if runtime and runtime not in self._defaults.runtime_classes and RUNTIME_CLASS not in self._policies.unread:
             raise workload.manifest.error(f"spec.runtimeClassName: there is no RuntimeClass {runtime}")
         result = self._dry_runs.get(workload.manifest.title)
-        refusal = (result and result.refusal) or self._refusal
+        refusal = (result.refusal if result else next(mistakes(workload), "")) or self._refusal
         refusal = refusal or self._admission.admit_workload(workload.manifest, template)
         for index in range(workload.replicas):
             self._add_replica(workload, index, template, refusal)

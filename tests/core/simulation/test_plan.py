@@ -134,6 +134,7 @@ def test_a_job_gets_claims_from_a_template_and_its_priority_from_the_cluster():
     claim = gpu_claim("two", 2)
     template = {**claim, "kind": "ResourceClaimTemplate", "spec": {"spec": claim["spec"]}}
     worker = member("x", resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "two"}], priorityClassName="high")
+    worker["spec"]["restartPolicy"] = "Never"
     job = {"kind": "Job", "metadata": {"name": "job"}, "spec": {"parallelism": 3, "template": worker}}
     answer = dry(rig, template, job)
     assert [len(each.get("allocated", ())) for each in answer["pods"]] == [2, 2, 0]
