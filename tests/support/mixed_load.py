@@ -237,6 +237,8 @@ class MixedLoad:
         partition.backlog.settle()
         for eclass in [each for each in partition.backlog.classes.values() if each.rests_until <= self.arena.now]:
             ask = eclass.head()[1]
+            if partition.reservations.awaits_replacement(ask.app):
+                continue  # it would fit where a moved sibling's replacement is to go
             with partition.transaction.checkpoint():
                 fits = isinstance(place(partition, pod_group_of(ask), ask), Placed)
             assert not fits, f"{ask} fits, but waits: {eclass.diagnosis.describe(ask)}"
