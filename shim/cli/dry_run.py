@@ -19,6 +19,7 @@ from shim.manifests.workloads import SUPPORTING_KINDS, Workload, workloads
 from shim.model.plans import MAX_PODS, DryRunResult
 
 AT_ONCE = 8
+_DRY_RUN = "dryRun=All&fieldValidation=Strict"
 _API_VERSION = re.compile(r"([a-z][a-z0-9.-]*/)?v[a-z0-9]+")
 # A 500 is a webhook that fails closed, or an error in an admission plugin.
 _REFUSALS = frozenset({400, 403, 404, 413, 422, 500})
@@ -72,10 +73,11 @@ class _Server:
             "ServiceAccount": 'serviceaccount "{}" not found',
         }
         self._excuses = [missing[each.kind].format(each.name) for each in everything if each.kind in missing]
-        self._excuses.append("cannot create resource")  # which says something of the user, and not of the object
+        # These say something of the user, and not of the object.
+        self._excuses += ["cannot create resource", "cannot patch resource"]
 
     async def create_object(self, manifest: Manifest) -> _Outcome:
-        """One that exists, or was dumped from a cluster, has been admitted. A pod has its turn as a workload."""
+        """One that was dumped from a cluster has been admitted. A pod has its turn as a workload."""
         if manifest.kind == POD.name or manifest.body["metadata"].get("uid"):
             return _Outcome()
         kind = API_KINDS[manifest.kind]
@@ -84,9 +86,10 @@ class _Server:
             raise manifest.error(f"apiVersion: {version!r} is not a version such as {kind.group_version}")
         kind = replace(kind, group_version=version)
         outcome = await self._create(kind, manifest.body, manifest.title)
+        path = kind.path(manifest.namespace, manifest.name)
         # A quota refuses a second one before the server finds that the name is taken.
-        if outcome is None or (not outcome.stored and await self._exists(kind.path(manifest.namespace, manifest.name))):
-            return _Outcome()
+        if outcome is None or (not outcome.stored and await self._exists(path)):
+            return await self._update(path, _typed(kind, manifest.body), manifest.title)
         return outcome
 
     async def create_pod(self, workload: Workload) -> _Outcome:
@@ -97,21 +100,32 @@ class _Server:
 
     async def _create(self, kind: Kind, body: Body, title: str) -> _Outcome | None:
         """None if the name is taken."""
-        path = f"{kind.path(body['metadata']['namespace'])}?dryRun=All&fieldValidation=Strict"
-        body = body | {"apiVersion": kind.group_version, "kind": kind.name.split()[-1]}
+        path = f"{kind.path(body['metadata']['namespace'])}?{_DRY_RUN}"
         try:
             async with self._turn:
-                stored = msgspec.json.decode(await self._client.post(path, body))
+                stored = msgspec.json.decode(await self._client.post(path, _typed(kind, body)))
         except ApiError as error:
             if error.status == HTTPStatus.CONFLICT:
                 return None
-            if error.status not in _REFUSALS:
-                raise
-            if any(excuse in error.message for excuse in self._excuses):
-                return _Outcome(judged=False)
-            return _Outcome(refusal=f"{title}: {error.message}")
+            return self._refused(error, title)
         stored["metadata"].pop("managedFields", None)
         return _Outcome(stored=stored)
+
+    async def _update(self, path: str, body: Body, title: str) -> _Outcome:
+        """As `kubectl apply` would. Most of a Job, for one, cannot be changed."""
+        try:
+            async with self._turn:
+                await self._client.patch(f"{path}?{_DRY_RUN}&fieldManager=ykshim&force=true", body, "apply")
+        except ApiError as error:
+            return self._refused(error, f"{title} exists already")
+        return _Outcome()
+
+    def _refused(self, error: ApiError, title: str) -> _Outcome:
+        if error.status not in _REFUSALS:
+            raise error
+        if any(excuse in error.message for excuse in self._excuses):
+            return _Outcome(judged=False)
+        return _Outcome(refusal=f"{title}: {error.message}")
 
     async def _exists(self, path: str) -> bool:
         try:
@@ -120,3 +134,7 @@ class _Server:
         except ApiError:
             return False
         return True
+
+
+def _typed(kind: Kind, body: Body) -> Body:
+    return body | {"apiVersion": kind.group_version, "kind": kind.name.split()[-1]}

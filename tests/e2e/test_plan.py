@@ -14,7 +14,9 @@ from tests.support import pod_groups
 
 REFUSE_LARGE = {
     "matchConstraints": {
-        "resourceRules": [{"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["jobs"]}]
+        "resourceRules": [
+            {"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]}
+        ]
     },
     "validations": [{"expression": "object.spec.parallelism < 3", "message": "too many pods"}],
 }
@@ -97,3 +99,9 @@ def test_it_says_yes_only_to_what_the_api_server_admits(sandbox, cluster, ykshim
     assert cluster.get("ResourceQuota", "q", "team") == before
     assert [cluster.list(kind, "team") for kind in ("Pod", "Job", "StatefulSet", "JobSet")] == [[]] * 4
     assert not cluster.find("PriorityClass", "urgent")
+
+    cluster.create(job(0) | {"metadata": {"name": "j", "namespace": "team"}})
+    assert plan(editor, job(2))[0] == 0
+    status, output = plan(editor, job(2, cpu=2))
+    assert (status, "exists already" in output, "immutable" in output) == (1, True, True), output
+    assert cluster.get("Job", "j", "team")["spec"]["parallelism"] == 0
