@@ -1,5 +1,7 @@
 """Nominations: capacity that another scheduler frees for its own pod is reserved, so that we do not refill it."""
 
+import math
+
 from shim.core.actions.action import Action
 from shim.core.partition import Partition
 from shim.core.state.asks import Ask
@@ -31,9 +33,14 @@ def reserve_nominated_node(
     partition: Partition, reservation: Reservation, ask: Ask, node: Node, shared: set[str]
 ) -> None:
     """The placeholder gets the devices that the ask could have once the terminating pods are gone."""
+    framework = partition.framework
     placeholder = partition.reservations.add_placeholder(reservation, ask, shared, partition.next_arrival())
     with partition.transaction.checkpoint():
         for other in partition.terminating.on(node):
             partition.transaction.evict(other)
-        found = partition.framework.find(placeholder, {}, partition.framework.only(node))
+        found = framework.find(placeholder, {}, framework.only(node))
+        # After a restart, nothing says when the pods went whose claims are still to be freed.
+        devices = framework.devices
+        if isinstance(found, Diagnosis) and devices.store.assume_freed(devices.reached_from(node), math.inf):
+            found = framework.find(placeholder, {}, framework.only(node))
     partition.transaction.allocate(placeholder, node, {} if isinstance(found, Diagnosis) else found.grants)

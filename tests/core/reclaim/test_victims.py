@@ -173,6 +173,17 @@ def test_a_gang_may_have_members_that_use_nothing_guaranteed_and_share_a_claim()
     assert [arena.node_of(name) for name in ("m0", "m1", "driver")] == ["n1"] * 3
 
 
+def test_after_a_restart_a_device_that_a_gone_victims_claim_holds_is_still_reserved():
+    arena = Arena(queue("owner", guaranteed={GPUS: 1}), GUEST, nodes=[16])
+    arena.run(gpu_class(), gpu_slice("n1", 1), *gpu_pod("holder", "guest"))
+    assert arena.contend(*gpu_pod("a", "owner")) == ["holder"]
+    arena.finish("holder", free_claims=False)
+    arena.restart_core()
+    arena.run(gpu_claim("thief"), pod("thief", "guest", claims=["thief"], priority=9))
+    arena.finish()
+    assert (arena.node_of("a"), arena.node_of("thief")) == ("n1", None)
+
+
 def test_a_driver_is_told_from_executors_that_differ_only_by_their_claims():
     arena = Arena(queue("b"), queue("owner", guaranteed={"vcore": 2}), nodes=[2, 2])
     arena.run(gpu_class(), gpu_slice("n2", 2), pod("driver", "b", app="spark", nodeName="n1"))

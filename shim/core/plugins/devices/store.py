@@ -140,16 +140,16 @@ class ClaimStore:
                 del claim.gone[ask.key]
             self._settle(claim)
 
-    def being_freed(self, devices: Iterable[Device]) -> list[Claim]:
-        """The claims that still hold some of the devices for pods which have just gone."""
-        since = self._context.timers.now - FREEING_SECONDS
+    def being_freed(self, devices: Iterable[Device], seconds: float = FREEING_SECONDS) -> list[Claim]:
+        """The claims that still hold some of the devices for pods which went within so many seconds."""
+        since = self._context.timers.now - seconds
         holders = dict.fromkeys(claim for device in devices for claim in self.holdings.holders(device.id))
         unused = (claim for claim in holders if claim.left_at > since and not claim.placed)
         return [claim for claim in unused if claim.reserved and claim.users.keys().isdisjoint(claim.reserved)]
 
-    def assume_freed(self, devices: Iterable[Device]) -> bool:
+    def assume_freed(self, devices: Iterable[Device], seconds: float = FREEING_SECONDS) -> bool:
         """Only for a checkpoint that is rolled back. False if no claim is `being_freed`."""
-        claims = self.being_freed(devices)
+        claims = self.being_freed(devices, seconds)
         for claim in claims:
             self._context.transaction.on_undo(partial(self._settle, claim))
             self._context.transaction.assign(claim, gone=dict(claim.reserved))
