@@ -56,5 +56,5 @@ def _length(pod: EndedPod) -> int:
 
 def _ended_at(pod: Pod) -> float:
     """When its last container did, or zero."""
-    ends = (each.state.terminated for each in pod.status.container_statuses)
+    ends = (each.state.terminated for each in (*pod.status.init_container_statuses, *pod.status.container_statuses))
     return max((end.finished_at.timestamp() for end in ends if end and end.finished_at), default=0.0)

@@ -80,11 +80,6 @@ class ContainerStatus(Slim, frozen=True):
     name: str = ""
     resources: Requirements | None = None
     allocated_resources: Quantities = {}
-
-
-class MainContainerStatus(ContainerStatus, frozen=True):
-    """An init container's end is not read, as it would keep running pods from sharing their status."""
-
     state: ContainerState = ContainerState()
 
 
@@ -152,7 +147,7 @@ class PodStatus(Slim, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
-    container_statuses: tuple[MainContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
     extended_resource_claim_status: ClaimReference | None = None

@@ -197,10 +197,13 @@ _CONDITION = Message(
     message=(6, TEXT),
 )
 _STATE = Message(objects.ContainerState, terminated=(3, Message(objects.Termination, finished_at=(6, TIME))))
-_INIT_STATUS = Message(
-    objects.ContainerStatus, name=(1, TEXT), allocated_resources=(10, _QUANTITIES), resources=(11, _RESOURCES)
+_CONTAINER_STATUS = Message(
+    objects.ContainerStatus,
+    name=(1, TEXT),
+    state=(2, _STATE),
+    allocated_resources=(10, _QUANTITIES),
+    resources=(11, _RESOURCES),
 )
-_MAIN_STATUS = Message(objects.MainContainerStatus, (), **_INIT_STATUS.known, state=(2, _STATE))
 _MAPPING = Message(objects.Footprint, name=(1, TEXT), quantity=(2, QUANTITY))
 _OVERHEAD = Message(objects.Footprint, name=(1, TEXT), per_pod=(2, QUANTITY), per_container=(3, QUANTITY))
 _FOOTPRINT = Message(
@@ -211,8 +214,8 @@ _STATUS = Message(
     objects.PodStatus,
     phase=(1, TEXT),
     conditions=(2, Repeated(_CONDITION)),
-    container_statuses=(8, Repeated(_MAIN_STATUS)),
-    init_container_statuses=(10, Repeated(_INIT_STATUS)),
+    container_statuses=(8, Repeated(_CONTAINER_STATUS)),
+    init_container_statuses=(10, Repeated(_CONTAINER_STATUS)),
     nominated_node_name=(11, TEXT),
     resource_claim_statuses=(
         15,

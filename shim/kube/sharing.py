@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from shim.kube.objects import Condition, Pod
+from shim.kube.objects import Condition, ContainerState, Pod
 
 REMEMBERED = 1024
 
@@ -19,6 +19,10 @@ def with_shared_parts(pod: Pod) -> Pod:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if status.conditions:
         status = replace(status, conditions=tuple(map(shared_condition, status.conditions)))
+    if status.init_container_statuses and status.phase != "Failed":
+        # Their end times would make every running pod's status different.
+        timeless = tuple(replace(each, state=ContainerState()) for each in status.init_container_statuses)
+        status = replace(status, init_container_statuses=timeless)
     return Pod(
         replace(
             meta,

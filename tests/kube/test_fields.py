@@ -24,7 +24,7 @@ IGNORED = fields.IGNORED | {
     devices.DeviceStatus: "data networkData",
     devices.DeviceCondition: "lastTransitionTime observedGeneration reason",
 }
-UNCHECKED = (*fields.UNCHECKED, objects.Condition, objects.ContainerStatus, objects.MainContainerStatus)
+UNCHECKED = (*fields.UNCHECKED, objects.Condition, objects.ContainerStatus)
 
 
 def resolved(schema, schemas):
