@@ -131,7 +131,7 @@ def _of_drain(nodes: list[str], pods: list[Record]) -> tuple[bool, str]:
         return False, f"{_share(stuck, len(pods))} on {node} would find no other node"
     return (
         True,
-        f"{_share(len(pods), len(pods))} on {node} would fit elsewhere" if pods else f"{node} has no pod to move",
+        f"{_share(len(pods), len(pods))} on {node} would fit elsewhere" if pods else f"no pod has to leave {node}",
     )
 
 
