@@ -26,6 +26,7 @@ Steps = Generator[None, None, bool]
 
 MAX_REMEMBERED_SIGNATURES = 64
 NODES_PER_STEP = 16
+BUNDLES_PER_STEP = 128
 # Topology domains are compared until so many members have been placed in them.
 MAX_MEMBERS_WEIGHED = 128
 # Nodes whose latest pods started within so long of each other count as equally young.
@@ -256,6 +257,8 @@ class VictimSearch:
             return
         bundles_with = Counter(ask for bundle in self._bundles for ask in bundle)
         for index in reversed(range(len(self._bundles))):
+            if (index + 1) % BUNDLES_PER_STEP == 0:
+                yield
             before = self._bundles
             if self._overcommits([ask for ask in before[index] if bundles_with[ask] == 1]):
                 continue
