@@ -12,11 +12,19 @@ from shim.admin.server import serving
 from shim.core.rpc import queries
 from shim.core.rpc.sessions import Timings
 from shim.dispatch.link import open_channel
+from shim.kube.client import KubeClient
 from shim.sandbox.control_plane import free_port
 from shim.usage.accountant import Accountant
 from shim.util.addresses import LOOPBACK, Address
 from tests.support.rig import Rig
 from tests.support.views import QUEUES, busy_cluster
+
+
+class EmptyApiServer:
+    find = KubeClient.find
+
+    def __init__(self):
+        self.get = AsyncMock(return_value=b'{"items": []}')
 
 
 @pytest.fixture
@@ -50,7 +58,7 @@ def scheduler(rig, core):
     )
     return SimpleNamespace(
         channel=core.channel,
-        client=SimpleNamespace(get=AsyncMock(return_value=b'{"items": []}')),
+        client=EmptyApiServer(),
         dispatcher=dispatcher,
         configuration=SimpleNamespace(problem="", rejections=0, current=None, namespace="yunikorn", queue_file=None),
         election=None,

@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from http import HTTPStatus
 
 import msgspec
 
 from shim.kube.client import KubeClient
-from shim.kube.errors import ApiError, KubeError
+from shim.kube.errors import KubeError
 from shim.kube.kinds import Kind
 from shim.manifests.kinds import LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS
 from shim.manifests.reading import Body, Manifest, objects_in
@@ -109,9 +108,6 @@ async def read_policies(client: KubeClient, namespaces: Iterable[str]) -> Polici
 async def _list(client: KubeClient, kind: Kind, namespace: str) -> list[Body]:
     """Empty if the server lacks the kind."""
     for version in kind.versions():
-        try:
-            return msgspec.json.decode(await client.get(version.path(namespace)))["items"] or []
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
+        if (reply := await client.find(version.path(namespace))) is not None:
+            return msgspec.json.decode(reply)["items"] or []
     return []

@@ -18,7 +18,7 @@ from shim.core.state.events import EventBus, ReservationChanged
 from shim.core.state.hints import RequeueHints
 from shim.core.state.nodes import Node
 from shim.core.state.pod_groups import Gang, gang_of
-from shim.core.state.queues import priority_through, side_of
+from shim.core.state.queues import priority_lead, side_of
 from shim.core.state.terminating import TerminatingPods
 from shim.core.state.transaction import Transaction
 from shim.model.resources import Resources, add_into
@@ -272,17 +272,16 @@ def _outranks(ask: Ask, own: Reservation | None, other: Reservation) -> bool:
         return True
     if own:
         return own.preempting
-    ours, theirs = side_of(ask.app.queue, other.app.queue), side_of(other.app.queue, ask.app.queue)
-    return priority_through(ours, ask.priority) > priority_through(theirs, other.priority)
+    return priority_lead(ask.app.queue, ask.priority, other.app.queue, other.priority) > 0
 
 
 def _compare(one: Reservation, other: Reservation) -> int:
     """Negative if the first goes first."""
     assert one.app
     assert other.app
-    ours, theirs = side_of(one.app.queue, other.app.queue), side_of(other.app.queue, one.app.queue)
-    if lead := priority_through(ours, one.priority) - priority_through(theirs, other.priority):
+    if lead := priority_lead(one.app.queue, one.priority, other.app.queue, other.priority):
         return -lead
+    ours, theirs = side_of(one.app.queue, other.app.queue), side_of(other.app.queue, one.app.queue)
     # Or a queue whose jobs get reservations one after another would have every other turn, whatever its share.
     if ours and theirs and one.usage and other.usage and one.usage[len(ours) - 1] != other.usage[len(theirs) - 1]:
         return -1 if one.usage[len(ours) - 1] < other.usage[len(theirs) - 1] else 1
